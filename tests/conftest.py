@@ -1,0 +1,77 @@
+"""Fixtures for every suite. Start with `tests.support.platform`."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.app import App  # noqa: E402
+from tests.support.layouts import choose_layouts  # noqa: E402
+from tests.support.platform import Platform  # noqa: E402
+from tests.support.postgres import Postgres, find_binaries  # noqa: E402
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers",
+        "layouts(*names, **traits): give `platform` only these layouts, as in "
+        "layouts('sqlite-files'), layouts(dialect='postgresql') or layouts(shared=False)",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "layout" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("layouts") or pytest.mark.layouts
+        layouts = choose_layouts(*mark.args, **mark.kwargs)
+        metafunc.parametrize("layout", layouts, ids=lambda layout: layout.name)
+
+
+def forbid_skip(report):
+    """With SWEEPER_FORBID_SKIPS=1 a missing server cannot pass for a green run."""
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if skipped and os.environ.get("SWEEPER_FORBID_SKIPS") == "1":
+        report.outcome = "failed"
+        report.longrepr = f"SWEEPER_FORBID_SKIPS is set. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return forbid_skip((yield))
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    binaries = find_binaries()
+    if binaries is None:
+        pytest.skip("PostgreSQL is not installed: found no initdb")
+    with Postgres.started(binaries) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The server. `postgres.create_database()` is the URL of a database that ends with the test."""
+    yield postgres_server
+    postgres_server.drop_databases()
+
+
+@pytest.fixture
+def platform(layout, tmp_path, monkeypatch, request):
+    """An empty platform and its config, once for each layout that the test is marked for."""
+    server = request.getfixturevalue("postgres") if layout.dialect == "postgresql" else None
+    with Platform(layout, tmp_path, server, monkeypatch) as platform:
+        yield platform
+
+
+@pytest.fixture
+def app():
+    """A loopback HTTP app for hooks to call."""
+    with App() as app:
+        yield app

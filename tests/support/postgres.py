@@ -1,0 +1,86 @@
+"""A throwaway PostgreSQL server. Each pytest process starts its own."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+from tests.support.process import free_port, wait_until
+
+SETTINGS = {
+    "listen_addresses": "127.0.0.1",
+    "unix_socket_directories": "",
+    "max_connections": 200,
+    "shared_buffers": "32MB",
+    "fsync": "off",
+    "synchronous_commit": "off",
+    "full_page_writes": "off",
+    "timezone": "Asia/Kathmandu",  # so that code which assumes UTC fails
+}
+
+
+def find_binaries():
+    """The folder that holds `initdb`, or None. Debian keeps it off the path."""
+    candidates = [shutil.which("initdb"), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    return next((Path(path).resolve().parent for path in candidates if path), None)
+
+
+class Postgres:
+    def __init__(self, port):
+        self.port = port
+        self._databases = []
+
+    @classmethod
+    @contextmanager
+    def started(cls, binaries):
+        with tempfile.TemporaryDirectory(prefix="sweeper-postgres-") as folder:
+            user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+            if user:
+                shutil.chown(folder, user)
+            options = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
+            initdb = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+            subprocess.run([binaries / "initdb", "-D", "data", *initdb], check=True, **options)
+
+            server = cls(free_port())
+            log = Path(folder, "log")
+            flags = [f"--{k}={v}" for k, v in (SETTINGS | {"port": server.port}).items()]
+            command = [binaries / "postgres", "-D", "data", *flags]
+            with log.open("w") as err, subprocess.Popen(command, stderr=err, **options) as process:
+                try:
+                    wait_until(lambda: process.poll() is not None or server._answers())
+                    assert process.poll() is None, log.read_text()
+                    yield server
+                finally:
+                    process.send_signal(signal.SIGQUIT)
+
+    def url(self, database="postgres", user="postgres"):
+        return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"
+
+    def execute(self, statement):
+        """Run a statement that belongs to no one database, such as CREATE ROLE."""
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def create_database(self):
+        """The URL of a new, empty database."""
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name}")
+        self._databases.append(name)
+        return self.url(name)
+
+    def drop_databases(self):
+        while self._databases:
+            self.execute(f"DROP DATABASE IF EXISTS {self._databases.pop()} WITH (FORCE)")
+
+    def _answers(self):
+        try:
+            self.execute("SELECT 1")
+        except psycopg.OperationalError:
+            return False
+        return True
