@@ -1,0 +1,38 @@
+# Needs only Python 3.11 or newer. Everything is installed under .tools/ and .venv/.
+PYTHON ?= python3
+WORKERS ?= 2
+
+UV := .tools/bin/uv
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: help install demo test lint format
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+install: $(INSTALLED) ## Install the locked dependencies and the sweeper into .venv
+
+demo: install ## Build a sample platform in ./sweeper-demo and sweep it
+	$(BIN)/sweeper demo
+
+test: install ## Run the tests; ARGS goes to pytest
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+lint: install ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Mend what ruff can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet 'uv>=0.13,<0.14'
+
+$(INSTALLED): pyproject.toml uv.lock | $(UV)
+	$(UV) sync --locked --quiet --python $(PYTHON)
+	@touch $@
