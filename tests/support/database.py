@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -49,6 +50,12 @@ class Database:
     def path(self):
         """A SQLite database's file."""
         return Path(self.engine.url.database)
+
+    def read_only_url(self):
+        """The URL of a PostgreSQL database for a new role that may only read."""
+        role = f"reader_{uuid.uuid4().hex}"
+        self.execute(f"CREATE ROLE {role} LOGIN IN ROLE pg_read_all_data")
+        return str(sa.make_url(self.url).set(username=role))
 
     def seen_by(self, scope_id):
         return replace(self, scope_id=scope_id)

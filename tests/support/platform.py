@@ -21,6 +21,7 @@ from datetime import UTC, datetime, timedelta
 
 import tomli_w
 
+from tests.support import crash
 from tests.support.database import Database, open_engine
 from tests.support.ids import ulid
 from tests.support.lake import read_lake
@@ -183,6 +184,14 @@ class Platform(ExitStack):
         if wait:
             wait_until(worker.is_healthy)
         return worker
+
+    def kill_at(self, step, *argv):
+        """Run a command and SIGKILL it before its `step`th statement or commit on the user's data.
+
+        False if it finished first. The process sees the time that `advance` has set.
+        """
+        argv = ["-c", self.write_config(), *argv]
+        return crash.kill_at(step, argv, self.state.path.name, self._offset)
 
     # Time
 
