@@ -35,9 +35,16 @@ def _run(step, argv, state_name, clock_offset):
     clock.read = lambda connection: read(connection) + clock_offset
 
     def count(connection, *details):
-        if Path(connection.engine.url.database).name != state_name and next(steps) == step:
+        if _database_name(connection) != state_name and next(steps) == step:
             os.kill(os.getpid(), signal.SIGKILL)
 
     sa.event.listen(sa.Engine, "before_cursor_execute", count)
     sa.event.listen(sa.Engine, "commit", count)
     invoke(*argv)
+
+
+def _database_name(connection):
+    driver = connection.connection.dbapi_connection
+    if connection.dialect.name == "postgresql":
+        return driver.info.dbname
+    return Path(driver.execute("PRAGMA database_list").fetchone()[2]).name
