@@ -1,0 +1,1 @@
+"""The built-in kinds. They use the same public API as anyone else's."""

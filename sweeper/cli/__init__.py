@@ -1,0 +1,68 @@
+"""The command line. Each command imports what it needs itself, so that `--help` stays quick."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sweeper.cli import demo, looking, quarantine, running, steering
+from sweeper.errors import Mistake, SweeperError
+from sweeper.redaction import redact
+
+app = typer.Typer(
+    name="sweeper",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback()
+def root(
+    context: typer.Context,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            "--config",
+            "-c",
+            metavar="FILE",
+            help="The config file. By default $SWEEPER_CONFIG, then ./sweeper.toml.",
+        ),
+    ] = None,
+) -> None:
+    """The maintenance worker of a multi-tenant platform.
+
+    Example: sweeper run --all --dry-run
+    """
+    context.obj = config
+
+
+for command in (
+    demo.demo,
+    running.worker,
+    running.run,
+    looking.status,
+    looking.runs,
+    looking.show,
+    looking.failing,
+    steering.pause,
+    steering.resume,
+    steering.cancel,
+    steering.retry,
+):
+    app.command()(command)
+app.add_typer(quarantine.app, name="quarantine")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        app(argv, prog_name="sweeper")
+    except SystemExit as end:
+        return int(end.code or 0)
+    except SweeperError as error:
+        print(f"error: {redact(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, Mistake) else 1
+    return 0

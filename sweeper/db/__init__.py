@@ -1,0 +1,1 @@
+"""Databases: connections, the differences between dialects, tables as found, and their times."""

@@ -1,0 +1,1 @@
+"""The one way through: a request is claimed, held or run, and recorded."""

@@ -1,0 +1,1 @@
+"""The user's side: the directory, the stores, and the hooks into their code."""

@@ -1,0 +1,1 @@
+"""Logs and metrics. Both are listeners on one event."""

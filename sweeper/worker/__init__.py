@@ -1,0 +1,1 @@
+"""The long-running process: its timer, its heartbeat and its chores."""

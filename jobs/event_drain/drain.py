@@ -1,0 +1,161 @@
+"""One pass of a drain: read, validate, ship, stamp, in rounds so that no scope starves another."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+
+from sweeper import Pass, Refusal, Store, SweeperError, Table, Unit, as_text, visit
+
+from .lanes import Lane
+from .outbox import Offer, Outbox
+from .payloads import Payloads, Refused
+from .queries import Position, Queries
+from .refusals import Refusals
+from .settings import Drained, Settings
+from .shipper import OBJECT_BYTES, Shipper
+
+_ROWS_AT_A_TIME = 2000
+# How long a pass that had to stop may spend on counting what it leaves.
+_COUNTING_TIME = 5
+_DISCARDED = Refused("event", "was discarded")
+
+
+class Drain:
+    def __init__(self, sweep: Pass, settings: Settings, report: Drained) -> None:
+        self._sweep = sweep
+        self._settings = settings
+        self._report = report
+        self._mapping = settings.mapping(sweep.fleet.settings, "outbox")
+        self._payloads = Payloads(settings)
+        checks = (
+            settings.envelope,
+            settings.formats,
+            settings.unknown_types,
+            settings.max_event_bytes,
+        )
+        self._refusals = Refusals(sweep, report, (self._payloads.schemas.digest, checks))
+        self._shipper = Shipper(sweep, settings, report)
+        self._queries: dict[Table, Queries] = {}
+        self._shipping: set[str] = set()
+
+    def run(self) -> None:
+        sweep = self._sweep
+        outboxes = {
+            store.id: Outbox(sweep, self._settings, store, self._queries_for, self._refusals)
+            for store in sweep.fleet.stores()
+            if sweep.selects(store, any_shard=store.scope is None)
+        }
+        with closing(self._shipper):
+            self._rounds(outboxes)
+        left = [
+            outbox
+            for outbox in outboxes.values()
+            if not outbox.finished or outbox.left_out or sweep.has_failed(outbox.store)
+        ]
+        self._report.scopes = len(self._shipping)
+        if not sweep.stopped:
+            self._refusals.release_vanished(self._was_read_through([o.store for o in left]))
+        self._refusals.summarise()
+        if sweep.plan:
+            self._report.incomplete = len(self._shipping)
+        elif not sweep.retry.shutdown.is_set():
+            self._measure(left)
+
+    def _rounds(self, outboxes: dict[str, Outbox]) -> None:
+        stores = [outbox.store for outbox in outboxes.values()]
+        while stores:
+            visited = visit(
+                self._sweep,
+                stores,
+                lambda store: self._round(outboxes[store.id]),
+                every_shard=lambda store: store.scope is None,
+            )
+            stores = [store for store in visited.done if not outboxes[store.id].finished]
+            if stores and self._sweep.must_stop():
+                return
+
+    def _round(self, outbox: Outbox) -> None:
+        with closing(outbox.round()) as offers:
+            for number, chunk in enumerate(_chunks(offers)):
+                if number:
+                    self._sweep.checkpoint()
+                outbox.check_stamp()
+                self._ship(outbox, chunk)
+
+    def _ship(self, outbox: Outbox, chunk: list[tuple[Lane, Position]]) -> None:
+        encode = outbox.queries.envelope.encode
+        keys, lines, size = [], [], 0
+        refused: list[Refusal] = []
+        for (lane, key), row in zip(chunk, outbox.read([key for _, key in chunk]), strict=True):
+            if row is None:
+                if as_text(key[0]) != str(key[0]) or key[0] is None:
+                    self._sweep.warn(f"{outbox.store.id} has pending rows whose id cannot be read")
+                continue
+            try:
+                line = (
+                    self._recheck(outbox, lane, key, row)
+                    if lane.entries
+                    else encode(row, lane.scope)
+                )
+            except Refused as why:
+                refused.append(self._refusals.refuse(lane.unit, as_text(key[0]), row, why))
+                continue
+            keys.append(key)
+            lines.append(line)
+            self._shipping.add(lane.unit.id)
+            if (size := size + len(line)) >= OBJECT_BYTES:
+                self._shipper.add(outbox, keys, lines)
+                keys, lines, size = [], [], 0
+        self._shipper.add(outbox, keys, lines)
+        self._sweep.quarantine.put(refused)
+        self._sweep.advanced |= bool(refused)
+
+    def _recheck(self, outbox: Outbox, lane: Lane, key: Position, row: Position) -> bytes:
+        event_id = as_text(key[0])
+        if self._refusals.stays_discarded(lane.unit, event_id, row):
+            raise _DISCARDED
+        line = outbox.queries.envelope.encode(row, lane.scope)
+        if lane.entries and event_id in lane.entries.all:
+            self._refusals.release(lane.unit.id, [event_id])
+        return line
+
+    def _queries_for(self, store: Store) -> Queries:
+        table = store.tables.get("outbox", self._mapping)
+        with self._sweep.lock:
+            if table not in self._queries:
+                self._queries[table] = Queries(table, self._settings, self._payloads)
+            return self._queries[table]
+
+    def _was_read_through(self, left: list[Store]) -> Callable[[Unit], bool]:
+        unread = {store.id for store in left} | set(self._sweep.paused_scopes)
+        shared_unread = any(store.scope is None for store in left)
+        return lambda unit: not shared_unread and unit.id not in unread
+
+    def _measure(self, left: list[Outbox]) -> None:
+        """The backlog of the stores that can be read. The others are among the failing units."""
+        deadline = time.monotonic() + _COUNTING_TIME
+        scopes: list[tuple[int, datetime | None]] = []
+        counted = 0
+        for outbox in left:
+            if time.monotonic() > deadline:
+                return
+            with suppress(SweeperError):
+                scopes += outbox.backlog()
+                counted += 1
+        if counted or not any(outbox.store.sole for outbox in left):
+            self._report.incomplete = len(scopes)
+            self._report.backlog = sum(count for count, _ in scopes)
+            self._report.oldest_pending_at = min((t for _, t in scopes if t), default=None)
+
+
+def _chunks(offers: Iterable[Offer]) -> Iterator[list[tuple[Lane, Position]]]:
+    """The offered rows, several scopes' together, so that small scopes share a query."""
+    chunk: list[tuple[Lane, Position]] = []
+    for lane, keys in offers:
+        chunk += [(lane, key) for key in keys]
+        while len(chunk) >= _ROWS_AT_A_TIME:
+            yield chunk[:_ROWS_AT_A_TIME]
+            chunk = chunk[_ROWS_AT_A_TIME:]
+    if chunk:
+        yield chunk

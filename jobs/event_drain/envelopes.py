@@ -1,0 +1,226 @@
+"""The envelopes: which columns to read, and how a row becomes a line of JSON.
+
+The payload is always a row's last value, and `encode` raises `Refused` for a row that may not ship.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Protocol
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Meta, Raw
+
+from sweeper import Scope, Table, instant, sql
+
+from .payloads import Payloads, Refused, one_line
+
+Ulid = Annotated[str, Meta(pattern=r"\A[0-9A-HJKMNP-TV-Z]{26}\Z")]
+Text = Annotated[str, Meta(min_length=1)]
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Envelope(Protocol):
+    columns: list[sql.Expression]
+
+    def encode(self, row: tuple[Any, ...], scope: Scope | None) -> bytes: ...
+
+
+class _Stored(msgspec.Struct, array_like=True, gc=False):
+    """A row of the platform's outbox, in the order of `_RULES`."""
+
+    id: Ulid
+    type: Annotated[str, Meta(pattern=r"\A[a-z0-9-]+\.[a-z0-9-]+\Z")]
+    schema_version: Annotated[int, Meta(gt=0)]
+    occurred_at: Any
+    tenant_id: Ulid
+    scope_id: Ulid
+    actor: str
+    entity_type: Text
+    entity_id: Text
+    pii_class: Literal["none", "pseudonymous", "direct"]
+    subject_id: Ulid | None
+    authorization: str | None
+    impersonation: str | None
+    operation: Text | None
+    version: Text | None
+    caused_by: Ulid | None
+    invocation_id: str | None
+    payload: Any
+
+
+_RULES = {
+    "id": "must be a ULID",
+    "type": "must be two lower-case names joined by a dot",
+    "schemaVersion": "must be an integer above 0",
+    "occurredAt": "must be an instant",
+    "tenantId": "must be a ULID",
+    "scopeId": "must be a ULID",
+    "actor": "must be JSON: a ULID, {system}, {connection}, {capability} or {vertical, scope}",
+    "entity.entityType": "must not be empty",
+    "entity.entityId": "must not be empty",
+    "piiClass": "must be none, pseudonymous or direct",
+    "subjectId": "must be a ULID, and is required unless piiClass is none",
+    "authorization": "must be JSON: a list of {permission, grant?}",
+    "impersonation": "must be JSON: {session, by}, with by a ULID",
+    "operation": "must not be empty",
+    "version": "must not be empty",
+    "causedBy": "must be a ULID",
+    "invocationId": "must be text",
+}
+_ACTORS = [{"system"}, {"connection"}, {"capability"}, {"vertical", "scope"}]
+
+
+class _Grant(msgspec.Struct, forbid_unknown_fields=True):
+    permission: Text
+    grant: str | None = None
+
+
+class _Impersonation(msgspec.Struct, forbid_unknown_fields=True):
+    session: Text
+    by: Ulid
+
+
+class _Entity(msgspec.Struct, rename="camel", gc=False):
+    entity_type: str
+    entity_id: str
+
+
+class _Event(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    id: str
+    type: str
+    schema_version: int
+    occurred_at: str
+    tenant_id: str
+    scope_id: str
+    actor: Raw | None
+    entity: _Entity
+    pii_class: str
+    operation: str | None
+    version: str | None
+    caused_by: str | None
+    invocation_id: str | None
+    payload: Raw
+    subject_id: str | None = None
+    authorization: Raw | None = None
+    impersonation: Raw | None = None
+
+
+def _broken(field: str) -> Refused:
+    return Refused(field, _RULES[field])
+
+
+def _embedded(
+    field: str, shape: Any, fits: Callable[[Any], bool] = lambda value: True
+) -> Callable[[str], Raw | None]:
+    """A check of a column that holds JSON. The same few values come again and again."""
+    decode = msgspec.json.Decoder(shape).decode
+
+    @lru_cache(maxsize=1024)
+    def check(text: str) -> Raw | None:
+        try:
+            value = decode(text)
+        except ValueError:
+            raise _broken(field) from None
+        if not fits(value):
+            raise _broken(field)
+        return None if value is None else one_line(text.encode())
+
+    return check
+
+
+_actor = _embedded(
+    "actor", Ulid | dict[str, Text], lambda a: isinstance(a, str) or set(a) in _ACTORS
+)
+_authorization = _embedded("authorization", list[_Grant] | None)
+_impersonation = _embedded("impersonation", _Impersonation | None)
+
+
+class Platform:
+    def __init__(self, table: Table, payloads: Payloads) -> None:
+        *names, _ = _Stored.__struct_fields__
+        table.require(*names[: names.index("subject_id")])
+        as_stored = ("schema_version", "occurred_at")
+        self.columns = [table[name] if name in as_stored else table.text(name) for name in names]
+        self._read_time = table.time("occurred_at").read
+        self._payloads = payloads
+
+    def encode(self, row: tuple[Any, ...], scope: Scope | None) -> bytes:
+        stored = _checked(row, scope)
+        occurred_at = self._read_time(stored.occurred_at)
+        if occurred_at is None:
+            raise _broken("occurredAt")
+        event = _Event(
+            stored.id,
+            stored.type,
+            stored.schema_version,
+            instant(occurred_at),
+            stored.tenant_id,
+            stored.scope_id,
+            _actor(stored.actor),
+            _Entity(stored.entity_type, stored.entity_id),
+            stored.pii_class,
+            stored.operation,
+            stored.version,
+            stored.caused_by,
+            stored.invocation_id,
+            self._payloads.check(stored.payload, stored.type, stored.schema_version),
+            stored.subject_id,
+            None if stored.authorization is None else _authorization(stored.authorization),
+            None if stored.impersonation is None else _impersonation(stored.impersonation),
+        )
+        return _line(event)
+
+
+def _checked(row: tuple[Any, ...], scope: Scope | None) -> _Stored:
+    try:
+        stored = msgspec.convert(row, _Stored, strict=False)
+    except msgspec.ValidationError as error:
+        raise _broken(list(_RULES)[int(re.findall(r"\$\[(\d+)\]", str(error))[-1])]) from None
+    except UnicodeError:
+        raise Refused("envelope", "is not UTF-8") from None
+    if stored.subject_id is None and stored.pii_class != "none":
+        raise _broken("subjectId")
+    if scope and stored.scope_id != scope.id:
+        raise Refused("scopeId", "must be the scope that is being drained")
+    if scope and scope.tenant_id not in (None, stored.tenant_id):
+        raise Refused("tenantId", "must be the tenant that is being drained")
+    return stored
+
+
+class Plain:
+    """Any other outbox: the row under its columns' own names."""
+
+    def __init__(self, table: Table, payloads: Payloads) -> None:
+        payload = table.column("payload")
+        others = [column for column in table.shape.columns if column != payload]
+        # PostgreSQL renders what JSON has no type for, so that no digit is lost on the way.
+        native = ("text", "integer", "bytes")
+        rendered = [c for c in others if table.shape.dialect != "sqlite" and c.family not in native]
+        values = [
+            sa.func.to_json(value) if column in rendered else value
+            for column, value in zip(others, table.of(others), strict=True)
+        ]
+        self.columns = [table.text("type"), table["schema_version"], *values]
+        self._names = [column.name for column in others]
+        self._rendered = [column.name for column in rendered]
+        self._payload = payload.name
+        self._payloads = payloads
+
+    def encode(self, row: tuple[Any, ...], scope: Scope | None) -> bytes:
+        type, version, *values, payload = row
+        event = dict(zip(self._names, values, strict=True))
+        for name in self._rendered:
+            if event[name] is not None:
+                event[name] = one_line(event[name].encode())
+        event[self._payload] = self._payloads.check(payload, type, version)
+        return _line(event)
+
+
+def _line(event: object) -> bytes:
+    try:
+        return _encode(event)
+    except UnicodeError:
+        raise Refused("envelope", "is not UTF-8") from None

@@ -1,0 +1,80 @@
+"""Checks a payload: its size, depth, syntax and schema. What ships is its own bytes."""
+
+import re
+from decimal import Decimal, InvalidOperation
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+from .schemas import Schemas
+from .settings import Settings
+
+# The validator recurses, and far deeper input crashes the process.
+DEEPEST = 200
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.S)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+class Refused(Exception):
+    """An event breaks a rule. Neither the field nor the rule holds any of its values."""
+
+    def __init__(self, field: str, rule: str) -> None:
+        self.field = field
+        self.rule = rule
+
+
+def _exact(number: str) -> float | Decimal:
+    """A float where that loses nothing, so that a schema judges the number as it is stored."""
+    return float(number) if len(number) < 16 and "e" not in number.lower() else Decimal(number)
+
+
+_decode = msgspec.json.Decoder(float_hook=_exact).decode
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+_NULL = msgspec.Raw(b"null")
+
+
+class Payloads:
+    def __init__(self, settings: Settings) -> None:
+        self.schemas = Schemas(settings.schemas, settings.formats)
+        self._largest = settings.max_event_bytes
+        self._known_types_only = settings.unknown_types == "quarantine"
+
+    def check(self, payload: str | bytes | None, type: object, version: object) -> msgspec.Raw:
+        validator = self.schemas.find(type, version)
+        if validator is None and self._known_types_only:
+            raise Refused("type", "has no schema")
+        if payload is None:  # erased
+            return _NULL
+        data = payload.encode() if isinstance(payload, str) else payload
+        if len(data) > self._largest:
+            raise Refused("payload", f"is larger than max_event_bytes ({self._largest})")
+        if len(data) > DEEPEST and data.count(b"[") + data.count(b"{") > DEEPEST:
+            _check_depth(data)
+        try:
+            value = _decode(data) if validator else _skim(data.decode())
+            if validator and not validator.is_valid(value):
+                raise _violation(next(validator.iter_errors(value)))
+        except UnicodeError:
+            raise Refused("payload", "is not UTF-8") from None
+        except (ValueError, InvalidOperation):
+            raise Refused("payload", "is not JSON") from None
+        return one_line(data)
+
+
+def one_line(data: bytes) -> msgspec.Raw:
+    """In valid JSON a line break can only be spacing, and NDJSON has no room for it."""
+    return msgspec.Raw(data.replace(b"\n", b" ").replace(b"\r", b" "))
+
+
+def _check_depth(data: bytes) -> None:
+    brackets = _STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
+    if max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0) > DEEPEST:
+        raise Refused("payload", f"is nested deeper than {DEEPEST}")
+
+
+def _violation(error: Any) -> Refused:
+    """The validator's own message quotes the value, so only the path and the keyword are used."""
+    path = [*error.instance_path, *([error.kind.property] if error.kind.name == "required" else [])]
+    return Refused(".".join(["payload", *map(str, path)])[:200], error.kind.name)

@@ -1,0 +1,115 @@
+"""The quarantine as one pass sees it: what to step over, what to check again, what to report."""
+
+import hashlib
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from sweeper import Pass, Refusal, Unit
+
+from .payloads import Refused
+from .settings import Drained, Skipped
+
+RECHECK_AFTER = timedelta(hours=1)
+_LISTED = 50
+
+
+@dataclass
+class Entries:
+    """One scope's entries, by event id."""
+
+    tenant_id: str | None = None
+    all: set[str] = field(default_factory=set)
+    due: set[str] = field(default_factory=set)
+    discarded: dict[str, str] = field(default_factory=dict)  # with each row's fingerprint
+    met: set[str] = field(default_factory=set)  # still pending in the outbox
+
+
+class Refusals:
+    def __init__(self, sweep: Pass, report: Drained, rules: object) -> None:
+        self._sweep = sweep
+        self._report = report
+        self._rules = _digest(rules)
+        self._scopes: dict[str, Entries] = defaultdict(Entries)
+        for scope, event, tenant, due, discarded in sweep.quarantine.index(self._rules):
+            entries = self._scopes[scope]
+            entries.tenant_id = tenant
+            entries.all.add(event)
+            if due:
+                entries.due.add(event)
+            if discarded:
+                entries.discarded[event] = discarded
+
+    def of(self, scope_id: str) -> Entries | None:
+        return self._scopes.get(scope_id)
+
+    def stays_discarded(self, unit: Unit, event_id: str, row: object) -> bool:
+        """A discarded row is left alone while it is unchanged. Ids get reused, so one that has
+        changed is a new event."""
+        entries = self._scopes[unit.id]
+        if event_id in entries.discarded and entries.discarded[event_id] != _digest(row):
+            self.release(unit.id, [event_id])
+        return event_id in entries.discarded
+
+    def refuse(self, unit: Unit, event_id: str, row: object, why: Refused) -> Refusal:
+        with self._sweep.lock:
+            entries = self._scopes[unit.id]
+        if event_id not in entries.all:
+            self._report.add("refused")
+        entries.tenant_id = unit.tenant_id
+        entries.all.add(event_id)
+        entries.met.add(event_id)
+        now = self._sweep.now()
+        return Refusal(
+            scope_id=unit.id,
+            event_id=event_id,
+            tenant_id=unit.tenant_id,
+            field=why.field,
+            rule=why.rule,
+            fingerprint=_digest(row),
+            rules=self._rules,
+            since=now,
+            recheck_at=now + RECHECK_AFTER,
+        )
+
+    def release(self, scope_id: str, event_ids: Iterable[str]) -> None:
+        entries, gone = self._scopes[scope_id], set(event_ids)
+        self._sweep.quarantine.remove([(scope_id, event) for event in gone])
+        entries.all -= gone
+        for event in gone:
+            entries.discarded.pop(event, None)
+
+    def release_vanished(self, was_read_through: Callable[[Unit], bool]) -> None:
+        """An entry goes with its row."""
+        for unit, entries in self._units():
+            if was_read_through(unit):
+                self.release(unit.id, entries.all - entries.met)
+
+    def summarise(self) -> None:
+        standing = [
+            (unit, entries.all - entries.discarded.keys()) for unit, entries in self._units()
+        ]
+        self._report.quarantined = sum(len(events) for _, events in standing)
+        self._report.skipped = [
+            Skipped(
+                tenant_id=unit.tenant_id,
+                scope_id=unit.scope_id,
+                count=len(events),
+                event_ids=heapq.nsmallest(_LISTED, events),
+            )
+            for unit, events in standing
+            if events
+        ]
+
+    def _units(self) -> list[tuple[Unit, Entries]]:
+        units = (
+            (Unit(id=scope, scope_id=scope or None, tenant_id=entries.tenant_id), entries)
+            for scope, entries in sorted(self._scopes.items())
+        )
+        return [(unit, entries) for unit, entries in units if self._sweep.selects(unit)]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]

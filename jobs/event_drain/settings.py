@@ -1,0 +1,65 @@
+"""The drain's settings and report."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from sweeper import (
+    Backlog,
+    Count,
+    Done,
+    FleetSettings,
+    Level,
+    Oldest,
+    Report,
+    SinkName,
+    TableJobSettings,
+)
+
+
+class Settings(TableJobSettings, frozen=True, kw_only=True):
+    sink: SinkName
+    envelope: Literal["platform", "plain"] = "platform"
+    after_ship: Literal["stamp", "delete"] = "stamp"
+    order_by: str = "id"
+    schemas: Path | None = None
+    formats: bool = False
+    unknown_types: Literal["ship", "quarantine"] = "ship"
+    max_event_bytes: Annotated[int, Meta(ge=1, le=64 << 20)] = 1 << 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_columns("outbox")
+        if self.schemas and not self.schemas.is_dir():
+            raise ValueError(f"`schemas` names {self.schemas}, which is not a folder")
+        if self.unknown_types == "quarantine" and not self.schemas:
+            raise ValueError(
+                "`unknown_types` would quarantine every event, as `schemas` is not set"
+            )
+
+    def monopoly(self, fleet: FleetSettings | None) -> Hashable:
+        """Two drains would share one stamp, and so each ship only part of the table."""
+        place = self.database or (fleet and (fleet.stores or fleet.directory))
+        table = (self.mapping(fleet, "outbox").name or "outbox").replace('"', "").lower()
+        return str(place), table.removeprefix("public.")
+
+
+class Skipped(Report):
+    tenant_id: str | None = None
+    scope_id: str | None = None
+    count: int = 0
+    event_ids: list[str] = field(default_factory=list)
+
+
+class Drained(Report):
+    scopes: int = 0  # that had events to ship
+    eligible: int = 0  # valid events read, which is what a plan would ship
+    shipped: Done = 0
+    refused: Count = 0  # for the first time
+    incomplete: Level = None
+    quarantined: int | None = None
+    skipped: list[Skipped] = field(default_factory=list)
+    backlog: Backlog = None
+    oldest_pending_at: Oldest = None

@@ -1,0 +1,110 @@
+"""Provisions a scope again wherever its running version is not its provisioned one."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import sqlalchemy as sa
+from msgspec import Meta, field
+
+from sweeper import (
+    Backlog,
+    Count,
+    Done,
+    HookSettings,
+    JobSettings,
+    Kind,
+    Level,
+    Pass,
+    Report,
+    Scope,
+    SweeperError,
+    from_random_start,
+    least_recently_tried,
+    visit,
+)
+
+
+class Settings(JobSettings, frozen=True, kw_only=True):
+    hook: HookSettings
+    batch: Annotated[int, Meta(ge=0, le=100_000)] = 50
+    window: Literal["fair", "random"] = "fair"
+
+
+class Unsupporting(Report):
+    count: Count = 0
+    scope_ids: list[str] = field(default_factory=list)
+
+
+class Reconciled(Report):
+    """`behind` is always `reconciled + failed + unsupported.count + deferred`."""
+
+    behind: Level = None
+    reconciled: Done = 0
+    failed: Count = 0
+    unsupported: Unsupporting = field(default_factory=Unsupporting)
+    deferred: Level = None
+    backing_off: Level = None
+    backlog: Backlog = None
+
+
+def run(sweep: Pass, settings: Settings, report: Reconciled) -> None:
+    def reconcile(scope: Scope) -> None:
+        if sweep.plan:
+            sweep.note(f"would provision {scope.id} for version {scope.target}")
+            return
+        answer = sweep.call(settings.hook, scope, {"expectedVersion": scope.target})
+        if answer.get("version") is not None and str(answer["version"]) != scope.target:
+            raise SweeperError(
+                f"the app provisioned version {answer['version']}, not {scope.target}"
+            )
+        _write_receipt(sweep, scope)
+        report.add("reconciled")
+
+    if settings.window == "fair":
+        behind, order = _behind(sweep), least_recently_tried(sweep)
+    else:
+        listed = list(_behind(sweep))
+        behind, order = iter(listed), from_random_start(listed)
+    visited = visit(sweep, behind, reconcile, order=order, limit=settings.batch)
+
+    report.behind = visited.total
+    report.failed = len(visited.failed)
+    report.unsupported.count = len(visited.unsupported)
+    report.unsupported.scope_ids = sorted(scope.id for scope in visited.unsupported)
+    report.backlog = visited.total - report.reconciled
+    report.deferred = report.backlog - report.failed - report.unsupported.count
+    report.backing_off = visited.backing_off
+
+
+def _behind(sweep: Pass) -> Iterator[Scope]:
+    """The scopes that need provisioning, each with its running version as its target."""
+    directory = sweep.fleet.directory
+    scopes, verticals = directory.scopes, directory.tables.optional("verticals")
+    scopes.require("provisioned_version_id")
+    running, source = scopes.text("vertical_version_id"), None
+    if verticals is None:
+        scopes.require("vertical_version_id")
+    else:
+        source = scopes.sql.outerjoin(verticals.sql, scopes.matches("vertical", verticals, "slug"))
+        serving = scopes.text("serving_ref") == verticals.text("serving_ref")
+        running = sa.func.coalesce(
+            sa.case((serving, verticals.text("serving_version_id"))), running
+        )
+    receipt = scopes.text("provisioned_version_id")
+    stale = sa.and_(running.is_not(None), receipt.is_distinct_from(running))
+    return directory.select(
+        stale, directory.callable, sweep.narrowing, target=running, source=source
+    )
+
+
+def _write_receipt(sweep: Pass, scope: Scope) -> None:
+    """The version that was read before the call. One promoted since then stays behind."""
+    directory = sweep.fleet.directory
+    scopes = directory.scopes
+    receipt = sa.update(scopes.sql).values({scopes["provisioned_version_id"]: scope.target})
+    sweep.confirm()
+    if not directory.database.change(receipt.where(directory.is_scope(scope))):
+        raise SweeperError("it was provisioned, but the directory has no row to take the receipt")
+
+
+kind = Kind(Settings, Reconciled, run)

@@ -1,0 +1,141 @@
+"""Snapshots of runs that ended before the cutoff, the machines only they used, the hook log."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import field
+
+from sweeper import (
+    Backlog,
+    Done,
+    HookSettings,
+    Level,
+    Pass,
+    Report,
+    Rows,
+    Store,
+    Table,
+    delete,
+    sql,
+    visit,
+)
+
+from .notices import Notices
+
+
+class HookLog(Report):
+    eligible: Level = 0
+    deleted: Done = 0
+    unreadable: Level = 0
+
+
+class Runs(Report):
+    eligible: Level = 0
+    deleted: Done = 0
+    pinned: Level = None  # stays null where no store has `standing`
+    unreadable: Level = 0  # kept, because their time is NULL or cannot be read
+    by_status: dict[str, int] = field(default_factory=dict)
+    machines_deleted: Done = 0
+    hook_log: HookLog | None = None
+    backlog: Backlog = None
+
+
+class RunSweep:
+    def __init__(
+        self, sweep: Pass, cutoff: datetime, hook: HookSettings | None, report: Runs
+    ) -> None:
+        self._sweep = sweep
+        self._cutoff = cutoff
+        self._notices = Notices(sweep, hook)
+        self._report = report
+        self._counted = 0
+
+    def run(self, stores: list[Store]) -> None:
+        visited = visit(self._sweep, stores, self._sweep_store)
+        if self._counted == visited.total:
+            self._report.backlog = (self._report.eligible or 0) - self._report.deleted
+        self._notices.deliver_orphans(stores)
+
+    def _sweep_store(self, store: Store) -> None:
+        eligible = self._survey(store)
+        self._notices.deliver_left(store, eligible.table)
+        machines = store.tables.optional("run_machines")
+        for _ in delete(self._sweep, eligible, partial(self._remove, store, machines)):
+            self._notices.deliver(store)
+        if log := store.tables.optional("hook_log"):
+            self._sweep_log(store, log)
+
+    def _survey(self, store: Store) -> Rows:
+        sweep, report = self._sweep, self._report
+        table, standing = store.tables["machine_snapshots"], store.tables.optional("standing")
+        updated = table.time("updated_at")
+        ended = Rows(store.database, table, sweep.within(store, table)).where(
+            ~table.has_status("live")
+        )
+        eligible = old = ended.where(updated.before(self._cutoff))
+        pinned = None
+        if standing:
+            pin = sa.exists().where(
+                standing.matches("run", table, "run_id"), *_same_scope(standing, table)
+            )
+            eligible, pinned = old.where(~pin), old.where(pin).count()
+        status = table.text("status")
+        by_status = store.database.rows(eligible.select(status, sa.func.count()).group_by(status))
+        unreadable = ended.where(updated.unreadable).count()
+        if sweep.plan and updated.assumption:
+            sweep.note(updated.assumption)
+        with sweep.lock:
+            self._counted += 1
+            for name, count in by_status:
+                report.add("eligible", count)
+                report.by_status[str(name)] = report.by_status.get(str(name), 0) + count
+            report.add("unreadable", unreadable)
+            if pinned is not None:
+                report.add("pinned", pinned)
+        return eligible
+
+    def _remove(self, store: Store, machines: Table | None, batch: Rows) -> int:
+        table = batch.table
+        facts = [table[name].label(name) for name in ("scope_id", "run_id", "machine_key")]
+
+        def transaction(connection: sa.Connection) -> tuple[Sequence[Any], int]:
+            gone = connection.execute(batch.delete().returning(*facts)).all()
+            if not (gone and machines and "machine_key" in table):
+                return gone, 0
+            return gone, connection.execute(_orphaned_machines(machines, table, gone)).rowcount
+
+        self._notices.expect(store, batch)
+        gone, machines_gone = store.database.write(transaction)
+        self._report.add("deleted", len(gone))
+        self._report.add("machines_deleted", machines_gone)
+        self._notices.confirm(store, gone)
+        return len(gone)
+
+    def _sweep_log(self, store: Store, log: Table) -> None:
+        lines, at = Rows(store.database, log, self._sweep.within(store, log)), log.time("at")
+        old = lines.where(at.before(self._cutoff))
+        eligible, unreadable = old.count(), lines.where(at.unreadable).count()
+        with self._sweep.lock:
+            report = self._report.hook_log = self._report.hook_log or HookLog()
+        report.add("eligible", eligible)
+        report.add("unreadable", unreadable)
+        for count in delete(self._sweep, old):
+            report.add("deleted", count)
+
+
+def _same_scope(one: Table, other: Table) -> list[sql.Condition]:
+    scoped = "scope_id" in one and "scope_id" in other
+    return [one.matches("scope_id", other, "scope_id")] if scoped else []
+
+
+def _orphaned_machines(machines: Table, runs: Table, gone: Sequence[Any]) -> sa.Delete:
+    """Those that the deleted runs used and no surviving run uses."""
+    scope = _same_scope(machines, runs)
+    names = ["scope_id", "key"] if scope else ["key"]
+    used = {(run.scope_id, run.machine_key)[-len(names) :] for run in gone}
+    survivor = sa.exists().where(runs.matches("machine_key", machines, "key"), *scope)
+    theirs = machines.among([machines.column(name) for name in names], list(used))
+    return sa.delete(machines.sql).where(theirs, ~survivor)

@@ -1,0 +1,81 @@
+"""What the commands have in common: their options, the state, and who is acting."""
+
+import getpass
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sweeper.config.duration import Period
+from sweeper.errors import Mistake
+
+if TYPE_CHECKING:
+    from sweeper.state.database import State
+
+DEFAULT_CONFIG = Path("sweeper.toml")
+
+
+def _resolve(context: typer.Context, given: Path) -> Path:
+    if given != DEFAULT_CONFIG or context.get_parameter_source("config").name != "DEFAULT":  # type: ignore[union-attr]
+        return given
+    return Path(context.obj or os.environ.get("SWEEPER_CONFIG") or DEFAULT_CONFIG)
+
+
+Config = Annotated[
+    Path,
+    typer.Option(
+        "--config",
+        "-c",
+        metavar="FILE",
+        callback=_resolve,
+        show_default=False,
+        help="The config file.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+JobName = Annotated[str, typer.Argument(metavar="JOB")]
+AnyJob = Annotated[str | None, typer.Argument(metavar="[JOB]", show_default=False)]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or either end of it.")]
+ScopeId = Annotated[str | None, typer.Option("--scope", metavar="ID", help="This scope only.")]
+Limit = Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List at most N.")]
+
+
+def period(option: str, text: str) -> timedelta:
+    try:
+        return Period.parse(text)
+    except ValueError as error:
+        raise Mistake(f"{option}: {error}") from None
+
+
+def actor() -> str:
+    if name := os.environ.get("SWEEPER_ACTOR"):
+        return name
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return f"uid {os.getuid()}"
+
+
+@contextmanager
+def existing_state(config: Path, job: str | None = None) -> Iterator["State"]:
+    """The state, for a command that looks or steers. It says which state, and who serves it."""
+    from sweeper.cli import output
+    from sweeper.config.file import ConfigFile
+    from sweeper.engine.steering import check_job
+    from sweeper.state import workers
+    from sweeper.state.database import State
+
+    file = ConfigFile(config)
+    with closing(State(file.state())) as state:
+        state.prepare(create=False)
+        with state.read() as tx:
+            check_job(tx, job, file.names("jobs"))
+            alive = ", ".join(worker.id for worker in workers.alive(tx))
+        output.aside(
+            f"state {state}; " + (f"live workers: {alive}" if alive else "no live workers")
+        )
+        yield state

@@ -1,0 +1,73 @@
+"""Printing. Results go to standard output, all else to standard error; users' text stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from sweeper.config.duration import Duration
+from sweeper.plain import plain, redacted
+from sweeper.redaction import redact
+
+_COLOURS = {
+    **dict.fromkeys(["ok", "planned"], "green"),
+    **dict.fromkeys(["partial", "busy", "held", "blocked", "interrupted"], "yellow"),
+    **dict.fromkeys(["failed", "lost"], "red"),
+    **dict.fromkeys(["queued", "running"], "cyan"),
+}
+# In a pipe nothing is wrapped, so that grep finds whole values.
+_UNWRAPPED = 10_000
+
+
+def emit(*results: object) -> None:
+    for result in results:
+        print(json.dumps(redacted(plain(result))), flush=True)
+
+
+def say(line: str = "") -> None:
+    print(_harmless(line), flush=True)
+
+
+def aside(line: str) -> None:
+    print(_harmless(line), file=sys.stderr, flush=True)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        grid.add_column(header.upper(), overflow="fold", no_wrap=header in ("id", "job", "outcome"))
+    for row in rows:
+        cells = ["-" if cell is None else _harmless(str(cell)) for cell in row]
+        grid.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in cells))
+    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
+    with console.capture() as captured:
+        console.print(grid)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def span(seconds: float) -> str:
+    """A length of time, rounded to what is worth reading."""
+    step = next(
+        s
+        for limit, s in [(1, 0.001), (600, 1), (36_000, 60), (float("inf"), 3600)]
+        if seconds < limit
+    )
+    return str(Duration(milliseconds=round(round(seconds / step) * step * 1000)))
+
+
+def relative(moment: datetime | None, now: datetime) -> str | None:
+    if moment is None:
+        return None
+    seconds = round((moment - now).total_seconds())
+    if seconds == 0:
+        return "now"
+    return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
+
+
+def _harmless(text: str) -> str:
+    """An id or an error may hold a terminal's escape codes. Show them rather than obey them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in redact(text))

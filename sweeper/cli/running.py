@@ -1,0 +1,109 @@
+"""The commands that do the work: `worker` and `run`."""
+
+import sys
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, ScopeId, actor
+from sweeper.errors import Mistake
+
+if TYPE_CHECKING:
+    from threading import Event
+
+    from sweeper.engine.runner import Runner
+    from sweeper.state.database import State
+    from sweeper.state.runs import Run
+
+
+def worker(
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve metrics and probes.")
+    ] = "127.0.0.1:9464",
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Run the schedules, and serve /metrics, /healthz and /readyz.
+
+    Example: sweeper worker --listen 0.0.0.0:9464
+    """
+    from sweeper.config.file import ConfigFile
+    from sweeper.engine.kinds import load_jobs
+    from sweeper.engine.report import item_names
+    from sweeper.engine.runner import Runner
+    from sweeper.server.app import application
+    from sweeper.server.listener import serving
+    from sweeper.state.database import State
+    from sweeper.telemetry.logs import RunLog, capture_libraries, log
+    from sweeper.telemetry.metrics import Metrics
+    from sweeper.worker.signals import shutdown_on_signal
+    from sweeper.worker.worker import Worker
+
+    file = ConfigFile(config)
+    jobs = load_jobs(file)
+    capture_libraries()
+    with closing(State(file.state())) as state, shutdown_on_signal() as shutdown:
+        metrics = Metrics(state, {name: item_names(job.kind.report) for name, job in jobs.items()})
+        process = Worker(Runner(state, shutdown, [RunLog(), metrics]), jobs)
+        with serving(application(process, metrics), listen) as address:
+            log.info(
+                "worker.started",
+                worker=process.id,
+                listen=address,
+                state=str(state),
+                jobs=list(jobs),
+            )
+            process.run()
+        log.info("worker.stopped", worker=process.id)
+
+
+def run(
+    names: Annotated[list[str] | None, typer.Argument(metavar="JOB...", show_default=False)] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every job that is not off, migrations first.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Plan, and change nothing.")] = False,
+    scope: ScopeId = None,
+    tenant: Annotated[str | None, typer.Option(metavar="ID", help="This tenant only.")] = None,
+    until_done: Annotated[
+        bool, typer.Option("--until-done", help="Repeat while work is left and progress is made.")
+    ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for a busy lease.")] = False,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Run one pass now, in this process.
+
+    Example: sweeper run snapshot-sweep --dry-run
+    """
+    from sweeper.cli import output, views
+    from sweeper.config.file import ConfigFile
+    from sweeper.engine.kinds import choose, load_jobs
+    from sweeper.state.database import State
+    from sweeper.worker.signals import shutdown_on_signal
+
+    if bool(names) == everything:
+        raise Mistake("name the jobs to run, or give --all")
+    file = ConfigFile(config)
+    jobs = choose(load_jobs(file), names, narrowed=scope is not None or tenant is not None)
+    request = {"plan": dry_run, "scope": scope, "tenant": tenant}
+    last: dict[str, Run] = {}
+    with closing(State(file.state())) as state, shutdown_on_signal() as shutdown:
+        runner = _runner(state, shutdown)
+        for job in jobs:
+            for result in runner.run_by_hand(job, actor(), request, wait, until_done):
+                (output.emit if as_json else views.show_run)(result)
+                last[job.name] = result
+    raise typer.Exit(views.exit_code(last.values()))
+
+
+def _runner(state: "State", shutdown: "Event") -> "Runner":
+    """Someone at a terminal gets a progress bar. Anything else that reads the output gets logs."""
+    from sweeper.engine.runner import Runner
+    from sweeper.telemetry.logs import RunLog
+
+    if not sys.stderr.isatty():
+        return Runner(state, shutdown, [RunLog()])
+    from sweeper.cli.progress import progress_bar
+
+    return Runner(state, shutdown, watcher=progress_bar)

@@ -1,0 +1,140 @@
+"""The commands that steer: `pause`, `resume`, `cancel` and `retry`."""
+
+from typing import Annotated
+
+import typer
+
+from sweeper.cli.options import (
+    DEFAULT_CONFIG,
+    AnyJob,
+    Config,
+    JobName,
+    Json,
+    RunId,
+    ScopeId,
+    actor,
+    existing_state,
+    period,
+)
+
+Deletes = Annotated[bool, typer.Option("--deletes", help="All destruction; drains go on.")]
+Everything = Annotated[bool, typer.Option("--all", help="Every job.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Return once the work has stopped.")]
+Timeout = Annotated[str, typer.Option(metavar="TIME", help="How long --wait waits.")]
+
+STILL_RUNNING = 6
+
+
+def pause(
+    job: AnyJob = None,
+    scope: ScopeId = None,
+    deletes: Deletes = False,
+    everything: Everything = False,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown in status.")] = None,
+    span: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="Resume after this long.")
+    ] = None,
+    wait: Wait = False,
+    timeout: Timeout = "10m",
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Stop work at its next batch, and keep it from starting.
+
+    Example: sweeper pause --deletes --reason "restoring a backup" --for 2h --wait
+    """
+    from sweeper.cli import output
+    from sweeper.engine import steering
+
+    what = steering.subject(job, scope, deletes, everything)
+    length, patience = None if span is None else period("--for", span), period("--timeout", timeout)
+    with existing_state(config, job) as state:
+        with state.write() as tx:
+            made = steering.pause(tx, what, actor(), reason, length)
+        with state.read() as tx:
+            running = steering.passes_under(tx, what)
+        if wait:
+            running = steering.wait_for(state, running, patience)
+    if as_json:
+        output.emit({"pause": made, "running": sorted(running)})
+    else:
+        output.say(
+            str(made) + (f"; still running: {', '.join(sorted(running))}" if running else "")
+        )
+    raise typer.Exit(STILL_RUNNING if wait and running else 0)
+
+
+def resume(
+    job: AnyJob = None,
+    scope: ScopeId = None,
+    deletes: Deletes = False,
+    everything: Everything = False,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Lift the pause that was set in the same words.
+
+    Example: sweeper resume --deletes
+    """
+    from sweeper.cli import output
+    from sweeper.engine import steering
+    from sweeper.state import pauses
+
+    what = steering.subject(job, scope, deletes, everything)
+    with existing_state(config, job) as state, state.write() as tx:
+        lifted, remaining = pauses.lift(tx, what), pauses.in_force(tx)
+    if as_json:
+        return output.emit({"resumed": lifted, "pauses": remaining})
+    output.say(f"resumed {what.name}" if lifted else f"there was no pause of {what.name}")
+    for other in remaining:
+        output.say(f"still in force: {other}")
+    return None
+
+
+def cancel(
+    run_id: RunId,
+    wait: Wait = False,
+    timeout: Timeout = "10m",
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Stop one run at its next batch. The job runs again at its next slot.
+
+    Example: sweeper cancel 01KE6RZ3 --wait
+    """
+    from sweeper.cli import output
+    from sweeper.engine import steering
+    from sweeper.state import runs
+
+    patience = period("--timeout", timeout)
+    with existing_state(config) as state:
+        with state.write() as tx:
+            run = runs.cancel(tx, runs.find(tx, run_id).id, actor())
+        running = wait and steering.wait_for(state, {run.id}, patience)
+        with state.read() as tx:
+            run = runs.find(tx, run.id)
+    if as_json:
+        output.emit(run)
+    elif run.finished:
+        output.say(f"run {run.id} has ended: {run.outcome}")
+    else:
+        output.say(f"run {run.id} will stop at its next batch")
+    raise typer.Exit(STILL_RUNNING if running else 0)
+
+
+def retry(
+    job: JobName, scope: ScopeId = None, as_json: Json = False, config: Config = DEFAULT_CONFIG
+) -> None:
+    """Clear the backoff, so that the next pass tries the failing units.
+
+    Example: sweeper retry provision-reconcile
+    """
+    from sweeper.cli import output
+    from sweeper.state import setbacks
+
+    with existing_state(config, job) as state, state.write() as tx:
+        count = setbacks.retry_now(tx, job, scope)
+    if as_json:
+        output.emit({"job": job, "cleared": count})
+    else:
+        output.say(f"units that the next pass of {job} may try again: {count}")

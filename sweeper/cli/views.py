@@ -1,0 +1,141 @@
+"""Runs and status, as people read them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sweeper.cli.output import relative, say, span, table
+from sweeper.plain import instant
+from sweeper.state.overview import JobStatus, Overview
+from sweeper.state.runs import Run
+
+# The most serious first, which is the one that a command with several runs exits with.
+_EXIT_CODES = {
+    "failed": 1,
+    "partial": 1,
+    "interrupted": 5,
+    "lost": 5,
+    "blocked": 4,
+    "busy": 3,
+    "held": 3,
+    "queued": 6,
+    "running": 6,
+}
+
+
+def exit_code(runs: Iterable[Run]) -> int:
+    outcomes = {run.outcome for run in runs}
+    return next((code for outcome, code in _EXIT_CODES.items() if outcome in outcomes), 0)
+
+
+def show_run(run: Run, *, detailed: bool = False) -> None:
+    took = f" in {_took(run)}" if _took(run) else ""
+    say(f"{run.job}: {run.outcome}{took}" + (f" ({run.reason})" if run.reason else ""))
+    facts = [("run", run.id), *(_circumstances(run) if detailed else []), *_flat(run.report or {})]
+    if run.more:
+        facts.append(("more", "work is left for another pass"))
+    facts += [("note", note) for note in run.notes] + [("warning", w) for w in run.warnings]
+    facts += [("error", f"{error.unit}: {error.error}") for error in run.errors]
+    if run.error_count > len(run.errors):
+        facts.append(
+            ("error", f"and {run.error_count - len(run.errors)} more; see `sweeper failing`")
+        )
+    width = max(len(name) for name, _ in facts)
+    for name, value in facts:
+        say(f"  {name:{width}}  {value}")
+
+
+def show_runs(runs: list[Run]) -> None:
+    table(
+        ["id", "job", "outcome", "trigger", "started", "took", "errors", "reason"],
+        [
+            (
+                run.id,
+                run.job,
+                run.outcome,
+                run.trigger,
+                instant(run.started_at or run.requested_at)[:19] + "Z",
+                _took(run),
+                run.error_count,
+                run.reason,
+            )
+            for run in runs
+        ],
+    )
+
+
+def show_status(view: Overview) -> None:
+    table(
+        ["job", "mode", "schedule", "outcome", "last ok", "next", "backlog", "failing", "refused"],
+        [
+            (
+                job.job,
+                job.mode,
+                job.schedule or "manual",
+                "running" if job.running else job.last_run and job.last_run.outcome,
+                relative(job.last_success_at, view.now) or "never",
+                _next(job, view),
+                job.backlog,
+                job.failing_units,
+                job.quarantined_events,
+            )
+            for job in view.jobs
+        ],
+    )
+    remarks = [str(pause) for pause in view.pauses]
+    remarks += [f"{job.job}: {remark}" for job in view.jobs for remark in _remarks(job)]
+    for line in ["", *remarks] if remarks else []:
+        say(line)
+
+
+def _next(job: JobStatus, view: Overview) -> str | None:
+    if job.holds:
+        return job.holds[0].name
+    due = job.next_due_at and job.next_due_at <= view.now
+    return "due" if due else relative(job.next_due_at, view.now)
+
+
+def _remarks(job: JobStatus) -> Iterator[str]:
+    yield from (hold.reason for hold in job.holds if hold.name not in ("off", "paused"))
+    if run := job.last_run:
+        yield from (f"warning: {warning}" for warning in run.warnings)
+        if run.outcome in ("failed", "lost", "blocked"):
+            yield f"{run.outcome}: {run.reason}"
+
+
+def _took(run: Run) -> str | None:
+    if run.started_at is None or run.finished_at is None:
+        return None
+    return span(max(0, (run.finished_at - run.started_at).total_seconds()))
+
+
+def _circumstances(run: Run) -> list[tuple[str, str]]:
+    facts = {
+        "kind": run.kind,
+        "trigger": f"{run.trigger}, by {run.actor}",
+        "plan": run.plan and "nothing was changed",
+        "scope": run.scope,
+        "tenant": run.tenant,
+        "shard": run.shards > 1 and str(run.part),
+        "slot": run.slot and instant(run.slot),
+        "started": run.started_at and instant(run.started_at),
+        "finished": run.finished_at and instant(run.finished_at),
+    }
+    return [(name, value) for name, value in facts.items() if isinstance(value, str)]
+
+
+def _flat(report: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in report.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            yield from ((prefix + name, _brief(item)) for item in value)
+        elif value != []:
+            yield prefix + name, _brief(value)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict):
+        return "  ".join(f"{name}={_brief(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_brief, value[:3])) + (", …" if len(value) > 3 else "")
+    return "-" if value is None else str(value)

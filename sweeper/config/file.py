@@ -1,0 +1,186 @@
+"""Turns the file's sections into settings, one at a time, so a command resolves only its own."""
+
+import importlib
+import re
+import sys
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo, available_timezones
+
+import msgspec
+from msgspec import inspect
+
+from sweeper.config.duration import Duration
+from sweeper.config.interpolation import interpolate
+from sweeper.config.settings import Headers, SinkName, StateSettings
+from sweeper.config.text import read_text
+from sweeper.config.urls import DatabaseUrl
+from sweeper.errors import Mistake, describe, suggest
+from sweeper.redaction import conceal
+
+T = TypeVar("T")
+
+SECTIONS = ("state", "fleet", "sinks", "jobs")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = path.absolute().parent
+        if not path.exists():
+            raise Mistake(
+                f"there is no config file {path}; name one with -c, or try `sweeper demo`"
+            )
+        try:
+            self._document = tomllib.loads(read_text(path))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise Mistake(f"{path}: not valid TOML: {error}") from None
+        for name, section in self._document.items():
+            if name not in SECTIONS:
+                raise self.mistake(name, f"unknown section{suggest(name, SECTIONS)}")
+            if not isinstance(section, dict):
+                raise self.mistake(name, f"expected a table, as in [{name}]")
+
+    def mistake(self, key: str, problem: str) -> Mistake:
+        return Mistake(f"{self.path}: {key}: {problem}")
+
+    def state(self) -> StateSettings:
+        table = {"url": "sqlite:///sweeper.db"} | self._document.get("state", {})
+        return self.convert("state", table, StateSettings)
+
+    def section(self, name: str, settings: type[T]) -> T | None:
+        table = self._document.get(name)
+        return None if table is None else self.convert(name, table, settings)
+
+    def names(self, section: str) -> list[str]:
+        return list(self._document.get(section, {}))
+
+    def entries(self, section: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The named tables of a section such as `[jobs]`."""
+        for name, table in self._document.get(section, {}).items():
+            if not _NAME.fullmatch(name):
+                problem = "a name is up to 63 letters, digits, dots, dashes and underscores"
+                raise self.mistake(f"{section}.{name}", problem)
+            if not isinstance(table, dict):
+                raise self.mistake(f"{section}.{name}", f"expected a table, as in [{section}.NAME]")
+            yield name, table
+
+    def convert(self, key: str, value: object, settings: type[T]) -> T:
+        value = self._prepare(key, value, inspect.type_info(settings))
+        try:
+            return msgspec.convert(value, settings, strict=False, dec_hook=self._decode)
+        except msgspec.ValidationError as error:
+            raise self.mistake(*_explain(key, str(error))) from None
+
+    def load(self, key: str, reference: str) -> Any:
+        """The object that `package.module:name` refers to; the config's folder is searched too."""
+        module, _, name = reference.partition(":")
+        if not module or not name:
+            raise self.mistake(key, f'{reference!r} must look like "package.module:name"')
+        if str(self.folder) not in sys.path:
+            sys.path.append(str(self.folder))
+        try:
+            return getattr(importlib.import_module(module), name)
+        except Exception as error:
+            raise self.mistake(key, f"cannot load {reference}: {describe(error)}") from None
+
+    def _prepare(self, key: str, value: Any, expected: inspect.Type | None) -> Any:
+        """Interpolate, and catch misspellings while the choices are at hand."""
+        expected = _narrow(expected, value)
+        if isinstance(value, dict):
+            return {
+                name: self._prepare(f"{key}.{name}", item, self._field(key, name, expected))
+                for name, item in value.items()
+            }
+        if isinstance(value, list):
+            each = expected.item_type if isinstance(expected, inspect.ListType) else None
+            return [self._prepare(f"{key}[{n}]", item, each) for n, item in enumerate(value)]
+        if isinstance(value, str):
+            try:
+                value = interpolate(value, self.folder)
+            except Mistake as error:
+                raise self.mistake(key, str(error)) from None
+        if isinstance(expected, inspect.LiteralType) and value not in expected.values:
+            hint = suggest(str(value), map(str, expected.values))
+            raise self.mistake(key, f"{value!r} is not allowed{hint}")
+        return value
+
+    def _field(self, key: str, name: str, parent: inspect.Type | None) -> inspect.Type | None:
+        if isinstance(parent, inspect.DictType):
+            self._prepare(f"{key}.{name}", name, parent.key_type)
+            return parent.value_type
+        if not isinstance(parent, inspect.StructType):
+            return None
+        fields = {field.encode_name: field.type for field in parent.fields}
+        if name not in fields:
+            raise self.mistake(f"{key}.{name}", f"unknown key{suggest(name, fields)}")
+        return fields[name]
+
+    def _decode(self, wanted: Any, value: Any) -> Any:
+        if issubclass(wanted, Duration | Headers):
+            return wanted.parse(value)
+        if not isinstance(value, str):
+            raise ValueError(f"expected text in quotes, got {type(value).__name__}")
+        if wanted is DatabaseUrl:
+            url = DatabaseUrl.parse(value, self.folder)
+            conceal(url.password or "")
+            return url
+        if wanted is Path:
+            return self.folder / Path(value).expanduser()
+        if wanted is ZoneInfo:
+            return _zone(value)
+        if wanted is SinkName and value not in self.names("sinks"):
+            raise ValueError(f"there is no [sinks.{value}]{suggest(value, self.names('sinks'))}")
+        return wanted(value)
+
+
+def _narrow(expected: inspect.Type | None, value: object) -> inspect.Type | None:
+    """The member of a union that `value` is meant as."""
+    if isinstance(expected, inspect.Metadata):
+        return _narrow(expected.type, value)
+    if not isinstance(expected, inspect.UnionType):
+        return expected
+    fitting: dict[type, Any] = {
+        dict: (inspect.StructType, inspect.DictType),
+        list: (inspect.ListType,),
+    }
+    wanted = fitting.get(type(value), (inspect.LiteralType,))
+    return next((member for member in expected.types if isinstance(member, wanted)), None)
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        zones = {zone.lower(): zone for zone in available_timezones()}
+        if name.lower() in zones:
+            return ZoneInfo(zones[name.lower()])
+        raise ValueError(f'{name!r} is not a time zone, such as "Europe/Berlin"') from None
+
+
+def _explain(key: str, message: str) -> tuple[str, str]:
+    """The key and the problem in one of msgspec's messages, in the words of a TOML file."""
+    problem, _, path = message.partition(" - at `$")
+    key += path.rstrip("`").replace("[...]", "")
+    if missing := re.fullmatch(r"Object missing required field `(.+)`", problem):
+        return f"{key}.{missing[1]}", "this key is required"
+    if named := re.match(r"`([^`]+)` (.*)", problem, re.S):
+        return f"{key}.{named[1]}", named[2]
+    if problem.startswith("Expected"):
+        problem = "e" + problem[1:].replace(" | null", "").replace(" | ", "` or `")
+        for name, words in _TYPE_WORDS.items():
+            problem = problem.replace(f"`{name}`", words)
+    return key, problem
+
+
+_TYPE_WORDS = {
+    "int": "a whole number",
+    "float": "a decimal number",
+    "str": "text",
+    "bool": "true or false",
+    "object": "a table",
+    "array": "a list",
+}

@@ -1,0 +1,103 @@
+"""Database URLs, and templates that the user's data fills but cannot escape from."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from sweeper.errors import SweeperError
+
+_SCHEME = re.compile(r"(?P<name>[a-z]+)(?:\+\w+)?://", re.I)
+_QUERY = re.compile(r"\?(?=[a-z_]+=[^@]*$|[a-z_]+=[^/]*$)")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*(?::[0-9]+)?", re.ASCII)
+_LABEL = re.compile(r"[\w-]+", re.ASCII)
+
+
+class DatabaseUrl:
+    """Where a database is. The password is kept apart, so printing one is always safe."""
+
+    def __init__(self, dialect: str, address: str, password: str | None = None) -> None:
+        self.dialect = dialect
+        self.address = address  # SQLite's absolute path, or a libpq URI
+        self.password = password
+
+    @classmethod
+    def parse(cls, text: str, folder: Path) -> "DatabaseUrl":
+        text = text.strip()
+        scheme = _SCHEME.match(text)
+        name, rest = (scheme["name"].lower(), text[scheme.end() :]) if scheme else ("", "")
+        if name in ("postgres", "postgresql"):
+            return cls("postgresql", *_without_password(rest))
+        if name != "sqlite":
+            raise ValueError("a database URL starts with sqlite:/// or postgresql://")
+        if not rest.startswith("/") or rest in ("/", "/:memory:"):
+            raise ValueError("a SQLite URL names a file: sqlite:///relative or sqlite:////absolute")
+        return cls("sqlite", os.path.normpath(os.path.join(folder, rest[1:])))  # noqa: PTH118
+
+    def __str__(self) -> str:
+        return f"sqlite:///{self.address}" if self.dialect == "sqlite" else self.address
+
+
+def _without_password(rest: str) -> tuple[str, str | None]:
+    rest, *query = _QUERY.split(rest, maxsplit=1)
+    login, _, place = rest.rpartition("@")  # the last, since a password may hold one too
+    user, _, password = login.partition(":")
+    options = []
+    for option in query[0].split("&") if query else []:
+        if option.startswith("password="):
+            password = option.removeprefix("password=")
+        else:
+            options.append(option)
+    address = "postgresql://" + (f"{quote(unquote(user), safe='')}@" if user else "") + place
+    return address + ("?" + "&".join(options) if options else ""), unquote(password) or None
+
+
+def placeholders(template: str) -> list[str]:
+    return _PLACEHOLDER.findall(template)
+
+
+def fill_name(template: str, values: Mapping[str, object]) -> str:
+    """Fill a template for a name that will be quoted, such as a schema's."""
+    return _PLACEHOLDER.sub(lambda found: _value(found[1], values), template)
+
+
+def fill_path(template: str, values: Mapping[str, object]) -> str:
+    """Fill a template for a path. No value can lead into another folder."""
+
+    def substitute(found: re.Match[str]) -> str:
+        value = _value(found[1], values)
+        if value in (".", "..") or re.search(r"[/\\\0]", value):
+            raise SweeperError(f"{found[1]} {value!r} cannot be part of a file's name")
+        return value
+
+    return _PLACEHOLDER.sub(substitute, template)
+
+
+def fill_url(template: str, values: Mapping[str, object]) -> str:
+    """Fill a template for a URL. No value can change more than the part that it stands in."""
+    if template.lower().startswith("sqlite"):
+        return fill_path(template, values)
+    parts = re.match(r"[^:/]+://(?:[^/?#]*@)?([^/?#]*)", template)
+    host_start, host_end = parts.span(1) if parts else (0, len(template))
+
+    def substitute(found: re.Match[str]) -> str:
+        value = _value(found[1], values)
+        if host_start <= found.start() < host_end:
+            whole = re.fullmatch(r"\{\w+\}(:[0-9]+)?", template[host_start:host_end])
+            if not (_HOST if whole else _LABEL).fullmatch(value):
+                raise SweeperError(f"{found[1]} {value!r} cannot be part of a host's name")
+            return value
+        if value in (".", ".."):
+            raise SweeperError(f"{found[1]} {value!r} cannot be part of a URL's path")
+        return quote(value, safe="")
+
+    return _PLACEHOLDER.sub(substitute, template)
+
+
+def _value(name: str, values: Mapping[str, object]) -> str:
+    value = values.get(name)
+    if value is None or value == "":
+        raise SweeperError(f"there is no {name} to put in {{{name}}}")
+    return str(value)

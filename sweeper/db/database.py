@@ -1,0 +1,160 @@
+"""A database, behind the few operations whose SQL differs between SQLite and PostgreSQL."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, ClassVar, TypeVar
+
+import sqlalchemy as sa
+
+from sweeper.config.urls import DatabaseUrl
+from sweeper.db.shape import Shape
+from sweeper.errors import SweeperError
+from sweeper.retry import Retry
+
+T = TypeVar("T")
+Row = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Access:
+    """The terms on which a database is used."""
+
+    statement_timeout: float = 30
+    # Short, because the application's own statements queue up behind one that waits for a lock.
+    lock_timeout: float = 2
+    # How long a frozen process may sit on the locks of an open transaction.
+    idle_timeout: float = 60
+    read_only: bool = False
+    own: bool = False  # the state: it may be created, and its values are typed
+    retry: Retry = field(default_factory=Retry)
+
+
+class Database(ABC):
+    engine_url: ClassVar[str]
+    engine_options: ClassVar[Mapping[str, Any]] = {}
+
+    def __init__(self, url: DatabaseUrl, access: Access, pooled: bool) -> None:
+        self.url = url
+        self.access = access
+        self._pooled = pooled
+
+    @staticmethod
+    def at(url: DatabaseUrl, access: Access, *, pooled: bool = True) -> "Database":
+        """Nothing is opened yet. Without a pool, no connection outlives its transaction."""
+        if url.dialect == "sqlite":
+            from sweeper.db.sqlite import SQLite
+
+            return SQLite(url, access, pooled)
+        from sweeper.db.postgres import Postgres
+
+        return Postgres(url, access, pooled)
+
+    @contextmanager
+    def transaction(self, *, write: bool, ddl: bool = False) -> Iterator[sa.Connection]:
+        """Commits when the block ends. Errors leave as ours, with no statement or value in them."""
+        if write and self.access.read_only:
+            raise SweeperError(f"a plan tried to write to {self.url}")
+        _connecting.set(self)
+        try:
+            with self._engine.connect() as connection, connection.begin():
+                self._begin(connection, write=write, ddl=ddl)
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise self._translate(error.orig or error) from None
+        except self._driver_error as error:
+            raise self._translate(error) from None
+
+    def read(self, action: Callable[[sa.Connection], T]) -> T:
+        """Run `action` in a transaction of its own, and again after a transient error."""
+        return self._transact(action, write=False)
+
+    def write(self, action: Callable[[sa.Connection], T], *, ddl: bool = False) -> T:
+        return self._transact(action, write=True, ddl=ddl)
+
+    def rows(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> Sequence[Row]:
+        return self.read(lambda connection: connection.execute(query, values).all())
+
+    def stream(self, query: sa.Executable, rows_at_a_time: int) -> Iterator[Row]:
+        """The rows of a query that may have too many to hold. Only its start is retried."""
+        with ExitStack() as stack:
+
+            def start() -> sa.Result[Any]:
+                with ExitStack() as attempt:
+                    connection = attempt.enter_context(self.transaction(write=False))
+                    result = connection.execute(
+                        query, execution_options={"yield_per": rows_at_a_time}
+                    )
+                    stack.push(attempt.pop_all())
+                    return result
+
+            yield from stack.enter_context(self.access.retry(start))
+
+    def value(self, query: sa.Executable) -> Any:
+        return self.read(lambda connection: connection.scalar(query))
+
+    def change(self, statement: sa.Executable, values: Mapping[str, Any] | None = None) -> int:
+        """Run an UPDATE or a DELETE, and count the rows that it touched."""
+        return self.write(lambda connection: connection.execute(statement, values).rowcount)
+
+    def close(self) -> None:
+        if self._pooled:
+            self._engine.dispose()
+
+    def _transact(self, action: Callable[[sa.Connection], T], write: bool, ddl: bool = False) -> T:
+        def attempt() -> T:
+            with self.transaction(write=write, ddl=ddl) as connection:
+                return action(connection)
+
+        return self.access.retry(attempt)
+
+    @cached_property
+    def _engine(self) -> sa.Engine:
+        if not self._pooled:
+            return _unpooled_engine(type(self))
+        return sa.create_engine(
+            self.engine_url,
+            creator=self._connect,
+            poolclass=sa.QueuePool,
+            pool_size=8,
+            max_overflow=-1,  # a job's `concurrency` is the limit
+            pool_use_lifo=True,
+            pool_pre_ping=self.access.own and self.url.dialect != "sqlite",
+            hide_parameters=True,
+            **self.engine_options,
+        )
+
+    @abstractmethod
+    def shape(self, name: str, schema: str | None) -> Shape | None:
+        """What the table or view really looks like, or None if there is none."""
+
+    @property
+    @abstractmethod
+    def _driver_error(self) -> type[Exception]: ...
+
+    @abstractmethod
+    def _connect(self) -> Any: ...
+
+    @abstractmethod
+    def _begin(self, connection: sa.Connection, *, write: bool, ddl: bool) -> None: ...
+
+    @abstractmethod
+    def _translate(self, error: BaseException) -> SweeperError: ...
+
+
+_connecting: ContextVar[Database] = ContextVar("connecting")
+
+
+@cache
+def _unpooled_engine(dialect: type[Database]) -> sa.Engine:
+    """One engine for any number of stores, so that each statement is compiled only once."""
+    return sa.create_engine(
+        dialect.engine_url,
+        creator=lambda: _connecting.get()._connect(),
+        poolclass=sa.NullPool,
+        hide_parameters=True,
+        **dialect.engine_options,
+    )

@@ -1,0 +1,144 @@
+"""PostgreSQL, directly or through PgBouncer: no setting outlives its transaction."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, ClassVar
+
+import msgspec
+import psycopg
+import sqlalchemy as sa
+from psycopg.adapt import AdaptersMap
+from psycopg.types.string import TextLoader
+
+from sweeper.db.database import Database
+from sweeper.db.shape import Column, Family, Shape, quoted, split_name
+from sweeper.errors import SweeperError, TimedOut, Transient
+
+CONNECT_TIMEOUT = 5
+# The server enforces the statement timeout. This is how much longer we wait for a frozen one.
+_GRACE = 2
+_QUERY_CANCELED = "57014"
+# Lost connections, deadlocks and serialisation failures, lock timeouts, too many clients, restarts.
+_TRANSIENT = ("08", "40", "55P03", "53300", "57P0", "25P03")
+_PERMANENT_AT_CONNECT = ("authentication failed", "does not exist", "no password", "pg_hba.conf")
+
+_SETTINGS = """
+SELECT set_config('statement_timeout', %s, true), set_config('lock_timeout', %s, true),
+    set_config('idle_in_transaction_session_timeout', %s, true),
+    set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO, YMD', true),
+    set_config('IntervalStyle', 'postgres', true), set_config('extra_float_digits', '3', true),
+    set_config('jit', 'off', true), set_config('cursor_tuple_fraction', '1', true)
+"""
+_SHAPE = sa.text("""
+SELECT n.nspname, c.relname,
+    (SELECT json_agg(json_build_array(a.attname, format_type(a.atttypid, a.atttypmod),
+            coalesce(base.typname, t.typname), NOT a.attnotnull, a.attgenerated <> '')
+            ORDER BY a.attnum)::text
+        FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+        LEFT JOIN pg_type base ON base.oid = t.typbasetype
+        WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
+    (SELECT json_agg(json_build_array(i.indisprimary, ARRAY(
+            SELECT a.attname FROM unnest(i.indkey) WITH ORDINALITY k (attnum, place)
+            JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum
+            WHERE k.place <= i.indnkeyatts ORDER BY k.place))
+            ORDER BY i.indisprimary DESC, i.indexrelid)::text
+        FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid
+            AND i.indpred IS NULL AND i.indexprs IS NULL)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.oid = coalesce(to_regclass(:exact), to_regclass(:folded))
+""")
+_FAMILIES: dict[str, Family] = {
+    **dict.fromkeys(["text", "varchar", "bpchar", "name"], "text"),
+    **dict.fromkeys(["int2", "int4", "int8"], "integer"),
+    **dict.fromkeys(["numeric", "float4", "float8"], "number"),
+    **dict.fromkeys(["json", "jsonb"], "json"),
+    "bytea": "bytes",
+    "timestamptz": "timestamptz",
+    "timestamp": "timestamp",
+    "date": "date",
+}
+
+
+class _Connection(psycopg.Connection[Any]):
+    patience: float | None = None
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        try:
+            return super().wait(gen, interval, timeout or self.patience)
+        except psycopg.errors._WaitTimeout:
+            self.pgconn.finish()
+            raise psycopg.OperationalError("the server stopped answering") from None
+
+
+class Postgres(Database):
+    engine_url = "postgresql+psycopg://"
+    engine_options: ClassVar[Mapping[str, Any]] = {"use_native_hstore": False}
+    _driver_error = psycopg.Error
+
+    def shape(self, name: str, schema: str | None) -> Shape | None:
+        own_schema, table = split_name(name)
+        # A name is tried as written, then as unquoted SQL reads it. A scope's schema is exact.
+        names = {
+            "exact": quoted(own_schema or schema, table),
+            "folded": quoted(own_schema.lower() if own_schema else schema, table.lower()),
+        }
+        for found in self.rows(_SHAPE, names):
+            return _shape(*found)
+        exists = sa.select(sa.func.to_regnamespace(quoted(schema)))
+        if schema is not None and self.value(exists) is None:
+            raise SweeperError(f"{self.url}: the schema {schema!r} does not exist")
+        return None
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = _Connection.connect(
+            self.url.address,
+            password=self.url.password,
+            context=None if self.access.own else _text_adapters(),
+            prepare_threshold=None,  # PgBouncer would send a prepared name to the wrong server
+            connect_timeout=CONNECT_TIMEOUT,
+            client_encoding="UTF8",
+            fallback_application_name="sweeper",
+        )
+        connection.patience = self.access.statement_timeout + _GRACE
+        return connection
+
+    def _begin(self, connection: sa.Connection, *, write: bool, ddl: bool) -> None:
+        driver: Any = connection.connection.dbapi_connection
+        driver.read_only = None if write else True
+        access = self.access
+        timeouts = access.statement_timeout, access.lock_timeout, access.idle_timeout
+        connection.exec_driver_sql(_SETTINGS, tuple(f"{round(t * 1000)}ms" for t in timeouts))
+
+    def _translate(self, error: BaseException) -> SweeperError:
+        code = getattr(error, "sqlstate", None) or ""
+        # The primary message alone: the detail quotes the row's values.
+        problem = error.diag.message_primary if code and isinstance(error, psycopg.Error) else error
+        message = f"{self.url}: {problem}"
+        if code == _QUERY_CANCELED:
+            return TimedOut(message)
+        disconnected = not code and isinstance(error, psycopg.OperationalError)
+        refused = any(words in message for words in _PERMANENT_AT_CONNECT)
+        transient = code.startswith(_TRANSIENT) or (disconnected and not refused)
+        return (Transient if transient else SweeperError)(message)
+
+
+@cache
+def _text_adapters() -> AdaptersMap:
+    """The user's values arrive as text, which loses no digit and has room for infinity."""
+    adapters = AdaptersMap(psycopg.adapters)
+    for known in psycopg.adapters.types:
+        if known.name not in ("bool", "int2", "int4", "int8", "bytea"):
+            adapters.register_loader(known.oid, TextLoader)
+        if known.array_oid:
+            adapters.register_loader(known.array_oid, TextLoader)
+    return adapters
+
+
+def _shape(schema: str, table: str, columns_json: str | None, keys_json: str | None) -> Shape:
+    columns = tuple(
+        Column(name, declared, _FAMILIES.get(base, "other"), nullable, generated)
+        for name, declared, base, nullable, generated in msgspec.json.decode(columns_json or "[]")
+    )
+    keys = msgspec.json.decode(keys_json or "[]", type=list[tuple[bool, tuple[str, ...]]])
+    primary = next((key for is_primary, key in keys if is_primary), ())
+    return Shape("postgresql", schema, table, columns, primary, tuple(key for _, key in keys))

@@ -1,0 +1,54 @@
+"""What a table looks like, as its database's catalog tells it."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+Family = Literal[
+    "text", "integer", "number", "bytes", "json", "timestamptz", "timestamp", "date", "other"
+]
+
+
+class Column(msgspec.Struct, frozen=True):
+    name: str
+    type: str  # as the database spells it
+    family: Family
+    nullable: bool
+    generated: bool = False
+
+
+class Shape(msgspec.Struct, frozen=True, cache_hash=True):
+    dialect: str
+    schema: str | None
+    name: str
+    columns: tuple[Column, ...]
+    primary_key: tuple[str, ...]
+    unique_keys: tuple[tuple[str, ...], ...]  # the primary key first; no partial indexes
+
+    def column(self, name: str) -> Column | None:
+        """The column of that name; failing that, the only one that differs from it in case."""
+        alike = [column for column in self.columns if column.name.lower() == name.lower()]
+        exact = [column for column in alike if column.name == name]
+        return (exact or alike)[0] if exact or len(alike) == 1 else None
+
+    def __str__(self) -> str:
+        return self.name if self.schema in (None, "public") else f"{self.schema}.{self.name}"
+
+
+def quoted(*parts: str | None) -> str:
+    """A name as SQL, qualified by those before it."""
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts if part is not None)
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """The schema and the table in `table`, `schema.table` or `"My.Schema"."My Table"`."""
+    part = r'("(?:[^"]|"")+"|[^".]+)'
+    found = re.fullmatch(rf"(?:{part}\.)?{part}", text)
+    if not found:
+        return None, text
+    return _unquoted(found[1]) if found[1] else None, _unquoted(found[2])
+
+
+def _unquoted(part: str) -> str:
+    return part[1:-1].replace('""', '"') if part.startswith('"') else part

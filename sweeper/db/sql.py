@@ -1,0 +1,54 @@
+"""Pieces of SQL for tables whose types are not ours to know."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper.db.shape import quoted as quoted
+
+Expression = sa.ColumnElement[Any]
+Condition = sa.ColumnElement[bool]
+
+
+class Untyped(sa.types.UserDefinedType[Any]):
+    """Binds with no cast, so that the database reads a value as whatever its column is."""
+
+    cache_ok = True
+
+    def coerce_compared_value(self, op: object, value: object) -> "Untyped":
+        return self
+
+
+class Declared(Untyped):
+    """A type as the catalog spells it, for casts."""
+
+    cache_ok = True
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+    def get_col_spec(self, **_: object) -> str:
+        return self.spelling.replace("%", "%%")
+
+
+def bind(value: object = None, name: str | None = None) -> sa.BindParameter[Any]:
+    return sa.bindparam(name, value, type_=Untyped(), unique=name is None)
+
+
+def after(columns: Sequence[Expression], values: Sequence[object]) -> Condition:
+    """The rows that sort after `values`, for reading a table page by page."""
+    bound = [value if isinstance(value, sa.BindParameter) else bind(value) for value in values]
+    if len(columns) == 1:
+        return columns[0] > bound[0]
+    return sa.tuple_(*columns) > sa.tuple_(*bound)
+
+
+def execute(connection: sa.Connection, statement: str) -> None:
+    """Run a statement as it is written, with no meaning given to any % or : in it."""
+    connection.exec_driver_sql(statement, execution_options={"no_parameters": True}).close()
+
+
+def fragment(text: str) -> Expression:
+    """The user's own SQL, in parentheses. The newline ends any comment that it ends with."""
+    return sa.literal_column(f"({text}\n)", Untyped())

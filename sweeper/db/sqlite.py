@@ -1,0 +1,116 @@
+"""SQLite."""
+
+import sqlite3
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from sweeper.db import times
+from sweeper.db.database import Database
+from sweeper.db.shape import Column, Family, Shape, split_name
+from sweeper.errors import SweeperError, TimedOut, Transient
+
+# Some tens of milliseconds of work. Each look at the clock has to take Python's lock.
+_STEPS_BETWEEN_CHECKS = 2_000_000
+# Thousands of stores have a few shapes between them, each known by the text that defines it.
+_shapes: dict[tuple[Any, ...], Shape] = {}
+_MOST_SHAPES = 256
+
+
+class SQLite(Database):
+    engine_url = "sqlite://"
+    _driver_error = sqlite3.Error
+
+    def shape(self, name: str, schema: str | None) -> Shape | None:
+        if name.startswith(('"', "main.")):
+            name = split_name(name)[1]
+        return self.read(lambda connection: _shape(_driver(connection), name))
+
+    def _connect(self) -> sqlite3.Connection:
+        # Without `mode=rw`, a mistyped path would become an empty database.
+        uri = f"file:{quote(self.url.address)}?mode={'rwc' if self.access.own else 'rw'}"
+        connection = sqlite3.connect(
+            uri,
+            uri=True,
+            timeout=self.access.lock_timeout,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        if not self.access.own:
+            # SQLite lets any bytes into text. One such row must not cost its whole batch.
+            connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
+            connection.create_function(times.FUNCTION, 3, times.microseconds, deterministic=True)
+        if self.access.read_only:
+            connection.execute("PRAGMA query_only = ON")
+        return connection
+
+    def _begin(self, connection: sa.Connection, *, write: bool, ddl: bool) -> None:
+        driver = _driver(connection)
+        deadline = time.monotonic() + self.access.statement_timeout
+        driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+        if write:
+            # Dropping a table to rebuild it would cascade. The pragma is ignored after BEGIN.
+            driver.execute(f"PRAGMA foreign_keys = {'OFF' if ddl else 'ON'}")
+            # A reader that turns writer fails at once, whatever the timeout.
+            driver.execute("BEGIN IMMEDIATE")
+
+    def _translate(self, error: BaseException) -> SweeperError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_CANTOPEN and not Path(self.url.address).exists():
+            return SweeperError(f"{self.url} does not exist")
+        if code == sqlite3.SQLITE_INTERRUPT:
+            return TimedOut(f"{self.url}: timed out after {self.access.statement_timeout:g}s")
+        busy = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+        return (Transient if busy else SweeperError)(f"{self.url}: {error}")
+
+
+def _driver(connection: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
+
+
+def _shape(driver: sqlite3.Connection, name: str) -> Shape | None:
+    query = "SELECT tbl_name, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE"
+    definition = tuple(driver.execute(query, [name]))
+    if not definition:
+        return None
+    if shape := _shapes.get(definition):
+        return shape
+    if len(_shapes) >= _MOST_SHAPES:
+        _shapes.clear()
+    return _shapes.setdefault(definition, _inspect(driver, definition[0][0]))
+
+
+def _inspect(driver: sqlite3.Connection, name: str) -> Shape:
+    query = 'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(?)'
+    found = driver.execute(query, [name]).fetchall()
+    primary = tuple(row[0] for row in sorted(found, key=lambda row: row[3]) if row[3])
+    columns = tuple(
+        Column(column, declared, _family(declared), not (required or in_key), hidden > 0)
+        for column, declared, required, in_key, hidden in found
+    )
+    query = """SELECT name FROM pragma_index_list(?) WHERE "unique" AND NOT partial ORDER BY name"""
+    unique = [
+        tuple(row[0] for row in driver.execute("SELECT name FROM pragma_index_info(?)", index))
+        for index in driver.execute(query, [name]).fetchall()
+    ]
+    keys = dict.fromkeys(key for key in [primary, *unique] if key and all(key))
+    return Shape("sqlite", None, name, columns, primary, tuple(keys))
+
+
+def _family(declared: str) -> Family:
+    """A declared type is only a hint here: any column can hold any value."""
+    hints: list[tuple[str, Family]] = [
+        ("INT", "integer"),
+        ("CHAR", "text"),
+        ("CLOB", "text"),
+        ("TEXT", "text"),
+        ("BLOB", "bytes"),
+        ("REAL", "number"),
+        ("FLOA", "number"),
+        ("DOUB", "number"),
+    ]
+    return next((family for hint, family in hints if hint in declared.upper()), "other")

@@ -1,0 +1,139 @@
+"""One of the user's tables, addressed by our names for its columns."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper.config.settings import Status, TableSettings
+from sweeper.db.shape import Column, Shape, quoted
+from sweeper.db.sql import Condition, Declared, Expression, Untyped, bind
+from sweeper.db.times import TimeColumn
+from sweeper.errors import SweeperError, suggest
+
+Key = tuple[Any, ...]
+
+_ABSENT = Column("NULL", "text", "text", nullable=True)
+_ROW_ADDRESS = {
+    "sqlite": Column("_rowid_", "INTEGER", "integer", nullable=False),
+    "postgresql": Column("ctid", "tid", "other", nullable=False),
+}
+
+
+class Table:
+    def __init__(self, shape: Shape, settings: TableSettings) -> None:
+        self.shape = shape
+        self.settings = settings
+        columns = [*shape.columns, _ROW_ADDRESS[shape.dialect]]
+        self.sql = sa.table(
+            _exactly(shape.name),
+            *(sa.column(_exactly(column.name), Untyped()) for column in columns),
+            schema=shape.schema and _exactly(shape.schema),
+        )
+        self._found: dict[str, Column | None] = {}
+
+    def __str__(self) -> str:
+        return str(self.shape)
+
+    @property
+    def qualified(self) -> str:
+        """Its name as SQL."""
+        return quoted(self.shape.schema, self.shape.name)
+
+    def __contains__(self, name: str) -> bool:
+        return self.column(name) is not _ABSENT
+
+    def __getitem__(self, name: str) -> Expression:
+        """The column, or NULL where the table has none."""
+        return self.sql.c[self.column(name).name] if name in self else sa.cast(sa.null(), sa.Text)
+
+    def column(self, name: str) -> Column:
+        if name not in self._found:
+            self._found[name] = self.shape.column(self.settings.columns.get(name, name))
+        return self._found[name] or _ABSENT
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            if name not in self:
+                real = self.settings.columns.get(name, name)
+                hint = suggest(real, [column.name for column in self.shape.columns])
+                raise SweeperError(f"the table {self} has no column {real!r}{hint}")
+
+    def text(self, name: str) -> Expression:
+        """The column as text, which compares with anything: an enum, a UUID, a number."""
+        return self[name] if self.column(name).family == "text" else sa.cast(self[name], sa.Text)
+
+    def time(self, name: str) -> TimeColumn:
+        zone = self.settings.time_zone.key
+        dialect, time_format = self.shape.dialect, self.settings.time_format
+        return TimeColumn(self[name], self.column(name), dialect, time_format, zone)
+
+    def spellings(self, status: Status) -> list[str]:
+        """How this table writes one of our statuses. The first is the one that we write."""
+        given = self.settings.values.get(status, status)
+        booleans = ("0", "1") if self.shape.dialect == "sqlite" else ("false", "true")
+        return [
+            booleans[value] if isinstance(value, bool) else str(value)
+            for value in (given if isinstance(given, list) else [given])
+        ]
+
+    def has_status(self, *statuses: Status) -> Condition:
+        """NULL where the status is, so that its negation does not select such a row either."""
+        if "status" not in self:
+            return sa.true() if "active" in statuses else sa.false()
+        return self.text("status").in_([s for status in statuses for s in self.spellings(status)])
+
+    def matches(self, name: str, other: "Table", other_name: str) -> Condition:
+        """Joins a column to another table's, as text if their types differ."""
+        alike = self.column(name).type == other.column(other_name).type
+        if alike or self.shape.dialect == "sqlite":
+            return self[name] == other[other_name]
+        return self.text(name) == other.text(other_name)
+
+    def is_unique(self, *names: str) -> bool:
+        real = {self.column(name).name for name in names}
+        return any(set(key) <= real for key in self.shape.unique_keys)
+
+    @property
+    def key(self) -> list[Column]:
+        """Columns that tell the rows apart. Failing those, the row's place in the table."""
+        columns = {column.name: column for column in self.shape.columns}
+        keys = [[columns[name] for name in key] for key in self.shape.unique_keys]
+        keys.sort(key=lambda key: any(column.nullable for column in key))
+        return keys[0] if keys else [_ROW_ADDRESS[self.shape.dialect]]
+
+    def of(self, columns: Sequence[Column]) -> list[Expression]:
+        return [self.sql.c[column.name] for column in columns]
+
+    def among(self, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
+        """The rows with exactly these keys, bound as one value since parameters are limited."""
+        left = sa.tuple_(*self.of(columns)) if len(columns) > 1 else self.of(columns)[0]
+        if self.shape.dialect == "sqlite":
+            return left.in_(_sqlite_set(keys, len(columns)))
+        arrays = [
+            sa.cast(bind([key[n] for key in keys]), Declared(column.type + "[]"))
+            for n, column in enumerate(columns)
+        ]
+        if len(arrays) == 1:
+            return left == sa.any_(arrays[0])
+        return left.in_(sa.select(*map(sa.func.unnest, arrays)))
+
+    def text_among(self, name: str, texts: Iterable[str]) -> Condition:
+        """The rows whose column reads as one of `texts`, whatever its type."""
+        if self.shape.dialect == "sqlite":
+            return self.text(name).in_(_sqlite_set([(text,) for text in texts], 1))
+        return self.text(name) == sa.any_(bind(list(texts)))
+
+
+def _sqlite_set(keys: Sequence[Key], width: int) -> Any:
+    values = keys if width > 1 else [key[0] for key in keys]
+    if any(type(part) not in (int, str) for key in keys for part in key):
+        return values  # JSON carries no bytes, and might round a float
+    each = sa.func.json_each(bind(json.dumps(values))).table_valued("value")
+    parts = [sa.func.json_extract(each.c.value, f"$[{n}]") for n in range(width)]
+    return sa.select(*parts) if width > 1 else sa.select(each.c.value)
+
+
+def _exactly(name: str) -> str:
+    return sa.quoted_name(name, quote=True)

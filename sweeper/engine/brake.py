@@ -1,0 +1,87 @@
+"""Every reason for which a pass stops early."""
+
+import math
+import threading
+import time
+from dataclasses import dataclass
+
+from sweeper.engine.tenure import Tenure
+from sweeper.errors import Stopped, describe
+from sweeper.retry import Retry
+from sweeper.state import leases, pauses, runs
+from sweeper.state.database import StateDown
+from sweeper.state.leases import LeaseLost
+from sweeper.state.pauses import Pause
+from sweeper.state.runs import Outcome, Run
+
+# How stale the last look at the state may be between batches. Destruction always looks afresh.
+_FRESH_FOR = 0.1
+
+
+@dataclass(frozen=True)
+class Stop:
+    outcome: Outcome | None  # None leaves the outcome to the work that was done
+    reason: str | None
+    resumable: bool  # whether a worker should take up what was left
+
+
+OUT_OF_BUDGET = Stop(None, None, resumable=True)
+SHUTDOWN = Stop("interrupted", "stopped by a signal", resumable=True)
+
+
+class Brake:
+    def __init__(self, run: Run, tenure: Tenure, retry: Retry, destroys: bool) -> None:
+        self.stop: Stop | None = None
+        self.pauses: list[Pause] = []
+        self._run = run
+        self._tenure = tenure
+        self._retry = retry
+        self._destroys = destroys
+        self._looked = -math.inf
+        self._lock = threading.Lock()
+
+    def check(self, *, budget: bool, fresh: bool = False) -> None:
+        """Raise `Stopped` if the pass must not go on."""
+        if self._retry.shutdown.is_set():
+            self.pull(SHUTDOWN)
+        elif budget and time.monotonic() >= self._retry.deadline:
+            self.pull(OUT_OF_BUDGET)
+        with self._lock:
+            if not self.stop and (fresh or time.monotonic() - self._looked > _FRESH_FOR):
+                self._look()
+        if self.stop:
+            raise Stopped
+
+    def pull(self, stop: Stop) -> None:
+        """The first reason stands, except that none hides a failure."""
+        failure = stop.outcome in ("failed", "lost")
+        if self.stop is None or (failure and self.stop.outcome not in ("failed", "lost")):
+            self.stop = stop
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, Stopped):
+            self.pull(SHUTDOWN)  # it stands only if the stop came from a wait that a signal ended
+        elif isinstance(error, LeaseLost):
+            self.pull(Stop("lost", describe(error), resumable=True))
+        else:
+            self.pull(Stop("failed", describe(error), resumable=False))
+
+    def sleep(self, seconds: float) -> None:
+        self._retry.shutdown.wait(max(0, min(seconds, self._retry.deadline - time.monotonic())))
+
+    def _look(self) -> None:
+        asked = time.monotonic()
+        try:
+            with self._tenure.state.read() as tx:
+                leases.confirm(tx, self._tenure.lease, lock=False)
+                canceller = runs.canceller(tx, self._run.id)
+                self.pauses = pauses.in_force(tx) if self._run.heeds_pauses else []
+        except (LeaseLost, StateDown) as error:
+            return self.fail(error)
+        self._looked = asked
+        if canceller:
+            self.pull(Stop("interrupted", f"cancelled by {canceller}", resumable=False))
+        for pause in self.pauses:
+            if pause.stops(self._run.job, self._destroys, self._run.scope):
+                self.pull(Stop("held", str(pause), resumable=True))
+        return None

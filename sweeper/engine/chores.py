@@ -1,0 +1,19 @@
+"""Keeps the state from growing without end."""
+
+from sweeper.state import jobs, pauses, runs, workers
+from sweeper.state.database import State
+
+
+def tidy(state: State) -> bool:
+    """One bounded round of pruning. False if it should be called again soon."""
+    with state.write() as tx:
+        workers.prune(tx)
+        pauses.prune(tx)
+        if alive := workers.alive(tx):
+            jobs.retire_all_but(tx, {job for worker in alive for job in worker.jobs})
+        names = jobs.names(tx)
+    pruned = 0
+    for job in names:
+        with state.write() as tx:
+            pruned += runs.prune(tx, job, tx.now - state.settings.keep_runs)
+    return not pruned

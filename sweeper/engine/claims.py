@@ -1,0 +1,42 @@
+"""Claims: the transactions that give a pass its lease, and that bury passes which died."""
+
+from datetime import timedelta
+
+from sweeper.state import jobs, leases, runs, setbacks, slots
+from sweeper.state.database import Tx
+from sweeper.state.jobs import Listing
+from sweeper.state.leases import Lease
+from sweeper.state.runs import Run
+from sweeper.state.shards import Shard
+
+
+def rival(tx: Tx, job: str, shard: Shard) -> Lease | None:
+    """The lease that stands in the way of a pass on `shard`. Needs the job's lock."""
+    return next((lease for lease in leases.held(tx, job) if lease.part.overlaps(shard)), None)
+
+
+def start(tx: Tx, run: Run, term: timedelta) -> Lease:
+    """Record the run as running, before any of its work is done."""
+    run.outcome, run.started_at = "running", tx.now
+    runs.save(tx, run)
+    return leases.take(tx, run.job, run.part, run.id, term)
+
+
+def bury(tx: Tx, job: str) -> list[Run]:
+    """Take the job's lock, and record as lost its runs whose leases have run out."""
+    listing = jobs.lock(tx, job)
+    lost = []
+    for lease in leases.held(tx, job):
+        if leases.revoke(tx, lease) and (run := runs.get(tx, lease.run_id)):
+            setbacks.blame_attempts(tx, job, run.id)
+            run.more = True
+            lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
+            if not run.cancelled_by:
+                hand_on(tx, listing, run)
+    return lost
+
+
+def hand_on(tx: Tx, job: Listing, run: Run) -> None:
+    """Leave what a run did not finish to the workers, if the run was theirs and was whole."""
+    if run.whole and run.trigger != "manual":
+        slots.mark_unfinished(tx, job, run.part)

@@ -1,0 +1,68 @@
+"""A job's own corner of the state. Writes need the lease, and a plan's are withheld."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from sweeper.engine.tenure import Tenure
+from sweeper.state import memos, quarantine
+from sweeper.state.database import Tx
+from sweeper.state.quarantine import Refusal
+
+
+class Corner:
+    def __init__(self, tenure: Tenure, plan: bool) -> None:
+        self.job = tenure.lease.job
+        self._tenure = tenure
+        self._plan = plan
+
+    def read(self) -> AbstractContextManager[Tx]:
+        return self._tenure.state.read()
+
+    def write(self, action: Callable[[Tx], object]) -> None:
+        if not self._plan:
+            with self._tenure.write() as tx:
+                action(tx)
+
+
+class Memo:
+    """JSON values that outlive the pass, under one topic."""
+
+    def __init__(self, corner: Corner, topic: str) -> None:
+        self._corner = corner
+        self._topic = topic
+
+    def all(self) -> dict[str, Any]:
+        with self._corner.read() as tx:
+            return memos.read(tx, self._corner.job, self._topic)
+
+    def get(self, key: str) -> Any:
+        with self._corner.read() as tx:
+            return memos.read(tx, self._corner.job, self._topic, key).get(key)
+
+    def put(self, values: Mapping[str, Any]) -> None:
+        if values:
+            self._corner.write(lambda tx: memos.put(tx, self._corner.job, self._topic, values))
+
+    def remove(self, keys: Iterable[str]) -> None:
+        if gone := list(keys):
+            self._corner.write(lambda tx: memos.remove(tx, self._corner.job, self._topic, gone))
+
+
+class Quarantine:
+    """The job's refused events, each known by its scope and its id."""
+
+    def __init__(self, corner: Corner) -> None:
+        self._corner = corner
+
+    def index(self, rules: str) -> Sequence[tuple[str, str, str | None, bool, str | None]]:
+        with self._corner.read() as tx:
+            return quarantine.index(tx, self._corner.job, rules)
+
+    def put(self, refusals: Sequence[Refusal]) -> None:
+        if refusals:
+            self._corner.write(lambda tx: quarantine.put(tx, self._corner.job, refusals))
+
+    def remove(self, keys: Sequence[tuple[str, str]]) -> None:
+        if keys:
+            self._corner.write(lambda tx: quarantine.remove(tx, self._corner.job, keys))

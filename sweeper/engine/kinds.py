@@ -1,0 +1,135 @@
+"""Kinds, and the jobs that a config makes of them."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from sweeper.config.file import ConfigFile
+from sweeper.config.settings import FleetSettings, HookSettings, JobSettings, SinkSettings
+from sweeper.config.urls import DatabaseUrl
+from sweeper.engine.report import Report
+from sweeper.errors import Mistake, suggest
+from sweeper.state.jobs import Listing
+
+if TYPE_CHECKING:
+    from sweeper.engine.passes import Pass
+
+S = TypeVar("S", bound=JobSettings)
+R = TypeVar("R", bound=Report)
+
+
+@dataclass(frozen=True)
+class Kind(Generic[S, R]):
+    """A job's code. `run` does one pass and fills in the report as it goes, so that the report
+    is true however the pass ends."""
+
+    settings: type[S]
+    report: type[R]
+    run: "Callable[[Pass, S, R], None]"
+    migrates: bool = False  # it changes stores' schemas, which others may depend on
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    kind: Kind[Any, Any]
+    settings: JobSettings
+    fleet: FleetSettings | None
+    sinks: dict[str, SinkSettings]
+    folder: Path
+
+    @property
+    def filters_by_scope(self) -> bool:
+        if self.fleet is None or self.settings.only_database:
+            return False
+        # The schema of a shared store cannot be changed for one scope alone.
+        return bool(self.fleet.locating_columns) or not self.kind.migrates
+
+    def listing(self, *, served: bool = False) -> Listing:
+        return Listing(
+            name=self.name,
+            kind=self.settings.kind,
+            mode=self.settings.mode,
+            schedule=self.settings.schedule,
+            shards=1,
+            budget=self.settings.budget.total_seconds(),
+            destroys=self.settings.destroys,
+            served=served,
+        )
+
+
+def load_jobs(file: ConfigFile) -> dict[str, Job]:
+    """Every job in the file. A mistake in any of them is raised here, before anything runs."""
+    fleet = _fleet(file)
+    sinks = {
+        name: file.convert(f"sinks.{name}", table, SinkSettings)
+        for name, table in file.entries("sinks")
+    }
+    jobs = {}
+    for name, table in file.entries("jobs"):
+        kind_name = file.convert(f"jobs.{name}.kind", table.get("kind", name), str)
+        kind = _kind(file, f"jobs.{name}.kind", kind_name)
+        settings = file.convert(f"jobs.{name}", table | {"kind": kind_name}, kind.settings)
+        jobs[name] = Job(name, kind, settings, fleet, sinks, file.folder)
+        _check_job(file, jobs[name])
+    _check_monopolies(file, jobs)
+    return jobs
+
+
+def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) -> list[Job]:
+    """The named jobs, or else all that are not off, with migrations first."""
+    for name in set(names or ()) - jobs.keys():
+        raise Mistake(f"there is no job {name!r}{suggest(name, jobs)}")
+    if names:
+        chosen = [jobs[name] for name in dict.fromkeys(names)]
+    else:
+        chosen = [job for job in jobs.values() if job.settings.mode != "off"]
+        chosen.sort(key=lambda job: not job.kind.migrates)
+    if not chosen:
+        raise Mistake("the config has no job to run")
+    for job in chosen:
+        if narrowed and not job.filters_by_scope:
+            raise Mistake(f"{job.name} cannot be narrowed to a scope or a tenant")
+    return chosen
+
+
+def _fleet(file: ConfigFile) -> FleetSettings | None:
+    fleet = file.section("fleet", FleetSettings)
+    if fleet and isinstance(fleet.stores, str):
+        file.convert("fleet.stores", fleet.stores.replace("${", "$${"), DatabaseUrl)
+    return fleet
+
+
+def _kind(file: ConfigFile, key: str, name: str) -> Kind[Any, Any]:
+    known = entry_points(group="sweeper.jobs")
+    if ":" not in name and name not in known.names:
+        raise file.mistake(key, f"there is no kind {name!r}{suggest(name, known.names)}")
+    kind = file.load(key, name if ":" in name else known[name].value)
+    if not isinstance(kind, Kind):
+        raise file.mistake(key, f"{name} is not a sweeper.Kind")
+    return kind
+
+
+def _check_job(file: ConfigFile, job: Job) -> None:
+    key = f"jobs.{job.name}"
+    if job.fleet is None and job.settings.only_database is None:
+        alternative = " or a `database`" if hasattr(job.settings, "database") else ""
+        raise file.mistake(key, f"this job needs a [fleet]{alternative}")
+    for hook in job.settings.find(HookSettings):
+        if hook.call and not callable(file.load(key, hook.call)):
+            raise file.mistake(key, f"{hook.call} is not callable")
+
+
+def _check_monopolies(file: ConfigFile, jobs: dict[str, Job]) -> None:
+    owners: dict[tuple[int, Hashable], str] = {}
+    for job in jobs.values():
+        claim = job.settings.monopoly(job.fleet)
+        if claim is not None and job.settings.mode != "off":
+            owner = owners.setdefault((id(job.kind), claim), job.name)
+            if owner != job.name:
+                problem = (
+                    f"{owner} already works on the same table; each would miss the other's rows"
+                )
+                raise file.mistake(f"jobs.{job.name}", problem)

@@ -1,0 +1,101 @@
+"""What a pass knows of each unit's past tries, and what it adds to that."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from sweeper.engine.corner import Corner
+from sweeper.errors import Unsupported, describe
+from sweeper.fleet.units import Unit
+from sweeper.plain import LONGEST_LIST
+from sweeper.state import runs, setbacks
+from sweeper.state.database import Tx
+from sweeper.state.runs import Run, UnitError
+from sweeper.state.setbacks import Setback
+
+
+class Ledger:
+    def __init__(self, run: Run, corner: Corner, now: datetime) -> None:
+        self.failed: set[str] = set()
+        self.first_tries = 0  # units that were tried for the first time, though in vain
+        self.can_retry = False  # a unit failed that the next pass may try at once
+        self._run = run
+        self._corner = corner
+        self._now = now
+        self._met: dict[str, Setback | None] = {}
+        self._succeeded: set[str] = set()
+        self._lock = threading.Lock()
+        with corner.read() as tx:
+            self._known = {setback.unit: setback for setback in setbacks.of(tx, run.job)}
+            last = runs.last_pass(tx, run.job, run.part)
+        self._after_a_death = last is not None and last.outcome == "lost"
+
+    def setback(self, unit: Unit) -> Setback | None:
+        """The unit's setback, unless that was on the way to another target."""
+        known = self._known.get(unit.id)
+        if known is None:
+            return None
+        self._met[unit.id] = known if known.target == unit.target else None
+        return self._met[unit.id]
+
+    def is_backing_off(self, unit: Unit) -> bool:
+        setback = self.setback(unit)
+        asked_for = unit.scope_id is not None and unit.scope_id == self._run.scope
+        return setback is not None and setback.retry_at > self._now and not asked_for
+
+    @contextmanager
+    def attempt(self, unit: Unit) -> Iterator[None]:
+        """Record the attempt first wherever it might kill the process.
+
+        Doing so for every unit would cost two commits each. After a death it is done for all,
+        which finds the suspects, and they stay watched for as long as they have a setback.
+        """
+        watched = self._after_a_death or ((known := self.setback(unit)) and known.fatal)
+        if not watched:
+            yield
+            return
+        run = self._run.id
+        self._corner.write(lambda tx: setbacks.begin_attempt(tx, run, unit.id, unit.target))
+        try:
+            yield
+        finally:
+            self._corner.write(lambda tx: setbacks.end_attempts(tx, run, unit.id))
+
+    def succeed(self, unit: Unit) -> None:
+        if unit.id in self._known:
+            self._succeeded.add(unit.id)
+
+    def fail(self, unit: Unit, error: BaseException) -> None:
+        """Count a try against the unit, once a pass."""
+        message, unsupported = describe(error), isinstance(error, Unsupported)
+        with self._lock:
+            if unit.id in self.failed:
+                return
+            self.failed.add(unit.id)
+            self.first_tries += self.setback(unit) is None
+            if not unsupported:
+                self._run.error_count += 1
+                self.can_retry |= self.setback(unit) is None
+                if len(self._run.errors) < LONGEST_LIST:
+                    self._run.errors.append(UnitError(unit.id, message))
+        self._corner.write(
+            lambda tx: setbacks.record(
+                tx, self._run.job, unit.id, unit.target, message, unsupported=unsupported
+            )
+        )
+
+    @property
+    def waiting(self) -> int:
+        """The units that this pass met but did not try, whose last try was a failure."""
+        tried = self.failed | self._succeeded
+        met = self._met.items()
+        return sum(1 for unit, last in met if last and not last.unsupported and unit not in tried)
+
+    def settle(self, tx: Tx, saw_every_unit: bool) -> None:
+        """Forget the setbacks of units that succeeded, have a new target, or need no more work."""
+        over = self._succeeded | {unit for unit, last in self._met.items() if last is None}
+        if saw_every_unit:
+            over |= {unit for unit in self._known.keys() - self._met if self._run.part.owns(unit)}
+        setbacks.forget(tx, self._run.job, over - self.failed)
+        setbacks.end_attempts(tx, self._run.id)

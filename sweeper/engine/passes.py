@@ -1,0 +1,184 @@
+"""The pass: all that a job is given to do its work with."""
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper.config.settings import HookSettings
+from sweeper.db.database import Access
+from sweeper.db.sql import Condition
+from sweeper.db.table import Table
+from sweeper.engine.brake import Brake
+from sweeper.engine.corner import Corner, Memo, Quarantine
+from sweeper.engine.kinds import Job
+from sweeper.engine.ledger import Ledger
+from sweeper.engine.tenure import Tenure
+from sweeper.errors import PassFailed, Stopped, SweeperError
+from sweeper.fleet import hooks
+from sweeper.fleet.stores import Fleet, Store
+from sweeper.fleet.units import Unit
+from sweeper.plain import LONGEST_LIST
+from sweeper.redaction import redact
+from sweeper.retry import Retry
+from sweeper.sinks.folder import FolderSink
+from sweeper.state.leases import LeaseLost
+from sweeper.state.runs import Run
+
+
+class Pass:
+    def __init__(self, job: Job, run: Run, tenure: Tenure, shutdown: threading.Event) -> None:
+        assert run.started_at
+        settings = job.settings
+        self.job = job
+        self.run = run
+        self.plan = run.plan
+        self.started_at = run.started_at
+        self._tenure = tenure
+        self._began = time.monotonic()
+        self.retry = Retry(self._began + settings.budget.total_seconds(), shutdown)
+
+        access = Access(
+            settings.statement_timeout.total_seconds(), read_only=run.plan, retry=self.retry
+        )
+        self.fleet = Fleet(job.fleet, settings, job.folder, access)
+        self.brake = Brake(run, tenure, self.retry, settings.destroys and not run.plan)
+        self.corner = Corner(tenure, run.plan)
+        self.ledger = Ledger(run, self.corner, self.started_at)
+        self.quarantine = Quarantine(self.corner)
+
+        self.more = False  # set it when work is left that another pass could do now
+        self.advanced = False  # set it for progress that no `Done` field of the report shows
+        self.units_seen = 0
+        self.units_total = 0
+        self.lock = threading.RLock()  # for what units' threads share
+
+    def now(self) -> datetime:
+        """The time by the state's clock, which is the same on every worker."""
+        return self.started_at + timedelta(seconds=time.monotonic() - self._began)
+
+    @property
+    def stopped(self) -> bool:
+        return self.brake.stop is not None
+
+    def checkpoint(self) -> None:
+        """Call between batches. Ends the pass on its budget, a signal, a pause or a lost lease."""
+        self.brake.check(budget=True)
+
+    def must_stop(self) -> bool:
+        """A checkpoint that answers rather than raises, for a job with something to wind up."""
+        with suppress(Stopped):
+            self.checkpoint()
+        return self.stopped
+
+    def permit(self, *, destroying: bool = False) -> None:
+        """Call before changing anything of the user's. Lets a batch finish past the budget."""
+        if self.plan:
+            raise PassFailed("a plan tried to make a change")
+        self.brake.check(budget=False, fresh=destroying)
+
+    def confirm(self) -> None:
+        """Call before recording work that is already done, which no pause should prevent."""
+        if self._tenure.lapsed or (self.brake.stop and self.brake.stop.outcome == "lost"):
+            raise LeaseLost
+
+    def sleep(self, seconds: float) -> None:
+        self.brake.sleep(seconds)
+
+    def fail(self, unit: Unit, error: BaseException) -> None:
+        """Blame `unit`, or end the pass if the fault is not one unit's."""
+        if isinstance(error, PassFailed | Stopped) or (isinstance(unit, Store) and unit.sole):
+            return self.abort(error)
+        try:
+            return self.ledger.fail(unit, error)
+        except PassFailed as fatal:
+            return self.abort(fatal)
+
+    def has_failed(self, unit: Unit) -> bool:
+        """Whether the unit has failed in this pass, or the whole pass has."""
+        stop = self.brake.stop
+        return unit.id in self.ledger.failed or (stop is not None and stop.outcome == "failed")
+
+    def abort(self, error: BaseException) -> None:
+        """End the pass because of `error`, from a thread that cannot raise it."""
+        self.brake.fail(error)
+
+    def warn(self, text: str) -> None:
+        """Tell the operator of something that looks wrong, in the run and in `status`."""
+        self._say(self.run.warnings, text)
+
+    def note(self, text: str) -> None:
+        """Add a line to the run's account of itself, such as what a plan would do."""
+        self._say(self.run.notes, text)
+
+    def memo(self, topic: str) -> Memo:
+        return Memo(self.corner, topic)
+
+    @cached_property
+    def place(self) -> str:
+        """The unit after which to start, where the last pass that was cut short left off."""
+        return self.memo("place").get(str(self.run.part)) or ""
+
+    def mark_place(self, unit: str) -> None:
+        if self.run.whole:
+            with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
+                self.memo("place").put({str(self.run.part): unit})
+
+    def sink(self, name: str) -> FolderSink:
+        if self.plan:
+            raise PassFailed("a plan tried to open a sink")
+        return FolderSink(self.job.sinks[name].url, self.job.folder)
+
+    def call(
+        self, hook: HookSettings, unit: Unit, fields: Mapping[str, Any], target: str | None = None
+    ) -> dict[str, Any]:
+        """Call a hook for `unit`. Its idempotency key is the same for the same target."""
+        self.permit()
+        target = target or unit.target or ""
+        return hooks.call(hook, self.job.name, unit, target, fields, self.retry)
+
+    def selects(self, unit: Unit, *, any_shard: bool = False) -> bool:
+        """Whether the unit falls to this pass, by its shard and by `--scope` and `--tenant`."""
+        run = self.run
+        if not any_shard and not run.part.owns(unit.id):
+            return False
+        if isinstance(unit, Store) and unit.scope is None:
+            return True  # a shared store is narrowed row by row; see `within`
+        return run.scope in (None, unit.scope_id) and run.tenant in (None, unit.tenant_id)
+
+    @property
+    def paused_scopes(self) -> list[str]:
+        return [
+            p.scope for p in self.brake.pauses if p.target == "scope" and p.job == self.job.name
+        ]
+
+    def within(self, store: Store, table: Table) -> Condition:
+        """The rows of a store's table that this pass may touch: not others', nor paused scopes'."""
+        paused = self.paused_scopes
+        if store.scope or not (paused or self.run.narrowed):
+            return sa.true()
+        if "scope_id" not in table:
+            raise SweeperError(f"{table} has no scope_id, so it cannot be swept by scope")
+        chosen: list[Condition] = [table.text("scope_id").not_in(paused)] if paused else []
+        if self.run.narrowed:
+            scopes = self.fleet.directory.select(self.narrowing)
+            chosen.append(table.text_among("scope_id", [scope.id for scope in scopes]))
+        return sa.and_(*chosen)
+
+    @property
+    def narrowing(self) -> Condition:
+        """`--scope` and `--tenant`, as a condition on the directory's scopes."""
+        scopes, run = self.fleet.directory.scopes, self.run
+        asked = {"scope_id": run.scope, "tenant_id": run.tenant}
+        return sa.and_(sa.true(), *(scopes.text(c) == v for c, v in asked.items() if v is not None))
+
+    def _say(self, lines: list[str], text: str) -> None:
+        line = redact(text)
+        with self.lock:
+            if line not in lines and len(lines) < LONGEST_LIST:
+                lines.append(line)

@@ -1,0 +1,85 @@
+"""Reports. The type of a field says which metric it feeds."""
+
+import threading
+from collections.abc import Iterator
+from datetime import datetime
+from enum import Enum, auto
+from functools import cache
+from typing import Annotated, Any, get_args, get_type_hints
+
+import msgspec
+
+from sweeper.state.health import Measures
+
+_lock = threading.Lock()
+
+
+class Role(Enum):
+    DONE = auto()
+    COUNT = auto()
+    LEVEL = auto()
+    BACKLOG = auto()
+    OLDEST = auto()
+
+
+# Work that the pass finished. It adds to `items_total`, and is what counts as progress.
+Done = Annotated[int, Role.DONE]
+# Anything else that happened in the pass and should add to `items_total`.
+Count = Annotated[int, Role.COUNT]
+# How things stood at the end of the pass. None where that was not measured, as for the next two.
+Level = Annotated[int | None, Role.LEVEL]
+# The items left to do, and since when the oldest of them has waited.
+Backlog = Annotated[int | None, Role.BACKLOG]
+Oldest = Annotated[datetime | None, Role.OLDEST]
+
+
+class Report(msgspec.Struct, kw_only=True):
+    """What a pass found and did. Every field has a default, and may itself be a `Report`."""
+
+    def add(self, field: str, count: int = 1) -> None:
+        """Add to a figure, from any thread."""
+        with _lock:
+            setattr(self, field, (getattr(self, field) or 0) + count)
+
+
+def item_names(report: type[Report]) -> list[str]:
+    return [path for path, role in _roles(report).items() if role in (Role.DONE, Role.COUNT)]
+
+
+def items(report: Report) -> dict[str, int]:
+    return dict(_values(report, Role.DONE, Role.COUNT))
+
+
+def done(report: Report) -> int:
+    return sum(value for _, value in _values(report, Role.DONE))
+
+
+def measures(report: Report) -> Measures:
+    backlogs = [value for _, value in _values(report, Role.BACKLOG)]
+    return Measures(
+        backlog=sum(backlogs) if backlogs else None,
+        oldest_pending_at=min((value for _, value in _values(report, Role.OLDEST)), default=None),
+        levels=dict(_values(report, Role.LEVEL)),
+    )
+
+
+def _values(report: Report, *roles: Role) -> Iterator[tuple[str, Any]]:
+    for path, role in _roles(type(report)).items():
+        value: Any = report
+        for name in path.split("."):
+            value = getattr(value, name, None)
+        if role in roles and value is not None:
+            yield path, value
+
+
+@cache
+def _roles(report: type[Report]) -> dict[str, Role]:
+    """The fields that feed a metric, by their dotted paths."""
+    roles = {}
+    for name, hint in get_type_hints(report, include_extras=True).items():
+        for part in (hint, *get_args(hint)):
+            if isinstance(part, Role):
+                roles[name] = part
+            elif isinstance(part, type) and issubclass(part, Report):
+                roles |= {f"{name}.{path}": role for path, role in _roles(part).items()}
+    return roles

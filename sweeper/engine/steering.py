@@ -1,0 +1,61 @@
+"""What operators do to jobs and runs, through whichever door."""
+
+import time
+from collections.abc import Collection
+from datetime import timedelta
+
+from sweeper.errors import Mistake, suggest
+from sweeper.redaction import redact
+from sweeper.state import jobs, leases, pauses
+from sweeper.state.database import State, Tx
+from sweeper.state.pauses import Pause, Subject
+
+_POLL = 0.1
+
+
+def check_job(tx: Tx, name: str | None, configured: Collection[str] = ()) -> None:
+    """A misspelt name must not look like a job with nothing to show, or a pause that worked."""
+    known = {*jobs.names(tx), *configured}
+    if name is not None and name not in known:
+        raise Mistake(f"there is no job {name!r}{suggest(name, known)}")
+
+
+def subject(job: str | None, scope: str | None, deletes: bool, everything: bool) -> Subject:
+    if [job is not None, deletes, everything].count(True) != 1:
+        raise Mistake("name exactly one of: a job, deletes, or all")
+    if scope is not None and not (job and scope):
+        raise Mistake("a scope needs an id, and goes with a job")
+    if job is None:
+        return Subject("deletes" if deletes else "all")
+    return Subject("scope", job, scope) if scope else Subject("job", job)
+
+
+def pause(tx: Tx, what: Subject, actor: str, reason: str | None, span: timedelta | None) -> Pause:
+    until = tx.now + span if span else None
+    reason = reason and redact(reason)
+    made = Pause(
+        what.target, what.job, what.scope, actor=actor, reason=reason, since=tx.now, until=until
+    )
+    pauses.put(tx, made)
+    return made
+
+
+def passes_under(tx: Tx, what: Subject) -> set[str]:
+    """The running passes that a pause of `what` concerns."""
+    destroys = {job.name: job.destroys for job in jobs.current(tx)}
+    return {
+        lease.run_id
+        for lease in leases.live(tx)
+        if what.stops(lease.job, destroys.get(lease.job, True), what.scope)
+    }
+
+
+def wait_for(state: State, run_ids: set[str], timeout: timedelta) -> set[str]:
+    """Wait until the runs have stopped, and give those that have not when time runs out."""
+    deadline = time.monotonic() + timeout.total_seconds()
+    while True:
+        with state.read() as tx:
+            running = run_ids & {lease.run_id for lease in leases.live(tx)}
+        if not running or time.monotonic() >= deadline:
+            return running
+        time.sleep(_POLL)

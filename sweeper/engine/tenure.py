@@ -1,0 +1,54 @@
+"""A pass's hold on its lease: keeping it alive, and writing to the state under it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sweeper.state import leases
+from sweeper.state.database import State, StateDown, Tx
+from sweeper.state.leases import Lease, LeaseLost
+
+# So a lease survives a few renewals that fail.
+_RENEWALS_PER_TERM = 5
+
+
+class Tenure:
+    def __init__(self, state: State, lease: Lease) -> None:
+        self.state = state
+        self.lease = lease
+        self._term = state.settings.lease.total_seconds()
+        self._renewed = time.monotonic()
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Renew the lease in the background while the block runs."""
+        over = threading.Event()
+        keeper = threading.Thread(target=self._keep, args=[over], daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            over.set()
+            keeper.join()
+
+    @contextmanager
+    def write(self) -> Iterator[Tx]:
+        """A transaction that commits only if the lease is still live."""
+        with self.state.write() as tx:
+            leases.confirm(tx, self.lease)
+            yield tx
+
+    @property
+    def lapsed(self) -> bool:
+        """Whether the lease must have run out, even though the state cannot be asked."""
+        return time.monotonic() - self._renewed > self._term
+
+    def _keep(self, over: threading.Event) -> None:
+        with suppress(LeaseLost):  # the pass finds that out for itself, at its next check
+            while not over.wait(self._term / _RENEWALS_PER_TERM):
+                with suppress(StateDown):
+                    asked = time.monotonic()
+                    with self.state.write() as tx:
+                        leases.renew(tx, self.lease, self.state.settings.lease)
+                    self._renewed = asked

@@ -1,0 +1,55 @@
+"""What can go wrong, sorted by what the caller does about it."""
+
+import difflib
+from collections.abc import Iterable
+
+from sweeper.redaction import redact
+
+_LONGEST_MESSAGE = 500
+
+
+class SweeperError(Exception):
+    """A failure whose message is written for the operator. Inside a unit it fails that unit."""
+
+
+class Mistake(SweeperError):
+    """Bad usage or config. No run is made, and the command exits 2."""
+
+
+class Transient(SweeperError):
+    """Worth trying again in a moment."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class TimedOut(SweeperError):
+    """A statement or a call overran its timeout. The same one would only overrun again."""
+
+
+class PassFailed(SweeperError):
+    """The pass cannot do its work. It ends as `failed`, and no unit is blamed."""
+
+
+class Unsupported(SweeperError):
+    """The unit's app does not offer this operation. That is counted, and is not an error."""
+
+
+class Stopped(BaseException):
+    """Unwinds a pass that has to stop. Not an `Exception`, so no job swallows it by accident."""
+
+
+def describe(error: BaseException) -> str:
+    """One bounded line about `error`, free of secrets."""
+    text = str(error) if isinstance(error, SweeperError) else f"{type(error).__name__}: {error}"
+    line = " ".join(redact(text).split())
+    return line if len(line) <= _LONGEST_MESSAGE else line[: _LONGEST_MESSAGE - 1] + "…"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`: its likely spelling, or else the choices."""
+    known = sorted(choices)
+    if close := difflib.get_close_matches(word.lower(), known, n=1):
+        return f"; did you mean {close[0]!r}?"
+    return f"; choose from {', '.join(known)}" if known else ""

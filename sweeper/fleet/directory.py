@@ -1,0 +1,98 @@
+"""The directory: the platform's tables of tenants, scopes and verticals."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper.db.database import Row
+from sweeper.db.sql import Condition, Expression, bind
+from sweeper.db.table import Table
+from sweeper.errors import PassFailed, SweeperError
+from sweeper.fleet.tables import Tables
+from sweeper.fleet.units import Scope, as_text
+
+_ROWS_AT_A_TIME = 5000
+
+
+class Directory:
+    def __init__(self, tables: Tables, placeholders: Sequence[str]) -> None:
+        self.tables = tables
+        self.database = tables.database
+        self._values = list(dict.fromkeys(["scope_id", "tenant_id", *placeholders]))
+
+    @cached_property
+    def scopes(self) -> Table:
+        return self.tables["scopes"]
+
+    @property
+    def active(self) -> Condition:
+        return self.scopes.has_status("active")
+
+    @property
+    def primary(self) -> Condition:
+        """Neither a fork nor a preview."""
+        return sa.and_(~self.forked, sa.func.coalesce(self.scopes.text("kind"), "") != "preview")
+
+    @property
+    def forked(self) -> Condition:
+        """An empty `forked_from` names no source."""
+        return sa.func.coalesce(self.scopes.text("forked_from"), "") != ""
+
+    @property
+    def callable(self) -> Condition:
+        """The scopes whose app may be called: active, primary, and with no failed migration."""
+        migrated = self.scopes["migration_failed_version"].is_(None)
+        return sa.and_(self.active, self.primary, migrated)
+
+    def is_scope(self, scope: Scope) -> Condition:
+        return self.scopes["scope_id"] == bind(scope.key)
+
+    def select(
+        self,
+        *conditions: Condition,
+        target: Expression | None = None,
+        source: sa.FromClause | None = None,
+    ) -> Iterator[Scope]:
+        """The scopes that meet the conditions, streamed, each with `target` if one is given."""
+        query = sa.select(
+            self.forked,
+            self.scopes.has_status("provisioning", "reaped"),
+            sa.null() if target is None else target,
+            *(self.scopes[name].label(f"value_{n}") for n, name in enumerate(self._values)),
+        )
+        query = query.select_from(self.scopes.sql if source is None else source).where(*conditions)
+        try:
+            yield from map(self._scope, self.database.stream(query, _ROWS_AT_A_TIME))
+        except SweeperError as error:
+            raise PassFailed(f"the directory cannot be read: {error}") from None
+
+    def lookup(self, keys: Sequence[Any]) -> dict[str, Scope]:
+        """The scopes that a store's rows name. The store may hold ids in another type."""
+        scopes = self.scopes
+        if scopes.shape.dialect == "sqlite":
+            chosen = scopes.among([scopes.column("scope_id")], [(key,) for key in keys])
+        else:  # a cast to the column's type would fail on a stray id
+            chosen = scopes.text_among("scope_id", map(as_text, keys))
+        return {scope.id: scope for scope in self.select(chosen)}
+
+    def has(self, *conditions: Condition) -> bool:
+        any_row = sa.select(sa.literal(1)).select_from(self.scopes.sql).where(*conditions)
+        return self.database.value(any_row.limit(1)) is not None
+
+    def _scope(self, row: Row) -> Scope:
+        forked, no_storage, target, key, tenant = row[:5]
+        scope_id = as_text(key)
+        readable = key is not None and (not isinstance(key, str) or key == scope_id)
+        return Scope(
+            id=scope_id,
+            scope_id=scope_id,
+            tenant_id=None if tenant is None else as_text(tenant),
+            target=None if target is None else as_text(target),
+            problem=None if readable else "its scope_id in the directory is NULL or is not text",
+            values=dict(zip(self._values, row[3:], strict=True)),
+            key=key,
+            forked=bool(forked),
+            has_storage=not no_storage,
+        )

@@ -1,0 +1,134 @@
+"""Stores, and the fleet that finds them. This module alone knows how a platform is laid out."""
+
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from sweeper.config.settings import FleetSettings, HookSettings, JobSettings, StoresInColumn
+from sweeper.config.urls import DatabaseUrl, fill_name, fill_url, placeholders
+from sweeper.db.database import Access, Database
+from sweeper.errors import PassFailed, SweeperError
+from sweeper.fleet.directory import Directory
+from sweeper.fleet.tables import Tables
+from sweeper.fleet.units import Scope, Unit
+
+
+class Store(Unit, kw_only=True):
+    """A database, or a schema in one, that holds scopes' own tables."""
+
+    place: Tables | None  # None where `problem` says why it cannot be found
+    scope: Scope | None = None  # the scope that has it to itself
+    sole: bool = False  # the job has no other, so its failure is the pass's
+
+    @property
+    def tables(self) -> Tables:
+        if self.place is None:
+            raise SweeperError(self.problem or "")
+        return self.place
+
+    @property
+    def database(self) -> Database:
+        return self.tables.database
+
+
+class Fleet:
+    """The databases that one pass works on. They are opened when needed, and closed with it."""
+
+    def __init__(
+        self, settings: FleetSettings | None, job: JobSettings, folder: Path, access: Access
+    ) -> None:
+        self.settings = None if job.only_database else settings
+        self._locating_columns = self.settings.locating_columns if self.settings else []
+        self._job = job
+        self._folder = folder
+        self._access = access
+        self._pools: dict[str, Database] = {}
+
+    @cached_property
+    def directory(self) -> Directory:
+        if self.settings is None:
+            raise PassFailed("this job needs a [fleet]")
+        hooks = [
+            name for hook in self._job.find(HookSettings) for name in placeholders(hook.url or "")
+        ]
+        tables = Tables(self._pooled(self.settings.directory), None, self.settings)
+        directory = Directory(tables, self._locating_columns + hooks)
+        directory.scopes.require(*self._locating_columns)
+        return directory
+
+    def stores(self) -> list[Store]:
+        """Every store that holds a scope with storage."""
+        if not self._locating_columns:
+            return [self._sole_store]
+        in_use = {store.id: store for scope, store in self._housing.values() if scope.has_storage}
+        return list(in_use.values())
+
+    def store_of(self, scope: Scope) -> Store:
+        if not self._locating_columns:
+            return self._sole_store
+        if scope.id not in self._housing:
+            raise SweeperError("it joined the directory after this pass began")
+        return self._housing[scope.id][1]
+
+    def close(self) -> None:
+        for database in self._pools.values():
+            database.close()
+
+    @cached_property
+    def _sole_store(self) -> Store:
+        url = self._job.only_database
+        place = Tables(self._pooled(url), None, None) if url else self._locate(Unit(id=""))
+        return Store(id=_label(place), place=place, sole=True)
+
+    @cached_property
+    def _housing(self) -> dict[str, tuple[Scope, Store]]:
+        """Each scope and its store. Scopes that resolve to one place share one store."""
+        housing: dict[str, tuple[Scope, Store]] = {}
+        residents: dict[str, list[tuple[Scope, Tables]]] = defaultdict(list)
+        for scope in self.directory.select():
+            try:
+                place = self._locate(scope)
+                residents[_label(place)].append((scope, place))
+            except (SweeperError, ValueError) as error:
+                housing[scope.id] = scope, _own_store(scope, None, f"no store: {error}")
+        for label, group in residents.items():
+            first, place = group[0]
+            store = _own_store(first, place) if len(group) == 1 else Store(id=label, place=place)
+            housing.update({scope.id: (scope, store) for scope, _ in group})
+        return housing
+
+    def _locate(self, scope: Unit) -> Tables:
+        assert self.settings
+        stores, schema = self.settings.stores, self.settings.schema
+        if stores is None:
+            database = self._pooled(self.settings.directory)
+        elif isinstance(stores, StoresInColumn):
+            database = self._unpooled(fill_name(f"{{{stores.column}}}", scope.values))
+        elif placeholders(stores):
+            database = self._unpooled(fill_url(stores, scope.values))
+        else:
+            database = self._pooled(DatabaseUrl.parse(stores, self._folder))
+        return Tables(database, schema and fill_name(schema, scope.values), self.settings)
+
+    def _pooled(self, url: DatabaseUrl) -> Database:
+        return self._pools.setdefault(str(url), Database.at(url, self._access))
+
+    def _unpooled(self, url: str) -> Database:
+        """With no pool for each store, only the busy threads have a connection open."""
+        return Database.at(DatabaseUrl.parse(url, self._folder), self._access, pooled=False)
+
+
+def _own_store(scope: Scope, place: Tables | None, problem: str | None = None) -> Store:
+    return Store(
+        id=scope.id,
+        scope_id=scope.id,
+        tenant_id=scope.tenant_id,
+        problem=scope.problem or problem,
+        values=scope.values,
+        place=place,
+        scope=scope,
+    )
+
+
+def _label(place: Tables) -> str:
+    return f"{place.database.url}#{place.schema}" if place.schema else str(place.database.url)

@@ -1,0 +1,68 @@
+"""Finds the platform's tables in a database, under whatever names the config gives them."""
+
+from functools import lru_cache
+
+from sweeper.config.settings import PLATFORM_TABLES, FleetSettings, TableSettings
+from sweeper.db.database import Database
+from sweeper.db.shape import Shape
+from sweeper.db.table import Table
+from sweeper.errors import SweeperError
+
+# The config may map these before the migration that adds them has run.
+_ADDED_BY_MIGRATION = {("schedule_state", "kind")}
+_UNMAPPED = TableSettings()
+
+
+class Tables:
+    """The tables of one database, or of one schema in it."""
+
+    def __init__(self, database: Database, schema: str | None, fleet: FleetSettings | None) -> None:
+        self.database = database
+        self.schema = schema
+        self._mappings = fleet.tables if fleet else {}
+
+    def __getitem__(self, name: str) -> Table:
+        return self.get(name)
+
+    def get(self, name: str, mapping: TableSettings | None = None) -> Table:
+        """A table that must exist. `mapping` overrides the fleet's."""
+        if table := self.find(name, mapping):
+            return table
+        real = (mapping or self._mapping(name)).name or name
+        place = f"the schema {self.schema!r}" if self.schema else self.database.url
+        raise SweeperError(f"{place} has no table {real!r}")
+
+    def optional(self, name: str) -> Table | None:
+        """A table that the platform need not have, unless the config names it."""
+        return self.get(name) if self._mapping(name).name else self.find(name)
+
+    def find(self, name: str, mapping: TableSettings | None = None) -> Table | None:
+        mapping = mapping or self._mapping(name)
+        shape = self.database.shape(mapping.name or name, self.schema)
+        return _table(name, shape, _ByIdentity(mapping)) if shape else None
+
+    def _mapping(self, name: str) -> TableSettings:
+        return self._mappings.get(name, _UNMAPPED)
+
+
+class _ByIdentity:
+    """Lets settings, which hold dicts, be part of a cache's key."""
+
+    def __init__(self, mapping: TableSettings) -> None:
+        self.mapping = mapping
+
+    def __hash__(self) -> int:
+        return id(self.mapping)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.mapping is self.mapping
+
+
+@lru_cache(maxsize=256)
+def _table(name: str, shape: Shape, settings: _ByIdentity) -> Table:
+    """Stores of one shape share one `Table`, and so the statements compiled from it."""
+    table = Table(shape, settings.mapping)
+    required = PLATFORM_TABLES.get(name, ("", ""))[0].split()
+    mapped = [c for c in settings.mapping.columns if (name, c) not in _ADDED_BY_MIGRATION]
+    table.require(*required, *mapped)
+    return table

@@ -1,0 +1,36 @@
+"""Units: what succeeds or fails alone within a pass."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+
+class Unit(msgspec.Struct, kw_only=True):
+    id: str
+    scope_id: str | None = None
+    tenant_id: str | None = None
+    # What success would bring it to, such as a version. A new target forgets its earlier tries.
+    target: str | None = None
+    # Why it cannot be worked on at all. A visit reports that as the unit's failure.
+    problem: str | None = None
+    # What may stand in braces in a template.
+    values: Mapping[str, Any] = {}
+
+
+class Scope(Unit, kw_only=True):
+    """A row of the directory. Its ids are text; `key` is the id as the database holds it."""
+
+    key: Any
+    forked: bool
+    has_storage: bool
+
+
+def as_text(value: object) -> str:
+    """An id as text that any log, URL or database can hold."""
+    if isinstance(value, bytes):
+        return value.hex()
+    text = str(value)
+    if text.isprintable():
+        return text
+    return text.encode(errors="backslashreplace").decode().replace("\0", r"\x00")

@@ -1,0 +1,126 @@
+"""Opens the state, and hands out its transactions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from sweeper.config.settings import StateSettings
+from sweeper.db.database import Access, Database
+from sweeper.errors import Mistake, PassFailed, SweeperError, TimedOut, Transient
+from sweeper.state import clock, migrations
+
+T = TypeVar("T")
+
+_TIMEOUT = 10
+
+
+class StateDown(PassFailed):
+    """The state cannot be read or written."""
+
+
+class Tx:
+    """One transaction on the state."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.execute = connection.execute
+        self.scalar = connection.scalar
+
+    @cached_property
+    def now(self) -> datetime:
+        """Read when first needed, which is after any wait for a lock."""
+        return clock.read(self.connection)
+
+    def all(self, query: sa.Executable, as_type: type[T]) -> list[T]:
+        return [msgspec.convert(row, as_type, from_attributes=True) for row in self.execute(query)]
+
+    def first(self, query: sa.Executable, as_type: type[T]) -> T | None:
+        return next(iter(self.all(query, as_type)), None)
+
+    def put(
+        self, table: sa.Table, rows: Sequence[Mapping[str, Any]], keep: Sequence[str] = ()
+    ) -> None:
+        """Insert the rows, or update those that have their keys, but for the columns to `keep`."""
+        if rows:
+            insert = self._insert(table)
+            changes = {name: insert.excluded[name] for name in rows[0] if name not in keep}
+            upsert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
+            self.execute(upsert, rows)
+
+    def add(self, table: sa.Table, row: Mapping[str, Any]) -> bool:
+        """Insert the row unless it is there. RETURNING tells which; the row count cannot."""
+        insert = self._insert(table).values(row).on_conflict_do_nothing()
+        return self.execute(insert.returning(*table.primary_key)).first() is not None
+
+    def remove(self, table: sa.Table, keys: Sequence[Mapping[str, Any]]) -> None:
+        if keys:
+            match = [table.c[name] == sa.bindparam(name) for name in keys[0]]
+            self.execute(table.delete().where(*match), keys)
+
+    def _insert(self, table: sa.Table) -> Any:
+        return import_module(f"sqlalchemy.dialects.{self.connection.dialect.name}").insert(table)
+
+
+def matching(table: sa.Table, **values: object) -> sa.ColumnElement[bool]:
+    """The rows with these values. A value of None matches any."""
+    given = [table.c[name] == value for name, value in values.items() if value is not None]
+    return sa.and_(sa.true(), *given)
+
+
+class State:
+    def __init__(self, settings: StateSettings) -> None:
+        self.settings = settings
+        # A frozen holder must let go of its lease's row by the time that the lease runs out.
+        idle = min(_TIMEOUT, settings.lease.total_seconds())
+        self._database = Database.at(settings.url, Access(_TIMEOUT, _TIMEOUT, idle, own=True))
+
+    def __str__(self) -> str:
+        return str(self.settings.url)
+
+    def prepare(self, *, create: bool) -> None:
+        """Bring the tables up to date. Only `create` makes a state where there is none."""
+        url = self.settings.url
+        on_disk = url.dialect != "sqlite" or Path(url.address).exists()
+        revision = self._revision() if on_disk else None
+        if revision is None and not create:
+            raise Mistake(f"there is no state at {self} yet; `sweeper run` or `worker` makes it")
+        # Migrations only add, so a state from a later release serves this one as it is.
+        if revision is None or revision < migrations.HEAD:
+            with self.write() as tx:
+                migrations.upgrade(tx.connection)
+            if url.dialect == "sqlite":
+                self._database.access.retry(self._use_write_ahead_log)
+
+    def read(self) -> AbstractContextManager[Tx]:
+        return self._transaction(write=False)
+
+    def write(self) -> AbstractContextManager[Tx]:
+        return self._transaction(write=True)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextmanager
+    def _transaction(self, write: bool) -> Iterator[Tx]:
+        try:
+            with self._database.transaction(write=write) as connection:
+                yield Tx(connection)
+        except SweeperError as error:
+            if type(error) in (SweeperError, Transient, TimedOut):
+                raise StateDown(f"the state is unavailable: {error}") from None
+            raise
+
+    def _revision(self) -> str | None:
+        with self.read() as tx:
+            return migrations.revision(tx.connection)
+
+    def _use_write_ahead_log(self) -> None:
+        """So that looking at the state never blocks a pass, nor a pass a look."""
+        self._database.read(lambda db: db.exec_driver_sql("PRAGMA journal_mode = WAL").all())

@@ -1,0 +1,74 @@
+"""A job's health, as its whole, real passes measured it. It is never pruned."""
+
+from collections import Counter
+from datetime import datetime
+from itertools import groupby
+
+import msgspec
+
+from sweeper.state.database import Tx
+from sweeper.state.runs import Run
+from sweeper.state.tables import health
+
+
+class Measures(msgspec.Struct, kw_only=True):
+    backlog: int | None = None
+    oldest_pending_at: datetime | None = None
+    levels: dict[str, int] | None = None
+
+
+class Health(Measures, kw_only=True):
+    last_success_at: datetime | None = None
+    last_completed_at: datetime | None = None
+
+
+class _Row(Health, kw_only=True):
+    shards: int
+    measured_at: datetime | None
+
+
+def record(tx: Tx, run: Run, measures: Measures) -> None:
+    completed = run.outcome in ("ok", "partial")
+    row: dict[str, object] = {}
+    if completed or measures.backlog is not None:
+        row |= msgspec.structs.asdict(measures) | {"measured_at": tx.now}
+    if completed:
+        row["last_completed_at"] = tx.now
+    if run.outcome == "ok":
+        row["last_success_at"] = tx.now
+    if row:
+        tx.put(health, [{**run.part.key(run.job), **row}])
+
+
+def read(tx: Tx, job: str) -> Health:
+    """Shards speak only together, so each time is that of the slowest shard in a full set.
+
+    There is a set for each number of shards that the job has run with, and the freshest counts.
+    """
+    rows = tx.all(health.select().where(health.c.job == job).order_by(health.c.shards), _Row)
+    grouped = [list(group) for _, group in groupby(rows, lambda row: row.shards)]
+    sets = [group for group in grouped if len(group) == group[0].shards]
+    measured = {time: group for group in sets if (time := _oldest(group, "measured_at"))}
+    total = _add_up(measured[max(measured)]) if measured else Health()
+    for name in ("last_success_at", "last_completed_at"):
+        times = [time for group in sets if (time := _oldest(group, name))]
+        setattr(total, name, max(times, default=None))
+    return total
+
+
+def _oldest(rows: list[_Row], name: str) -> datetime | None:
+    times = [getattr(row, name) for row in rows]
+    return None if None in times else min(times)
+
+
+def _add_up(rows: list[_Row]) -> Health:
+    backlogs = [row.backlog for row in rows if row.backlog is not None]
+    pending = [row.oldest_pending_at for row in rows if row.oldest_pending_at]
+    levels: Counter[str] = Counter()
+    for row in rows:
+        levels.update(row.levels or {})
+    return Health(
+        backlog=sum(backlogs) if len(backlogs) == len(rows) else None,
+        oldest_pending_at=min(pending, default=None),
+        levels=dict(levels),
+    )

@@ -1,0 +1,59 @@
+"""The jobs that the state knows of, so that looking and steering need no other config."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+import msgspec
+
+from sweeper.config.schedule import Schedule
+from sweeper.state.database import Tx
+from sweeper.state.tables import jobs
+
+
+class Listing(msgspec.Struct, kw_only=True):
+    name: str
+    kind: str
+    mode: str
+    schedule: Schedule | None
+    shards: int
+    budget: float  # seconds
+    destroys: bool
+    since: datetime | None = None  # when it took on this mode and schedule
+    served: bool = False  # by workers, rather than by `sweeper run` alone
+
+
+def register(tx: Tx, listing: Listing) -> None:
+    """Record a job's settings. What workers serve is not overwritten by a one-off pass."""
+    row = msgspec.to_builtins(listing) | {"since": tx.now, "retired": False}
+    if tx.add(jobs, row):
+        return
+    known = lock(tx, listing.name)
+    if known.served and not listing.served:
+        return
+    if (known.mode, known.schedule) == (listing.mode, listing.schedule):
+        row["since"] = known.since
+    tx.put(jobs, [row])
+
+
+def lock(tx: Tx, name: str) -> Listing:
+    """Take the job's row until the transaction ends. Claims on one job queue up here."""
+    return tx.all(jobs.select().where(jobs.c.name == name).with_for_update(), Listing)[0]
+
+
+def get(tx: Tx, name: str) -> Listing | None:
+    return tx.first(jobs.select().where(jobs.c.name == name), Listing)
+
+
+def current(tx: Tx) -> list[Listing]:
+    return tx.all(jobs.select().where(~jobs.c.retired).order_by(jobs.c.name), Listing)
+
+
+def names(tx: Tx) -> list[str]:
+    """Retired jobs too, since their history is still there."""
+    return [row.name for row in tx.execute(jobs.select())]
+
+
+def retire_all_but(tx: Tx, served: Collection[str]) -> None:
+    """Drop from status and metrics the jobs that have left the workers' config."""
+    gone = jobs.update().where(jobs.c.served, jobs.c.name.not_in(served))
+    tx.execute(gone.values(retired=True, served=False))

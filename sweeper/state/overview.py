@@ -1,0 +1,98 @@
+"""The state at a glance: what `status`, the API and the metrics all show."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+
+from sweeper.state import health, jobs, leases, pauses, quarantine, runs, setbacks, slots, workers
+from sweeper.state.database import State, Tx
+from sweeper.state.shards import Shard
+
+HOLDS = ("off", "paused")
+
+
+class Hold(msgspec.Struct, frozen=True):
+    """Why a job may not run now."""
+
+    name: str  # one of `HOLDS`, so that it can be a metric's label
+    reason: str
+
+
+class JobStatus(health.Health, kw_only=True):
+    job: str
+    kind: str
+    mode: str
+    schedule: str | None
+    shards: int
+    budget_seconds: float
+    holds: list[Hold]
+    paused_since: datetime | None  # of the oldest pause with no end that touches it
+    running: list[str]
+    last_run: runs.Run | None
+    next_due_at: datetime | None
+    success_due_at: datetime | None  # by when its own schedule should have brought a success
+    failing_units: int
+    failing_since: datetime | None
+    quarantined_events: int
+    last_quarantined_at: datetime | None
+
+
+class Overview(msgspec.Struct):
+    state: str
+    now: datetime
+    workers: list[workers.Presence]
+    pauses: list[pauses.Pause]
+    jobs: list[JobStatus]
+
+
+def overview(state: State) -> Overview:
+    with state.read() as tx:
+        paused = pauses.in_force(tx)
+        statuses = [_status(tx, job, paused) for job in jobs.current(tx)]
+        return Overview(str(state), tx.now, workers.alive(tx), paused, statuses)
+
+
+def standing_holds(
+    job: jobs.Listing, paused: list[pauses.Pause], scope: str | None = None
+) -> list[Hold]:
+    """The holds that an operator has set: the job's mode and the pauses."""
+    off = [Hold("off", f'{job.name} has mode = "off"')] if job.mode == "off" else []
+    destroys = job.destroys and job.mode == "on"
+    return off + [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope)]
+
+
+def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
+    measured = health.read(tx, job.name)
+    shards = [Shard(number, job.shards) for number in range(job.shards)]
+    due = [time for shard in shards if (time := slots.next_due(tx, job, shard))]
+    open_ended = [
+        p.since for p in paused if not p.until and p.stops(job.name, job.destroys, p.scope)
+    ]
+    failing, failing_since = setbacks.count(tx, job.name)
+    quarantined, last_quarantined_at = quarantine.count(tx, job.name)
+    return JobStatus(
+        **msgspec.structs.asdict(measured),
+        job=job.name,
+        kind=job.kind,
+        mode=job.mode,
+        schedule=str(job.schedule) if job.schedule else None,
+        shards=job.shards,
+        budget_seconds=job.budget,
+        holds=standing_holds(job, paused),
+        paused_since=min(open_ended, default=None),
+        running=[lease.run_id for lease in leases.live(tx, job.name)],
+        last_run=runs.last_pass(tx, job.name),
+        next_due_at=min(due) if due and job.mode != "off" else None,
+        success_due_at=_success_due(job, measured.last_success_at),
+        failing_units=failing,
+        failing_since=failing_since,
+        quarantined_events=quarantined,
+        last_quarantined_at=last_quarantined_at,
+    )
+
+
+def _success_due(job: jobs.Listing, last_success: datetime | None) -> datetime | None:
+    if job.mode != "on" or job.schedule is None or job.since is None:
+        return None
+    slot = job.schedule.after(max(job.since, last_success or job.since))
+    return slot + timedelta(seconds=job.budget)

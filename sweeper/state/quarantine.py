@@ -1,0 +1,90 @@
+"""The quarantine: which events were refused and why. It never holds an event's values."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import msgspec
+import sqlalchemy as sa
+
+from sweeper.state.database import Tx, matching
+from sweeper.state.tables import quarantine
+
+
+class Refusal(msgspec.Struct, kw_only=True):
+    scope_id: str  # empty for a table that belongs to no scope
+    event_id: str
+    tenant_id: str | None
+    field: str
+    rule: str
+    fingerprint: str  # of the row, to tell it from another that takes its id
+    rules: str  # a digest of what it was checked against
+    since: datetime
+    recheck_at: datetime
+    discarded_by: str | None = None
+    job: str = ""
+
+
+def put(tx: Tx, job: str, refusals: Sequence[Refusal]) -> None:
+    """Record the refusals. An event refused before keeps its age, and stays discarded."""
+    rows = [msgspec.structs.asdict(refusal) | {"job": job} for refusal in refusals]
+    tx.put(quarantine, rows, keep=["since", "discarded_by"])
+
+
+def remove(tx: Tx, job: str, keys: Iterable[tuple[str, str]]) -> None:
+    tx.remove(quarantine, [{"job": job, "scope_id": s, "event_id": e} for s, e in keys])
+
+
+def index(tx: Tx, job: str, rules: str) -> Sequence[tuple[str, str, str | None, bool, str | None]]:
+    """Scope, event, tenant, whether to check it again, and its fingerprint if it is discarded."""
+    q = quarantine.c
+    query = sa.select(
+        q.scope_id,
+        q.event_id,
+        q.tenant_id,
+        (q.recheck_at <= tx.now) | (q.rules != rules),
+        sa.case((q.discarded_by.is_not(None), q.fingerprint)),
+    )
+    return tx.execute(query.where(q.job == job)).all()
+
+
+def entries(
+    tx: Tx,
+    job: str | None,
+    scope_id: str | None = None,
+    event_id: str | None = None,
+    *,
+    discarded: bool | None = False,
+    limit: int = 50,
+) -> list[Refusal]:
+    query = quarantine.select().where(_chosen(job, scope_id, event_id, discarded))
+    return tx.all(query.order_by(*quarantine.primary_key).limit(limit), Refusal)
+
+
+def count(
+    tx: Tx, job: str | None, scope_id: str | None = None, *, discarded: bool = False
+) -> tuple[int, datetime | None]:
+    """How many events stand refused, and when the newest was."""
+    query = sa.select(sa.func.count(), sa.func.max(quarantine.c.since))
+    row = tx.execute(query.where(_chosen(job, scope_id, None, discarded))).one()
+    return row[0], row[1]
+
+
+def retry(tx: Tx, job: str, scope_id: str | None, event_id: str | None) -> int:
+    """Have the next pass check again. A discarded event comes back only when it is named."""
+    chosen = _chosen(job, scope_id, event_id, None if event_id else False)
+    again = quarantine.update().where(chosen).values(recheck_at=tx.now, discarded_by=None)
+    return tx.execute(again).rowcount
+
+
+def discard(tx: Tx, job: str, scope_id: str | None, event_id: str | None, actor: str) -> int:
+    chosen = _chosen(job, scope_id, event_id, False)
+    return tx.execute(quarantine.update().where(chosen).values(discarded_by=actor)).rowcount
+
+
+def _chosen(
+    job: str | None, scope_id: str | None, event_id: str | None, discarded: bool | None
+) -> sa.ColumnElement[bool]:
+    same = matching(quarantine, job=job, scope_id=scope_id, event_id=event_id)
+    if discarded is None:
+        return same
+    return same & (quarantine.c.discarded_by.is_not(None) == discarded)

@@ -1,0 +1,174 @@
+"""Runs: the stored record of each pass, from its request to its outcome."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from sweeper.errors import Mistake
+from sweeper.ids import ulid_floor
+from sweeper.state.database import Tx, matching
+from sweeper.state.shards import Shard
+from sweeper.state.tables import runs
+
+Outcome = Literal[
+    "ok",
+    "planned",
+    "partial",
+    "failed",
+    "busy",
+    "held",
+    "blocked",
+    "interrupted",
+    "lost",
+    "queued",
+    "running",
+]
+UNFINISHED = ("queued", "running")
+
+# Small enough that pruning a long history never holds up a lease's renewal.
+_PRUNE_BATCH = 2000
+
+
+class UnitError(msgspec.Struct):
+    unit: str
+    error: str
+
+
+class Run(msgspec.Struct, kw_only=True):
+    id: str
+    job: str
+    kind: str
+    trigger: str
+    actor: str
+    outcome: Outcome = "queued"
+    reason: str | None = None
+    more: bool = False
+    plan: bool = False
+    scope: str | None = None
+    tenant: str | None = None
+    shard: int = 0
+    shards: int = 1
+    slot: datetime | None = None
+    requested_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    cancelled_by: str | None = None
+    report: dict[str, Any] | None = None
+    error_count: int = 0
+    errors: list[UnitError] = []
+    warnings: list[str] = []
+    notes: list[str] = []
+
+    @property
+    def part(self) -> Shard:
+        return Shard(self.shard, self.shards)
+
+    @property
+    def narrowed(self) -> bool:
+        return self.scope is not None or self.tenant is not None
+
+    @property
+    def whole(self) -> bool:
+        """Whether it speaks for the job's health, as neither a plan nor a narrowed pass does."""
+        return not self.plan and not self.narrowed
+
+    @property
+    def heeds_pauses(self) -> bool:
+        """A plan asked for by hand does not: pause, preview, resume is the careful order."""
+        return not self.plan or self.trigger in ("schedule", "follow-up")
+
+    @property
+    def finished(self) -> bool:
+        return self.outcome not in UNFINISHED
+
+
+def save(tx: Tx, run: Run) -> None:
+    row = msgspec.structs.asdict(run) | {"errors": msgspec.to_builtins(run.errors)}
+    tx.put(runs, [row], keep=["cancelled_by"])
+
+
+def end(tx: Tx, run: Run, outcome: Outcome, reason: str | None) -> Run:
+    run.outcome, run.reason, run.finished_at = outcome, reason, tx.now
+    save(tx, run)
+    return run
+
+
+def get(tx: Tx, run_id: str, *, lock: bool = False) -> Run | None:
+    query = runs.select().where(runs.c.id == run_id)
+    return tx.first(query.with_for_update() if lock else query, Run)
+
+
+def find(tx: Tx, abbreviation: str) -> Run:
+    """The one run whose id starts or ends with `abbreviation`."""
+    text = abbreviation.strip().upper()
+    if run := get(tx, text):
+        return run
+    fits = runs.c.id.startswith(text, autoescape=True) | runs.c.id.endswith(text, autoescape=True)
+    found = tx.all(runs.select().where(fits).limit(2), Run)
+    if len(found) == 1:
+        return found[0]
+    problem = "more than one run matches" if found else "there is no run"
+    raise Mistake(f"{problem} {abbreviation!r}; `sweeper runs` lists them")
+
+
+def history(
+    tx: Tx,
+    *,
+    job: str | None = None,
+    outcome: str | None = None,
+    since: datetime | None = None,
+    before: str | None = None,
+    limit: int = 50,
+    summary: bool = False,
+) -> list[Run]:
+    """Newest first. The next page is the one `before` this page's last id.
+
+    A `summary` leaves out the report and the lists, which are most of a run's size.
+    """
+    columns = [c for c in runs.c if not (summary and isinstance(c.type, sa.JSON))]
+    query = sa.select(*columns).where(matching(runs, job=job, outcome=outcome))
+    if since:
+        query = query.where(runs.c.requested_at >= since)
+    if before:
+        query = query.where(runs.c.id < before)
+    return tx.all(query.order_by(runs.c.id.desc()).limit(limit), Run)
+
+
+def last_pass(tx: Tx, job: str, shard: Shard | None = None) -> Run | None:
+    """The newest run that started and has ended."""
+    query = runs.select().where(
+        matching(runs, **(shard.key(job) if shard else {"job": job})),
+        runs.c.started_at.is_not(None),
+        runs.c.finished_at.is_not(None),
+    )
+    return tx.first(query.order_by(runs.c.id.desc()).limit(1), Run)
+
+
+def cancel(tx: Tx, run_id: str, actor: str) -> Run:
+    """Ask a running pass to stop. One that is still queued ends here and now."""
+    unfinished = (runs.c.id == run_id) & runs.c.outcome.in_(UNFINISHED)
+    tx.execute(runs.update().where(unfinished).values(cancelled_by=actor))
+    run = find(tx, run_id)
+    return end(tx, run, "interrupted", f"cancelled by {actor}") if run.outcome == "queued" else run
+
+
+def canceller(tx: Tx, run_id: str) -> str | None:
+    actor: str | None = tx.scalar(sa.select(runs.c.cancelled_by).where(runs.c.id == run_id))
+    return actor
+
+
+def prune(tx: Tx, job: str, before: datetime) -> int:
+    """Delete some of the job's old runs, but never its newest or its last success."""
+    newest = sa.select(sa.func.max(runs.c.id)).where(runs.c.job == job)
+    success = newest.where(runs.c.outcome == "ok")
+    whole_success = success.where(runs.c.scope.is_(None), runs.c.tenant.is_(None))
+    spared = {tx.scalar(query) for query in (newest, success, whole_success)} - {None}
+    old = sa.select(runs.c.id).where(
+        runs.c.job == job,
+        runs.c.id < ulid_floor(before),
+        runs.c.finished_at < before,
+        runs.c.id.not_in(spared),
+    )
+    return tx.execute(runs.delete().where(runs.c.id.in_(old.limit(_PRUNE_BATCH)))).rowcount

@@ -1,0 +1,154 @@
+"""The state's tables. Their names carry a prefix, so that they can share a database."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Index, Integer, Text
+
+metadata = sa.MetaData()
+
+
+class Instant(sa.TypeDecorator[datetime]):
+    """Always UTC, since SQLite drops an offset without converting."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: object) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: object) -> datetime | None:
+        if value is None:
+            return None
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+def _table(name: str, *columns: Any) -> sa.Table:
+    return sa.Table(f"sweeper_{name}", metadata, *columns)
+
+
+def _key(*names: str) -> list[Column[str]]:
+    return [Column(name, Text, primary_key=True) for name in names]
+
+
+def _shard_key() -> list[Column[Any]]:
+    numbers = [Column(name, Integer, primary_key=True) for name in ("shards", "shard")]
+    return [*_key("job"), *numbers]
+
+
+jobs = _table(
+    "jobs",
+    *_key("name"),
+    Column("kind", Text, nullable=False),
+    Column("mode", Text, nullable=False),
+    Column("schedule", JSON),
+    Column("shards", Integer, nullable=False),
+    Column("budget", Float, nullable=False),
+    Column("destroys", Boolean, nullable=False),
+    Column("since", Instant, nullable=False),
+    Column("served", Boolean, nullable=False),
+    Column("retired", Boolean, nullable=False),
+)
+
+workers = _table(
+    "workers",
+    *_key("id"),
+    Column("jobs", JSON, nullable=False),
+    Column("started_at", Instant, nullable=False),
+    Column("expires_at", Instant, nullable=False),
+)
+
+leases = _table(
+    "leases",
+    *_shard_key(),
+    Column("generation", BigInteger, nullable=False),
+    Column("run_id", Text),
+    Column("expires_at", Instant, nullable=False),
+)
+
+slots = _table(
+    "slots",
+    *_shard_key(),
+    Column("taken", Instant),
+    Column("unfinished", Boolean, nullable=False),
+)
+
+health = _table(
+    "health",
+    *_shard_key(),
+    Column("last_success_at", Instant),
+    Column("last_completed_at", Instant),
+    Column("measured_at", Instant),
+    Column("backlog", BigInteger),
+    Column("oldest_pending_at", Instant),
+    Column("levels", JSON),
+)
+
+runs = _table(
+    "runs",
+    *_key("id"),
+    Column("job", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("trigger", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("reason", Text),
+    Column("more", Boolean, nullable=False),
+    Column("plan", Boolean, nullable=False),
+    Column("scope", Text),
+    Column("tenant", Text),
+    Column("shard", Integer, nullable=False),
+    Column("shards", Integer, nullable=False),
+    Column("slot", Instant),
+    Column("requested_at", Instant, nullable=False),
+    Column("started_at", Instant),
+    Column("finished_at", Instant),
+    Column("cancelled_by", Text),
+    Column("error_count", Integer, nullable=False),
+    Column("report", JSON),
+    Column("errors", JSON, nullable=False),
+    Column("warnings", JSON, nullable=False),
+    Column("notes", JSON, nullable=False),
+    Index("sweeper_runs_by_job", "job", "id"),
+    Index("sweeper_runs_by_outcome", "outcome", "job", "id"),
+)
+
+pauses = _table(
+    "pauses",
+    *_key("target", "job", "scope"),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text),
+    Column("since", Instant, nullable=False),
+    Column("until", Instant),
+)
+
+setbacks = _table(
+    "setbacks",
+    *_key("job", "unit"),
+    Column("target", Text),
+    Column("tries", Integer, nullable=False),
+    Column("unsupported", Boolean, nullable=False),
+    Column("error", Text, nullable=False),
+    Column("since", Instant, nullable=False),
+    Column("tried_at", Instant, nullable=False),
+    Column("retry_at", Instant, nullable=False),
+    Column("fatal", Boolean, nullable=False),
+)
+
+attempts = _table("attempts", *_key("run_id", "unit"), Column("target", Text))
+
+quarantine = _table(
+    "quarantine",
+    *_key("job", "scope_id", "event_id"),
+    Column("tenant_id", Text),
+    Column("field", Text, nullable=False),
+    Column("rule", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("rules", Text, nullable=False),
+    Column("since", Instant, nullable=False),
+    Column("recheck_at", Instant, nullable=False),
+    Column("discarded_by", Text),
+)
+
+memos = _table("memos", *_key("job", "topic", "key"), Column("value", JSON, nullable=False))

@@ -1,0 +1,18 @@
+"""The event that telemetry listens to."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from sweeper.state.runs import Run
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A run has ended."""
+
+    run: Run
+    items: Mapping[str, int] = field(default_factory=dict)
+    progress: bool = False
+
+
+Listener = Callable[[Finished], None]

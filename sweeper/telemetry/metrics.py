@@ -1,0 +1,140 @@
+"""Prometheus metrics: counters of this process's passes, and gauges read from the state."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, get_args
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from sweeper.errors import describe
+from sweeper.state.database import State
+from sweeper.state.overview import HOLDS, Overview, overview
+from sweeper.state.runs import UNFINISHED, Outcome
+from sweeper.telemetry.events import Finished
+from sweeper.telemetry.logs import log
+
+_BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
+
+# Each gauge that is one field of a job's status.
+_GAUGES = {
+    "last_success_timestamp_seconds": ("last_success_at", "When a whole pass last ended ok."),
+    "last_completed_timestamp_seconds": (
+        "last_completed_at",
+        "When a whole pass last ended ok or partial.",
+    ),
+    "next_due_timestamp_seconds": ("next_due_at", "The first slot that has not been run."),
+    "success_due_timestamp_seconds": (
+        "success_due_at",
+        "By when the job's schedule and budget should have brought another success.",
+    ),
+    "budget_seconds": ("budget_seconds", "The time that one pass may take."),
+    "backlog_items": ("backlog", "Items left to do after the last whole pass."),
+    "oldest_pending_timestamp_seconds": (
+        "oldest_pending_at",
+        "Since when the oldest item in the backlog has waited.",
+    ),
+    "failing_units": ("failing_units", "Units whose last try failed."),
+    "failing_since_timestamp_seconds": (
+        "failing_since",
+        "When the unit that has been failing longest first failed.",
+    ),
+    "quarantined_events": ("quarantined_events", "Events that stand refused."),
+    "last_quarantined_timestamp_seconds": (
+        "last_quarantined_at",
+        "When the newest of the refused events was first refused.",
+    ),
+}
+
+
+class Metrics:
+    def __init__(self, state: State, items: Mapping[str, Sequence[str]]) -> None:
+        """`items` names each job, with the results that its report counts."""
+        self.registry = registry = CollectorRegistry()
+        self._runs = Counter(
+            "sweeper_runs", "Runs, by outcome.", ["sweep", "outcome"], registry=registry
+        )
+        self._items = Counter(
+            "sweeper_items", "Items handled, by result.", ["sweep", "result"], registry=registry
+        )
+        self._duration = Histogram(
+            "sweeper_run_duration_seconds",
+            "How long passes took.",
+            ["sweep"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        ProcessCollector(registry=registry)
+        registry.register(_StateCollector(state))
+        # A series that is born at one has no increase, so the first failure would raise no alert.
+        for job, results in items.items():
+            self._duration.labels(job)
+            for outcome in set(get_args(Outcome)) - set(UNFINISHED):
+                self._runs.labels(job, outcome)
+            for result in results:
+                self._items.labels(job, result)
+
+    def __call__(self, event: Finished) -> None:
+        run = event.run
+        self._runs.labels(run.job, run.outcome).inc()
+        if run.started_at and run.finished_at and run.outcome != "lost":
+            self._duration.labels(run.job).observe(
+                (run.finished_at - run.started_at).total_seconds()
+            )
+        for result, count in {} if run.plan else event.items.items():
+            self._items.labels(run.job, result).inc(count)
+
+
+class _StateCollector(Collector):
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            families = list(_gauges(overview(self._state)))
+        except Exception as error:  # one collector that raises would fail the whole scrape
+            log.warning("metrics.state_unreadable", error=describe(error))
+            families = []
+        yield GaugeMetricFamily(
+            "sweeper_state_up", "Whether this scrape could read the state.", bool(families)
+        )
+        yield from families
+
+
+def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:
+    jobs = view.jobs
+    yield _gauge("workers", "Workers that are alive.", [], {(): len(view.workers)})
+    info = {(job.job, job.kind, job.mode): 1 for job in jobs}
+    yield _gauge("job_info", "Each job's kind and mode.", ["sweep", "kind", "mode"], info)
+    for name, (field, description) in _GAUGES.items():
+        yield _gauge(name, description, ["sweep"], {(j.job,): getattr(j, field) for j in jobs})
+    running = {(job.job,): len(job.running) for job in jobs}
+    yield _gauge("running_passes", "Passes under way.", ["sweep"], running)
+    held = {(j.job, name): any(h.name == name for h in j.holds) for j in jobs for name in HOLDS}
+    yield _gauge("held", "Whether the job is held for this reason.", ["sweep", "reason"], held)
+    paused = {(job.job,): job.paused_since for job in jobs}
+    yield _gauge(
+        "paused_since_timestamp_seconds",
+        "When the oldest pause with no end that touches the job was set.",
+        ["sweep"],
+        paused,
+    )
+    levels = {(j.job, field): value for j in jobs for field, value in (j.levels or {}).items()}
+    yield _gauge(
+        "report_level", "A standing figure of the last report.", ["sweep", "field"], levels
+    )
+
+
+def _gauge(
+    name: str,
+    description: str,
+    labels: list[str],
+    samples: Mapping[Any, float | datetime | None],
+) -> GaugeMetricFamily:
+    """A figure that nobody measured has no sample, since zero would read as 1970 or as "none"."""
+    family = GaugeMetricFamily(f"sweeper_{name}", description, labels=labels)
+    for key, value in samples.items():
+        if value is not None:
+            family.add_metric(key, value.timestamp() if isinstance(value, datetime) else value)
+    return family

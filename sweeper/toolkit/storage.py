@@ -1,0 +1,79 @@
+"""Removing a scope's storage. That cannot be conditional, so the scope is claimed first."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from sweeper.config.settings import HookSettings
+from sweeper.db.sql import Condition, bind
+from sweeper.engine.passes import Pass
+from sweeper.errors import SweeperError
+from sweeper.fleet.stores import Store
+from sweeper.fleet.units import Scope
+from sweeper.toolkit.delete import Rows, delete
+
+
+def reap(sweep: Pass, scope: Scope, condition: Condition, hook: HookSettings | None) -> bool:
+    """Mark the scope `reaped` if `condition` still holds, and then remove its storage.
+
+    False if it no longer holds, or in a plan, which only checks that the storage could be
+    removed. Doing it again after a crash finishes what was left.
+    """
+    directory = sweep.fleet.directory
+    scopes = directory.scopes
+    scopes.require("status")
+    remove = _removal(sweep, scope, hook)
+    if sweep.plan:
+        return False
+    sweep.permit(destroying=True)
+    claim = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
+    if not directory.database.change(
+        claim.values({scopes["status"]: scopes.spellings("reaped")[0]})
+    ):
+        return False
+    remove()
+    return True
+
+
+def _removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[], object]:
+    """How the storage will go. Whatever would prevent that is raised now, before the claim."""
+    if hook:
+        return partial(sweep.call, hook, scope, {}, "delete")
+    store = sweep.fleet.store_of(scope)
+    if store.scope and store.database.url.dialect == "sqlite":
+        return partial(_remove_file, _own_file(sweep, store))
+    names = sweep.fleet.settings.scope_tables if sweep.fleet.settings else []
+    if store.scope:
+        raise SweeperError("only a `delete_hook` can remove a scope's own schema or database")
+    if not names:
+        raise SweeperError("its store is shared; set `scope_tables` in [fleet], or a `delete_hook`")
+    return partial(_remove_rows, sweep, [_own_rows(store, name, scope) for name in names])
+
+
+def _own_file(sweep: Pass, store: Store) -> Path:
+    path = Path(store.database.url.address)
+    if str(path) == sweep.fleet.directory.database.url.address:
+        raise SweeperError(f"its store {path} is the directory itself")
+    if not path.parent.is_dir():  # a volume that is not mounted must not read as "already gone"
+        raise SweeperError(f"the folder of its store, {path.parent}, does not exist")
+    return path
+
+
+def _remove_file(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def _own_rows(store: Store, name: str, scope: Scope) -> Rows:
+    table = store.tables[name]
+    table.require("scope_id")
+    key = scope.key if table.shape.dialect == "sqlite" else scope.id
+    return Rows(store.database, table, table["scope_id"] == bind(key))
+
+
+def _remove_rows(sweep: Pass, tables: list[Rows]) -> None:
+    for rows in tables:
+        if sum(delete(sweep, rows)):
+            sweep.advanced = True

@@ -1,0 +1,142 @@
+"""The worker: APScheduler wakes each job on a thread of its own, and the runner does the rest."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from sweeper.config.schedule import Schedule
+from sweeper.engine.chores import tidy
+from sweeper.engine.kinds import Job
+from sweeper.engine.runner import Runner
+from sweeper.errors import describe
+from sweeper.state import jobs, workers
+from sweeper.state.database import StateDown
+from sweeper.state.shards import Shard
+from sweeper.telemetry.logs import log
+from sweeper.worker.trigger import SlotTrigger
+
+# The timer ticks each second. This much silence means that its thread is dead, not merely late.
+_SILENCE = 30
+_TIDY_EVERY = 60
+
+
+class Worker:
+    def __init__(self, runner: Runner, served: Mapping[str, Job]) -> None:
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+        self.jobs = served
+        self.state = runner.state
+        self._runner = runner
+        self._shutdown = runner.shutdown
+        self._ticked = time.monotonic()
+        self._tidy_at = 0.0
+        self._started_at: datetime | None = None
+        self._skew = timedelta()  # the state's clock less this host's
+        self._connected = threading.Event()
+        self._outage: str | None = None
+
+    @property
+    def alive(self) -> bool:
+        """Whether the timer runs. Liveness that asked the database would restart every replica."""
+        return self._shutdown.is_set() or time.monotonic() - self._ticked < _SILENCE
+
+    @property
+    def ready(self) -> bool:
+        return self._connected.is_set() and not self._shutdown.is_set()
+
+    def run(self) -> None:
+        """Serve until shutdown, then let each pass reach its batch boundary."""
+        tasks: list[tuple[Callable[[], None], Schedule | None]] = [
+            (self._tick, None),
+            (self._beat, None),
+            (self._tidy, None),
+            *((partial(self._serve, job), job.settings.schedule) for job in self.jobs.values()),
+        ]
+        self._beat()
+        scheduler = self._scheduler(tasks)
+        scheduler.start()
+        self._shutdown.wait()
+        log.info("worker.stopping", worker=self.id)
+        scheduler.shutdown(wait=True)
+        self._leave()
+
+    def _scheduler(
+        self, tasks: list[tuple[Callable[[], None], Schedule | None]]
+    ) -> BackgroundScheduler:
+        # It warns whenever a task is still at work when its next look falls due, which is usual.
+        logging.getLogger("apscheduler").setLevel(logging.ERROR)
+        scheduler = BackgroundScheduler(
+            timezone=UTC,
+            executors={"default": ThreadPoolExecutor(len(tasks))},
+            job_defaults={"coalesce": True, "misfire_grace_time": None, "max_instances": 1},
+        )
+        for task, schedule in tasks:
+            scheduler.add_job(task, SlotTrigger(schedule, lambda: self._skew))
+        return scheduler
+
+    def _tick(self) -> None:
+        self._ticked = time.monotonic()
+
+    def _serve(self, job: Job) -> None:
+        try:
+            while self.ready and self._runner.run_due(job, Shard(), self.id):
+                pass
+        except StateDown as error:
+            self._lose_state(error)
+
+    def _beat(self) -> None:
+        try:
+            if not self._connected.is_set():
+                self._register()
+            self._announce()
+            self._runner.bury_the_lost()
+            self._connected.set()
+            if self._outage:
+                log.info("state.up", state=str(self.state))
+                self._outage = None
+        except StateDown as error:
+            self._lose_state(error)
+
+    def _tidy(self) -> None:
+        if self.ready and time.monotonic() > self._tidy_at:
+            with suppress(StateDown):  # the heartbeat reports that
+                finished = tidy(self.state)
+                self._tidy_at = time.monotonic() + (_TIDY_EVERY if finished else 0)
+
+    def _register(self) -> None:
+        self.state.prepare(create=True)
+        self._announce()
+        with self.state.write() as tx:
+            for name in sorted(self.jobs):  # in one order, or two workers could deadlock
+                jobs.register(tx, self.jobs[name].listing(served=True))
+
+    def _announce(self) -> None:
+        with self.state.write() as tx:
+            self._skew = tx.now - datetime.now(UTC)
+            self._started_at = self._started_at or tx.now
+            expires_at = tx.now + max(self.state.settings.lease, timedelta(seconds=5))
+            workers.announce(
+                tx, workers.Presence(self.id, list(self.jobs), self._started_at, expires_at)
+            )
+
+    def _lose_state(self, error: StateDown) -> None:
+        self._connected.clear()
+        if not self._outage:
+            self._outage = describe(error)
+            log.error("state.down", error=self._outage)
+
+    def _leave(self) -> None:
+        try:
+            with self.state.write() as tx:
+                workers.leave(tx, self.id)
+        except StateDown as error:
+            self._lose_state(error)
