@@ -150,7 +150,7 @@ class TimeColumn:
         )
 
     def _epoch(self, moment: datetime) -> int:
-        return (moment - _EPOCH) * _PER_SECOND[self.time_format or ""] // timedelta(seconds=1)
+        return (moment - _EPOCH) // (timedelta(seconds=1) / _PER_SECOND[self.time_format or ""])
 
     def _sqlite_bound(self, cutoff: datetime) -> Condition:
         if not self.time_format:

@@ -1,0 +1,104 @@
+import os
+import signal
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+
+from sweeper.config.settings import TableSettings
+from sweeper.config.urls import DatabaseUrl
+from sweeper.db import sql
+from sweeper.db.database import Access, Database
+from sweeper.db.table import Table
+from sweeper.errors import SweeperError, TimedOut, Transient
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+only_postgres = pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+
+
+def execute(database, *statements):
+    for statement in statements:
+        database.write(lambda connection, statement=statement: sql.execute(connection, statement))
+
+
+def test_a_statement_that_overruns_is_stopped(url):
+    with closing(Database.at(url, Access(statement_timeout=0.1))) as database:
+        with pytest.raises(TimedOut):
+            database.value(sa.text(ENDLESS))
+        assert database.value(sa.text("SELECT 1")) == 1
+
+
+@only_postgres
+def test_a_frozen_server_is_given_up_on(url):
+    with closing(Database.at(url, Access(statement_timeout=0.1))) as database:
+        backend = database.value(sa.text("SELECT pg_backend_pid()"))
+        os.kill(backend, signal.SIGSTOP)
+        try:
+            with (
+                pytest.raises(Transient, match="stopped answering"),
+                database.transaction(write=False),
+            ):
+                pass
+        finally:
+            os.kill(backend, signal.SIGCONT)
+
+
+@only_postgres
+def test_a_dropped_connection_is_retried(database, url):
+    backend = database.value(sa.text("SELECT pg_backend_pid()"))
+    other = Database.at(url, Access(), pooled=False)
+    other.value(sa.text(f"SELECT pg_terminate_backend({backend}, 5000)"))
+
+    assert database.value(sa.text("SELECT pg_backend_pid()")) != backend
+
+
+def test_a_permanent_error_is_not_transient_and_shows_no_value(database):
+    execute(database, "CREATE TABLE t (id text PRIMARY KEY)", "INSERT INTO t VALUES ('private')")
+
+    with pytest.raises(SweeperError) as raised:
+        database.change(sa.text("INSERT INTO t VALUES (:id)"), {"id": "private"})
+
+    assert type(raised.value) is SweeperError
+    assert "private" not in str(raised.value)
+
+
+def test_a_read_only_database_takes_no_write_by_any_route(database, url):
+    execute(database, "CREATE TABLE t (id integer)", "INSERT INTO t VALUES (1)")
+    planning = Database.at(url, Access(read_only=True), pooled=False)
+
+    with pytest.raises(SweeperError, match="a plan tried to write"):
+        planning.change(sa.text("DELETE FROM t"))
+    with pytest.raises(SweeperError, match=r"read-?only"):
+        planning.rows(sa.text("DELETE FROM t RETURNING id"))
+
+    assert database.value(sa.text("SELECT count(*) FROM t")) == 1
+
+
+def test_a_missing_file_is_not_created(tmp_path):
+    database = Database.at(DatabaseUrl.parse("sqlite:///typo.db", tmp_path), Access())
+
+    with pytest.raises(SweeperError, match="does not exist"):
+        database.value(sa.text("SELECT 1"))
+
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_schema_change_is_rolled_back_with_its_transaction(database):
+    with pytest.raises(ZeroDivisionError):
+        database.write(lambda c: (sql.execute(c, "CREATE TABLE t (id integer)"), 1 / 0), ddl=True)
+
+    assert database.shape("t", None) is None
+
+
+def test_awkward_names_and_composite_keys_select_exactly_their_rows(database):
+    execute(
+        database,
+        'CREATE TABLE "Order" ("a%s" text, "b:c" integer, PRIMARY KEY ("a%s", "b:c"))',
+        """INSERT INTO "Order" VALUES ('x', 1), ('x', 2), ('{"y",}', 1), ('{"y",}', 2)""",
+    )
+    table = Table(database.shape("Order", None), TableSettings())
+    keys = [("x", 2), ('{"y",}', 1)]
+
+    found = database.rows(sa.select(*table.of(table.key)).where(table.among(table.key, keys)))
+
+    assert sorted(map(tuple, found)) == keys
