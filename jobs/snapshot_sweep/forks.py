@@ -55,6 +55,8 @@ def sweep_forks(sweep: Pass, forks: list[Scope], hook: HookSettings | None, repo
             renewed.append(fork)
         begun.remove([fork.id])
 
+    # What a crash left after its last step, or a renewal after a claim that failed.
+    begun.remove(filter(sweep.run.part.owns, begun.all().keys() - {fork.id for fork in forks}))
     expiry = scopes.time("expires_at")
     if sweep.plan and "expires_at" in scopes and expiry.assumption:
         sweep.note(expiry.assumption)

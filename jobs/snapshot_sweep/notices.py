@@ -10,15 +10,28 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
-from sweeper import HookSettings, Pass, Rows, Store, Table, Unit, as_text, visit
+from sweeper import (
+    HookSettings,
+    Pass,
+    Rows,
+    Store,
+    SweeperError,
+    Table,
+    Unit,
+    Unsupported,
+    as_text,
+    visit,
+)
 
 
 class Notice(msgspec.Struct):
-    tenant_id: str | None
-    scope_id: str | None
+    scope_id: str | None  # the scope that has the store to itself
     runs: list[tuple[Any, Any]]  # scope and run
-    certain: bool
+    # What the hook's URL and body need of each scope, which may leave the directory meanwhile.
+    addresses: dict[str, dict[str, str]]
+    certain: bool = False
 
 
 class Notices:
@@ -32,56 +45,75 @@ class Notices:
 
     def expect(self, store: Store, batch: Rows) -> None:
         if self._hook:
-            self._keep(store, batch.read(batch.table["scope_id"], batch.table["run_id"]), False)
+            runs = list(map(_ids, batch.read(batch.table["scope_id"], batch.table["run_id"])))
+            scopes = self._listed([store.scope_id or scope for scope, _ in runs])
+            addresses = {id_: _address(self._hook, scope) for id_, scope in scopes.items()}
+            self._keep(store, Notice(store.scope_id, runs, addresses))
 
     def confirm(self, store: Store, gone: Sequence[Sequence[Any]]) -> None:
-        if self._hook:
-            self._keep(store, gone, certain=True)
+        """Fewer than expected prove nothing: a commit whose answer was lost is tried again."""
+        notice = self._open.get(store.id)
+        if notice and len(gone) >= len(notice.runs):
+            self._keep(store, replace(notice, runs=list(map(_ids, gone)), certain=True))
 
-    def deliver_left(self, store: Store, table: Table) -> None:
-        """What an earlier pass did not deliver."""
+    def deliver(self, store: Store, table: Table) -> None:
         notice = self._open.get(store.id)
         if notice and not notice.certain:
             named = table.among([table.column("run_id")], [(run,) for _, run in notice.runs])
             query = sa.select(table["scope_id"], table["run_id"]).where(named)
             survivors = set(map(_ids, store.database.rows(query)))
-            self._keep(store, [run for run in notice.runs if run not in survivors], certain=True)
-        self.deliver(store)
+            gone = [run for run in notice.runs if run not in survivors]
+            self._keep(store, replace(notice, runs=gone, certain=True))
+        self._send(store)
 
     def deliver_orphans(self, stores: list[Store]) -> None:
-        """The notices of stores that are themselves gone, and their runs with them."""
+        """The notices of stores that are no longer swept, where their runs are sure to be gone."""
+        swept = {store.id for store in stores}
         orphans = [
-            Unit(id=store, scope_id=notice.scope_id, tenant_id=notice.tenant_id)
+            Unit(id=store, scope_id=notice.scope_id)
             for store, notice in self._open.items()
-            if store not in {present.id for present in stores}
+            if store not in swept
+            and (notice.certain or (notice.scope_id and not self._listed([notice.scope_id])))
         ]
-        visit(self._sweep, orphans, self.deliver)
+        visit(self._sweep, orphans, self._send)
 
-    def deliver(self, store: Unit) -> None:
+    def _send(self, store: Unit) -> None:
         notice = self._open.get(store.id)
         if notice is None or self._hook is None:
             return
         by_scope: dict[Any, list[Any]] = defaultdict(list)
         for scope, run in notice.runs:
             by_scope[notice.scope_id or scope].append(run)
-        scopes = self._sweep.fleet.directory.lookup([key for key in by_scope if key is not None])
+        listed = self._listed(list(by_scope))
         for key, runs in by_scope.items():
             scope_id = None if key is None else as_text(key)
-            names = {"scope_id": scope_id, "tenant_id": notice.tenant_id}
-            unlisted = Unit(
-                id=scope_id or store.id, scope_id=scope_id, tenant_id=notice.tenant_id, values=names
-            )
-            unit = scopes.get(scope_id or "", unlisted)
-            self._sweep.call(
-                self._hook, unit, {"runIds": runs}, target=repr(sorted(map(str, runs)))
-            )
+            unit = listed.get(scope_id or "") or _unlisted(store, scope_id, notice)
+            try:
+                self._sweep.call(self._hook, unit, {"runIds": runs}, repr(sorted(map(str, runs))))
+            except Unsupported as error:  # the store's sweep waits on it, which has to show
+                raise SweeperError(f"`on_deleted` did not take the deleted runs: {error}") from None
         self._memo.remove([store.id])
         del self._open[store.id]
 
-    def _keep(self, store: Store, runs: Sequence[Sequence[Any]], certain: bool) -> None:
-        notice = Notice(store.tenant_id, store.scope_id, list(map(_ids, runs)), certain)
+    def _listed(self, keys: Sequence[Any]) -> dict[str, Unit]:
+        return dict(self._sweep.fleet.directory.lookup(list(set(keys) - {None})))
+
+    def _keep(self, store: Store, notice: Notice) -> None:
         self._memo.put({store.id: msgspec.to_builtins(notice)})
         self._open[store.id] = notice
+
+
+def _address(hook: HookSettings, scope: Unit) -> dict[str, str]:
+    """No more than the hook needs: the other values may hold a database password."""
+    needed = "{tenant_id}" + (hook.url or "")
+    values = scope.values.items()
+    return {name: as_text(v) for name, v in values if v is not None and f"{{{name}}}" in needed}
+
+
+def _unlisted(store: Unit, scope_id: str | None, notice: Notice) -> Unit:
+    values = {"scope_id": scope_id, **notice.addresses.get(scope_id or "", {})}
+    tenant_id = values.get("tenant_id")
+    return Unit(id=scope_id or store.id, scope_id=scope_id, tenant_id=tenant_id, values=values)
 
 
 def _ids(row: Sequence[Any]) -> tuple[Any, Any]:

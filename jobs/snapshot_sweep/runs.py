@@ -61,10 +61,10 @@ class RunSweep:
 
     def _sweep_store(self, store: Store) -> None:
         eligible = self._survey(store)
-        self._notices.deliver_left(store, eligible.table)
+        self._notices.deliver(store, eligible.table)
         machines = store.tables.optional("run_machines")
         for _ in delete(self._sweep, eligible, partial(self._remove, store, machines)):
-            self._notices.deliver(store)
+            self._notices.deliver(store, eligible.table)
         if log := store.tables.optional("hook_log"):
             self._sweep_log(store, log)
 
@@ -115,6 +115,10 @@ class RunSweep:
         return len(gone)
 
     def _sweep_log(self, store: Store, log: Table) -> None:
+        divided = self._sweep.run.narrowed or self._sweep.paused_scopes
+        if divided and not store.scope and "scope_id" not in log:
+            self._sweep.note(f"{log} was left alone: with no scope_id, a line may be any scope's")
+            return
         lines, at = Rows(store.database, log, self._sweep.within(store, log)), log.time("at")
         old = lines.where(at.before(self._cutoff))
         eligible, unreadable = old.count(), lines.where(at.unreadable).count()

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sweeper.config.settings import HookSettings
 from sweeper.db.sql import Condition, bind
 from sweeper.engine.passes import Pass
-from sweeper.errors import SweeperError
+from sweeper.errors import SweeperError, Unsupported
 from sweeper.fleet.stores import Store
 from sweeper.fleet.units import Scope
 from sweeper.toolkit.delete import Rows, delete
@@ -40,7 +40,7 @@ def reap(sweep: Pass, scope: Scope, condition: Condition, hook: HookSettings | N
 def _removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[], object]:
     """How the storage will go. Whatever would prevent that is raised now, before the claim."""
     if hook:
-        return partial(sweep.call, hook, scope, {}, "delete")
+        return partial(_call_hook, sweep, hook, scope)
     store = sweep.fleet.store_of(scope)
     if store.scope and store.database.url.dialect == "sqlite":
         return partial(_remove_file, _own_file(sweep, store))
@@ -50,6 +50,13 @@ def _removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[
     if not names:
         raise SweeperError("its store is shared; set `scope_tables` in [fleet], or a `delete_hook`")
     return partial(_remove_rows, sweep, [_own_rows(store, name, scope) for name in names])
+
+
+def _call_hook(sweep: Pass, hook: HookSettings, scope: Scope) -> None:
+    try:
+        sweep.call(hook, scope, {}, "delete")
+    except Unsupported as error:  # the scope is claimed, and must not stay half deleted unnoticed
+        raise SweeperError(f"`delete_hook` did not remove its storage: {error}") from None
 
 
 def _own_file(sweep: Pass, store: Store) -> Path:

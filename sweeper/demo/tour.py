@@ -1,0 +1,112 @@
+"""The demo from start to end: build the platform, run the worker, show the result."""
+
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from string import Template
+
+from sweeper.demo import app, folder, worker
+from sweeper.demo.parts import PARTS
+from sweeper.demo.platform import TENANTS, Platform
+from sweeper.demo.screen import Screen
+from sweeper.errors import SweeperError
+
+CONFIG = """\
+# Written by `sweeper demo`, and replaced by the next one. Paths are relative to this file.
+
+# The sweeper's own database: runs, leases, backoff and quarantine.
+[state]
+url = "sqlite:///sweeper.db"
+
+# The platform: its directory of scopes, and where each scope keeps its tables.
+[fleet]
+directory = "sqlite:///directory.sqlite"
+stores = "sqlite:///scopes/{tenant_id}__{scope_id}.sqlite"
+"""
+
+_PARTS = {part.job: part for part in PARTS}
+_SUGGESTIONS = [("runs", "every pass so far"), *(s for part in PARTS for s in part.suggestions)]
+# In seconds.
+_BETWEEN_LOOKS, _BETWEEN_ROUNDS_OF_WORK, _PATIENCE = 0.1, 3, 300
+
+
+def give(path: Path, *, keep_running: bool, listen: str | None) -> None:
+    platform, config = Platform(path), path / "sweeper.toml"
+    screen = Screen(list(_PARTS))
+    with folder.claim(path), app.serve(platform) as app_url:
+        _build(platform, screen)
+        text = CONFIG + "".join(part.config for part in PARTS)
+        config.write_text(Template(text).safe_substitute(app=app_url))
+        address = listen or worker.free_address()
+        with _stop_request() as stop, worker.start(config, address) as running:
+            screen.heading(f"Running `sweeper worker`, with metrics at http://{address}/metrics")
+            _follow_until_done(running, screen, stop)
+            if keep_running and not stop.is_set():
+                screen.suggest(config, _SUGGESTIONS)
+                screen.heading("Producing more work until Ctrl-C")
+                _keep_busy(platform, running, screen, stop)
+    if not config.with_name("sweeper.db").exists():
+        return  # stopped before the worker had begun
+    screen.heading("The worker has stopped. `sweeper status` says:")
+    subprocess.run(worker.command(config, "status"), stderr=subprocess.STDOUT, check=False)
+    screen.suggest(config, _SUGGESTIONS)
+    screen.line("\nThe sample apps have stopped too; `demo --keep-running` keeps everything up.")
+
+
+def _build(platform: Platform, screen: Screen) -> None:
+    platform.create()
+    size = f"{TENANTS} tenants with {len(platform.installs)} installs"
+    screen.heading(f"Building a platform of {size} in {platform.folder}")
+    for part in PARTS:
+        screen.job(part.job, part.seed(platform))
+
+
+def _follow_until_done(running: worker.Worker, screen: Screen, stop: threading.Event) -> None:
+    """The work is done once every job has had a pass that left none."""
+    busy, deadline = set(_PARTS), time.monotonic() + _PATIENCE
+    while busy and not stop.wait(_BETWEEN_LOOKS):
+        busy -= _tell_news(running, screen)
+        if time.monotonic() > deadline:
+            raise SweeperError(f"{', '.join(sorted(busy))} did not finish; see worker.log")
+
+
+def _keep_busy(
+    platform: Platform, running: worker.Worker, screen: Screen, stop: threading.Event
+) -> None:
+    while not stop.is_set():
+        for part in PARTS:
+            if part.produce:
+                part.produce(platform)
+        stop.wait(_BETWEEN_ROUNDS_OF_WORK)
+        _tell_news(running, screen)
+
+
+def _tell_news(running: worker.Worker, screen: Screen) -> set[str]:
+    """Show the passes that have ended, and name the jobs that they left with nothing to do."""
+    done = set()
+    for run in running.new_passes():
+        job, outcome = run["sweep"], run["outcome"]
+        if outcome not in ("ok", "partial"):
+            screen.job(job, f"{outcome:9}", run.get("reason", ""))
+            continue
+        screen.finished_pass(job, outcome, _PARTS[job].describe(run["report"]))
+        if not run["more"]:
+            done.add(job)
+    return done
+
+
+@contextmanager
+def _stop_request() -> Iterator[threading.Event]:
+    """Turn the signals that would orphan the worker into a request to stop."""
+    stop = threading.Event()
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

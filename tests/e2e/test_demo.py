@@ -1,0 +1,117 @@
+"""`sweeper demo`, as a newcomer meets it."""
+
+import re
+import signal
+import socket
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import httpx
+import pytest
+
+from tests.support import free_port, read_lake, wait_until
+from tests.support.process import Process, invoke
+
+
+def query(path, statement):
+    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as db:
+        return db.execute(statement).fetchall()
+
+
+def in_stores(folder, statement):
+    return [row for path in folder.glob("scopes/*.sqlite") for row in query(path, statement)]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """The folder and the output of a demo that ran to its end with no arguments."""
+    root = tmp_path_factory.mktemp("it's a demo")
+    result = Process(["demo"], root).result(timeout=100)
+    assert (result.code, result.stderr) == (0, "")
+    return root / "sweeper-demo", result.stdout
+
+
+def test_the_demo_does_all_the_work_that_can_be_done(finished):
+    folder, _ = finished
+    directory = folder / "directory.sqlite"
+
+    behind = """SELECT vertical, count(*) FROM scopes JOIN verticals ON slug = vertical
+        WHERE kind = 'app' AND provisioned_version_id != serving_version_id GROUP BY 1"""
+    assert query(directory, behind) == [("reports", 3), ("wiki", 5)]
+
+    stamped = in_stores(folder, "SELECT id FROM outbox WHERE drained_at IS NOT NULL")
+    assert len(stamped) > 1000
+    assert sorted((event["id"],) for event in read_lake(folder / "lake")) == sorted(stamped)
+
+    assert query(directory, "SELECT count(*) FROM scopes WHERE kind != 'app'") == [(16,)]
+    assert len(list(folder.glob("scopes/*.sqlite"))) == 248 + 16
+
+    old = """SELECT 1 FROM machine_snapshots
+        WHERE status != 'live' AND updated_at < date('now', '-7 days')"""
+    assert len(in_stores(folder, old)) == len(in_stores(folder, "SELECT 1 FROM standing")) == 6
+
+    keys = "SELECT group_concat(name) FROM (SELECT name FROM pragma_table_info('schedule_state')"
+    keys += " WHERE pk ORDER BY pk)"
+    assert set(in_stores(folder, keys)) == {(None,), ("kind,schedule_op",)}
+
+
+def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished):
+    folder, output = finished
+    commands = re.findall(r"^  (\S.*?)(?: +#.*)?$", output.partition("Try next")[2], re.MULTILINE)
+
+    shell = subprocess.run(
+        ["sh", "-ec", "\n".join(commands)], cwd=folder.parent, capture_output=True, text=True
+    )
+
+    assert shell.returncode == 0, shell.stdout + shell.stderr
+    assert "500" in shell.stdout, "`failing` names the broken app's answer"
+    assert "amount" in shell.stdout, "`quarantine list` names the bad field"
+
+
+def test_a_repeated_demo_keeps_producing_work_until_it_is_stopped(tmp_path):
+    folder, address = tmp_path / "my 100% demo?", f"127.0.0.1:{free_port()}"
+    (folder / "scopes").mkdir(parents=True)
+    for name in (".sweeper-demo", "scopes/earlier.sqlite", "sweeper.db", "notes.txt"):
+        (folder / name).write_text("from before")
+
+    demo = Process(["demo", folder, "--keep-running", "--listen", address], tmp_path)
+    try:
+        wait_until(lambda: "Ctrl-C" in demo.output or demo.poll() is not None, timeout=100)
+        assert demo.poll() is None, demo.output + demo.log
+        shipped = len(read_lake(folder / "lake"))
+        wait_until(lambda: len(read_lake(folder / "lake")) > shipped)
+        metrics = httpx.get(f"http://{address}/metrics", trust_env=False).text
+        rival = invoke("demo", folder)
+    finally:
+        result = demo.stop(signal.SIGINT)
+
+    assert (result.code, result.stderr) == (0, "")
+    assert "sweeper_runs_total" in metrics
+    assert (rival.code, "is running" in rival.stderr) == (2, True)
+    assert (folder / "notes.txt").read_text() == "from before"
+    assert not (folder / "scopes/earlier.sqlite").exists()
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(f"http://{address}/healthz", trust_env=False)
+
+
+@pytest.mark.parametrize("target", [".", "sweeper.toml"])
+def test_what_the_demo_did_not_make_is_left_alone(tmp_path, target):
+    (tmp_path / "sweeper.toml").write_text("mine")
+
+    result = invoke("demo", tmp_path / target)
+
+    assert result.code == 2
+    assert "folder" in result.stderr
+    assert list(tmp_path.iterdir()) == [tmp_path / "sweeper.toml"]
+    assert (tmp_path / "sweeper.toml").read_text() == "mine"
+
+
+def test_a_worker_that_cannot_start_ends_the_demo_with_its_reason(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        result = Process(["demo", "--listen", address], tmp_path).result()
+
+    assert result.code != 0
+    assert address in result.stderr
+    assert "Traceback" not in result.stderr
