@@ -86,9 +86,7 @@ class Outbox:
                 sa.update(table.sql).where(chosen).values({table["drained_at"]: stamp})
             )
         if changed < len(keys) and database.rows(sa.select(table["id"]).where(chosen).limit(1)):
-            raise SweeperError(
-                f"a trigger or policy on {table} kept shipped events pending"
-            )
+            raise SweeperError(f"a trigger or policy on {table} kept shipped events pending")
 
     def check_stamp(self) -> None:
         """Find out before shipping if the stamp cannot be written, or each pass would ship again."""

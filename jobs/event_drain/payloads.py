@@ -1,8 +1,9 @@
 """Checks a payload: its size, depth, syntax and schema. What ships is its own bytes."""
 
+import json
 import re
 from decimal import Decimal, InvalidOperation
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import msgspec
@@ -30,7 +31,14 @@ def _exact(number: str) -> float | Decimal:
     return float(number) if len(number) < 16 and "e" not in number.lower() else Decimal(number)
 
 
-_decode = msgspec.json.Decoder(float_hook=_exact).decode
+def _decode(data: bytes) -> Any:
+    try:
+        return _decode_quickly(data)
+    except msgspec.ValidationError:  # an integer with more digits than Python will convert
+        return json.loads(bytes(_skim(data)).decode(), parse_int=Decimal, parse_float=_exact)
+
+
+_decode_quickly = msgspec.json.Decoder(float_hook=_exact).decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _NULL = msgspec.Raw(b"null")
 
@@ -55,7 +63,7 @@ class Payloads:
         try:
             value = _decode(data) if validator else _skim(data.decode())
             if validator and not validator.is_valid(value):
-                raise _violation(next(validator.iter_errors(value)))
+                raise _violation(next(validator.iter_errors(value)), value)
         except UnicodeError:
             raise Refused("payload", "is not UTF-8") from None
         except (ValueError, InvalidOperation):
@@ -74,7 +82,20 @@ def _check_depth(data: bytes) -> None:
         raise Refused("payload", f"is nested deeper than {DEEPEST}")
 
 
-def _violation(error: Any) -> Refused:
-    """The validator's own message quotes the value, so only the path and the keyword are used."""
-    path = [*error.instance_path, *([error.kind.property] if error.kind.name == "required" else [])]
+def _violation(error: Any, value: Any) -> Refused:
+    """The validator's own message quotes the value, so only the path and the keyword are used.
+
+    A key that the schema does not name is data too, such as an address in a map of recipients.
+    """
+    named = {key for word, key in pairwise(map(str, error.evaluation_path)) if word == "properties"}
+    path = []
+    for step in error.instance_path:  # which spells an index and a key of digits alike
+        in_list = isinstance(value, list)
+        path.append(step if in_list or str(step) in named else "*")
+        if isinstance(value, dict):
+            value = value.get(str(step))
+        elif in_list:
+            value = value[step]
+    if error.kind.name == "required":
+        path.append(error.kind.property)
     return Refused(".".join(["payload", *map(str, path)])[:200], error.kind.name)

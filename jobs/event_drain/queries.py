@@ -90,7 +90,9 @@ class Queries:
         payload = self.table["payload"]
         if self.table.shape.dialect == "sqlite":
             payload = sa.cast(payload, sql.Declared("BLOB"))
-        elif self.table.column("payload").family != "bytes":
+            # Its substr of an empty blob is NULL, which would pass for an erased payload.
+            return sa.func.coalesce(sa.func.substr(payload, 1, length), payload)
+        if self.table.column("payload").family != "bytes":
             payload = self.table.text("payload")
         return sa.func.substr(payload, 1, length)
 

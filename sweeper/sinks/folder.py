@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -9,6 +11,8 @@ from sweeper.errors import PassFailed
 
 # Readers' globs pass over it, and it is on the same file system as the objects.
 _STAGING = ".staging"
+# Seconds after which a staged file can only be what a killed process left.
+_ABANDONED_AFTER = 24 * 3600
 
 
 class FolderSink:
@@ -26,6 +30,7 @@ class FolderSink:
         try:
             _make_folder(staged.parent)
             _make_folder(path.parent)
+            _remove_abandoned(staged.parent)
             try:
                 with staged.open("xb") as file:
                     file.write(data)
@@ -44,6 +49,13 @@ def _make_folder(path: Path) -> None:
         _make_folder(path.parent)
         path.mkdir(exist_ok=True)
         _sync(path.parent)
+
+
+def _remove_abandoned(staging: Path) -> None:
+    for path in staging.iterdir():
+        with suppress(OSError):  # another writer's file may go at any moment
+            if path.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+                path.unlink()
 
 
 def _sync(folder: Path) -> None:

@@ -1,0 +1,55 @@
+"""The folder sink's promises, which no pass can be made to show on demand."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from sweeper.errors import PassFailed
+from sweeper.sinks.folder import FolderSink
+
+
+@pytest.fixture
+def sink(tmp_path):
+    return FolderSink("lake", tmp_path)
+
+
+def files(sink):
+    return {path.name: path.read_bytes() for path in sink.root.rglob("*") if path.is_file()}
+
+
+def test_an_object_is_never_replaced(sink):
+    sink.put("day/a", b"first")
+
+    with pytest.raises(PassFailed, match="day/a"):
+        sink.put("day/a", b"second")
+
+    assert files(sink) == {"a": b"first"}
+
+
+def test_an_object_is_synced_before_it_appears_and_its_folder_after(sink, monkeypatch):
+    path, synced = sink.root / "day/a", []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
+
+    sink.put("day/a", b"data")
+
+    assert synced[-2:] == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
+    assert (sink.root.stat().st_ino, False) in synced
+
+
+def test_what_a_killed_writer_left_goes_and_what_a_live_one_holds_stays(sink):
+    sink.put("a", b"")
+    old, fresh = sink.root / ".staging/old", sink.root / ".staging/fresh"
+    old.touch()
+    fresh.touch()
+    os.utime(old, (0, 0))
+
+    sink.put("b", b"")
+
+    assert files(sink).keys() == {"a", "b", "fresh"}
+
+
+def test_a_file_url_names_a_folder(tmp_path):
+    FolderSink((tmp_path / "my lake").as_uri(), Path("elsewhere")).put("a", b"data")
+
+    assert (tmp_path / "my lake/a").read_bytes() == b"data"
