@@ -1,5 +1,6 @@
 """Keeps secrets out of everything that is printed or stored."""
 
+import json
 import re
 from functools import lru_cache
 from urllib.parse import quote
@@ -13,10 +14,11 @@ _secrets: frozenset[str] = frozenset()
 
 
 def conceal(secret: str) -> None:
-    """Mask `secret` from now on, in its percent-encoded form too."""
+    """Mask `secret` from now on, also as a URL, JSON or a Python error would escape it."""
     global _secrets
     if len(secret) >= _SHORTEST_SECRET:
-        _secrets |= {secret, quote(secret, safe="")}
+        in_url = quote(secret, safe="", errors="replace")
+        _secrets |= {secret, in_url, json.dumps(secret)[1:-1], repr(secret)[1:-1]}
 
 
 def sounds_secret(name: str) -> bool:

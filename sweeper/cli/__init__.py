@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs itself, so that `--help` stays quick."""
 
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -65,4 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SweeperError as error:
         print(f"error: {redact(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, Mistake) else 1
+    except Exception:  # a bug, whose traceback may quote a secret
+        print(redact(traceback.format_exc()), file=sys.stderr, end="")
+        return 1
     return 0

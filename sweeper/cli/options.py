@@ -25,6 +25,13 @@ def _resolve(context: typer.Context, given: Path) -> Path:
     return Path(context.obj or os.environ.get("SWEEPER_CONFIG") or DEFAULT_CONFIG)
 
 
+def _not_empty(given: str | None) -> str | None:
+    """An unset shell variable must not widen a command from one scope to all."""
+    if given is not None and not given.strip():
+        raise typer.BadParameter("it is empty")
+    return given
+
+
 Config = Annotated[
     Path,
     typer.Option(
@@ -39,8 +46,16 @@ Config = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 JobName = Annotated[str, typer.Argument(metavar="JOB")]
 AnyJob = Annotated[str | None, typer.Argument(metavar="[JOB]", show_default=False)]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or either end of it.")]
-ScopeId = Annotated[str | None, typer.Option("--scope", metavar="ID", help="This scope only.")]
+RunId = Annotated[
+    str, typer.Argument(metavar="RUN", callback=_not_empty, help="A run's id, or either end of it.")
+]
+ScopeId = Annotated[
+    str | None, typer.Option("--scope", metavar="ID", callback=_not_empty, help="This scope only.")
+]
+TenantId = Annotated[
+    str | None,
+    typer.Option("--tenant", metavar="ID", callback=_not_empty, help="This tenant only."),
+]
 Limit = Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List at most N.")]
 
 

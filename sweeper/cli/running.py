@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, ScopeId, actor
+from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, ScopeId, TenantId, actor
 from sweeper.errors import Mistake
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def run(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Plan, and change nothing.")] = False,
     scope: ScopeId = None,
-    tenant: Annotated[str | None, typer.Option(metavar="ID", help="This tenant only.")] = None,
+    tenant: TenantId = None,
     until_done: Annotated[
         bool, typer.Option("--until-done", help="Repeat while work is left and progress is made.")
     ] = False,

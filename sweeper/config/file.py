@@ -1,9 +1,11 @@
 """Turns the file's sections into settings, one at a time, so a command resolves only its own."""
 
 import importlib
+import os
 import re
 import sys
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,9 +18,8 @@ from sweeper.config.duration import Duration
 from sweeper.config.interpolation import interpolate
 from sweeper.config.settings import Headers, SinkName, StateSettings
 from sweeper.config.text import read_text
-from sweeper.config.urls import DatabaseUrl
+from sweeper.config.urls import DatabaseUrl, conceal_credentials
 from sweeper.errors import Mistake, describe, suggest
-from sweeper.redaction import conceal
 
 T = TypeVar("T")
 
@@ -34,10 +35,13 @@ class ConfigFile:
             raise Mistake(
                 f"there is no config file {path}; name one with -c, or try `sweeper demo`"
             )
+        text = read_text(path)
         try:
-            self._document = tomllib.loads(read_text(path))
+            self._document = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise Mistake(f"{path}: not valid TOML: {error}") from None
+            raise Mistake(
+                f"{path}: not valid TOML: {error}{_lookalike(text, str(error))}"
+            ) from None
         for name, section in self._document.items():
             if name not in SECTIONS:
                 raise self.mistake(name, f"unknown section{suggest(name, SECTIONS)}")
@@ -84,7 +88,7 @@ class ConfigFile:
             sys.path.append(str(self.folder))
         try:
             return getattr(importlib.import_module(module), name)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self.mistake(key, f"cannot load {reference}: {describe(error)}") from None
 
     def _prepare(self, key: str, value: Any, expected: inspect.Type | None) -> Any:
@@ -126,15 +130,22 @@ class ConfigFile:
             raise ValueError(f"expected text in quotes, got {type(value).__name__}")
         if wanted is DatabaseUrl:
             url = DatabaseUrl.parse(value, self.folder)
-            conceal(url.password or "")
+            conceal_credentials(url.password, url.address)
             return url
         if wanted is Path:
-            return self.folder / Path(value).expanduser()
+            return self.folder / os.path.expanduser(value)  # noqa: PTH111 (Path's raises)
         if wanted is ZoneInfo:
             return _zone(value)
         if wanted is SinkName and value not in self.names("sinks"):
             raise ValueError(f"there is no [sinks.{value}]{suggest(value, self.names('sinks'))}")
         return wanted(value)
+
+
+def _lookalike(text: str, error: str) -> str:
+    """Name a pasted no-break space or curly quote, which looks right in an editor."""
+    place = re.search(r"line (\d+), column (\d+)", error)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if found.isascii() else f"; found {unicodedata.name(found, ascii(found))}"
 
 
 def _narrow(expected: inspect.Type | None, value: object) -> inspect.Type | None:

@@ -9,7 +9,8 @@ from sweeper.config.text import read_text
 from sweeper.errors import Mistake
 from sweeper.redaction import conceal, sounds_secret
 
-_REFERENCE = re.compile(r"\$\$\{|\$\{(?P<inside>[^}]*)(?P<end>\}?)")
+# A default may hold braces of its own: a template's {scope_id}, or another reference.
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?P<inside>(?:\{[^{}]*\}|[^{}])*)(?P<end>\}?)")
 _VARIABLE = re.compile(r"(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>.*))?", re.S)
 _BEFORE_PASSWORD = re.compile(r"[\w+]+://[^/@:]*:[^/@]*")
 
@@ -19,7 +20,7 @@ def interpolate(text: str, folder: Path) -> str:
         if reference["inside"] is None:
             return "${"
         if not reference["end"]:
-            raise Mistake('"${" is never closed; write "$${" if it is meant as text')
+            raise Mistake('"${" is never closed or nests too deep; write "$${" for plain text')
         value = _resolve(reference["inside"], folder)
         before = _REFERENCE.sub("", text[: reference.start()])
         if _BEFORE_PASSWORD.fullmatch(before) and "@" in text[reference.end() :]:
@@ -42,7 +43,7 @@ def _resolve(reference: str, folder: Path) -> str:
     if name not in os.environ and default is None:
         raise Mistake(f"the environment variable {name} is not set")
     # Secrets made from files end in a newline, which is never part of them.
-    value = os.environ.get(name, "").rstrip("\r\n") or default or ""
+    value = os.environ.get(name, "").rstrip("\r\n") or interpolate(default or "", folder)
     if sounds_secret(name):
         conceal(value)
     return value

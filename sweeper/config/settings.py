@@ -11,7 +11,7 @@ from msgspec import Meta, field
 
 from sweeper.config.duration import Duration, Period
 from sweeper.config.schedule import Cron, Every, Schedule
-from sweeper.config.urls import DatabaseUrl, placeholders
+from sweeper.config.urls import DatabaseUrl, check_http_url, placeholders
 from sweeper.errors import suggest
 from sweeper.redaction import conceal, sounds_secret
 
@@ -159,11 +159,6 @@ class HookSettings(Section, frozen=True):
             raise ValueError("a hook needs either `url` or `call`")
         if self.url is not None:
             check_http_url(self.url)
-
-
-def check_http_url(url: str) -> None:
-    if not re.match(r"https?://[^/\s]", url, re.I):
-        raise ValueError("`url` must start with http:// or https:// and name a host")
 
 
 class JobSettings(Section, frozen=True, kw_only=True):

@@ -1,12 +1,14 @@
 """Database URLs, and templates that the user's data fills but cannot escape from."""
 
+import base64
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from sweeper.errors import SweeperError
+from sweeper.redaction import conceal, sounds_secret
 
 _SCHEME = re.compile(r"(?P<name>[a-z]+)(?:\+\w+)?://", re.I)
 _QUERY = re.compile(r"\?(?=[a-z_]+=[^@]*$|[a-z_]+=[^/]*$)")
@@ -34,6 +36,8 @@ class DatabaseUrl:
             raise ValueError("a database URL starts with sqlite:/// or postgresql://")
         if not rest.startswith("/") or rest in ("/", "/:memory:"):
             raise ValueError("a SQLite URL names a file: sqlite:///relative or sqlite:////absolute")
+        if re.search(r"\?\w+=", rest):  # they would become part of the file's name
+            raise ValueError("a SQLite URL takes no options after the file's name")
         return cls("sqlite", os.path.normpath(os.path.join(folder, rest[1:])))  # noqa: PTH118
 
     def __str__(self) -> str:
@@ -52,6 +56,31 @@ def _without_password(rest: str) -> tuple[str, str | None]:
             options.append(option)
     address = "postgresql://" + (f"{quote(unquote(user), safe='')}@" if user else "") + place
     return address + ("?" + "&".join(options) if options else ""), unquote(password) or None
+
+
+def check_http_url(url: str) -> None:
+    """Refuse a URL that no request could be sent to, and conceal the credentials in it."""
+    if not re.match(r"https?://[^/\s]", url, re.I):
+        raise ValueError("`url` must start with http:// or https:// and name a host")
+    try:
+        parts = urlsplit(_PLACEHOLDER.sub("1", url))
+        usable = parts.hostname and parts.port != 0 and not re.search(r"\s", parts.netloc)
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("`url` has a bad host or port; percent-encode any / ? # in a password")
+    if parts.password:  # it travels in base64, and an app may echo that
+        conceal(base64.b64encode(unquote(f"{parts.username}:{parts.password}").encode()).decode())
+    conceal_credentials(parts.password and unquote(parts.password), url)
+
+
+def conceal_credentials(password: str | None, url: str) -> None:
+    """Mask a URL's password, and those of its options that sound secret."""
+    conceal(password or "")
+    for name, value in re.findall(r"[?&]([^=&]+)=([^&]*)", url):
+        if sounds_secret(name):
+            conceal(value)
+            conceal(unquote(value))
 
 
 def placeholders(template: str) -> list[str]:
