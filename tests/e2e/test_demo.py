@@ -56,6 +56,14 @@ def test_the_demo_does_all_the_work_that_can_be_done(finished):
     assert set(in_stores(folder, keys)) == {(None,), ("kind,schedule_op",)}
 
 
+def test_only_the_broken_app_fails_though_forks_vanish_under_the_other_jobs(finished):
+    folder, _ = finished
+
+    runs = invoke("-c", folder / "sweeper.toml", "runs", "--json").lines
+
+    assert {run["job"] for run in runs if run["error_count"]} == {"provision-reconcile"}
+
+
 def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished):
     folder, output = finished
     commands = re.findall(r"^  (\S.*?)(?: +#.*)?$", output.partition("Try next")[2], re.MULTILINE)
