@@ -71,7 +71,8 @@ def _compile(texts: tuple[tuple[str, str], ...], formats: bool) -> Mapping[str, 
                     base_uri=_BASE + quote(name),
                 )
             except (ValueError, jsonschema_rs.ReferencingError) as error:
-                raise SweeperError(f"{name}: {str(error).splitlines()[0]}") from None
+                place = "".join(f"/{part}" for part in getattr(error, "instance_path", []))
+                raise SweeperError(f"{name}#{place}: {str(error).splitlines()[0]}") from None
     return validators
 
 

@@ -55,6 +55,8 @@ class Cron(msgspec.Struct, frozen=True, tag=True):
         slot = self._next(moment.replace(microsecond=0) + timedelta(seconds=1), reverse=True)
         while slot > moment:  # around a clock change, a step back can land ahead
             slot = self._next(slot, reverse=True)
+        while (later := self.after(slot)) <= moment:  # or too far back
+            slot = later
         return slot
 
     def after(self, moment: datetime) -> datetime:

@@ -90,14 +90,21 @@ class Pass:
     def sleep(self, seconds: float) -> None:
         self.brake.sleep(seconds)
 
-    def fail(self, unit: Unit, error: BaseException) -> None:
-        """Blame `unit`, or end the pass if the fault is not one unit's."""
-        if isinstance(error, PassFailed | Stopped) or (isinstance(unit, Store) and unit.sole):
-            return self.abort(error)
+    def fail(self, unit: Unit, error: BaseException) -> bool:
+        """Blame `unit`, or end the pass if the fault is not one unit's.
+
+        False if it is nobody's fault, because another job has just removed the unit.
+        """
         try:
-            return self.ledger.fail(unit, error)
-        except PassFailed as fatal:
-            return self.abort(fatal)
+            if isinstance(error, PassFailed | Stopped) or (isinstance(unit, Store) and unit.sole):
+                self.abort(error)
+            elif isinstance(unit, Store) and self.fleet.is_gone(unit):
+                return False
+            else:
+                self.ledger.fail(unit, error)
+        except (PassFailed, Stopped) as fatal:
+            self.abort(fatal)
+        return True
 
     def has_failed(self, unit: Unit) -> bool:
         """Whether the unit has failed in this pass, or the whole pass has."""

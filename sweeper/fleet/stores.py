@@ -70,6 +70,13 @@ class Fleet:
             raise SweeperError("it joined the directory after this pass began")
         return self._housing[scope.id][1]
 
+    def is_gone(self, store: Store) -> bool:
+        """Whether its scope has been reaped or deleted since this pass listed the stores."""
+        if store.scope is None or store.problem:
+            return False
+        found = self.directory.select(self.directory.is_scope(store.scope))
+        return not any(scope.has_storage for scope in list(found))
+
     def close(self) -> None:
         for database in self._pools.values():
             database.close()

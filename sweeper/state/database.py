@@ -39,7 +39,9 @@ class Tx:
         return clock.read(self.connection)
 
     def all(self, query: sa.Executable, as_type: type[T]) -> list[T]:
-        return [msgspec.convert(row, as_type, from_attributes=True) for row in self.execute(query)]
+        result = self.execute(query)
+        names = list(map(str, result.keys()))
+        return [msgspec.convert(dict(zip(names, row, strict=True)), as_type) for row in result]
 
     def first(self, query: sa.Executable, as_type: type[T]) -> T | None:
         return next(iter(self.all(query, as_type)), None)

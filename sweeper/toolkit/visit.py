@@ -124,9 +124,10 @@ class _Visitor(Generic[U]):
         while unit := self._next(queue):
             try:
                 self._try(unit)
-            except (Exception, Stopped) as error:
-                self._sweep.fail(unit, error)
-                if isinstance(error, Exception):
+            except (Exception, SystemExit, Stopped) as error:
+                if not self._sweep.fail(unit, error):
+                    self._count(unit, [])
+                elif not isinstance(error, Stopped):
                     unsupported = isinstance(error, Unsupported)
                     self._count(
                         unit, self.result.unsupported if unsupported else self.result.failed
@@ -140,7 +141,7 @@ class _Visitor(Generic[U]):
             while queue:
                 try:
                     # The first unit is spared the budget, or a short one would never get anywhere.
-                    self._sweep.brake.check(budget=self.last_begun is not None)
+                    self._sweep.brake.check(budget=bool(self.last_begun) or self._sweep.stopped)
                 except Stopped:
                     return None
                 unit = queue.popleft()
