@@ -29,6 +29,13 @@ OUT_OF_BUDGET = Stop(None, None, resumable=True)
 SHUTDOWN = Stop("interrupted", "stopped by a signal", resumable=True)
 
 
+def _weight(stop: Stop | None) -> int:
+    """The budget hides no other reason, and no reason hides a failure."""
+    if stop is None:
+        return 0
+    return {None: 1, "failed": 3, "lost": 3}.get(stop.outcome, 2)
+
+
 class Brake:
     def __init__(self, run: Run, tenure: Tenure, retry: Retry, destroys: bool) -> None:
         self.stop: Stop | None = None
@@ -41,26 +48,26 @@ class Brake:
         self._lock = threading.Lock()
 
     def check(self, *, budget: bool, fresh: bool = False) -> None:
-        """Raise `Stopped` if the pass must not go on."""
+        """Raise `Stopped` if the pass must not go on. Without `budget`, work under way may end."""
         if self._retry.shutdown.is_set():
             self.pull(SHUTDOWN)
         elif budget and time.monotonic() >= self._retry.deadline:
             self.pull(OUT_OF_BUDGET)
         with self._lock:
-            if not self.stop and (fresh or time.monotonic() - self._looked > _FRESH_FOR):
+            stale = fresh or time.monotonic() - self._looked > _FRESH_FOR
+            if stale and _weight(self.stop) <= _weight(OUT_OF_BUDGET):
                 self._look()
-        if self.stop:
+        if self.stop and (budget or self.stop is not OUT_OF_BUDGET):
             raise Stopped
 
     def pull(self, stop: Stop) -> None:
-        """The first reason stands, except that none hides a failure."""
-        failure = stop.outcome in ("failed", "lost")
-        if self.stop is None or (failure and self.stop.outcome not in ("failed", "lost")):
+        """The first reason stands, until a weightier one comes."""
+        if _weight(stop) > _weight(self.stop):
             self.stop = stop
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, Stopped):
-            self.pull(SHUTDOWN)  # it stands only if the stop came from a wait that a signal ended
+            self.pull(self.stop or SHUTDOWN)  # with no reason yet, a signal has ended a wait
         elif isinstance(error, LeaseLost):
             self.pull(Stop("lost", describe(error), resumable=True))
         else:

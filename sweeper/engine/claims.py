@@ -31,12 +31,11 @@ def bury(tx: Tx, job: str) -> list[Run]:
             setbacks.blame_attempts(tx, job, run.id)
             run.more = True
             lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
-            if not run.cancelled_by:
-                hand_on(tx, listing, run)
+            hand_on(tx, listing, run)
     return lost
 
 
 def hand_on(tx: Tx, job: Listing, run: Run) -> None:
-    """Leave what a run did not finish to the workers, if the run was theirs and was whole."""
-    if run.whole and run.trigger != "manual":
+    """Leave what a run did not finish to the workers, if it was theirs, whole and not cancelled."""
+    if run.whole and run.trigger != "manual" and not runs.canceller(tx, run.id):
         slots.mark_unfinished(tx, job, run.part)

@@ -195,7 +195,7 @@ def _work(sweep: Pass, result: Report) -> None:
         sweep.job.kind.run(sweep, sweep.job.settings, result)
     except (SweeperError, Stopped) as error:
         sweep.brake.fail(error)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         log.exception("pass.crashed", sweep=sweep.job.name, run_id=sweep.run.id)
         sweep.brake.fail(error)
     finally:

@@ -19,7 +19,8 @@ def shutdown_on_signal() -> Iterator[threading.Event]:
     def handle(number: int, frame: object) -> None:
         # A handler that took the event's lock could interrupt the very code that holds it.
         threading.Thread(target=shutdown.set).start()
-        signal.signal(number, signal.SIG_DFL)
+        for each in _SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
 
     previous = {number: signal.signal(number, handle) for number in _SIGNALS}
     try:

@@ -1,0 +1,203 @@
+"""Outcomes, exit codes, backoff and health."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from sweeper.engine.runner import Runner
+from tests.engine import toy
+from tests.support import Reply, free_port, wait_until
+
+pytestmark = toy.BOTH_STATES
+
+
+def refuse(app, units, status=400):
+    app.respond = lambda request: Reply(status) if request.scope_id in units else None
+
+
+def test_a_run_is_recorded_before_its_work_starts(platform, app):
+    toy.add(platform, app, units="a")
+    seen = []
+    app.respond = lambda request: seen.extend(toy.history(platform))
+
+    run = platform.run("toy")
+
+    assert [(each["id"], each["outcome"]) for each in seen] == [(run.id, "running")]
+    assert toy.history(platform) == [run]
+
+
+def test_a_failing_unit_backs_off_from_its_second_failure_until_it_succeeds(platform, app):
+    toy.add(platform, app, units="ab")
+    refuse(app, "a")
+
+    runs = [platform.run("toy") for _ in range(3)]
+
+    assert [(run.code, run.outcome, run.error_count, run.more) for run in runs] == [
+        (1, "partial", 1, True),
+        (1, "partial", 1, False),
+        (1, "partial", 0, False),
+    ]
+    assert app.scope_ids == list("ababb")
+    refuse(app, "")
+    platform.advance(timedelta(seconds=61))
+    assert (platform.run("toy").outcome, toy.failing(platform)) == ("ok", {})
+
+
+def test_scope_and_retry_each_override_the_backoff(platform, app):
+    toy.add(platform, app, units="a")
+    platform.add_scope(scope_id="a")
+    refuse(app, "a")
+    for _ in range(3):
+        platform.run("toy")
+    assert len(app.requests) == 2
+
+    platform.run("toy", "--scope", "a")
+    platform.sweeper("retry", "toy")
+    platform.run("toy")
+
+    assert toy.failing(platform)["a"]["tries"] == len(app.requests) == 4
+
+
+def test_a_unit_that_needs_no_more_work_is_no_longer_failing(platform, app):
+    toy.add(platform, app)
+    refuse(app, "a")
+    platform.run("toy")
+    platform.configure("toy", units="bc")
+
+    assert (platform.run("toy").outcome, toy.failing(platform)) == ("ok", {})
+
+
+def test_an_unsupported_unit_is_no_error_and_no_work_left(platform, app):
+    toy.add(platform, app)
+    refuse(app, "a", 501)
+
+    run = platform.run("toy")
+
+    assert (run.code, run.error_count, run.more) == (0, 0, False)
+    assert toy.status(platform)["failing_units"] == 0
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_a_unit_that_calls_exit_fails_alone(platform, app, concurrency):
+    toy.add(platform, app, exits="a", concurrency=concurrency)
+
+    run = platform.run("toy")
+
+    assert (run.code, run.outcome, sorted(app.scope_ids)) == (1, "partial", ["b", "c"])
+    assert run.errors == [{"unit": "a", "error": "SystemExit: 0"}]
+
+
+def test_plans_and_narrowed_passes_leave_health_alone(platform, app):
+    toy.add(platform, app)
+    platform.add_scope(scope_id="a")
+
+    outcomes = [platform.run("toy", "--dry-run"), platform.run("toy", "--scope", "a")]
+    platform.configure("toy", mode="plan")
+    outcomes.append(platform.run("toy"))
+
+    assert [run.outcome for run in outcomes] == ["planned", "ok", "planned"]
+    assert app.scope_ids == ["a"]
+    status = toy.status(platform)
+    assert status["last_success_at"] is status["last_completed_at"] is status["backlog"] is None
+
+
+def test_a_partial_pass_is_completed_but_no_success(platform, app):
+    toy.add(platform, app)
+    success = platform.run("toy")
+    refuse(app, "a")
+    partial = platform.run("toy")
+
+    status = toy.status(platform)
+
+    assert status["last_success_at"] == success.finished_at
+    assert (status["last_completed_at"], status["backlog"]) == (partial.finished_at, 1)
+
+
+def test_until_done_repeats_while_it_gets_somewhere_and_plans_once(platform, app):
+    toy.add(platform, app, units="abcde", batch=2, once=True)
+
+    plans = platform.passes("toy", "--until-done", "--dry-run")
+    passes = platform.passes("toy", "--until-done")
+
+    assert len(plans) == 1
+    assert [(run.report["done"], run.more) for run in passes] == [(2, True), (2, True), (1, False)]
+
+
+def test_until_done_ends_on_a_unit_that_keeps_failing(platform, app):
+    toy.add(platform, app, once=True)
+    refuse(app, "b")
+
+    passes = platform.passes("toy", "--until-done")
+
+    assert ([run.outcome for run in passes], passes[-1].code) == (["partial"] * 2, 1)
+
+
+def test_under_until_done_the_last_pass_gives_the_exit_code(platform, app):
+    toy.add(platform, app, once=True)
+    app.respond = lambda request: Reply(400) if len(app.requests) == 1 else None
+
+    passes = platform.passes("toy", "--until-done")
+
+    assert ([run.outcome for run in passes], passes[-1].code) == (["partial", "ok"], 0)
+
+
+def test_over_several_jobs_a_failure_outranks_a_hold_and_stops_no_other_job(platform, app):
+    toy.add(platform, app, "off", mode="off")
+    toy.add(platform, app, "bad", units="x")
+    toy.add(platform, app, "good")
+    refuse(app, "x")
+
+    result = platform.sweeper("run", "off", "bad", "good", "--json")
+
+    assert [run["outcome"] for run in result.lines] == ["held", "partial", "ok"]
+    assert result.code == 1
+    assert platform.sweeper("run", "good", "off").code == 3
+    everything = platform.sweeper("run", "--all", "--json").lines
+    assert [run["job"] for run in everything] == ["bad", "good"]
+
+
+def test_a_plan_by_hand_runs_under_a_pause_and_says_so(platform, app):
+    toy.add(platform, app)
+    platform.run("toy")
+    platform.sweeper("pause", "--all", "--for", "1h")
+
+    real, plan = platform.run("toy"), platform.run("toy", "--dry-run")
+
+    assert (real.code, plan.code, plan.warnings) == (3, 0, [real.reason])
+    platform.advance(timedelta(hours=2))
+    assert platform.run("toy").outcome == "ok"
+
+
+def test_a_second_pass_is_busy_unless_it_waits(platform, app, monkeypatch):
+    toy.add(platform, app, units="a", every="1000d")
+    app.respond = app.hang
+    refused, refusal = threading.Event(), Runner._refusal
+
+    def release_once_refused(*arguments):
+        if (answer := refusal(*arguments)) and refused.is_set():
+            app.release()
+        return answer
+
+    monkeypatch.setattr(Runner, "_refusal", release_once_refused)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(toy.look, platform)
+        wait_until(lambda: app.requests)
+        busy = platform.run("toy")
+        refused.set()
+        waited = platform.run("toy", "--wait")
+
+    assert (busy.code, busy.outcome, waited.outcome) == (3, "busy", "ok")
+    assert first.result().id in busy.reason
+
+
+@toy.ONE_STATE
+def test_a_state_that_is_down_fails_the_run_without_its_password(platform, app):
+    toy.add(platform, app)
+    platform.config["state"]["url"] = f"postgresql://me:hunter22@127.0.0.1:{free_port()}/state"
+
+    run = platform.run("toy")
+
+    assert (run.code, run.outcome, app.requests) == (1, "failed", [])
+    assert "hunter22" not in run.reason + run.stderr
