@@ -4,7 +4,6 @@ import sqlalchemy as sa
 
 from sweeper import (
     Count,
-    JobSettings,
     Kind,
     Mode,
     Pass,
@@ -12,6 +11,7 @@ from sweeper import (
     Store,
     SweeperError,
     Table,
+    TableJobSettings,
     TableSettings,
     alter_stores,
     sql,
@@ -20,9 +20,15 @@ from sweeper import (
 from . import postgres, sqlite
 from .rekeying import Rekeying, is_rekeyed
 
+TABLE = "schedule_state"
 
-class Settings(JobSettings, frozen=True, kw_only=True):
+
+class Settings(TableJobSettings, frozen=True, kw_only=True):
     mode: Mode = "plan"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_columns(TABLE)
 
 
 class Migrated(Rollout):
@@ -32,20 +38,22 @@ class Migrated(Rollout):
 class Rekey:
     target = "kind, schedule_op"
 
-    def __init__(self, sweep: Pass) -> None:
-        fleet = sweep.fleet.settings
-        self._name = ((fleet and fleet.tables.get("schedule_state")) or TableSettings()).name
+    def __init__(self, mapping: TableSettings) -> None:
+        name = mapping.name or TABLE
+        self._mapping = mapping
+        self._leftover = name[:-1] + '_new"' if name.endswith('"') else name + "_new"
         self._found: dict[str, tuple[Table, Table | None]] = {}
         self.rows: dict[str, int] = {}
 
     def is_needed(self, store: Store) -> bool:
-        table = store.tables.find("schedule_state")
-        name = self._name or "schedule_state"
-        leftover = store.tables.find(name[:-1] + '_new"' if name.endswith('"') else name + "_new")
+        table = store.tables.find(TABLE, self._mapping)
+        leftover = store.tables.find(self._leftover)
         if leftover:
             store.database.read(lambda connection: _refuse_torn(connection, table, leftover))
         if table is None or is_rekeyed(table):
             return False
+        if "kind" in table:
+            store.database.read(lambda connection: _refuse_other_kinds(connection, table))
         self._found[store.id] = table, leftover
         return True
 
@@ -53,6 +61,8 @@ class Rekey:
         table, leftover = self._found[store.id]
         dialect = sqlite if table.shape.dialect == "sqlite" else postgres
         dialect.lock(connection, table)
+        if dialect.key_width(connection, table) != len(table.shape.primary_key):
+            raise SweeperError(f"someone else has just changed the key of {table}")
         if leftover:
             _refuse_torn(connection, table, leftover)
             sql.execute(connection, f"DROP TABLE {leftover.qualified}")
@@ -73,12 +83,22 @@ def _refuse_torn(connection: sa.Connection, table: Table | None, leftover: Table
         )
 
 
-def _count(connection: sa.Connection, table: Table) -> int:
-    return connection.execute(sa.select(sa.func.count()).select_from(table.sql)).scalar_one()
+def _refuse_other_kinds(connection: sa.Connection, table: Table) -> None:
+    """An upgraded writer may have added `kind`. One that means something else is user data."""
+    if _count(connection, table, table.text("kind").not_in(["", "freshness", "schedule"])):
+        raise SweeperError(
+            f"{table} has a column {table.column('kind').name!r} with values of its own;"
+            " rename it, or map `kind` to another name"
+        )
+
+
+def _count(connection: sa.Connection, table: Table, *conditions: sql.Condition) -> int:
+    query = sa.select(sa.func.count()).select_from(table.sql).where(*conditions)
+    return connection.execute(query).scalar_one()
 
 
 def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
-    change = Rekey(sweep)
+    change = Rekey(settings.mapping(sweep.fleet.settings, TABLE))
     migrated = alter_stores(sweep, change, report)
     report.rows = sum(change.rows[store.id] for store in migrated)
 

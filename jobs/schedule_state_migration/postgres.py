@@ -11,10 +11,18 @@ SELECT contype, conrelid::regclass::text, conname, pg_get_constraintdef(oid) FRO
 WHERE conparentid = 0 AND contype IN ('p', 'f') AND conindid =
     (SELECT indexrelid FROM pg_index WHERE indrelid = to_regclass(:table) AND indisprimary)
 """)
+_KEY_WIDTH = sa.text(
+    "SELECT indnkeyatts FROM pg_index WHERE indrelid = to_regclass(:table) AND indisprimary"
+)
 
 
 def lock(connection: sa.Connection, table: Table) -> None:
     sql.execute(connection, f"LOCK TABLE {table.qualified} IN ACCESS EXCLUSIVE MODE")
+
+
+def key_width(connection: sa.Connection, table: Table) -> int | None:
+    width: int | None = connection.scalar(_KEY_WIDTH, {"table": table.qualified})
+    return width
 
 
 def rekey(connection: sa.Connection, change: Rekeying) -> None:

@@ -13,7 +13,7 @@ _TOKEN = re.compile(rf"{_QUOTED}|--[^\n]*|/\*.*?(?:\*/|\Z)|\w+|.", re.S)
 _KEY_CLAUSE = re.compile(
     rf"(?:\bCONSTRAINT\s*(?:{_QUOTED}|\w+)\s*)?\bPRIMARY\s+KEY\b"
     rf"(?:\s*\((?:{_QUOTED}|[^)])*\)|\s+(?:ASC|DESC)\b)?"
-    rf"(?P<conflict>\s*\bON\s+CONFLICT\s+\w+)?|(?P<text>{_QUOTED})",
+    rf"(?P<conflict>\s*\bON\s+CONFLICT\s+\w+)?(?:\s*\bAUTOINCREMENT\b)?|(?P<text>{_QUOTED})",
     re.I,
 )
 _CONSTRAINT = re.compile(r"(?:CONSTRAINT|UNIQUE|CHECK|FOREIGN)\b", re.I)
@@ -22,8 +22,10 @@ _DEFINITIONS = sa.text(
     "SELECT sql FROM sqlite_master WHERE tbl_name = :table COLLATE NOCASE AND sql IS NOT NULL"
     " ORDER BY type <> 'table', rowid"
 )
-_CHILDREN = sa.text(
-    "SELECT DISTINCT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) f"
+_KEY_WIDTH = sa.text("SELECT count(*) FROM pragma_table_info(:table) WHERE pk")
+_STORED_COLUMNS = sa.text("SELECT name FROM pragma_table_info(:table)")  # not generated ones
+_REFERENCES = sa.text(
+    """SELECT m.name, f."to" FROM sqlite_master m, pragma_foreign_key_list(m.name) f"""
     """ WHERE m.type = 'table' AND f."table" = :table COLLATE NOCASE"""
 )
 
@@ -32,25 +34,36 @@ def lock(connection: sa.Connection, table: Table) -> None:
     """BEGIN IMMEDIATE has locked the whole database already."""
 
 
+def key_width(connection: sa.Connection, table: Table) -> int | None:
+    width: int | None = connection.scalar(_KEY_WIDTH, {"table": table.shape.name})
+    return width
+
+
 def rekey(connection: sa.Connection, change: Rekeying) -> None:
-    shape = change.table.shape
-    table, new = sql.quoted(shape.name), sql.quoted(f"{shape.name}_new")
-    definition, *dependents = connection.scalars(_DEFINITIONS, {"table": shape.name}).all()
-    children = connection.scalars(_CHILDREN, {"table": shape.name}).all()
-    kept = [c.name for c in shape.columns if not c.generated and c.name != change.kind_name]
-    copied = ", ".join(map(sql.quoted, kept))
+    """The rows wait in `<table>_new` while the table is made again under its own name.
+
+    Renaming a new table into place would trip over whatever names the old one: views, other
+    tables' triggers, its own checks.
+    """
+    name = change.table.shape.name
+    table, aside, about = sql.quoted(name), sql.quoted(f"{name}_new"), {"table": name}
+    definition, *dependents = connection.scalars(_DEFINITIONS, about).all()
+    stored = connection.scalars(_STORED_COLUMNS, about)
+    copied = ", ".join(sql.quoted(column) for column in stored if column != change.kind_name)
+    references = connection.execute(_REFERENCES, about).all()
+    operation = change.table.column("schedule_op").name.lower()
+    referred_to = any(column and column.lower() == operation for _, column in references)
     statements = [
-        f"CREATE TABLE {new} {_body(definition, change, keep_old_key=bool(children))}",
-        f"INSERT INTO {new} ({copied}, {change.kind})"
-        f" SELECT {copied}, {change.kind_of_row} FROM {table}",
+        f"CREATE TABLE {aside} ({copied})",  # with no types, so that no value is converted
+        f"INSERT INTO {aside} SELECT {copied} FROM {table}",
         f"DROP TABLE {table}",
-        # Otherwise the rename checks every view, and trips over those that name the dropped table.
-        "PRAGMA legacy_alter_table = ON",
-        f"ALTER TABLE {new} RENAME TO {table}",
-        "PRAGMA legacy_alter_table = OFF",
+        f"CREATE TABLE {table} {_body(definition, change, keep_old_key=referred_to)}",
+        f"INSERT INTO {table} ({copied}, {change.kind})"
+        f" SELECT *, {change.kind_of_row} FROM {aside}",
+        f"DROP TABLE {aside}",
         *dependents,
         # This raises if a child's foreign key has lost the key that it refers to.
-        *(f"PRAGMA foreign_key_check({sql.quoted(child)})" for child in children),
+        *(f"PRAGMA foreign_key_check({sql.quoted(child)})" for child, _ in references),
     ]
     for statement in statements:
         sql.execute(connection, statement)
@@ -62,10 +75,13 @@ def _body(definition: str, change: Rekeying, keep_old_key: bool) -> str:
     conflict = "".join(found["conflict"] or "" for p in parts for found in _KEY_CLAUSE.finditer(p))
     parts = [_KEY_CLAUSE.sub(lambda found: found["text"] or " ", part).strip() for part in parts]
     constraints = [part for part in parts if _CONSTRAINT.match(part)]
-    columns = [p for p in parts if p and p not in constraints and not _defines(p, change.kind_name)]
+    columns = [part for part in parts if part and part not in constraints]
+    if not any(_defines(column, change.kind_name) for column in columns):
+        columns.append(f"{change.kind} TEXT")
+    columns = [f"{c} NOT NULL" if _defines(c, change.kind_name) else c for c in columns]
     unique = [f"UNIQUE ({change.old_key})"] if keep_old_key else []
     key = f"PRIMARY KEY ({change.new_key}) {conflict.strip()}".strip()
-    lines = [*columns, f"{change.kind} TEXT NOT NULL", *constraints, *unique, key]
+    lines = [*columns, *constraints, *unique, key]
     return "(\n  " + ",\n  ".join(lines) + f"\n){options}"
 
 
