@@ -13,7 +13,15 @@ from tests.support.process import PATIENCE, invoke
 # Children fork from one warm server, so that a kill at each of many statements stays quick.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["alembic.command", "httpx", "psycopg", "sweeper.cli", "tests.support.crash"]
+    [
+        "alembic.command",
+        "sqlalchemy.dialects.postgresql",
+        "sqlalchemy.dialects.sqlite",
+        "sweeper.cli.running",
+        "sweeper.db.postgres",
+        "sweeper.engine.runner",
+        "tests.support.crash",
+    ]
 )
 
 
