@@ -89,7 +89,7 @@ class Outbox:
             raise SweeperError(f"a trigger or policy on {table} kept shipped events pending")
 
     def check_stamp(self) -> None:
-        """Find out before shipping if the stamp cannot be written, or each pass would ship again."""
+        """Fail before shipping if the stamp cannot be written, or each pass would ship again."""
         if self._settings.after_ship == "stamp":
             self.queries.table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)
 

@@ -1,6 +1,7 @@
 """`python -m tests.benchmarks`: ratios from one run, through the real command line."""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,8 @@ def main():
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder, durable_postgres() as postgres:
+        # An installed program starts from cached bytecode. The first trial writes it.
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{folder}/bytecode")
         bench = Bench(Path(folder), postgres, options.scale, options.repeats)
         print(HEADER)
         for benchmark in BENCHMARKS:
