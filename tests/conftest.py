@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+# Otherwise each of the many processes that tests start would compile the sweeper afresh.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.app import App  # noqa: E402

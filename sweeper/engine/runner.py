@@ -145,6 +145,9 @@ class Runner:
                 _work(sweep, result)
             _conclude(sweep, result)
             self._record(sweep, result, tenure)
+        if run.outcome == "lost":  # whoever buries the run announces it
+            log.warning("pass.lease_lost", sweep=job.name, run_id=run.id)
+            return Finished(run)
         progress = sweep.advanced or sweep.ledger.first_tries > 0 or report.done(result) > 0
         return self._announce(Finished(run, report.items(result), progress))
 

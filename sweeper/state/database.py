@@ -79,8 +79,8 @@ def matching(table: sa.Table, **values: object) -> sa.ColumnElement[bool]:
 class State:
     def __init__(self, settings: StateSettings) -> None:
         self.settings = settings
-        # A frozen holder must let go of its lease's row by the time that the lease runs out.
-        idle = min(_TIMEOUT, settings.lease.total_seconds())
+        # A frozen holder must let go of its lease's row soon after the lease runs out.
+        idle = min(_TIMEOUT, settings.lease.total_seconds() + 2)
         self._database = Database.at(settings.url, Access(_TIMEOUT, _TIMEOUT, idle, own=True))
 
     def __str__(self) -> str:
