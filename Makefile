@@ -1,6 +1,6 @@
 # Needs only Python 3.11 or newer. Everything is installed under .tools/ and .venv/.
 PYTHON ?= python3
-WORKERS ?= 2
+WORKERS ?= 3
 
 UV := .tools/bin/uv
 BIN := .venv/bin
@@ -16,8 +16,8 @@ install: $(INSTALLED) ## Install the locked dependencies and the sweeper into .v
 demo: install ## Build a sample platform in ./sweeper-demo and sweep it
 	$(BIN)/sweeper demo
 
-test: install ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+test: install ## Run the tests; ARGS goes to pytest, as in ARGS=--every-layout
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: install ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -10,9 +10,17 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.app import App  # noqa: E402
-from tests.support.layouts import choose_layouts  # noqa: E402
+from tests.support.layouts import choose_layouts, one_for_each_dialect  # noqa: E402
 from tests.support.platform import Platform  # noqa: E402
 from tests.support.postgres import Postgres, find_binaries  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-layout",
+        action="store_true",
+        help="run each test on all its layouts, not on one of them for each database",
+    )
 
 
 def pytest_configure(config):
@@ -27,6 +35,8 @@ def pytest_generate_tests(metafunc):
     if "layout" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("layouts") or pytest.mark.layouts
         layouts = choose_layouts(*mark.args, **mark.kwargs)
+        if not metafunc.config.getoption("every_layout"):
+            layouts = one_for_each_dialect(layouts, metafunc.definition.name)
         metafunc.parametrize("layout", layouts, ids=lambda layout: layout.name)
 
 

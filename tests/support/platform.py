@@ -11,7 +11,8 @@
         assert [event["id"] for event in platform.lake()] == ids
         assert scope.store.rows("outbox", drained_at=None) == []
 
-A test runs once for each layout, unless `@pytest.mark.layouts(...)` narrows them.
+A test runs on one SQLite and one PostgreSQL layout, or with `--every-layout` on them all.
+`@pytest.mark.layouts(...)` narrows the choice.
 """
 
 import json
