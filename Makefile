@@ -16,7 +16,7 @@ install: $(INSTALLED) ## Install the locked dependencies and the sweeper into .v
 demo: install ## Build a sample platform in ./sweeper-demo and sweep it
 	$(BIN)/sweeper demo
 
-test: install ## Run the tests; ARGS goes to pytest, as in ARGS=--every-layout
+test: install ## Run the tests; ARGS goes to pytest, as in ARGS=--full
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: install ## Check style, types and layers

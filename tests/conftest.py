@@ -17,13 +17,14 @@ from tests.support.postgres import Postgres, find_binaries  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--every-layout",
+        "--full",
         action="store_true",
-        help="run each test on all its layouts, not on one of them for each database",
+        help="also run the slow tests, and each test on all its layouts",
     )
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --full")
     config.addinivalue_line(
         "markers",
         "layouts(*names, **traits): give `platform` only these layouts, as in "
@@ -31,11 +32,17 @@ def pytest_configure(config):
     )
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 def pytest_generate_tests(metafunc):
     if "layout" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("layouts") or pytest.mark.layouts
         layouts = choose_layouts(*mark.args, **mark.kwargs)
-        if not metafunc.config.getoption("every_layout"):
+        if not metafunc.config.getoption("full"):
             layouts = one_for_each_dialect(layouts, metafunc.definition.name)
         metafunc.parametrize("layout", layouts, ids=lambda layout: layout.name)
 

@@ -1,8 +1,9 @@
 """The commands that do the work: `worker` and `run`."""
 
+import re
 import sys
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -69,6 +70,9 @@ def run(
         bool, typer.Option("--until-done", help="Repeat while work is left and progress is made.")
     ] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for a busy lease.")] = False,
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", show_default=False, help="Part I of N, counted from 0.")
+    ] = "0/1",
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
@@ -79,6 +83,7 @@ def run(
     from sweeper.cli import output, views
     from sweeper.config.file import ConfigFile
     from sweeper.engine.kinds import choose, load_jobs
+    from sweeper.engine.requests import Request
     from sweeper.state.database import State
     from sweeper.worker.signals import shutdown_on_signal
 
@@ -86,15 +91,24 @@ def run(
         raise Mistake("name the jobs to run, or give --all")
     file = ConfigFile(config)
     jobs = choose(load_jobs(file), names, narrowed=scope is not None or tenant is not None)
-    request = {"plan": dry_run, "scope": scope, "tenant": tenant}
+    request = Request(
+        trigger="manual", actor=actor(), plan=dry_run, scope=scope, tenant=tenant, **_shard(shard)
+    )
     last: dict[str, Run] = {}
     with closing(State(file.state())) as state, shutdown_on_signal() as shutdown:
         runner = _runner(state, shutdown)
         for job in jobs:
-            for result in runner.run_by_hand(job, actor(), request, wait, until_done):
+            for result in runner.run_by_hand(job, request, wait, until_done):
                 (output.emit if as_json else views.show_run)(result)
                 last[job.name] = result
     raise typer.Exit(views.exit_code(last.values()))
+
+
+def _shard(text: str) -> dict[str, Any]:
+    found = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", text.strip())
+    if not found or int(found[1]) >= int(found[2]):
+        raise Mistake(f"--shard takes I/N, with I from 0 to N-1 and N under 10000, not {text!r}")
+    return {"shard": int(found[1]), "shards": int(found[2])}
 
 
 def _runner(state: "State", shutdown: "Event") -> "Runner":

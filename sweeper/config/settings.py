@@ -25,6 +25,7 @@ Status = Literal["active", "provisioning", "suspended", "archived", "reaped", "d
 Spelling = str | int | bool
 
 UTC_ZONE = ZoneInfo("UTC")
+MOST_SHARDS = 64  # each is a thread in every worker
 
 
 class SinkName(str):
@@ -174,6 +175,7 @@ class JobSettings(Section, frozen=True, kw_only=True):
     budget: Period = Period(minutes=5)
     batch: Batch = 200
     concurrency: Annotated[int, Meta(ge=1, le=256)] = 8
+    shards: Annotated[int, Meta(ge=1, le=MOST_SHARDS)] = 1
     statement_timeout: Period = Period(seconds=30)
 
     def __post_init__(self) -> None:

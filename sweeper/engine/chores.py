@@ -1,5 +1,6 @@
 """Keeps the state from growing without end."""
 
+from sweeper.engine.requests import LONGEST_QUEUE
 from sweeper.state import jobs, pauses, runs, workers
 from sweeper.state.database import State
 
@@ -10,7 +11,9 @@ def tidy(state: State) -> bool:
         workers.prune(tx)
         pauses.prune(tx)
         if alive := workers.alive(tx):
-            jobs.retire_all_but(tx, {job for worker in alive for job in worker.jobs})
+            for job in jobs.retire_all_but(tx, {job for worker in alive for job in worker.jobs}):
+                for request in runs.queue(tx, job, LONGEST_QUEUE, lock=True):
+                    runs.end(tx, request, "held", "no worker serves this job any more")
         names = jobs.names(tx)
     pruned = 0
     for job in names:

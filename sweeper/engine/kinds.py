@@ -53,9 +53,10 @@ class Job:
             kind=self.settings.kind,
             mode=self.settings.mode,
             schedule=self.settings.schedule,
-            shards=1,
+            shards=self.settings.shards,
             budget=self.settings.budget.total_seconds(),
             destroys=self.settings.destroys,
+            filters_by_scope=self.filters_by_scope,
             served=served,
         )
 

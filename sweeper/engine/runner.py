@@ -3,18 +3,17 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import UTC, datetime
-from typing import Any
+from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import claims, report
+from sweeper.engine import claims, report, turns
 from sweeper.engine.brake import OUT_OF_BUDGET, SHUTDOWN
 from sweeper.engine.chores import tidy
 from sweeper.engine.kinds import Job
 from sweeper.engine.passes import Pass
 from sweeper.engine.report import Report
+from sweeper.engine.requests import Request
 from sweeper.engine.tenure import Tenure
 from sweeper.errors import PassFailed, Stopped, SweeperError, describe
-from sweeper.ids import ulid
 from sweeper.plain import LONGEST_LIST, plain, redacted
 from sweeper.state import health, jobs, leases, pauses, runs, slots
 from sweeper.state.database import State, StateDown, Tx
@@ -28,6 +27,8 @@ from sweeper.telemetry.logs import log
 Watcher = Callable[[Pass, Report], AbstractContextManager[object]]
 
 _POLL = 0.2
+# How long workers go on yielding to someone who waited by hand and has not looked again.
+_PATIENCE = timedelta(seconds=3)
 
 
 class Runner:
@@ -44,41 +45,29 @@ class Runner:
         self._watcher = watcher
 
     def run_by_hand(
-        self, job: Job, actor: str, request: dict[str, Any], wait: bool, until_done: bool
+        self, job: Job, request: Request, wait: bool, until_done: bool
     ) -> Iterator[Run]:
         """One pass in this process, or with `until_done` as many as get somewhere."""
         while True:
-            last = self._run_once(job, actor, request, wait)
+            last = self._run_once(job, request, wait)
             yield last.run
             worth_repeating = last.progress and last.run.outcome in ("ok", "partial")
             if not (until_done and last.run.more and worth_repeating and not last.run.plan):
                 return
 
-    def _run_once(self, job: Job, actor: str, request: dict[str, Any], wait: bool) -> Finished:
-        try:
-            self.state.prepare(create=True)
-            with self.state.write() as tx:
-                jobs.register(tx, job.listing())
-            tidy(self.state)  # there may be no worker to do it
-            return self._run_manually(job, actor, wait, request)
-        except StateDown as error:
-            now = datetime.now(UTC)
-            run = _new_run(job, now, "manual", actor, **request)
-            run.outcome, run.reason, run.finished_at = "failed", describe(error), now
-            return self._announce(Finished(run))
-
-    def run_due(self, job: Job, shard: Shard, actor: str) -> Finished | None:
-        """The pass that the schedule calls for, if one is due and nothing stands in its way."""
+    def run_due(self, job: Job, shard: Shard, worker: str) -> Finished | None:
+        """The pass that a request or the schedule calls for, if nothing stands in its way."""
         with self.state.read() as tx:
-            if not self._due(tx, job, shard, actor) or self._holds(tx, job, scope=None):
+            if not self._next(tx, job, shard, worker, lock=False):
                 return None
         with self._claiming(job.name) as tx:
-            run = self._due(tx, job, shard, actor)
-            if run is None or claims.rival(tx, job.name, shard):
+            run = self._next(tx, job, shard, worker, lock=True)
+            if run is None or self.shutdown.is_set():
                 return None
-            slots.take(tx, job.name, shard, run.slot)
-            lease = claims.start(tx, run, self.state.settings.lease)
-        return self._perform(job, run, lease)
+            lease = self._admit(tx, job, run, wait=True)
+            if lease and run.scheduled:
+                slots.take(tx, job.name, shard, run.slot)
+        return self._carry_out(job, run, lease)
 
     def bury_the_lost(self) -> None:
         with self.state.read() as tx:
@@ -87,24 +76,53 @@ class Runner:
             with self._claiming(job):
                 pass
 
-    def _run_manually(self, job: Job, actor: str, wait: bool, request: dict[str, Any]) -> Finished:
-        while True:
-            with self._claiming(job.name) as tx:
-                run = _new_run(job, tx.now, "manual", actor, **request)
-                refusal = self._refusal(tx, job, run)
-                if refusal is None:
-                    lease = claims.start(tx, run, self.state.settings.lease)
-                elif refusal[0] != "busy" or not wait:
-                    runs.end(tx, run, *refusal)
-            if run.finished:
-                return self._announce(Finished(run))
-            if refusal is None:
-                return self._perform(job, run, lease)
-            self.shutdown.wait(_POLL)
+    def _run_once(self, job: Job, request: Request, wait: bool) -> Finished:
+        try:
+            self.state.prepare(create=True)
+            with self.state.write() as tx:
+                jobs.register(tx, job.listing())
+            tidy(self.state)  # there may be no worker to do it
+            while not (finished := self._try_by_hand(job, request, wait)):
+                self.shutdown.wait(_POLL)
+            return finished
+        except StateDown as error:
+            run = request.run(job.listing(), now := datetime.now(UTC))
+            run.outcome, run.reason, run.finished_at = "failed", describe(error), now
+            return self._announce(Finished(run))
+
+    def _try_by_hand(self, job: Job, request: Request, wait: bool) -> Finished | None:
+        with self._claiming(job.name) as tx:
+            run = request.run(job.listing(), tx.now)
+            lease = self._admit(tx, job, run, wait)
+            if wait:
+                jobs.await_turn(tx, job.name, timedelta() if lease or run.finished else _PATIENCE)
+        return self._carry_out(job, run, lease)
+
+    def _next(self, tx: Tx, job: Job, shard: Shard, worker: str, lock: bool) -> Run | None:
+        """A slot that is held stays due, whereas a request that is held has its answer."""
+        run = turns.next_run(tx, job.listing(), shard, worker, lock=lock)
+        return None if run and run.scheduled and self._holds(tx, job, scope=None) else run
+
+    def _admit(self, tx: Tx, job: Job, run: Run, wait: bool) -> Lease | None:
+        """Start the run, or end it with the reason why not, or with `wait` leave it to wait."""
+        run.plan |= job.settings.mode == "plan"
+        refusal = self._refusal(tx, job, run)
+        if refusal is None:
+            return claims.start(tx, run, self.state.settings.lease)
+        if refusal[0] != "busy" or not wait:
+            runs.end(tx, run, *refusal)
+        return None
+
+    def _carry_out(self, job: Job, run: Run, lease: Lease | None) -> Finished | None:
+        if lease:
+            return self._perform(job, run, lease)
+        return self._announce(Finished(run)) if run.finished else None
 
     def _refusal(self, tx: Tx, job: Job, run: Run) -> tuple[Outcome, str | None] | None:
         if self.shutdown.is_set():
             return "interrupted", SHUTDOWN.reason
+        if run.narrowed and not job.filters_by_scope:  # its settings changed while it was queued
+            return "failed", f"{job.name} cannot be narrowed to a scope or a tenant"
         for hold in self._holds(tx, job, run.scope):
             if run.heeds_pauses or hold.name != "paused":
                 return "held", hold.reason
@@ -115,15 +133,6 @@ class Runner:
 
     def _holds(self, tx: Tx, job: Job, scope: str | None) -> list[Hold]:
         return standing_holds(job.listing(), pauses.in_force(tx), scope)
-
-    def _due(self, tx: Tx, job: Job, shard: Shard, actor: str) -> Run | None:
-        listing, known = job.listing(), jobs.get(tx, job.name)
-        listing.since = known.since if known else None
-        slot = slots.due(tx, listing, shard)
-        if slot is None and not slots.is_unfinished(tx, job.name, shard):
-            return None
-        trigger = "schedule" if slot else "follow-up"
-        return _new_run(job, tx.now, trigger, actor, slot=slot, shard=shard.number, shards=shard.of)
 
     @contextmanager
     def _claiming(self, job: str) -> Iterator[Tx]:
@@ -175,20 +184,6 @@ class Runner:
         for listener in self._listeners:
             listener(event)
         return event
-
-
-def _new_run(job: Job, now: datetime, trigger: str, actor: str, **request: Any) -> Run:
-    run = Run(
-        id=ulid(now),
-        job=job.name,
-        kind=job.settings.kind,
-        trigger=trigger,
-        actor=actor,
-        requested_at=now,
-        **request,
-    )
-    run.plan |= job.settings.mode == "plan"
-    return run
 
 
 def _work(sweep: Pass, result: Report) -> None:

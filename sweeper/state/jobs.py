@@ -1,9 +1,10 @@
 """The jobs that the state knows of, so that looking and steering need no other config."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
+import sqlalchemy as sa
 
 from sweeper.config.schedule import Schedule
 from sweeper.state.database import Tx
@@ -18,6 +19,7 @@ class Listing(msgspec.Struct, kw_only=True):
     shards: int
     budget: float  # seconds
     destroys: bool
+    filters_by_scope: bool | None = None
     since: datetime | None = None  # when it took on this mode and schedule
     served: bool = False  # by workers, rather than by `sweeper run` alone
 
@@ -40,6 +42,16 @@ def lock(tx: Tx, name: str) -> Listing:
     return tx.all(jobs.select().where(jobs.c.name == name).with_for_update(), Listing)[0]
 
 
+def await_turn(tx: Tx, name: str, span: timedelta) -> None:
+    """Have the workers start no pass for a while, or a busy job would never be free by hand."""
+    tx.execute(jobs.update().where(jobs.c.name == name).values(awaited_until=tx.now + span))
+
+
+def is_awaited(tx: Tx, name: str) -> bool:
+    until = tx.scalar(sa.select(jobs.c.awaited_until).where(jobs.c.name == name))
+    return until is not None and until > tx.now
+
+
 def get(tx: Tx, name: str) -> Listing | None:
     return tx.first(jobs.select().where(jobs.c.name == name), Listing)
 
@@ -53,7 +65,9 @@ def names(tx: Tx) -> list[str]:
     return [row.name for row in tx.execute(jobs.select())]
 
 
-def retire_all_but(tx: Tx, served: Collection[str]) -> None:
-    """Drop from status and metrics the jobs that have left the workers' config."""
+def retire_all_but(tx: Tx, served: Collection[str]) -> list[str]:
+    """Drop from status and metrics the jobs that have left the workers' config, and name them."""
     gone = jobs.update().where(jobs.c.served, jobs.c.name.not_in(served))
-    tx.execute(gone.values(retired=True, served=False))
+    return list(
+        tx.execute(gone.values(retired=True, served=False).returning(jobs.c.name)).scalars()
+    )

@@ -66,7 +66,14 @@ def renew(tx: Tx, lease: Lease, term: timedelta) -> None:
 
 
 def release(tx: Tx, lease: Lease) -> None:
-    tx.execute(leases.update().where(_same(lease)).values(run_id=None))
+    tx.execute(leases.update().where(_same(lease)).values(run_id=None, expires_at=tx.now))
+
+
+def free_since(tx: Tx, job: str, shard: Shard) -> datetime | None:
+    """When the shard's lease ended, or will unless it is renewed."""
+    query = sa.select(leases.c.expires_at).where(matching(leases, **shard.key(job)))
+    ended: datetime | None = tx.scalar(query)
+    return ended
 
 
 def revoke(tx: Tx, lease: Lease) -> bool:

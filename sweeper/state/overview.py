@@ -63,8 +63,7 @@ def standing_holds(
 
 def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
     measured = health.read(tx, job.name)
-    shards = [Shard(number, job.shards) for number in range(job.shards)]
-    due = [time for shard in shards if (time := slots.next_due(tx, job, shard))]
+    due = [time for shard in Shard.every(job.shards) if (time := slots.next_due(tx, job, shard))]
     open_ended = [
         p.since for p in paused if not p.until and p.stops(job.name, job.destroys, p.scope)
     ]
@@ -81,7 +80,7 @@ def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
         holds=standing_holds(job, paused),
         paused_since=min(open_ended, default=None),
         running=[lease.run_id for lease in leases.live(tx, job.name)],
-        last_run=runs.last_pass(tx, job.name),
+        last_run=_last_run(tx, job.name),
         next_due_at=min(due) if due and job.mode != "off" else None,
         success_due_at=_success_due(job, measured.last_success_at),
         failing_units=failing,
@@ -89,6 +88,15 @@ def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
         quarantined_events=quarantined,
         last_quarantined_at=last_quarantined_at,
     )
+
+
+def _last_run(tx: Tx, job: str) -> runs.Run | None:
+    """The newest pass. One shard's success does not hide another's failure."""
+    newest = runs.last_pass(tx, job)
+    if newest is None or newest.shards == 1:
+        return newest
+    passes = [newest, *(runs.last_pass(tx, job, shard) for shard in Shard.every(newest.shards))]
+    return next((run for run in passes if run and run.outcome not in ("ok", "planned")), newest)
 
 
 def _success_due(job: jobs.Listing, last_success: datetime | None) -> datetime | None:

@@ -42,6 +42,7 @@ class Run(msgspec.Struct, kw_only=True):
     kind: str
     trigger: str
     actor: str
+    idempotency_key: str | None = None
     outcome: Outcome = "queued"
     reason: str | None = None
     more: bool = False
@@ -77,7 +78,11 @@ class Run(msgspec.Struct, kw_only=True):
     @property
     def heeds_pauses(self) -> bool:
         """A plan asked for by hand does not: pause, preview, resume is the careful order."""
-        return not self.plan or self.trigger in ("schedule", "follow-up")
+        return not self.plan or self.scheduled
+
+    @property
+    def scheduled(self) -> bool:
+        return self.trigger in ("schedule", "follow-up")
 
     @property
     def finished(self) -> bool:
@@ -85,8 +90,31 @@ class Run(msgspec.Struct, kw_only=True):
 
 
 def save(tx: Tx, run: Run) -> None:
-    row = msgspec.structs.asdict(run) | {"errors": msgspec.to_builtins(run.errors)}
-    tx.put(runs, [row], keep=["cancelled_by"])
+    tx.put(runs, [_row(run)], keep=["cancelled_by"])
+
+
+def add(tx: Tx, run: Run) -> Run:
+    """Store a new run, or give the one that its job already has under that idempotency key."""
+    while not tx.add(runs, _row(run)):
+        if original := with_key(tx, run.job, run.idempotency_key):
+            return original
+    return run
+
+
+def with_key(tx: Tx, job: str, key: str | None) -> Run | None:
+    same = matching(runs, job=job, idempotency_key=key)
+    return None if key is None else tx.first(runs.select().where(same), Run)
+
+
+def queue(tx: Tx, job: str, limit: int, *, lock: bool = False) -> list[Run]:
+    """The job's requests that wait for a worker, oldest first."""
+    query = runs.select().where(matching(runs, job=job, outcome="queued"))
+    query = query.order_by(runs.c.id).limit(limit)
+    return tx.all(query.with_for_update() if lock else query, Run)
+
+
+def _row(run: Run) -> dict[str, Any]:
+    return msgspec.structs.asdict(run) | {"errors": msgspec.to_builtins(run.errors)}
 
 
 def end(tx: Tx, run: Run, outcome: Outcome, reason: str | None) -> Run:

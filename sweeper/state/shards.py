@@ -1,6 +1,7 @@
 """A shard: the part of a job's units that one lease covers."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -8,12 +9,16 @@ class Shard(NamedTuple):
     number: int = 0
     of: int = 1
 
+    @classmethod
+    def every(cls, of: int) -> list["Shard"]:
+        return [cls(number, of) for number in range(of)]
+
     def owns(self, unit: str) -> bool:
-        """By a hash that is the same in every process and release."""
-        if self.of == 1:
-            return True
-        digest = hashlib.sha256(unit.encode(errors="replace")).digest()
-        return int.from_bytes(digest[:8]) % self.of == self.number
+        return self.of == 1 or _stable_hash(unit) % self.of == self.number
+
+    def home(self, job: str, workers: Sequence[str]) -> str:
+        """The worker that should run it. Each job deals its shards round from its own start."""
+        return sorted(workers)[(_stable_hash(job) + self.number) % len(workers)]
 
     def overlaps(self, other: "Shard") -> bool:
         return self.of != other.of or self.number == other.number
@@ -23,3 +28,8 @@ class Shard(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.number}/{self.of}"
+
+
+def _stable_hash(text: str) -> int:
+    """The same in every process and release."""
+    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8])

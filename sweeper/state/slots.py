@@ -41,6 +41,5 @@ def take(tx: Tx, job: str, shard: Shard, slot: datetime | None) -> None:
 
 def mark_unfinished(tx: Tx, job: Listing, covered: Shard) -> None:
     """Have the workers follow up on what a pass left, without waiting for the next slot."""
-    shards = [Shard(number, job.shards) for number in range(job.shards)]
-    left = [shard for shard in shards if shard.overlaps(covered)]
+    left = [shard for shard in Shard.every(job.shards) if shard.overlaps(covered)]
     tx.put(slots, [{**shard.key(job.name), "unfinished": True} for shard in left])

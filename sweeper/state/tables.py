@@ -49,6 +49,8 @@ jobs = _table(
     Column("since", Instant, nullable=False),
     Column("served", Boolean, nullable=False),
     Column("retired", Boolean, nullable=False),
+    Column("filters_by_scope", Boolean),
+    Column("awaited_until", Instant),
 )
 
 workers = _table(
@@ -110,6 +112,8 @@ runs = _table(
     Column("errors", JSON, nullable=False),
     Column("warnings", JSON, nullable=False),
     Column("notes", JSON, nullable=False),
+    Column("idempotency_key", Text),
+    Index("sweeper_runs_by_key", "job", "idempotency_key", unique=True),
     Index("sweeper_runs_by_job", "job", "id"),
     Index("sweeper_runs_by_outcome", "outcome", "job", "id"),
 )
@@ -152,3 +156,17 @@ quarantine = _table(
 )
 
 memos = _table("memos", *_key("job", "topic", "key"), Column("value", JSON, nullable=False))
+
+deliveries = _table(
+    "deliveries",
+    *_key("id"),
+    Column("webhook", Text, nullable=False),
+    Column("delivery_id", Text),
+    Column("digest", Text),
+    Column("verdict", Text, nullable=False),
+    Column("reason", Text),
+    Column("run_id", Text),
+    Column("received_at", Instant, nullable=False),
+    Index("sweeper_deliveries_by_id", "webhook", "delivery_id"),
+    Index("sweeper_deliveries_by_digest", "webhook", "digest"),
+)

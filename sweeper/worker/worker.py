@@ -59,7 +59,11 @@ class Worker:
             (self._tick, None),
             (self._beat, None),
             (self._tidy, None),
-            *((partial(self._serve, job), job.settings.schedule) for job in self.jobs.values()),
+            *(
+                (partial(self._serve, job, shard), job.settings.schedule)
+                for job in self.jobs.values()
+                for shard in Shard.every(job.settings.shards)
+            ),
         ]
         self._beat()
         scheduler = self._scheduler(tasks)
@@ -86,9 +90,9 @@ class Worker:
     def _tick(self) -> None:
         self._ticked = time.monotonic()
 
-    def _serve(self, job: Job) -> None:
+    def _serve(self, job: Job, shard: Shard) -> None:
         try:
-            while self.ready and self._runner.run_due(job, Shard(), self.id):
+            while self.ready and self._runner.run_due(job, shard, self.id):
                 pass
         except StateDown as error:
             self._lose_state(error)

@@ -77,6 +77,7 @@ def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished)
     assert "amount" in shell.stdout, "`quarantine list` names the bad field"
 
 
+@pytest.mark.slow
 def test_a_repeated_demo_keeps_producing_work_until_it_is_stopped(tmp_path):
     folder, address = tmp_path / "my 100% demo?", f"127.0.0.1:{free_port()}"
     (folder / "scopes").mkdir(parents=True)

@@ -437,6 +437,7 @@ def test_a_copy_that_loses_a_row_is_rolled_back(platform, store):
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
+@pytest.mark.slow
 def test_a_kill_at_any_statement_leaves_the_table_wholly_old_or_wholly_new(platform, store):
     store.execute("CREATE INDEX by_status ON schedule_state (last_status)")
     store.execute("CREATE VIEW ops AS SELECT schedule_op FROM schedule_state")

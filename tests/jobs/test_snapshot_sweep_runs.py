@@ -294,6 +294,7 @@ def test_ids_reach_on_deleted_after_a_kill_that_follows_the_delete(platform, sco
 
 
 @pytest.mark.layouts("sqlite-files")
+@pytest.mark.slow
 def test_after_a_kill_at_any_statement_exactly_the_deleted_runs_are_announced(
     platform, scope, add_runs, app
 ):

@@ -4,6 +4,6 @@ from tests.support.app import Reply
 from tests.support.database import Raw
 from tests.support.ids import ulid
 from tests.support.lake import read_lake
-from tests.support.process import free_port, wait_until
+from tests.support.process import free_port, need, wait_until
 
-__all__ = ["Raw", "Reply", "free_port", "read_lake", "ulid", "wait_until"]
+__all__ = ["Raw", "Reply", "free_port", "need", "read_lake", "ulid", "wait_until"]

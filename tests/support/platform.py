@@ -11,7 +11,7 @@
         assert [event["id"] for event in platform.lake()] == ids
         assert scope.store.rows("outbox", drained_at=None) == []
 
-A test runs on one SQLite and one PostgreSQL layout, or with `--every-layout` on them all.
+A test runs on one SQLite and one PostgreSQL layout, or with `--full` on them all.
 `@pytest.mark.layouts(...)` narrows the choice.
 """
 

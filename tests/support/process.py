@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import pytest
 
 PATIENCE = 30  # seconds; only a failing test waits this long
 
@@ -25,6 +27,18 @@ def wait_until(condition, timeout=PATIENCE):
         assert time.monotonic() < deadline, f"still false after {timeout}s: {condition}"
         time.sleep(0.02)
     return value
+
+
+def need(program):
+    """The path of a program, on PATH or where `.ci/run` installs it. Skips if there is none."""
+    places = [
+        os.environ["PATH"],
+        "/usr/sbin",
+        str(Path(__file__).parents[2] / ".tools/servers/bin"),
+    ]
+    return shutil.which(program, path=os.pathsep.join(places)) or pytest.skip(
+        f"{program} is not installed"
+    )
 
 
 def free_port():
