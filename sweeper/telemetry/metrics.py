@@ -1,6 +1,8 @@
 """Prometheus metrics: counters of this process's passes, and gauges read from the state."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from datetime import datetime
 from typing import Any, get_args
 
@@ -9,13 +11,15 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sweeper.errors import describe
-from sweeper.state.database import State
+from sweeper.state.database import State, StateDown
 from sweeper.state.overview import HOLDS, Overview, overview
 from sweeper.state.runs import UNFINISHED, Outcome
 from sweeper.telemetry.events import Finished
 from sweeper.telemetry.logs import log
 
 _BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
+# Seconds that a scrape waits for the state: half of Prometheus's default timeout.
+_PATIENCE = 5
 
 # Each gauge that is one field of a job's status.
 _GAUGES = {
@@ -89,10 +93,12 @@ class Metrics:
 class _StateCollector(Collector):
     def __init__(self, state: State) -> None:
         self._state = state
+        self._lock = threading.Lock()
+        self._reading: Future[Overview] | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            families = list(_gauges(overview(self._state)))
+            families = list(_gauges(self._overview()))
         except Exception as error:  # one collector that raises would fail the whole scrape
             log.warning("metrics.state_unreadable", error=describe(error))
             families = []
@@ -100,6 +106,23 @@ class _StateCollector(Collector):
             "sweeper_state_up", "Whether this scrape could read the state.", bool(families)
         )
         yield from families
+
+    def _overview(self) -> Overview:
+        """Scrapes share the read under way, so a state that hangs ties up only one thread."""
+        with self._lock:
+            if self._reading is None or self._reading.done():
+                self._reading = Future()
+                threading.Thread(target=self._read, args=[self._reading], daemon=True).start()
+            reading = self._reading
+        if not wait([reading], _PATIENCE).done:
+            raise StateDown(f"the state did not answer within {_PATIENCE}s")
+        return reading.result()
+
+    def _read(self, reading: Future[Overview]) -> None:
+        try:
+            reading.set_result(overview(self._state))
+        except Exception as error:
+            reading.set_exception(error)
 
 
 def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:

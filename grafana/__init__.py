@@ -1,0 +1,1 @@
+"""The dashboards, as code. `python -m grafana.build` writes their JSON."""

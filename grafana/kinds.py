@@ -1,0 +1,55 @@
+"""A row for each built-in kind, showing every job of that kind."""
+
+from grafana.layout import Rows, graph
+from grafana.queries import age, gauge, items, levels, of_kind
+
+_BACKLOG = gauge("backlog_items")
+_LEGEND = "{{sweep}} {{result}}{{field}}"
+
+# Each panel's title, description, unit and query.
+_PANELS = {
+    "event-drain": [
+        ("Events", "Events shipped, and refused for the first time.", "cps", items()),
+        ("Events waiting", "Events that the last pass left in the outboxes.", "short", _BACKLOG),
+        (
+            "Lag",
+            "How long the oldest unshipped event has waited.",
+            "s",
+            f"{age('oldest_pending')} or {_BACKLOG} == 0",
+        ),
+        ("Quarantine", "Events that stand refused.", "short", gauge("quarantined_events")),
+    ],
+    "provision-reconcile": [
+        ("Reconciles", "Calls of the hook, by result.", "cps", items()),
+        ("Scopes behind", "Scopes not provisioned at their version.", "short", levels("behind")),
+        (
+            "Scopes put off",
+            "Scopes left for a later pass, or waiting after a failure.",
+            "short",
+            levels("deferred|backing_off"),
+        ),
+    ],
+    "snapshot-sweep": [
+        ("Deletions", "Forks, runs and their records deleted.", "cps", items()),
+        ("Eligible", "What the last pass found to have expired.", "short", levels(".*eligible")),
+        (
+            "Kept",
+            "Spared because they are pinned, or their time cannot be read.",
+            "short",
+            levels(".*(pinned|unreadable)"),
+        ),
+    ],
+    "schedule-state-migration": [
+        ("Migrations", "Stores migrated or failed, and rows carried over.", "cps", items()),
+        ("Stores left", "Stores that the last pass left to do.", "short", _BACKLOG),
+        ("Stores failing", "Stores whose last try failed.", "short", gauge("failing_units")),
+    ],
+}
+
+ROWS: Rows = {
+    kind: [
+        graph(title, description, unit, of_kind(kind, query), _LEGEND, width=24 // len(panels))
+        for title, description, unit, query in panels
+    ]
+    for kind, panels in _PANELS.items()
+}
