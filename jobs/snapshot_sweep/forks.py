@@ -9,7 +9,6 @@ from sweeper import (
     Level,
     Pass,
     Report,
-    Rows,
     Scope,
     SweeperError,
     instant,
@@ -61,7 +60,7 @@ def sweep_forks(sweep: Pass, forks: list[Scope], hook: HookSettings | None, repo
     if sweep.plan and "expires_at" in scopes and expiry.assumption:
         sweep.note(expiry.assumption)
     unreadable = sa.and_(~directory.primary, expiry.stored.is_not(None), expiry.unreadable)
-    report.unreadable = Rows(directory.database, scopes, unreadable).where(sweep.narrowing).count()
+    report.unreadable = sum(map(sweep.selects, directory.select(unreadable, sweep.narrowing)))
     report.eligible = visit(sweep, forks, delete, order=least_recently_tried(sweep)).total
     report.backlog = report.eligible - report.deleted - len(renewed)
 

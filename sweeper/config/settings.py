@@ -25,7 +25,7 @@ Status = Literal["active", "provisioning", "suspended", "archived", "reaped", "d
 Spelling = str | int | bool
 
 UTC_ZONE = ZoneInfo("UTC")
-MOST_SHARDS = 64  # each is a thread in every worker
+MOST_SHARDS = 64  # each that is due takes a thread
 
 
 class SinkName(str):

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 from sweeper.state import jobs, leases, runs, setbacks, slots
 from sweeper.state.database import Tx
-from sweeper.state.jobs import Listing
 from sweeper.state.leases import Lease
 from sweeper.state.runs import Run
 from sweeper.state.shards import Shard
@@ -24,18 +23,19 @@ def start(tx: Tx, run: Run, term: timedelta) -> Lease:
 
 def bury(tx: Tx, job: str) -> list[Run]:
     """Take the job's lock, and record as lost its runs whose leases have run out."""
-    listing = jobs.lock(tx, job)
+    jobs.lock(tx, job)
     lost = []
     for lease in leases.held(tx, job):
         if leases.revoke(tx, lease) and (run := runs.get(tx, lease.run_id)):
             setbacks.blame_attempts(tx, job, run.id)
             run.more = True
             lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
-            hand_on(tx, listing, run)
+            hand_on(tx, run)
     return lost
 
 
-def hand_on(tx: Tx, job: Listing, run: Run) -> None:
+def hand_on(tx: Tx, run: Run) -> None:
     """Leave what a run did not finish to the workers, if it was theirs, whole and not cancelled."""
-    if run.whole and run.trigger != "manual" and not runs.canceller(tx, run.id):
+    job = jobs.get(tx, run.job)  # in a rollout, its shards may no longer be this worker's
+    if job and run.whole and run.trigger != "manual" and not runs.canceller(tx, run.id):
         slots.mark_unfinished(tx, job, run.part)

@@ -18,7 +18,7 @@ from sweeper.plain import LONGEST_LIST, plain, redacted
 from sweeper.state import health, jobs, leases, pauses, runs, slots
 from sweeper.state.database import State, StateDown, Tx
 from sweeper.state.leases import Lease, LeaseLost
-from sweeper.state.overview import Hold, standing_holds
+from sweeper.state.overview import standing_holds
 from sweeper.state.runs import Outcome, Run
 from sweeper.state.shards import Shard
 from sweeper.telemetry.events import Finished, Listener
@@ -43,6 +43,8 @@ class Runner:
         self.shutdown = shutdown
         self._listeners = listeners
         self._watcher = watcher
+        # A job's shards queue here, since each that waited in the state would hold a connection.
+        self._doors: dict[str, threading.Lock] = {}
 
     def run_by_hand(
         self, job: Job, request: Request, wait: bool, until_done: bool
@@ -55,13 +57,16 @@ class Runner:
             if not (until_done and last.run.more and worth_repeating and not last.run.plan):
                 return
 
+    def due(self, job: Job, worker: str) -> list[Shard]:
+        """Where there is a pass to start. It takes one look, however many shards there are."""
+        with self.state.read() as tx:
+            return [run.part for run in turns.next_runs(tx, job.listing(), worker, lock=False)]
+
     def run_due(self, job: Job, shard: Shard, worker: str) -> Finished | None:
         """The pass that a request or the schedule calls for, if nothing stands in its way."""
-        with self.state.read() as tx:
-            if not self._next(tx, job, shard, worker, lock=False):
-                return None
         with self._claiming(job.name) as tx:
-            run = self._next(tx, job, shard, worker, lock=True)
+            waiting = turns.next_runs(tx, job.listing(), worker, lock=True)
+            run = next((r for r in waiting if r.part == shard or not r.scheduled), None)
             if run is None or self.shutdown.is_set():
                 return None
             lease = self._admit(tx, job, run, wait=True)
@@ -98,11 +103,6 @@ class Runner:
                 jobs.await_turn(tx, job.name, timedelta() if lease or run.finished else _PATIENCE)
         return self._carry_out(job, run, lease)
 
-    def _next(self, tx: Tx, job: Job, shard: Shard, worker: str, lock: bool) -> Run | None:
-        """A slot that is held stays due, whereas a request that is held has its answer."""
-        run = turns.next_run(tx, job.listing(), shard, worker, lock=lock)
-        return None if run and run.scheduled and self._holds(tx, job, scope=None) else run
-
     def _admit(self, tx: Tx, job: Job, run: Run, wait: bool) -> Lease | None:
         """Start the run, or end it with the reason why not, or with `wait` leave it to wait."""
         run.plan |= job.settings.mode == "plan"
@@ -123,7 +123,7 @@ class Runner:
             return "interrupted", SHUTDOWN.reason
         if run.narrowed and not job.filters_by_scope:  # its settings changed while it was queued
             return "failed", f"{job.name} cannot be narrowed to a scope or a tenant"
-        for hold in self._holds(tx, job, run.scope):
+        for hold in standing_holds(job.listing(), pauses.in_force(tx), run.scope):
             if run.heeds_pauses or hold.name != "paused":
                 return "held", hold.reason
             run.warnings.append(hold.reason)
@@ -131,19 +131,17 @@ class Runner:
             return "busy", f"run {rival.run_id} holds the lease"
         return None
 
-    def _holds(self, tx: Tx, job: Job, scope: str | None) -> list[Hold]:
-        return standing_holds(job.listing(), pauses.in_force(tx), scope)
-
     @contextmanager
     def _claiming(self, job: str) -> Iterator[Tx]:
         """A transaction that holds the job's lock, and in which no dead run holds a lease."""
-        with self.state.write() as tx:
-            lost = claims.bury(tx, job)
-        for run in lost:
-            self._announce(Finished(run))
-        with self.state.write() as tx:
-            jobs.lock(tx, job)
-            yield tx
+        with self._doors.setdefault(job, threading.Lock()):
+            with self.state.write() as tx:
+                lost = claims.bury(tx, job)
+            for run in lost:
+                self._announce(Finished(run))
+            with self.state.write() as tx:
+                jobs.lock(tx, job)
+                yield tx
 
     def _perform(self, job: Job, run: Run, lease: Lease) -> Finished:
         tenure = Tenure(self.state, lease)
@@ -172,7 +170,7 @@ class Runner:
                     if run.whole:
                         health.record(tx, run, report.measures(result))
                     if stop and stop.resumable:
-                        claims.hand_on(tx, sweep.job.listing(), run)
+                        claims.hand_on(tx, run)
                     return leases.release(tx, tenure.lease)
             except (LeaseLost, StateDown) as error:
                 if isinstance(error, LeaseLost) or tenure.lapsed or self.shutdown.wait(_POLL):

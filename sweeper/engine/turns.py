@@ -1,11 +1,12 @@
-"""Whose turn it is: the run that a worker should start next on a shard of a job."""
+"""Whose turn it is: the runs that a worker should start next on a job."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sweeper.engine.requests import Request
-from sweeper.state import jobs, leases, runs, slots, workers
+from sweeper.state import jobs, leases, pauses, runs, slots, workers
 from sweeper.state.database import Tx
 from sweeper.state.jobs import Listing
+from sweeper.state.overview import standing_holds
 from sweeper.state.runs import Run
 from sweeper.state.shards import Shard
 
@@ -13,28 +14,47 @@ from sweeper.state.shards import Shard
 _HEAD_START = timedelta(seconds=2)
 
 
-def next_run(tx: Tx, job: Listing, shard: Shard, worker: str, *, lock: bool) -> Run | None:
-    """Whoever waits at a terminal goes first, then the queue, then the schedule."""
+def next_runs(tx: Tx, job: Listing, worker: str, *, lock: bool) -> list[Run]:
+    """Whoever waits at a terminal goes first, then the queue, then the schedule.
+
+    A request that is held has its answer, whereas a slot that is held stays due.
+    """
     if jobs.is_awaited(tx, job.name):
-        return None
-    for queued in runs.queue(tx, job.name, 1, lock=lock):
+        return []
+    if queued := runs.queue(tx, job.name, 1, lock=lock):
         return queued
+    due = _due(tx, job)
+    if not due or standing_holds(job, pauses.in_force(tx)):
+        return []
+    return [_run(tx, job, shard, due[shard], worker) for shard in _open_to(tx, job, due, worker)]
+
+
+def _due(tx: Tx, job: Listing) -> dict[Shard, datetime | None]:
+    """Since when each shard has been due, or None for one that is only to be followed up."""
     known = jobs.get(tx, job.name)
     job.since = known.since if known else None
-    slot = slots.due(tx, job, shard)
-    if slot is None and not slots.is_unfinished(tx, job.name, shard):
-        return None
-    if shard.of > 1 and _is_left_to_another(tx, job, shard, worker):
-        return None
+    left = {shard: None for shard in slots.unfinished(tx, job.name) if shard.of == job.shards}
+    return {**left, **{s: time for s, time in slots.next_due(tx, job).items() if time <= tx.now}}
+
+
+def _open_to(tx: Tx, job: Listing, due: dict[Shard, datetime | None], worker: str) -> list[Shard]:
+    """The due shards that are free, and are this worker's or have waited for theirs in vain."""
+    live = leases.live(tx, job.name)
+    free = [shard for shard in due if not any(lease.part.overlaps(shard) for lease in live)]
+    if job.shards == 1 or not free:
+        return free
+    serving = list({worker} | {other.id for other in workers.alive(tx) if job.name in other.jobs})
+    freed = leases.free_since(tx, job.name)
+
+    def has_waited(shard: Shard) -> bool:
+        return all(tx.now - time >= _HEAD_START for time in (due[shard], freed.get(shard)) if time)
+
+    return [s for s in free if s.home(job.name, serving) == worker or has_waited(s)]
+
+
+def _run(tx: Tx, job: Listing, shard: Shard, since: datetime | None, worker: str) -> Run:
+    """Slots that were missed collapse into the latest."""
+    slot = max(since, job.schedule.latest(tx.now)) if since and job.schedule else None
     trigger = "schedule" if slot else "follow-up"
     request = Request(trigger=trigger, actor=worker, slot=slot, shard=shard.number, shards=shard.of)
     return request.run(job, tx.now)
-
-
-def _is_left_to_another(tx: Tx, job: Listing, shard: Shard, worker: str) -> bool:
-    serving = {other.id for other in workers.alive(tx) if job.name in other.jobs}
-    if shard.home(job.name, list(serving | {worker})) == worker:
-        return False
-    due = slots.next_due(tx, job, shard)
-    times = [due if due and due <= tx.now else None, leases.free_since(tx, job.name, shard)]
-    return any(time and tx.now - time < _HEAD_START for time in times)

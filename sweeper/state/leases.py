@@ -6,6 +6,7 @@
 - One that has expired is never renewed, even if nobody has taken it since.
 """
 
+import math
 from datetime import datetime, timedelta
 
 import msgspec
@@ -15,6 +16,8 @@ from sweeper.errors import PassFailed
 from sweeper.state.database import Tx, matching
 from sweeper.state.shards import Shard
 from sweeper.state.tables import leases
+
+_LONGEST_IDLE = timedelta(seconds=10)
 
 
 class LeaseLost(PassFailed):
@@ -58,6 +61,10 @@ def confirm(tx: Tx, lease: Lease, *, lock: bool = True) -> None:
     expires_at = tx.scalar(query.with_for_update() if lock else query)
     if expires_at is None or expires_at <= tx.now:
         raise LeaseLost
+    if lock and tx.connection.dialect.name == "postgresql":
+        # If the holder freezes before its commit, the server rolls it back as the lease ends.
+        left = f"{math.ceil(min(expires_at - tx.now, _LONGEST_IDLE).total_seconds() * 1000)}ms"
+        tx.execute(sa.select(sa.func.set_config("idle_in_transaction_session_timeout", left, True)))
 
 
 def renew(tx: Tx, lease: Lease, term: timedelta) -> None:
@@ -69,11 +76,10 @@ def release(tx: Tx, lease: Lease) -> None:
     tx.execute(leases.update().where(_same(lease)).values(run_id=None, expires_at=tx.now))
 
 
-def free_since(tx: Tx, job: str, shard: Shard) -> datetime | None:
-    """When the shard's lease ended, or will unless it is renewed."""
-    query = sa.select(leases.c.expires_at).where(matching(leases, **shard.key(job)))
-    ended: datetime | None = tx.scalar(query)
-    return ended
+def free_since(tx: Tx, job: str) -> dict[Shard, datetime]:
+    """When each shard's lease ended, or will unless it is renewed."""
+    rows = tx.execute(leases.select().where(leases.c.job == job))
+    return {Shard(row.shard, row.shards): row.expires_at for row in rows}
 
 
 def revoke(tx: Tx, lease: Lease) -> bool:

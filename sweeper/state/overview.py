@@ -63,7 +63,7 @@ def standing_holds(
 
 def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
     measured = health.read(tx, job.name)
-    due = [time for shard in Shard.every(job.shards) if (time := slots.next_due(tx, job, shard))]
+    due = slots.next_due(tx, job).values()
     open_ended = [
         p.since for p in paused if not p.until and p.stops(job.name, job.destroys, p.scope)
     ]

@@ -1,37 +1,38 @@
 """Slots: how far each shard of a job has got through its schedule."""
 
+from collections import defaultdict
 from datetime import datetime
 
 import sqlalchemy as sa
 
-from sweeper.state.database import Tx, matching
+from sweeper.state.database import Tx
 from sweeper.state.jobs import Listing
 from sweeper.state.shards import Shard
 from sweeper.state.tables import slots
 
 
-def next_due(tx: Tx, job: Listing, shard: Shard) -> datetime | None:
-    """The first slot not yet taken. It lies in the past while the shard is due."""
+def next_due(tx: Tx, job: Listing) -> dict[Shard, datetime]:
+    """Each shard's first slot not yet taken. It lies in the past while the shard is due."""
     if job.schedule is None or job.since is None:
-        return None
-    taken = tx.scalar(sa.select(slots.c.taken).where(matching(slots, **shard.key(job.name))))
-    if taken is None:  # a new number of shards carries on from the old one
-        others = (slots.c.job == job.name) & (slots.c.shards != shard.of)
-        taken = tx.scalar(sa.select(sa.func.max(slots.c.taken)).where(others))
+        return {}
+    taken: dict[int, dict[int, datetime]] = defaultdict(dict)
+    for row in tx.execute(
+        slots.select().where(slots.c.job == job.name, slots.c.taken.is_not(None))
+    ):
+        taken[row.shards][row.shard] = row.taken
+    # A slot that every shard took is over, whatever their number was then.
+    over = [min(times.values()) for of, times in taken.items() if len(times) == of]
     first = job.schedule.first(job.since)
-    return first if taken is None else max(first, job.schedule.after(taken))
+    due = {}
+    for shard in Shard.every(job.shards):
+        last = max(filter(None, [*over, taken[shard.of].get(shard.number)]), default=None)
+        due[shard] = first if last is None else max(first, job.schedule.after(last))
+    return due
 
 
-def due(tx: Tx, job: Listing, shard: Shard) -> datetime | None:
-    """The slot to run now, if any. Those missed before it collapse into it."""
-    earliest = next_due(tx, job, shard)
-    if job.schedule is None or earliest is None or earliest > tx.now:
-        return None
-    return max(earliest, job.schedule.latest(tx.now))
-
-
-def is_unfinished(tx: Tx, job: str, shard: Shard) -> bool:
-    return bool(tx.scalar(sa.select(slots.c.unfinished).where(matching(slots, **shard.key(job)))))
+def unfinished(tx: Tx, job: str) -> set[Shard]:
+    query = sa.select(slots.c.shard, slots.c.shards).where(slots.c.job == job, slots.c.unfinished)
+    return {Shard(*row) for row in tx.execute(query)}
 
 
 def take(tx: Tx, job: str, shard: Shard, slot: datetime | None) -> None:
@@ -43,3 +44,11 @@ def mark_unfinished(tx: Tx, job: Listing, covered: Shard) -> None:
     """Have the workers follow up on what a pass left, without waiting for the next slot."""
     left = [shard for shard in Shard.every(job.shards) if shard.overlaps(covered)]
     tx.put(slots, [{**shard.key(job.name), "unfinished": True} for shard in left])
+
+
+def inherit(tx: Tx, job: Listing) -> None:
+    """Take on the follow-ups that were owed under another number of shards."""
+    for shard in unfinished(tx, job.name):
+        if shard.of != job.shards:
+            take(tx, job.name, shard, None)
+            mark_unfinished(tx, job, shard)

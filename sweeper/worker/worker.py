@@ -1,4 +1,4 @@
-"""The worker: APScheduler wakes each job on a thread of its own, and the runner does the rest."""
+"""The worker: APScheduler wakes each job, and the runner does the rest."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ from sweeper.engine.chores import tidy
 from sweeper.engine.kinds import Job
 from sweeper.engine.runner import Runner
 from sweeper.errors import describe
-from sweeper.state import jobs, workers
+from sweeper.state import jobs, slots, workers
 from sweeper.state.database import StateDown
 from sweeper.state.shards import Shard
 from sweeper.telemetry.logs import log
@@ -43,6 +43,7 @@ class Worker:
         self._skew = timedelta()  # the state's clock less this host's
         self._connected = threading.Event()
         self._outage: str | None = None
+        self._serving: dict[tuple[str, Shard], threading.Thread] = {}
 
     @property
     def alive(self) -> bool:
@@ -59,11 +60,7 @@ class Worker:
             (self._tick, None),
             (self._beat, None),
             (self._tidy, None),
-            *(
-                (partial(self._serve, job, shard), job.settings.schedule)
-                for job in self.jobs.values()
-                for shard in Shard.every(job.settings.shards)
-            ),
+            *((partial(self._look, job), job.settings.schedule) for job in self.jobs.values()),
         ]
         self._beat()
         scheduler = self._scheduler(tasks)
@@ -71,6 +68,8 @@ class Worker:
         self._shutdown.wait()
         log.info("worker.stopping", worker=self.id)
         scheduler.shutdown(wait=True)
+        for thread in self._serving.values():
+            thread.join()
         self._leave()
 
     def _scheduler(
@@ -90,12 +89,28 @@ class Worker:
     def _tick(self) -> None:
         self._ticked = time.monotonic()
 
+    def _look(self, job: Job) -> None:
+        """Give each shard that is due a thread, for as long as it has work."""
+        try:
+            due = self._runner.due(job, self.id) if self.ready else []
+        except StateDown as error:
+            return self._lose_state(error)
+        for shard in due:
+            thread = self._serving.get((job.name, shard))
+            if thread is None or not thread.is_alive():
+                thread = threading.Thread(target=self._serve, args=[job, shard])
+                self._serving[job.name, shard] = thread
+                thread.start()
+        return None
+
     def _serve(self, job: Job, shard: Shard) -> None:
         try:
             while self.ready and self._runner.run_due(job, shard, self.id):
                 pass
         except StateDown as error:
             self._lose_state(error)
+        except Exception:
+            log.exception("worker.crashed", sweep=job.name)
 
     def _beat(self) -> None:
         try:
@@ -121,7 +136,9 @@ class Worker:
         self._announce()
         with self.state.write() as tx:
             for name in sorted(self.jobs):  # in one order, or two workers could deadlock
-                jobs.register(tx, self.jobs[name].listing(served=True))
+                listing = self.jobs[name].listing(served=True)
+                jobs.register(tx, listing)
+                slots.inherit(tx, listing)
 
     def _announce(self) -> None:
         with self.state.write() as tx:
