@@ -6,7 +6,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install demo test lint format
+.PHONY: help install demo test lint format generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,6 +28,10 @@ lint: install ## Check style, types and layers
 format: install ## Mend what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+generate: install ## Rebuild the dashboards and the plain manifests; needs helm
+	$(BIN)/python -m grafana.build
+	PATH="$$PATH:.tools/servers/bin" $(BIN)/python -m deploy.generate
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -18,7 +18,10 @@ def demo(
         typer.Option(metavar="HOST:PORT", help="The worker's address; by default, a free port."),
     ] = None,
 ) -> None:
-    """Build a sample platform and sweep it."""
+    """Build a sample platform and sweep it.
+
+    Its state is SQLite, or the database at the URL in $SWEEPER_DEMO_STATE.
+    """
     from sweeper.demo import tour
 
     tour.give(folder, keep_running=keep_running, listen=listen)

@@ -20,7 +20,7 @@ CONFIG = """\
 
 # The sweeper's own database: runs, leases, backoff and quarantine.
 [state]
-url = "sqlite:///sweeper.db"
+url = "${SWEEPER_DEMO_STATE:-sqlite:///sweeper.db}"
 
 # The platform: its directory of scopes, and where each scope keeps its tables.
 [fleet]
@@ -49,8 +49,8 @@ def give(path: Path, *, keep_running: bool, listen: str | None) -> None:
                 screen.suggest(config, _SUGGESTIONS)
                 screen.heading("Producing more work until Ctrl-C")
                 _keep_busy(platform, running, screen, stop)
-    if not config.with_name("sweeper.db").exists():
-        return  # stopped before the worker had begun
+    if not running.has_worked:
+        return
     screen.heading("The worker has stopped. `sweeper status` says:")
     subprocess.run(worker.command(config, "status"), stderr=subprocess.STDOUT, check=False)
     screen.suggest(config, _SUGGESTIONS)

@@ -19,6 +19,7 @@ class Worker:
         self._process = process
         self._log = log
         self._unfinished_line = b""
+        self.has_worked = False
 
     def new_passes(self) -> list[dict[str, Any]]:
         """The passes that it has logged since the last call. Raises if it has died."""
@@ -27,7 +28,9 @@ class Worker:
             raise SweeperError(f"the worker exited with {code}: {last_words}")
         *lines, self._unfinished_line = (self._unfinished_line + self._log.read()).split(b"\n")
         events = [json.loads(line) for line in lines if line.startswith(b"{")]
-        return [event for event in events if event["event"] == "pass.finished"]
+        passes = [event for event in events if event["event"] == "pass.finished"]
+        self.has_worked |= bool(passes)
+        return passes
 
 
 @contextmanager
