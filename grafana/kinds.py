@@ -41,7 +41,7 @@ _PANELS = {
     ],
     "schedule-state-migration": [
         ("Migrations", "Stores migrated or failed, and rows carried over.", "cps", items()),
-        ("Stores left", "Stores that the last pass left to do.", "short", _BACKLOG),
+        ("Stores", "Stores in all, already current, and still pending.", "short", levels()),
         ("Stores failing", "Stores whose last try failed.", "short", gauge("failing_units")),
     ],
 }

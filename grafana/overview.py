@@ -1,24 +1,22 @@
 """The overview, which knows no kind and so serves a user's own too."""
 
 from grafana.layout import Rows, graph, tiles
-from grafana.queries import WORKERS, age, gauge, items, levels, rate, series
+from grafana.queries import WORKERS, age, gauge, items, levels, rate
 
 _PAUSED = gauge("held", 'reason="paused"') + " == 1"
-_BAD_ENDS = 'outcome=~"failed|lost"'
-_FAILED = f"sum by (sweep) (increase({series('runs_total', _BAD_ENDS)}[15m])) > 0"
 
 # A job shows the first of these that is true of it.
 VERDICTS = [
-    ("Off", "text", gauge("job_info", 'mode="off"')),
+    ("Off", "gray", gauge("job_info", 'mode="off"')),
     ("Paused", "blue", _PAUSED),
-    ("Pass failed", "red", _FAILED),
+    ("Pass failed", "red", gauge("last_pass_failed") + " == 1"),
     ("Units failing", "orange", gauge("failing_units") + " > 0"),
     ("Overdue", "red", age("success_due") + " > 60"),
     ("Old backlog", "orange", age("oldest_pending") + " > 3600"),
     ("New quarantine", "yellow", age("last_quarantined") + " < 3600"),
     ("Plan only", "purple", gauge("job_info", 'mode="plan"')),
     ("OK", "green", gauge("last_success_timestamp_seconds")),
-    ("No success yet", "text", gauge("job_info")),
+    ("No success yet", "gray", gauge("job_info")),
 ]
 
 ROWS: Rows = {

@@ -3,19 +3,19 @@
 WORKERS = 'job=~"$job", instance=~"$instance"'
 
 
-def series(metric: str, where: str = "") -> str:
+def _series(metric: str, where: str = "") -> str:
     matchers = filter(None, [WORKERS, 'sweep=~"$sweep"', where])
     return f"sweeper_{metric}{{{', '.join(matchers)}}}"
 
 
 def gauge(metric: str, where: str = "", by: str = "sweep") -> str:
     """Every replica reads the same figure from the state, so a sum would multiply it."""
-    return f"max by ({by}) ({series(metric, where)})"
+    return f"max by ({by}) ({_series(metric, where)})"
 
 
 def rate(metric: str, where: str = "", by: str = "sweep") -> str:
     """Each replica counts only its own passes."""
-    return f"sum by ({by}) (rate({series(metric, where)}[$__rate_interval]))"
+    return f"sum by ({by}) (rate({_series(metric, where)}[$__rate_interval]))"
 
 
 def age(metric: str) -> str:

@@ -134,6 +134,8 @@ def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:
         yield _gauge(name, description, ["sweep"], {(j.job,): getattr(j, field) for j in jobs})
     running = {(job.job,): len(job.running) for job in jobs}
     yield _gauge("running_passes", "Passes under way.", ["sweep"], running)
+    failed = {(j.job,): j.last_run.outcome in ("failed", "lost") for j in jobs if j.last_run}
+    yield _gauge("last_pass_failed", "Whether the last pass failed or was lost.", ["sweep"], failed)
     held = {(j.job, name): any(h.name == name for h in j.holds) for j in jobs for name in HOLDS}
     yield _gauge("held", "Whether the job is held for this reason.", ["sweep", "reason"], held)
     paused = {(job.job,): job.paused_since for job in jobs}

@@ -1,0 +1,46 @@
+"""What the tests of dashboards, alerts and metrics share."""
+
+import json
+import subprocess
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import yaml
+
+from sweeper.config.file import ConfigFile
+from sweeper.engine.kinds import load_jobs
+from sweeper.engine.report import item_names
+from sweeper.state import jobs
+from sweeper.state.database import State
+from sweeper.telemetry.metrics import Metrics
+from tests.support import need
+
+ROOT = Path(__file__).parents[2]
+ALERTS = ROOT / "grafana/alerts.yml"
+RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
+BOARDS = {path.name: path.read_text() for path in (ROOT / "grafana/dashboards").iterdir()}
+PANELS = [p for text in BOARDS.values() for p in json.loads(text)["panels"] if p["type"] != "row"]
+
+
+def promtool(*arguments, stdin=None):
+    command = [need("promtool"), *map(str, arguments)]
+    result = subprocess.run(command, input=stdin, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@contextmanager
+def registry(platform):
+    """The metrics of a worker that has registered its jobs and starts no pass."""
+    file = ConfigFile(platform.write_config())
+    loaded = load_jobs(file)
+    with closing(State(file.state())) as state:
+        state.prepare(create=True)
+        with state.write() as tx:
+            for job in loaded.values():
+                jobs.register(tx, job.listing(served=True))
+        items = {name: item_names(job.kind.report) for name, job in loaded.items()}
+        yield Metrics(state, items).registry
+
+
+def samples(registry):
+    return [sample for family in registry.collect() for sample in family.samples]
