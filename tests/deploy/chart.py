@@ -54,7 +54,8 @@ def launch(rendered, pod, root, secrets, **variables):
     """The arguments and environment of a Pod's container, with its volumes made under `root`."""
     [container] = pod["containers"]
     mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
-    mounted = re.compile(f"(?:{'|'.join(mounts.values())})(?=/)")
+    paths = set(mounts.values()) - {"/tmp"}  # the test's own files are there
+    mounted = re.compile(f"(?:{'|'.join(paths)})(?=/)")
 
     def moved(text):
         return mounted.sub(lambda path: f"{root}{path[0]}", text)
