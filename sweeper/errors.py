@@ -16,6 +16,10 @@ class Mistake(SweeperError):
     """Bad usage or config. No run is made, and the command exits 2."""
 
 
+class NotFound(Mistake):
+    """A name or an id that nothing has."""
+
+
 class Transient(SweeperError):
     """Worth trying again in a moment."""
 

@@ -1,4 +1,4 @@
-"""The commands that look: `status`, `runs`, `show` and `failing`."""
+"""The commands that look: `status`, `runs`, `show`, `failing` and `deliveries`."""
 
 from datetime import UTC, datetime
 from typing import Annotated, get_args
@@ -116,6 +116,37 @@ def failing(
     if rows:
         output.table(["job", "unit", "tries", "since", "retry", "why"], rows)
     return output.say(f"{failed} failing, {unsupported} unsupported")
+
+
+def deliveries(
+    webhook: Annotated[str | None, typer.Argument(metavar="[WEBHOOK]", show_default=False)] = None,
+    limit: Limit = 50,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """List what was sent to the webhooks, newest first.
+
+    Example: sweeper deliveries deploy
+    """
+    from sweeper.cli import output
+    from sweeper.config.file import ConfigFile
+    from sweeper.plain import instant
+    from sweeper.state.deliveries import history
+
+    with existing_state(config) as state, state.read() as tx:
+        log = history(tx, webhook, limit)
+    known = ConfigFile(config).names("webhooks")
+    if webhook is not None and not log and webhook not in known:
+        raise Mistake(f"there is no webhook {webhook!r}{suggest(webhook, known)}")
+    if as_json:
+        return output.emit(*log)
+    return output.table(
+        ["id", "received", "webhook", "delivery", "verdict", "run", "reason"],
+        [
+            (d.id, instant(d.received_at), d.webhook, d.delivery_id, d.verdict, d.run_id, d.reason)
+            for d in log
+        ],
+    )
 
 
 def moment(option: str, text: str | None, now: datetime) -> datetime | None:

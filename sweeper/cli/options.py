@@ -4,14 +4,10 @@ import getpass
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-
-from sweeper.config.duration import Period
-from sweeper.errors import Mistake
 
 if TYPE_CHECKING:
     from sweeper.state.database import State
@@ -57,13 +53,6 @@ TenantId = Annotated[
     typer.Option("--tenant", metavar="ID", callback=_not_empty, help="This tenant only."),
 ]
 Limit = Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List at most N.")]
-
-
-def period(option: str, text: str) -> timedelta:
-    try:
-        return Period.parse(text)
-    except ValueError as error:
-        raise Mistake(f"{option}: {error}") from None
 
 
 def actor() -> str:

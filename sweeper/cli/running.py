@@ -20,19 +20,21 @@ if TYPE_CHECKING:
 
 def worker(
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where to serve metrics and probes.")
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve HTTP.")
     ] = "127.0.0.1:9464",
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Run the schedules, and serve /metrics, /healthz and /readyz.
+    """Run the schedules, and serve /metrics, /healthz, /readyz and the API.
 
     Example: sweeper worker --listen 0.0.0.0:9464
     """
+    from sweeper.config.api import load_callers
     from sweeper.config.file import ConfigFile
     from sweeper.engine.kinds import load_jobs
     from sweeper.engine.report import item_names
     from sweeper.engine.runner import Runner
     from sweeper.server.app import application
+    from sweeper.server.frame import Service
     from sweeper.server.listener import serving
     from sweeper.state.database import State
     from sweeper.telemetry.logs import RunLog, capture_libraries, log
@@ -41,12 +43,13 @@ def worker(
     from sweeper.worker.worker import Worker
 
     file = ConfigFile(config)
-    jobs = load_jobs(file)
+    jobs, callers = load_jobs(file), load_callers(file)
     capture_libraries()
     with closing(State(file.state())) as state, shutdown_on_signal() as shutdown:
         metrics = Metrics(state, {name: item_names(job.kind.report) for name, job in jobs.items()})
         process = Worker(Runner(state, shutdown, [RunLog(), metrics]), jobs)
-        with serving(application(process, metrics), listen) as address:
+        service = Service(state, callers, shutdown)
+        with serving(application(process, metrics, service), listen) as address:
             log.info(
                 "worker.started",
                 worker=process.id,

@@ -1,4 +1,4 @@
-"""The commands that steer: `pause`, `resume`, `cancel` and `retry`."""
+"""The commands that steer: `trigger`, `pause`, `resume`, `cancel` and `retry`."""
 
 from typing import Annotated
 
@@ -12,10 +12,11 @@ from sweeper.cli.options import (
     Json,
     RunId,
     ScopeId,
+    TenantId,
     actor,
     existing_state,
-    period,
 )
+from sweeper.config.duration import period
 
 Deletes = Annotated[bool, typer.Option("--deletes", help="All destruction; drains go on.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every job.")]
@@ -23,6 +24,54 @@ Wait = Annotated[bool, typer.Option("--wait", help="Return once the work has sto
 Timeout = Annotated[str, typer.Option(metavar="TIME", help="How long --wait waits.")]
 
 STILL_RUNNING = 6
+
+
+def trigger(
+    job: JobName,
+    key: Annotated[
+        str | None,
+        typer.Option("--idempotency-key", metavar="K", help="A repeat of K gets the first run."),
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Return once the pass has ended.")] = False,
+    timeout: Timeout = "10m",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Plan, and change nothing.")] = False,
+    scope: ScopeId = None,
+    tenant: TenantId = None,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Ask the workers for a pass.
+
+    Example: sweeper trigger provision-reconcile --idempotency-key deploy-42 --wait
+    """
+    from sweeper.cli import output, views
+    from sweeper.engine import requests
+
+    patience = period("--timeout", timeout)
+    request = requests.Request(
+        trigger="trigger",
+        actor=actor(),
+        plan=dry_run,
+        scope=scope,
+        tenant=tenant,
+        idempotency_key=key,
+    )
+    with existing_state(config, job) as state:
+        with state.write() as tx:
+            receipt = requests.submit(tx, job, request)
+        if receipt.repeat:
+            output.aside(f"this key already has run {receipt.run.id}")
+        if not (receipt.served or receipt.run.finished):
+            output.aside(f"warning: no live worker serves {job}; the request waits for one")
+        run = requests.wait_for(state, receipt.run.id, patience) if wait else receipt.run
+    if as_json:
+        output.emit(run)
+    elif run.finished:
+        views.show_run(run)
+    if not run.finished:
+        tell = output.aside if as_json else output.say
+        tell(requests.standing(run, f"`sweeper show {run.id}`"))
+    raise typer.Exit(views.exit_code([run]) if wait or run.finished else 0)
 
 
 def pause(
@@ -56,7 +105,7 @@ def pause(
         if wait:
             running = steering.wait_for(state, running, patience)
     if as_json:
-        output.emit({"pause": made, "running": sorted(running)})
+        output.emit(steering.Paused(made, sorted(running)))
     else:
         output.say(
             str(made) + (f"; still running: {', '.join(sorted(running))}" if running else "")
@@ -78,15 +127,14 @@ def resume(
     """
     from sweeper.cli import output
     from sweeper.engine import steering
-    from sweeper.state import pauses
 
     what = steering.subject(job, scope, deletes, everything)
     with existing_state(config, job) as state, state.write() as tx:
-        lifted, remaining = pauses.lift(tx, what), pauses.in_force(tx)
+        result = steering.resume(tx, what)
     if as_json:
-        return output.emit({"resumed": lifted, "pauses": remaining})
-    output.say(f"resumed {what.name}" if lifted else f"there was no pause of {what.name}")
-    for other in remaining:
+        return output.emit(result)
+    output.say(f"resumed {what.name}" if result.resumed else f"there was no pause of {what.name}")
+    for other in result.pauses:
         output.say(f"still in force: {other}")
     return None
 
@@ -109,7 +157,7 @@ def cancel(
     patience = period("--timeout", timeout)
     with existing_state(config) as state:
         with state.write() as tx:
-            run = runs.cancel(tx, runs.find(tx, run_id).id, actor())
+            run = steering.cancel(tx, run_id, actor())
         running = wait and steering.wait_for(state, {run.id}, patience)
         with state.read() as tx:
             run = runs.find(tx, run.id)

@@ -4,6 +4,8 @@ import re
 from datetime import timedelta
 from typing import Self
 
+from sweeper.errors import Mistake
+
 _SECONDS = {
     spelling: seconds
     for seconds, spellings in [
@@ -49,6 +51,14 @@ class Period(Duration):
         if period := super().parse(text):
             return period
         raise ValueError("must be longer than zero")
+
+
+def period(option: str, text: str) -> timedelta:
+    """A period that a caller gave for `option`."""
+    try:
+        return Period.parse(text)
+    except ValueError as error:
+        raise Mistake(f"{option}: {error}") from None
 
 
 def _unit(name: str) -> float:

@@ -23,7 +23,7 @@ from sweeper.errors import Mistake, describe, suggest
 
 T = TypeVar("T")
 
-SECTIONS = ("state", "fleet", "sinks", "jobs")
+SECTIONS = ("state", "fleet", "sinks", "jobs", "api", "webhooks")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
@@ -63,8 +63,11 @@ class ConfigFile:
         return list(self._document.get(section, {}))
 
     def entries(self, section: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The named tables of a section such as `[jobs]`."""
-        for name, table in self._document.get(section, {}).items():
+        """The named tables of a section such as `[jobs]` or `[api.tokens]`."""
+        tables = self._document
+        for part in section.split("."):
+            tables = tables.get(part, {})
+        for name, table in tables.items():
             if not _NAME.fullmatch(name):
                 problem = "a name is up to 63 letters, digits, dots, dashes and underscores"
                 raise self.mistake(f"{section}.{name}", problem)

@@ -1,7 +1,7 @@
 """Keeps the state from growing without end."""
 
 from sweeper.engine.requests import LONGEST_QUEUE
-from sweeper.state import jobs, pauses, runs, workers
+from sweeper.state import deliveries, jobs, pauses, runs, workers
 from sweeper.state.database import State
 
 
@@ -15,7 +15,8 @@ def tidy(state: State) -> bool:
                 for request in runs.queue(tx, job, LONGEST_QUEUE, lock=True):
                     runs.end(tx, request, "held", "no worker serves this job any more")
         names = jobs.names(tx)
-    pruned = 0
+    with state.write() as tx:
+        pruned = deliveries.prune(tx, tx.now - state.settings.keep_runs)
     for job in names:
         with state.write() as tx:
             pruned += runs.prune(tx, job, tx.now - state.settings.keep_runs)

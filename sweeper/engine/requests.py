@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from sweeper.errors import Mistake, SweeperError, suggest
+from sweeper.errors import Mistake, NotFound, SweeperError, suggest
 from sweeper.ids import ulid
-from sweeper.state import jobs, runs
+from sweeper.state import deliveries, jobs, runs, workers
 from sweeper.state.database import State, Tx
+from sweeper.state.deliveries import Arrival, Delivery
 from sweeper.state.jobs import Listing
 from sweeper.state.runs import Run
 
@@ -39,23 +40,55 @@ class Request(msgspec.Struct, kw_only=True, frozen=True):
         return Run(id=ulid(now), job=job.name, kind=job.kind, requested_at=now, **fields)
 
 
-def submit(tx: Tx, name: str, request: Request) -> tuple[Run, bool]:
-    """Queue a pass for the workers. False beside the run if its idempotency key had one already."""
-    job, key = jobs.get(tx, name), request.idempotency_key
+class Receipt(msgspec.Struct):
+    run: Run
+    repeat: bool  # the idempotency key had this run already
+    served: bool  # some live worker serves the job
+
+
+def submit(tx: Tx, name: str, request: Request) -> Receipt:
+    """Queue a pass for the workers, unless its idempotency key has a run already."""
+    key = request.idempotency_key
     if key is not None and not (0 < len(key) <= LONGEST_KEY and key.isprintable()):
         raise Mistake(f"an idempotency key is 1 to {LONGEST_KEY} printable characters")
+    job = _lock(tx, name)
+    served = any(name in worker.jobs for worker in workers.alive(tx))
     if original := runs.with_key(tx, name, key):
-        return original, False
-    known = [job.name for job in jobs.current(tx)]
-    if job is None or name not in known:
-        raise Mistake(f"no worker has served a job {name!r}{suggest(name, known)}")
+        return Receipt(original, repeat=True, served=served)
+    if name not in (known := [job.name for job in jobs.current(tx)]):
+        raise NotFound(f"{name} has left the workers' config{suggest(name, known)}")
     run = request.run(job, tx.now)
     if run.narrowed and not job.filters_by_scope:
         raise Mistake(f"{name} cannot be narrowed to a scope or a tenant")
     if len(runs.queue(tx, name, LONGEST_QUEUE)) == LONGEST_QUEUE:
         raise QueueFull(f"{name} already has {LONGEST_QUEUE} requests waiting for a worker")
     stored = runs.add(tx, run)
-    return stored, stored is run
+    return Receipt(stored, repeat=stored is not run, served=served)
+
+
+def deliver(tx: Tx, name: str, arrival: Arrival) -> Delivery:
+    """Queue a pass for a webhook's signed delivery, unless it repeats an accepted one."""
+    _lock(tx, name)
+    if first := deliveries.original(tx, arrival):
+        what = "body" if first.digest == arrival.digest else "id"
+        return deliveries.log(tx, arrival, "repeat", f"same {what} as {first.id}", first.run_id)
+    receipt = submit(tx, name, Request(trigger="webhook", actor=arrival.webhook))
+    return deliveries.log(tx, arrival, "accepted", None, receipt.run.id)
+
+
+def standing(run: Run, where: str) -> str:
+    """How a request stands, for whoever has stopped waiting for it."""
+    if run.finished:
+        return f"run {run.id} has ended: {run.outcome}"
+    outlook = "waits its turn" if run.outcome == "queued" else "goes on"
+    return f"run {run.id} is {run.outcome}, and the pass {outlook}; see {where}"
+
+
+def _lock(tx: Tx, name: str) -> Listing:
+    """Requests for one job are decided one at a time, whichever replica they reach."""
+    if name not in (known := jobs.names(tx)):
+        raise NotFound(f"no worker has served a job {name!r}{suggest(name, known)}")
+    return jobs.lock(tx, name)
 
 
 def wait_for(state: State, run_id: str, timeout: timedelta) -> Run:

@@ -4,20 +4,33 @@ import time
 from collections.abc import Collection
 from datetime import timedelta
 
-from sweeper.errors import Mistake, suggest
+import msgspec
+
+from sweeper.errors import Mistake, NotFound, suggest
 from sweeper.redaction import redact
-from sweeper.state import jobs, leases, pauses
+from sweeper.state import jobs, leases, pauses, runs
 from sweeper.state.database import State, Tx
 from sweeper.state.pauses import Pause, Subject
+from sweeper.state.runs import Run
 
 _POLL = 0.1
+
+
+class Paused(msgspec.Struct):
+    pause: Pause
+    running: list[str]  # the runs that have yet to stop
+
+
+class Resumed(msgspec.Struct):
+    resumed: bool
+    pauses: list[Pause]  # those still in force
 
 
 def check_job(tx: Tx, name: str | None, configured: Collection[str] = ()) -> None:
     """A misspelt name must not look like a job with nothing to show, or a pause that worked."""
     known = {*jobs.names(tx), *configured}
     if name is not None and name not in known:
-        raise Mistake(f"there is no job {name!r}{suggest(name, known)}")
+        raise NotFound(f"there is no job {name!r}{suggest(name, known)}")
 
 
 def subject(job: str | None, scope: str | None, deletes: bool, everything: bool) -> Subject:
@@ -38,6 +51,14 @@ def pause(tx: Tx, what: Subject, actor: str, reason: str | None, span: timedelta
     )
     pauses.put(tx, made)
     return made
+
+
+def resume(tx: Tx, what: Subject) -> Resumed:
+    return Resumed(pauses.lift(tx, what), pauses.in_force(tx))
+
+
+def cancel(tx: Tx, abbreviation: str, actor: str) -> Run:
+    return runs.cancel(tx, runs.find(tx, abbreviation).id, actor)
 
 
 def passes_under(tx: Tx, what: Subject) -> set[str]:

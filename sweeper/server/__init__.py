@@ -1,1 +1,1 @@
-"""The HTTP door: probes and metrics."""
+"""The HTTP door: probes, metrics, the API and webhooks."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 import sqlalchemy as sa
 
-from sweeper.errors import Mistake
+from sweeper.errors import NotFound
 from sweeper.ids import ulid_floor
 from sweeper.state.database import Tx, matching
 from sweeper.state.shards import Shard
@@ -138,7 +138,7 @@ def find(tx: Tx, abbreviation: str) -> Run:
     if len(found) == 1:
         return found[0]
     problem = "more than one run matches" if found else "there is no run"
-    raise Mistake(f"{problem} {abbreviation!r}; `sweeper runs` lists them")
+    raise NotFound(f"{problem} {abbreviation!r}; `sweeper runs` lists them")
 
 
 def history(

@@ -1,0 +1,75 @@
+"""Who may call the worker: `[api.tokens]` and `[webhooks]`."""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+
+from sweeper.config.file import ConfigFile
+from sweeper.config.settings import Section
+from sweeper.errors import suggest
+from sweeper.redaction import conceal
+
+Role = Literal["read-only", "operator"]
+
+SHORTEST_SECRET = 16
+
+
+class Token(Section, frozen=True):
+    token: str
+    role: Role
+
+    def __post_init__(self) -> None:
+        _guard("token", self.token)
+        if not re.fullmatch(r"[!-~]+", self.token):
+            raise ValueError("`token` must be ASCII with no spaces, since it travels in a header")
+
+
+class Webhook(Section, frozen=True):
+    secret: str
+    job: str
+
+    def __post_init__(self) -> None:
+        _guard("secret", self.secret)
+
+
+class _Api(Section, frozen=True):
+    # Converted one by one, so that a mistake can name its token.
+    tokens: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+class Callers(msgspec.Struct, frozen=True):
+    tokens: dict[str, Token]
+    webhooks: dict[str, Webhook]
+
+
+def load_callers(file: ConfigFile) -> Callers:
+    return Callers(_tokens(file), _webhooks(file))
+
+
+def _tokens(file: ConfigFile) -> dict[str, Token]:
+    file.section("api", _Api)
+    tokens: dict[str, Token] = {}
+    for name, table in file.entries("api.tokens"):
+        token = file.convert(f"api.tokens.{name}", table, Token)
+        for twin in (other for other in tokens if tokens[other].token == token.token):
+            raise file.mistake(f"api.tokens.{name}", f"has the same token as {twin}")
+        tokens[name] = token
+    return tokens
+
+
+def _webhooks(file: ConfigFile) -> dict[str, Webhook]:
+    webhooks, jobs = {}, file.names("jobs")
+    for name, table in file.entries("webhooks"):
+        webhooks[name] = hook = file.convert(f"webhooks.{name}", table, Webhook)
+        if hook.job not in jobs:
+            problem = f"there is no job {hook.job!r}{suggest(hook.job, jobs)}"
+            raise file.mistake(f"webhooks.{name}.job", problem)
+    return webhooks
+
+
+def _guard(key: str, secret: str) -> None:
+    if len(secret.strip()) < SHORTEST_SECRET:
+        hint = "`openssl rand -hex 32` makes one"
+        raise ValueError(f"`{key}` must have at least {SHORTEST_SECRET} characters; {hint}")
+    conceal(secret)
