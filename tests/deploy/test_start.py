@@ -18,6 +18,7 @@ def release(platform, **values):
     platform.config["sinks"]["lake"]["url"] = str(platform.root / "lake")
     platform.configure("event-drain", sink="lake")
     config = tomli_w.dumps({k: v for k, v in platform.config.items() if k != "state"})
+    config = config.replace("sqlite:///scopes", f"sqlite:///{platform.root}/scopes")
     state = POSTGRES if platform.layout.dialect == "postgresql" else {}
     return objects(state | values | {"config": config}), {"state": {"url": platform.state.url}}
 
