@@ -41,6 +41,7 @@ class Worker:
         self._tidy_at = 0.0
         self._started_at: datetime | None = None
         self._skew = timedelta()  # the state's clock less this host's
+        self._registered = False
         self._connected = threading.Event()
         self._outage: str | None = None
         self._serving: dict[tuple[str, Shard], threading.Thread] = {}
@@ -136,9 +137,13 @@ class Worker:
         self._announce()
         with self.state.write() as tx:
             for name in sorted(self.jobs):  # in one order, or two workers could deadlock
+                known = jobs.get(tx, name)
+                if self._registered and known and known.served:
+                    continue  # back from an outage, it must not undo a newer worker's settings
                 listing = self.jobs[name].listing(served=True)
                 jobs.register(tx, listing)
                 slots.inherit(tx, listing)
+        self._registered = True
 
     def _announce(self) -> None:
         with self.state.write() as tx:

@@ -141,6 +141,19 @@ def test_while_the_state_is_down_nothing_is_destroyed_and_workers_wait(platform,
     wait_until(lambda: all(map(is_ready, workers)) and not any(fork.row for fork in forks))
 
 
+def test_a_worker_that_reconnects_leaves_newer_settings_alone(platform, app, bouncer):
+    toy.add(platform, app)
+    (old,) = start(platform)
+    bouncer.stop()
+    wait_until(lambda: not is_ready(old))
+    platform.state.execute("UPDATE sweeper_jobs SET shards = 3")
+
+    bouncer.start()
+    wait_until(lambda: is_ready(old))
+
+    assert toy.status(platform)["shards"] == 3
+
+
 def test_a_worker_serves_a_state_from_a_later_release(platform, app, bouncer):
     toy.add(platform, app, every="1000d", shards=2, once=True)
     platform.run("toy", "--dry-run")
