@@ -92,7 +92,10 @@ def test_the_image_holds_the_locked_packages_and_sweeps_without_root(buildah, ba
     assert installed <= locked
     assert "pytest" not in dict(installed)
 
-    inside(*image["Entrypoint"], "demo")
+    try:
+        inside(*image["Entrypoint"], "demo")
+    finally:  # the container ends with the test, so keep what would explain a failure
+        print(inside("tail", "--lines=20", "sweeper-demo/worker.log"))
     config = "--config=sweeper-demo/sweeper.toml"
     lines = inside(*image["Entrypoint"], "runs", "--job=event-drain", "--json", config)
     assert sum(json.loads(line)["report"].get("shipped", 0) for line in lines.splitlines()) > 0
