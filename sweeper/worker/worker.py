@@ -66,7 +66,9 @@ class Worker:
         self._beat()
         scheduler = self._scheduler(tasks)
         scheduler.start()
-        self._shutdown.wait()
+        # Only this thread runs signal handlers, and a signal that lands on another won't wake it.
+        while not self._shutdown.wait(0.2):
+            pass
         log.info("worker.stopping", worker=self.id)
         scheduler.shutdown(wait=True)
         for thread in self._serving.values():
