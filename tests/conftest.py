@@ -1,8 +1,11 @@
 """Fixtures for every suite. Start with `tests.support.platform`."""
 
+import functools
+import gc
 import os
 
 import pytest
+import typer.main
 
 # Otherwise each of the many processes that tests start would compile the sweeper afresh.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -36,6 +39,14 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _thrift():
+    """Spare each test the work that a real process does once."""
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_generate_tests(metafunc):

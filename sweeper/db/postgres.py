@@ -113,7 +113,8 @@ class Postgres(Database):
         code = getattr(error, "sqlstate", None) or ""
         # The primary message alone: the detail quotes the row's values.
         problem = error.diag.message_primary if code and isinstance(error, psycopg.Error) else error
-        message = f"{self.url}: {problem}"
+        # libpq quotes a URL that it cannot parse, and a store's must not be printed.
+        message = f"{self.url}: {str(problem).replace(self.url.address, str(self.url))}"
         if code == _QUERY_CANCELED:
             return TimedOut(message)
         disconnected = not code and isinstance(error, psycopg.OperationalError)

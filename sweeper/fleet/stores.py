@@ -1,11 +1,18 @@
 """Stores, and the fleet that finds them. This module alone knows how a platform is laid out."""
 
+import hashlib
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from sweeper.config.settings import FleetSettings, HookSettings, JobSettings, StoresInColumn
-from sweeper.config.urls import DatabaseUrl, fill_name, fill_url, placeholders
+from sweeper.config.settings import (
+    AppSettings,
+    FleetSettings,
+    HookSettings,
+    JobSettings,
+    StoresInColumn,
+)
+from sweeper.config.urls import DatabaseUrl, conceal_credentials, fill_name, fill_url, placeholders
 from sweeper.db.database import Access, Database
 from sweeper.errors import PassFailed, SweeperError
 from sweeper.fleet.directory import Directory
@@ -16,9 +23,14 @@ from sweeper.fleet.units import Scope, Unit
 class Store(Unit, kw_only=True):
     """A database, or a schema in one, that holds scopes' own tables."""
 
-    place: Tables | None  # None where `problem` says why it cannot be found
+    place: Tables | None  # None if it is out of reach, or `problem` says why it cannot be found
     scope: Scope | None = None  # the scope that has it to itself
     sole: bool = False  # the job has no other, so its failure is the pass's
+
+    @staticmethod
+    def out_of_reach(scope: Scope) -> "Store":
+        """The store of a scope that only its app can open."""
+        return _own_store(scope, None)
 
     @property
     def tables(self) -> Tables:
@@ -48,9 +60,9 @@ class Fleet:
     def directory(self) -> Directory:
         if self.settings is None:
             raise PassFailed("this job needs a [fleet]")
-        hooks = [
-            name for hook in self._job.find(HookSettings) for name in placeholders(hook.url or "")
-        ]
+        urls = [hook.url or "" for hook in self._job.find(HookSettings)]
+        urls += [app.url for app in self._job.find(AppSettings)]
+        hooks = [name for url in urls for name in placeholders(url)]
         tables = Tables(self._pooled(self.settings.directory), None, self.settings)
         directory = Directory(tables, self._locating_columns + hooks)
         directory.scopes.require(*self._locating_columns)
@@ -115,14 +127,28 @@ class Fleet:
             database = self._unpooled(fill_url(stores, scope.values))
         else:
             database = self._pooled(DatabaseUrl.parse(stores, self._folder))
+        if database.url.dialect == "sqlite":
+            schema = None  # or scopes that share a file would each seem to own it
         return Tables(database, schema and fill_name(schema, scope.values), self.settings)
 
     def _pooled(self, url: DatabaseUrl) -> Database:
         return self._pools.setdefault(str(url), Database.at(url, self._access))
 
-    def _unpooled(self, url: str) -> Database:
+    def _unpooled(self, text: str) -> Database:
         """With no pool for each store, only the busy threads have a connection open."""
-        return Database.at(DatabaseUrl.parse(url, self._folder), self._access, pooled=False)
+        url = DatabaseUrl.parse(text, self._folder)
+        if url.dialect != "sqlite":
+            conceal_credentials(None, url.address)  # libpq quotes an option that it refuses
+            url = _UnspokenUrl(url.dialect, url.address, url.password)
+        return Database.at(url, self._access, pooled=False)
+
+
+class _UnspokenUrl(DatabaseUrl):
+    """A tenant's URL. It prints as its database's name, and a digest to tell namesakes apart."""
+
+    def __str__(self) -> str:
+        name = self.address.partition("?")[0].rpartition("/")[2].rpartition("@")[2]
+        return f"{name}~{hashlib.sha256(self.address.encode()).hexdigest()[:12]}"
 
 
 def _own_store(scope: Scope, place: Tables | None, problem: str | None = None) -> Store:

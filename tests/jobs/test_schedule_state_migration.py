@@ -545,15 +545,16 @@ def test_a_pass_can_be_narrowed_to_a_scope(platform):
 def test_a_missing_or_corrupt_store_fails_alone_and_is_not_created(platform):
     missing = platform.add_scope(storage=False).store
     corrupt, healthy = add_stores(platform, 2)
-    corrupt.path.write_bytes(b"not a database" * 100)
+    corrupt.corrupt()
 
     run = platform.run(JOB)
 
     assert (run.code, run.outcome) == (1, "partial")
     assert run.report == report(stores=3, migrated=1, failed=2, rows=2)
     assert sorted(error["unit"] for error in run.errors) == [missing.scope_id, corrupt.scope_id]
-    assert not missing.path.exists()
-    assert corrupt.path.read_bytes() == b"not a database" * 100
+    assert not missing.exists()
+    if platform.layout.dialect == "sqlite":
+        assert corrupt.path.read_bytes() == b"not a database" * 100
     assert is_migrated(healthy)
 
 

@@ -9,13 +9,24 @@ from datetime import timedelta
 import pytest
 
 from tests.support import Raw, Reply, ulid, wait_until
+from tests.support.app import App
 
 JOB = "snapshot-sweep"
 
 
+@pytest.fixture
+def usual_hook(platform):
+    """None where the sweeper removes storage itself, and else a hook that drops the store."""
+    if platform.layout.shared or platform.layout.dialect == "sqlite":
+        return None
+    app = platform.enter_context(App())
+    app.respond = lambda request: platform.drop_store(request.scope_id)
+    return {"url": app.url}
+
+
 @pytest.fixture(autouse=True)
-def job(platform):
-    platform.configure(JOB, mode="on")
+def job(platform, usual_hook):
+    platform.configure(JOB, mode="on", delete_hook=usual_hook)
 
 
 def add_fork(platform, **columns):
@@ -29,7 +40,7 @@ def add_fork(platform, **columns):
 def has_storage(scope):
     if scope.store.layout.shared:
         return bool(scope.store.rows("outbox"))
-    return scope.store.path.exists()
+    return scope.store.exists()
 
 
 def is_intact(scope):
@@ -203,6 +214,18 @@ def test_with_no_way_to_remove_storage_nothing_is_claimed(platform):
     assert is_intact(fork)
 
 
+@pytest.mark.layouts("postgres-schemas", "postgres-databases")
+def test_a_schema_or_a_server_database_is_left_to_the_hook(platform):
+    fork = add_fork(platform)
+    platform.configure(JOB, delete_hook=None)
+    platform.config["fleet"]["scope_tables"] = ["outbox"]
+
+    for run in platform.run(JOB, "--dry-run"), platform.run(JOB):
+        assert (run.code, ["delete_hook" in str(error) for error in run.errors]) == (1, [True])
+    assert is_intact(fork)
+    assert len(fork.store.rows("outbox")) == 1
+
+
 @pytest.mark.layouts("sqlite-shared", "postgres-shared")
 @pytest.mark.parametrize("table", ["ordres", "hook_log"])
 def test_a_listed_table_that_is_missing_or_names_no_scope_stops_the_claim(platform, table):
@@ -283,12 +306,12 @@ def test_a_renewal_that_commits_while_the_claim_waits_for_it_wins(platform):
     assert is_intact(fork)
 
 
-def test_a_renewal_after_the_claim_loses(platform, app):
+def test_a_renewal_after_the_claim_loses(platform, app, usual_hook):
     fork = add_fork(platform)
     app.respond = lambda request: fork.update(expires_at=platform.ago(days=-1)) or Reply(400)
     platform.configure(JOB, delete_hook={"url": app.url})
     platform.run(JOB)
-    platform.configure(JOB, delete_hook=None)
+    platform.configure(JOB, delete_hook=usual_hook)
 
     assert platform.run(JOB).report["forks"]["deleted"] == 1
     assert is_gone(fork)

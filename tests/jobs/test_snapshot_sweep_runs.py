@@ -387,7 +387,7 @@ def test_a_pause_stops_the_deletion_between_batches(platform, scope, add_runs, a
 @pytest.mark.layouts(shared=False)
 def test_a_missing_or_corrupt_store_fails_alone_and_is_not_created(platform, scope, add_runs):
     missing, corrupt = platform.add_scope(storage=False), platform.add_scope()
-    corrupt.store.path.write_bytes(b"not a database" * 100)
+    corrupt.store.corrupt()
     platform.add_scope(storage=False, status="provisioning")
     add_runs(scope, "old")
 
@@ -395,7 +395,7 @@ def test_a_missing_or_corrupt_store_fails_alone_and_is_not_created(platform, sco
 
     assert (run.code, run.outcome, run.error_count) == (1, "partial", 2)
     assert runs_of(scope) == []
-    assert not missing.store.path.exists()
+    assert not missing.store.exists()
 
 
 @pytest.mark.layouts("sqlite-files")

@@ -23,9 +23,11 @@ class Raw:
     value: Any
 
 
-def open_engine(url):
+def open_engine(url, pooled=True):
     if url.startswith("postgresql:"):
-        return sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:", 1))
+        url = url.replace("postgresql:", "postgresql+psycopg:", 1)
+        pool = sa.QueuePool if pooled else sa.NullPool
+        return sa.create_engine(url, poolclass=pool, use_native_hstore=False)
     # No pool: a test that copies or removes a file must find it closed.
     engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 30})
     sa.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = OFF"))
@@ -45,11 +47,37 @@ class Database:
     engine: sa.Engine = field(repr=False)
     layout: Layout = field(repr=False)
     scope_id: str | None = None
+    schema: str | None = None
 
     @property
     def path(self):
         """A SQLite database's file."""
         return Path(self.engine.url.database)
+
+    def exists(self):
+        """Whether the file, the schema or the server's database is there."""
+        if self.engine.name == "sqlite":
+            return self.path.exists()
+        try:
+            return self.execute("SELECT current_schema()") != [(None,)]
+        except sa.exc.OperationalError as error:
+            assert "does not exist" in str(error)
+            return False
+
+    def corrupt(self):
+        """Make a scope's own store unusable, though it is still there."""
+        if self.engine.name == "sqlite":
+            self.path.write_bytes(b"not a database" * 100)
+            return
+        for table in ("outbox", "schedule_state", "machine_snapshots"):
+            self.execute(f"DROP TABLE {{{table}}}; CREATE TABLE {{{table}}} (junk text)")
+
+    def in_schema(self, schema):
+        """This database with one schema alone in sight, so that tests need not qualify names."""
+        engine = self.engine.execution_options()
+        enter = f'SET LOCAL search_path = "{schema}"'
+        sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(enter))
+        return replace(self, engine=engine, schema=schema)
 
     def read_only_url(self):
         """The URL of a PostgreSQL database for a new role that may only read."""

@@ -44,6 +44,7 @@ class Layout:
     dialect: Literal["sqlite", "postgresql"]
     shared: bool  # one store for all scopes, in the directory's database
     renamed: bool = False
+    schemas: bool = False  # each scope's store is a schema of the directory's database
 
     def table(self, table):
         """The real name of a table. Those that a test makes itself keep theirs."""
@@ -80,6 +81,8 @@ LAYOUTS = {
         Layout("sqlite-renamed", "sqlite", shared=False, renamed=True),
         Layout("postgres-shared", "postgresql", shared=True),
         Layout("postgres-renamed", "postgresql", shared=True, renamed=True),
+        Layout("postgres-schemas", "postgresql", shared=False, schemas=True),
+        Layout("postgres-databases", "postgresql", shared=False),
     ]
 }
 

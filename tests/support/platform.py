@@ -12,7 +12,8 @@
         assert scope.store.rows("outbox", drained_at=None) == []
 
 A test runs on one SQLite and one PostgreSQL layout, or with `--full` on them all.
-`@pytest.mark.layouts(...)` narrows the choice.
+`@pytest.mark.layouts(...)` narrows the choice. Keep tests with many scopes off
+`postgres-databases`, where each one costs a CREATE DATABASE.
 """
 
 import json
@@ -97,6 +98,8 @@ class Platform(ExitStack):
         self.directory.insert("tenants", tenant_id=self.tenant_id, status="active")
         self._stores = [self.directory] if layout.shared else []
         self._store_tables = list(STORE_TABLES)
+        if layout.schemas:
+            self._lay_decoys()
         self.config = {
             "state": {"url": self.state.url},
             "fleet": self._fleet_config(),
@@ -134,6 +137,14 @@ class Platform(ExitStack):
             Scope(row["scope_id"], row["tenant_id"], store, self.directory)
             for row, store in zip(rows, stores, strict=True)
         ]
+
+    def drop_store(self, scope_id):
+        """Drop a scope's own schema or server database, as the platform's `delete_hook` would."""
+        name = self._store_name(scope_id)
+        if self.layout.schemas:
+            self.directory.execute(f'DROP SCHEMA IF EXISTS "{name}" CASCADE')
+        else:
+            self._postgres.execute(f'DROP DATABASE IF EXISTS "{name}" WITH (FORCE)')
 
     def drop_table(self, table):
         """Make this a platform that never had the table: not in a database, nor in the config."""
@@ -217,6 +228,10 @@ class Platform(ExitStack):
         fleet = {"directory": self.directory.url}
         if self.layout.shared:
             fleet["scope_tables"] = ["outbox", "schedule_state", "machine_snapshots"]
+        elif self.layout.schemas:
+            fleet["schema"] = self._store_name("{scope_id}")
+        elif self._postgres:
+            fleet["stores"] = self._postgres.url(self._store_name("{scope_id}"))
         else:
             (self.root / "scopes").mkdir()
             fleet["stores"] = "sqlite:///scopes/{tenant_id}__{scope_id}.sqlite"
@@ -227,15 +242,49 @@ class Platform(ExitStack):
     def _store(self, row, storage):
         if self.layout.shared:
             return self.directory.seen_by(row["scope_id"])
-        path = self.root / "scopes" / f"{row['tenant_id']}__{row['scope_id']}.sqlite"
-        store = self._open(f"sqlite:///{path}")
+        store = self._own_store(row, storage)
         if storage:
             store.create(self._store_tables)
             self._stores.append(store)
         return store.seen_by(row["scope_id"])
 
-    def _open(self, url):
-        engine = open_engine(url)
+    def _own_store(self, row, create):
+        name = self._store_name(row["scope_id"])
+        if self.layout.schemas:
+            if create:
+                self.directory.execute(f'CREATE SCHEMA "{name}"')
+            return self.directory.in_schema(name)
+        if self._postgres:
+            if create:
+                self._postgres.create_database(name)
+            return self._open(self._postgres.url(name), pooled=False)
+        return self._open(
+            f"sqlite:///{self.root}/scopes/{row['tenant_id']}__{row['scope_id']}.sqlite"
+        )
+
+    def _store_name(self, scope_id):
+        return f"Shop-{self.tenant_id[-8:]}-{scope_id}"  # it means nothing unless quoted
+
+    def _lay_decoys(self):
+        """Put work for each job in `public`, and fail the test in which any of it is done."""
+        public = self.directory
+        bait = {
+            "outbox": Scope(ulid(), self.tenant_id, public, public).event(),
+            "schedule_state": {"schedule_op": "decoy"},
+            "machine_snapshots": {"run_id": "decoy", "status": "done", "updated_at": "2001-01-01"},
+        }
+        public.create(STORE_TABLES)
+        for table, row in bait.items():
+            public.insert(table, row)
+        query = " UNION ALL ".join(f"SELECT CAST(t AS text) FROM {{{name}}} t" for name in bait)
+        laid = public.execute(query)
+
+        @self.callback
+        def check():
+            assert public.execute(query) == laid, "the tables in `public` were changed"
+
+    def _open(self, url, pooled=True):
+        engine = open_engine(url, pooled)
         self.callback(engine.dispose)
         return Database(url, engine, self.layout)
 

@@ -67,16 +67,16 @@ class Postgres:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(statement)
 
-    def create_database(self):
+    def create_database(self, name=None):
         """The URL of a new, empty database."""
-        name = f"test_{uuid.uuid4().hex}"
-        self.execute(f"CREATE DATABASE {name}")
+        name = name or f"test_{uuid.uuid4().hex}"
+        self.execute(f'CREATE DATABASE "{name}"')
         self._databases.append(name)
         return self.url(name)
 
     def drop_databases(self):
         while self._databases:
-            self.execute(f"DROP DATABASE IF EXISTS {self._databases.pop()} WITH (FORCE)")
+            self.execute(f'DROP DATABASE IF EXISTS "{self._databases.pop()}" WITH (FORCE)')
 
     def _answers(self):
         try:

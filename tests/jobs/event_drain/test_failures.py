@@ -61,7 +61,7 @@ def test_a_row_that_could_not_be_stamped_ships_again_with_the_same_id(platform, 
 def test_a_missing_corrupt_or_unstampable_store_fails_alone(platform, drain):
     missing = platform.add_scope(storage=False)
     corrupt, stubborn, healthy = platform.add_scopes(3)
-    corrupt.store.path.write_bytes(b"not a database" * 100)
+    corrupt.store.corrupt()
     stubborn.add_events(5)
     forbid_stamps(stubborn.store)
     ids = healthy.add_events(5)
@@ -72,7 +72,7 @@ def test_a_missing_corrupt_or_unstampable_store_fails_alone(platform, drain):
     assert (run.code, run.outcome, run.error_count) == (1, "partial", 3)
     assert {error["unit"] for error in run.errors} == {missing.id, corrupt.id, stubborn.id}
     assert (drain.shipped(healthy), pending(healthy)) == (ids, [])
-    assert not missing.store.path.exists()
+    assert not missing.store.exists()
 
 
 @pytest.mark.layouts("sqlite-files")
