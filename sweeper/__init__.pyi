@@ -1,5 +1,6 @@
 from .config.duration import Duration as Duration
 from .config.duration import Period as Period
+from .config.settings import AppSettings as AppSettings
 from .config.settings import Batch as Batch
 from .config.settings import DestructiveSettings as DestructiveSettings
 from .config.settings import FleetSettings as FleetSettings

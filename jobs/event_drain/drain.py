@@ -7,13 +7,15 @@ from datetime import datetime
 
 from sweeper import Pass, Refusal, Store, SweeperError, Table, Unit, as_text, visit
 
+from .envelopes import Served
 from .lanes import Lane
-from .outbox import Offer, Outbox
+from .outbox import Offer, Outbox, StoreOutbox
 from .payloads import Payloads, Refused
 from .queries import Position, Queries
 from .refusals import Refusals
 from .settings import Drained, Settings
 from .shipper import OBJECT_BYTES, Shipper
+from .source import AppOutbox
 
 _ROWS_AT_A_TIME = 2000
 # How long a pass that had to stop may spend on counting what it leaves.
@@ -41,11 +43,7 @@ class Drain:
 
     def run(self) -> None:
         sweep = self._sweep
-        outboxes = {
-            store.id: Outbox(sweep, self._settings, store, self._queries_for, self._refusals)
-            for store in sweep.fleet.stores()
-            if sweep.selects(store, any_shard=store.scope is None)
-        }
+        outboxes = {outbox.store.id: outbox for outbox in self._outboxes()}
         with closing(self._shipper):
             self._rounds(outboxes)
         left = [
@@ -62,6 +60,18 @@ class Drain:
         elif not sweep.retry.shutdown.is_set():
             self._measure(left)
 
+    def _outboxes(self) -> Iterator[Outbox]:
+        sweep, settings = self._sweep, self._settings
+        if settings.source:
+            envelope = Served(self._payloads)
+            for scope in sweep.fleet.directory.select():
+                if scope.has_storage and sweep.selects(scope):
+                    yield AppOutbox(sweep, settings, scope, envelope, self._refusals)
+        else:
+            for store in sweep.fleet.stores():
+                if sweep.selects(store, any_shard=store.scope is None):
+                    yield StoreOutbox(sweep, settings, store, self._queries_for, self._refusals)
+
     def _rounds(self, outboxes: dict[str, Outbox]) -> None:
         stores = [outbox.store for outbox in outboxes.values()]
         while stores:
@@ -71,6 +81,9 @@ class Drain:
                 lambda store: self._round(outboxes[store.id]),
                 every_shard=lambda store: store.scope is None,
             )
+            self._report.unsupported += len(visited.unsupported)
+            if self._settings.source:  # an app serves again whatever has not been marked
+                self._shipper.flush()
             stores = [store for store in visited.done if not outboxes[store.id].finished]
             if stores and self._sweep.must_stop():
                 return
@@ -84,7 +97,7 @@ class Drain:
                 self._ship(outbox, chunk)
 
     def _ship(self, outbox: Outbox, chunk: list[tuple[Lane, Position]]) -> None:
-        encode = outbox.queries.envelope.encode
+        encode = outbox.envelope.encode
         keys, lines, size = [], [], 0
         refused: list[Refusal] = []
         for (lane, key), row in zip(chunk, outbox.read([key for _, key in chunk]), strict=True):
@@ -111,11 +124,11 @@ class Drain:
         self._sweep.quarantine.put(refused)
         self._sweep.advanced |= bool(refused)
 
-    def _recheck(self, outbox: Outbox, lane: Lane, key: Position, row: Position) -> bytes:
+    def _recheck(self, outbox: Outbox, lane: Lane, key: Position, row: object) -> bytes:
         event_id = as_text(key[0])
         if self._refusals.stays_discarded(lane.unit, event_id, row):
             raise _DISCARDED
-        line = outbox.queries.envelope.encode(row, lane.scope)
+        line = outbox.envelope.encode(row, lane.scope)
         if lane.entries and event_id in lane.entries.all:
             self._refusals.release(lane.unit.id, [event_id])
         return line
@@ -124,6 +137,7 @@ class Drain:
         table = store.tables.get("outbox", self._mapping)
         with self._sweep.lock:
             if table not in self._queries:
+                self._sweep.time(table, "occurred_at")  # a plan says how it is read
                 self._queries[table] = Queries(table, self._settings, self._payloads)
             return self._queries[table]
 
@@ -141,7 +155,9 @@ class Drain:
             if time.monotonic() > deadline:
                 return
             with suppress(SweeperError):
-                scopes += outbox.backlog()
+                if (backlog := outbox.backlog()) is None:
+                    return
+                scopes += backlog
                 counted += 1
         if counted or not any(outbox.store.sole for outbox in left):
             self._report.incomplete = len(scopes)

@@ -5,6 +5,7 @@ The payload is always a row's last value, and `encode` raises `Refused` for a ro
 
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Protocol
 
@@ -12,20 +13,21 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Meta, Raw
 
-from sweeper import Scope, Table, instant, sql
+from sweeper import Scope, Table, instant
 
+from . import pieces
 from .payloads import Payloads, Refused, one_line
 
 Ulid = Annotated[str, Meta(pattern=r"\A[0-9A-HJKMNP-TV-Z]{26}\Z")]
 Text = Annotated[str, Meta(min_length=1)]
 
 _encode = msgspec.json.Encoder().encode
+_integer = msgspec.json.Decoder(int).decode
+_text = msgspec.json.Decoder(str | None).decode
 
 
 class Envelope(Protocol):
-    columns: list[sql.Expression]
-
-    def encode(self, row: tuple[Any, ...], scope: Scope | None) -> bytes: ...
+    def encode(self, row: Any, scope: Scope | None) -> bytes: ...
 
 
 class _Stored(msgspec.Struct, array_like=True, gc=False):
@@ -138,13 +140,9 @@ _authorization = _embedded("authorization", list[_Grant] | None)
 _impersonation = _embedded("impersonation", _Impersonation | None)
 
 
-class Platform:
-    def __init__(self, table: Table, payloads: Payloads) -> None:
-        *names, _ = _Stored.__struct_fields__
-        table.require(*names[: names.index("subject_id")])
-        as_stored = ("schema_version", "occurred_at")
-        self.columns = [table[name] if name in as_stored else table.text(name) for name in names]
-        self._read_time = table.time("occurred_at").read
+class _PlatformRules:
+    def __init__(self, read_time: Callable[[Any], datetime | None], payloads: Payloads) -> None:
+        self._read_time = read_time
         self._payloads = payloads
 
     def encode(self, row: tuple[Any, ...], scope: Scope | None) -> bytes:
@@ -172,6 +170,57 @@ class Platform:
             None if stored.impersonation is None else _impersonation(stored.impersonation),
         )
         return _line(event)
+
+
+class Platform(_PlatformRules):
+    def __init__(self, table: Table, payloads: Payloads) -> None:
+        *names, _ = _Stored.__struct_fields__
+        table.require(*names[: names.index("subject_id")])
+        as_stored = ("schema_version", "occurred_at")
+        self.columns = [table[name] if name in as_stored else table.text(name) for name in names]
+        super().__init__(table.time("occurred_at").read, payloads)
+
+
+class Served:
+    """An event as an app serves it. It is turned back into a row, and judged as one."""
+
+    def __init__(self, payloads: Payloads) -> None:
+        self._rules = _PlatformRules(_zoned_time, payloads)
+
+    def encode(self, row: bytes, scope: Scope | None) -> bytes:
+        fields = _members("event", row)
+        entity = _members("entity", fields.get("entity", b""))
+        fields |= {f"entity.{key}": entity.get(key, b"null") for key in ("entityType", "entityId")}
+        values = [_column(field, fields.get(field, b"null")) for field in _RULES]
+        if "payload" not in fields:
+            raise Refused("payload", "is missing")
+        payload = None if fields["payload"] == b"null" else fields["payload"]
+        return self._rules.encode((*values, payload), scope)
+
+
+def _members(field: str, data: bytes) -> dict[str, bytes]:
+    try:
+        return pieces.members(data)
+    except ValueError:
+        raise Refused(field, "must be a JSON object") from None
+
+
+def _column(field: str, data: bytes) -> object:
+    """A served field as a table would hold it."""
+    try:
+        if field in ("actor", "authorization", "impersonation"):
+            return data.decode()
+        return (_integer if field == "schemaVersion" else _text)(data)
+    except ValueError:
+        raise _broken(field) from None
+
+
+def _zoned_time(text: object) -> datetime | None:
+    try:
+        moment = msgspec.convert(text, datetime)
+        return moment.astimezone(UTC) if moment.tzinfo else None
+    except (ValueError, OverflowError):
+        return None
 
 
 def _checked(row: tuple[Any, ...], scope: Scope | None) -> _Stored:

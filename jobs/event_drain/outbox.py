@@ -5,12 +5,13 @@ from datetime import datetime
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 import sqlalchemy as sa
 
 from sweeper import Pass, Scope, Store, SweeperError, as_text
 
+from .envelopes import Envelope
 from .lanes import Lane
 from .queries import INLINE, Position, Queries
 from .refusals import Refusals
@@ -23,7 +24,31 @@ _LONGEST_STEP = 20_000
 Offer = tuple[Lane, list[Position]]
 
 
-class Outbox:
+class Outbox(Protocol):
+    """What the drain needs of pending events, whether a store or an app holds them."""
+
+    store: Store
+    left_out: bool  # it is finished, but not all of it was read
+
+    @property
+    def finished(self) -> bool: ...
+
+    @property
+    def envelope(self) -> Envelope: ...
+
+    def round(self) -> Generator[Offer, None, None]: ...
+
+    def read(self, keys: Sequence[Position]) -> Iterator[Any]: ...
+
+    def check_stamp(self) -> None: ...
+
+    def settle(self, keys: Sequence[Position]) -> None: ...
+
+    def backlog(self) -> Iterator[tuple[int, datetime | None]] | None:
+        """None if it cannot be told."""
+
+
+class StoreOutbox:
     def __init__(
         self,
         sweep: Pass,
@@ -43,6 +68,10 @@ class Outbox:
     @cached_property
     def queries(self) -> Queries:
         return self._find_queries(self.store)
+
+    @property
+    def envelope(self) -> Envelope:
+        return self.queries.envelope
 
     @property
     def finished(self) -> bool:

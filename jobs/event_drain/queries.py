@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from sweeper import Table, sql
 
-from .envelopes import Envelope, Plain, Platform
+from .envelopes import Plain, Platform
 from .payloads import Payloads
 from .settings import Settings
 
@@ -25,9 +25,8 @@ class Queries:
         if settings.schemas:
             table.require("type")
         self.table = table
-        self.envelope: Envelope = (Platform if settings.envelope == "platform" else Plain)(
-            table, payloads
-        )
+        form: type[Platform | Plain] = Platform if settings.envelope == "platform" else Plain
+        self.envelope = form(table, payloads)
         self.pending = table["drained_at"].is_(None) if "drained_at" in table else sa.true()
 
         # Where the id alone is not unique, a stamp by id would mark rows that never shipped.

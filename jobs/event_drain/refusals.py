@@ -33,6 +33,7 @@ class Refusals:
         self._report = report
         self._rules = _digest(rules)
         self._scopes: dict[str, Entries] = defaultdict(Entries)
+        self._by_apps: dict[str, Skipped] = {}
         for scope, event, tenant, due, discarded in sweep.quarantine.index(self._rules):
             entries = self._scopes[scope]
             entries.tenant_id = tenant
@@ -74,6 +75,14 @@ class Refusals:
             recheck_at=now + RECHECK_AFTER,
         )
 
+    def skipped_by_app(self, unit: Unit, count: int, event_ids: set[str]) -> None:
+        """Each read starts at the front, so an app's latest word replaces its earlier ones."""
+        self._by_apps.pop(unit.id, None)
+        if count:
+            self._by_apps[unit.id] = Skipped(count=count, event_ids=list(event_ids))
+            with self._sweep.lock:
+                self._scopes[unit.id].tenant_id = unit.tenant_id
+
     def release(self, scope_id: str, event_ids: Iterable[str]) -> None:
         entries, gone = self._scopes[scope_id], set(event_ids)
         self._sweep.quarantine.remove([(scope_id, event) for event in gone])
@@ -93,15 +102,19 @@ class Refusals:
         ]
         self._report.quarantined = sum(len(events) for _, events in standing)
         self._report.skipped = [
-            Skipped(
-                tenant_id=unit.tenant_id,
-                scope_id=unit.scope_id,
-                count=len(events),
-                event_ids=heapq.nsmallest(_LISTED, events),
-            )
+            self._skipped(unit, events)
             for unit, events in standing
-            if events
+            if events or unit.id in self._by_apps
         ]
+
+    def _skipped(self, unit: Unit, ours: set[str]) -> Skipped:
+        theirs = self._by_apps.get(unit.id, Skipped())
+        return Skipped(
+            tenant_id=unit.tenant_id,
+            scope_id=unit.scope_id,
+            count=theirs.count + len(ours.difference(theirs.event_ids)),
+            event_ids=heapq.nsmallest(_LISTED, ours.union(theirs.event_ids)),
+        )
 
     def _units(self) -> list[tuple[Unit, Entries]]:
         units = (

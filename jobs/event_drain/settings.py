@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from sweeper import (
+    AppSettings,
     Backlog,
     Count,
     Done,
@@ -18,9 +19,22 @@ from sweeper import (
     TableJobSettings,
 )
 
+# The keys that describe a table, with their defaults.
+_OF_A_TABLE: dict[str, object] = {
+    "database": None,
+    "table": None,
+    "columns": {},
+    "time_format": None,
+    "time_zone": None,
+    "envelope": "platform",
+    "after_ship": "stamp",
+    "order_by": "id",
+}
+
 
 class Settings(TableJobSettings, frozen=True, kw_only=True):
     sink: SinkName
+    source: AppSettings | None = None
     envelope: Literal["platform", "plain"] = "platform"
     after_ship: Literal["stamp", "delete"] = "stamp"
     order_by: str = "id"
@@ -32,6 +46,9 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_columns("outbox")
+        for key, default in _OF_A_TABLE.items():
+            if self.source and getattr(self, key) != default:
+                raise ValueError(f"`{key}` cannot be set with `source`, whose app reads the table")
         if self.schemas and not self.schemas.is_dir():
             raise ValueError(f"`schemas` names {self.schemas}, which is not a folder")
         if self.unknown_types == "quarantine" and not self.schemas:
@@ -41,6 +58,8 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
 
     def monopoly(self, fleet: FleetSettings | None) -> Hashable:
         """Two drains would share one stamp, and so each ship only part of the table."""
+        if self.source:
+            return self.source.url
         place = self.database or (fleet and (fleet.stores or fleet.directory))
         table = (self.mapping(fleet, "outbox").name or "outbox").replace('"', "").lower()
         return str(place), table.removeprefix("public.")
@@ -58,6 +77,7 @@ class Drained(Report):
     eligible: int = 0  # valid events read, which is what a plan would ship
     shipped: Done = 0
     refused: Count = 0  # for the first time
+    unsupported: int = 0  # scopes whose app answered a read with 501
     incomplete: Level = None
     quarantined: int | None = None
     skipped: list[Skipped] = field(default_factory=list)

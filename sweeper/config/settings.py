@@ -162,6 +162,17 @@ class HookSettings(Section, frozen=True):
             check_http_url(self.url)
 
 
+class AppSettings(Section, frozen=True):
+    """Where each scope's own app is. The job adds the paths."""
+
+    url: str
+    headers: Headers = field(default_factory=Headers)
+    timeout: Period = Period(seconds=30)
+
+    def __post_init__(self) -> None:
+        check_http_url(self.url)
+
+
 class JobSettings(Section, frozen=True, kw_only=True):
     """The keys of every job. A kind's settings extend this, and may change its defaults."""
 

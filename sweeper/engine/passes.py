@@ -10,17 +10,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper.config.settings import HookSettings
+from sweeper.config.settings import AppSettings, HookSettings
 from sweeper.db.database import Access
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
+from sweeper.db.times import TimeColumn
 from sweeper.engine.brake import Brake
 from sweeper.engine.corner import Corner, Memo, Quarantine
 from sweeper.engine.kinds import Job
 from sweeper.engine.ledger import Ledger
 from sweeper.engine.tenure import Tenure
 from sweeper.errors import PassFailed, Stopped, SweeperError
-from sweeper.fleet import hooks
+from sweeper.fleet import apps, hooks
 from sweeper.fleet.stores import Fleet, Store
 from sweeper.fleet.units import Unit
 from sweeper.plain import LONGEST_LIST
@@ -123,6 +124,13 @@ class Pass:
         """Add a line to the run's account of itself, such as what a plan would do."""
         self._say(self.run.notes, text)
 
+    def time(self, table: Table, name: str) -> TimeColumn:
+        """A column of times that the job reads. A plan says what reading it takes on trust."""
+        column = table.time(name)
+        if self.plan and name in table and column.assumption:
+            self.note(f"{table.shape.name}.{column.assumption}")
+        return column
+
     def memo(self, topic: str) -> Memo:
         return Memo(self.corner, topic)
 
@@ -149,6 +157,18 @@ class Pass:
         target = target or unit.target or ""
         return hooks.call(hook, self.job.name, unit, target, fields, self.retry)
 
+    def get(
+        self, app: AppSettings, unit: Unit, path: str, query: Mapping[str, object], limit: int
+    ) -> bytes:
+        """Read at most `limit` bytes from the unit's app, which a plan may do too."""
+        return self.retry(lambda: apps.get(app, unit, path, query, limit))
+
+    def post(self, app: AppSettings, unit: Unit, path: str, fields: Mapping[str, object]) -> None:
+        """Tell the unit's app of work that is done. It must bear being told twice."""
+        if self.plan:
+            raise PassFailed("a plan tried to make a change")
+        self.retry(lambda: apps.post(app, unit, path, fields))
+
     def selects(self, unit: Unit, *, any_shard: bool = False) -> bool:
         """Whether the unit falls to this pass, by its shard and by `--scope` and `--tenant`."""
         run = self.run
@@ -171,7 +191,7 @@ class Pass:
             return sa.true()
         if "scope_id" not in table:
             raise SweeperError(f"{table} has no scope_id, so it cannot be swept by scope")
-        chosen: list[Condition] = [table.text("scope_id").not_in(paused)] if paused else []
+        chosen: list[Condition] = [~table.text_among("scope_id", paused)] if paused else []
         if self.run.narrowed:
             scopes = self.fleet.directory.select(self.narrowing)
             chosen.append(table.text_among("scope_id", [scope.id for scope in scopes]))
@@ -182,7 +202,9 @@ class Pass:
         """`--scope` and `--tenant`, as a condition on the directory's scopes."""
         scopes, run = self.fleet.directory.scopes, self.run
         asked = {"scope_id": run.scope, "tenant_id": run.tenant}
-        return sa.and_(sa.true(), *(scopes.text(c) == v for c, v in asked.items() if v is not None))
+        return sa.and_(
+            sa.true(), *(scopes.id_text(c) == v for c, v in asked.items() if v is not None)
+        )
 
     def _say(self, lines: list[str], text: str) -> None:
         line = redact(text)
