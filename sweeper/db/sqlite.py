@@ -73,10 +73,12 @@ def _driver(connection: sa.Connection) -> sqlite3.Connection:
 
 
 def _shape(driver: sqlite3.Connection, name: str) -> Shape | None:
-    query = "SELECT tbl_name, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE"
+    query = "SELECT tbl_name, sql, type FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE"
     definition = tuple(driver.execute(query, [name]))
     if not definition:
         return None
+    if any(kind == "view" for *_, kind in definition):  # its columns follow its tables'
+        return _inspect(driver, definition[0][0])
     if shape := _shapes.get(definition):
         return shape
     if len(_shapes) >= _MOST_SHAPES:

@@ -64,6 +64,15 @@ class Table:
         """The column as text, which compares with anything: an enum, a UUID, a number."""
         return self[name] if self.column(name).family == "text" else sa.cast(self[name], sa.Text)
 
+    def id_text(self, name: str) -> Expression:
+        """The column as an id is shown and typed: as `text`, but with bytes in hex."""
+        if self.column(name).family != "bytes":
+            return self.text(name)
+        if self.shape.dialect == "postgresql":
+            return sa.func.encode(self[name], "hex")
+        is_blob = sa.func.typeof(self[name]) == "blob"
+        return sa.case((is_blob, sa.func.lower(sa.func.hex(self[name]))), else_=self.text(name))
+
     def time(self, name: str) -> TimeColumn:
         zone = self.settings.time_zone.key
         dialect, time_format = self.shape.dialect, self.settings.time_format
@@ -122,8 +131,8 @@ class Table:
     def text_among(self, name: str, texts: Iterable[str]) -> Condition:
         """The rows whose column reads as one of `texts`, whatever its type."""
         if self.shape.dialect == "sqlite":
-            return self.text(name).in_(_sqlite_set([(text,) for text in texts], 1))
-        return self.text(name) == sa.any_(bind(list(texts)))
+            return self.id_text(name).in_(_sqlite_set([(text,) for text in texts], 1))
+        return self.id_text(name) == sa.any_(bind(list(texts)))
 
 
 def _sqlite_set(keys: Sequence[Key], width: int) -> Any:

@@ -7,6 +7,7 @@ makes a local time ambiguous it is read as the later instant, as PostgreSQL read
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -21,11 +22,19 @@ FUNCTION = "sweeper_time"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_PER_SECOND = {"epoch_s": 1, "epoch_ms": 1_000, "epoch_us": 1_000_000}
+_SECOND = 1_000_000
+_UNITS = {"epoch_s": _SECOND, "epoch_ms": 1_000, "epoch_us": 1}  # in microseconds
 # From 1973 to 5138. Outside it lie zero for "never", and seconds mistaken for milliseconds.
-_FIRST_EPOCH, _LAST_EPOCH = 10**8, 10**11
+_FIRST_EPOCH, _LAST_EPOCH = 10**8 * _SECOND, 10**11 * _SECOND
 # Below it lie the zero times of Go and .NET, and minus infinity.
 _FIRST_DAY = "1000-01-01"
+# PostgreSQL takes these zones' names for abbreviations, which have no summer time.
+_SAME_ZONE = {
+    "CET": "Europe/Brussels",
+    "MET": "Europe/Brussels",
+    "EET": "Europe/Athens",
+    "WET": "Europe/Lisbon",
+}
 
 # These patterns serve Python and PostgreSQL alike. PostgreSQL cannot try a cast and carry on,
 # so they admit only what it is sure to accept, down to leap days.
@@ -36,7 +45,7 @@ _DAY = (
 )
 _CLOCK = r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,9})?)?"
 _ZONE = " ?(?:Z|UTC|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)"
-_NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,9})?"
+_NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,20})?(?:e\+[0-9]{2})?"  # a large float has an exponent
 _is_iso = re.compile(f"{_DAY}(?:{_CLOCK}(?:{_ZONE})?)?").fullmatch
 _is_number = re.compile(_NUMBER).fullmatch
 
@@ -45,14 +54,11 @@ def read(value: object, time_format: str | None, zone: str) -> datetime | None:
     """The instant that a stored value stands for, or None if that cannot be told."""
     if isinstance(value, str) and _is_iso(value):
         return _from_iso(value, zone)
-    number = isinstance(value, int | float) or (isinstance(value, str) and _is_number(value))
-    if not number or not time_format:
+    number = str(value) if isinstance(value, int | float) else value
+    if not (time_format and isinstance(number, str) and _is_number(number)):
         return None
-    stored: Any = value
-    count = stored if isinstance(stored, int) else float(stored)
-    if not _FIRST_EPOCH <= count / _PER_SECOND[time_format] < _LAST_EPOCH:
-        return None
-    return _EPOCH + timedelta(microseconds=count * (1_000_000 // _PER_SECOND[time_format]))
+    count = int(Decimal(number) * _UNITS[time_format])
+    return _EPOCH + count * _MICROSECOND if _FIRST_EPOCH <= count < _LAST_EPOCH else None
 
 
 def microseconds(value: object, time_format: str | None, zone: str) -> int | None:
@@ -61,17 +67,34 @@ def microseconds(value: object, time_format: str | None, zone: str) -> int | Non
     return None if moment is None else (moment - _EPOCH) // _MICROSECOND
 
 
-def _from_iso(text: str, zone: str) -> datetime | None:
+def _zone(name: str) -> ZoneInfo:
+    return ZoneInfo(_SAME_ZONE.get(name, name))
+
+
+def _parse(text: str) -> datetime:
     if " " in text[11:] or text[-1] == "C":
         text = text[:11] + text[11:].replace(" ", "").replace("UTC", "Z")
-    moment = datetime.fromisoformat(text)
+    return datetime.fromisoformat(text)
+
+
+def _from_iso(text: str, zone: str) -> datetime:
+    moment = _parse(text)
     try:
         if moment.tzinfo:
             return moment.astimezone(UTC)
-        local = moment.replace(tzinfo=ZoneInfo(zone))
+        local = moment.replace(tzinfo=_zone(zone))
         return max(local.astimezone(UTC), local.replace(fold=1).astimezone(UTC))
     except OverflowError:  # the last hours of the year 9999, which mean "never"
         return datetime.max.replace(tzinfo=UTC)
+
+
+def _in_the_form_of(example: str, moment: datetime, zone: str) -> str:
+    """`moment` with the separator, the precision and the zone of an ISO text."""
+    suffix = re.search(f"{_ZONE}$", example[16:])
+    offset = suffix[0] if suffix else ""
+    local = moment.astimezone(_parse(example).tzinfo or _zone(zone)).replace(tzinfo=None)
+    digits = local.isoformat(example[10:11] or "T", "microseconds") + "000"
+    return digits[: len(example) - len(offset)] + offset
 
 
 @dataclass(frozen=True)
@@ -91,7 +114,9 @@ class TimeColumn:
     def instant(self) -> Expression:
         """The time in a form that sorts, or NULL where it cannot be read."""
         if self.dialect == "sqlite":
-            return sa.Function(FUNCTION, self.stored, bind(self.time_format), bind(self.zone))
+            # Text that is not UTF-8 cannot be handed to Python, and would fail the statement.
+            ascii_only = sa.case((self.stored.op("NOT GLOB")(bind("*[^ -~]*")), self.stored))
+            return sa.Function(FUNCTION, ascii_only, bind(self.time_format), bind(self.zone))
         if self.column.family in ("timestamptz", "timestamp", "date"):
             known = self.stored >= bind(_FIRST_DAY)
             zoned = self.column.family == "timestamptz"
@@ -124,17 +149,13 @@ class TimeColumn:
 
     def write(self, moment: datetime, like: object = None) -> object:
         """`moment` as the column holds times, going by its type and by a value `like` it."""
-        family, local = self.column.family, moment.astimezone(ZoneInfo(self.zone))
+        family, local = self.column.family, moment.astimezone(_zone(self.zone))
         if family in ("timestamp", "date"):
             return local.replace(tzinfo=None).isoformat(" ")
         if isinstance(like, str) and _is_iso(like) and family != "timestamptz":
-            separator = " " if like[10:11] == " " else "T"
-            if re.search(f"{_CLOCK}{_ZONE}", like):
-                return instant(moment).replace("T", separator)
-            digits = "microseconds" if "." in like else "seconds"
-            return local.replace(tzinfo=None).isoformat(separator, digits)
+            return _in_the_form_of(like, moment, self.zone)
         if self.time_format and family != "timestamptz":
-            return self._epoch(moment)
+            return str(self._epoch(moment)) if isinstance(like, str) else self._epoch(moment)
         if family in ("integer", "number") or isinstance(like, int | float):
             raise SweeperError(f"{self.column.name} holds numbers; set `time_format` for its table")
         return instant(moment)
@@ -150,30 +171,40 @@ class TimeColumn:
         )
 
     def _epoch(self, moment: datetime) -> int:
-        return (moment - _EPOCH) // (timedelta(seconds=1) / _PER_SECOND[self.time_format or ""])
+        return (moment - _EPOCH) // (_UNITS[self.time_format or ""] * _MICROSECOND)
 
     def _sqlite_bound(self, cutoff: datetime) -> Condition:
         if not self.time_format:
             return self.stored < bind(_safely_after(cutoff))
         if self.column.family == "text":  # digits kept as text do not sort as numbers
             return sa.true()
-        # SQLite sorts every number before every text.
-        return sa.or_(self.stored <= bind(self._epoch(cutoff) + 1), self.stored >= bind(""))
+        # SQLite sorts every number before every text, and a time in text starts with a digit.
+        # Its planner passes an index over unless both ranges are closed.
+        numbers = self.stored.between(bind(0), bind(self._epoch(cutoff) + 1))
+        return sa.or_(numbers, self.stored.between(bind("/"), bind(":")))
 
     def _in_zone(self, local: Expression) -> Expression:
-        return sa.func.timezone(sa.literal(self.zone), sa.cast(local, sa.TIMESTAMP()))
+        return sa.func.timezone(sa.literal(_zone(self.zone).key), sa.cast(local, sa.TIMESTAMP()))
 
     def _parsed(self, text: Expression) -> Expression:
+        # PostgreSQL would round the digits past the microsecond, where Python drops them.
+        cut = sa.func.regexp_replace(text, r"(\.[0-9]{6})[0-9]+", r"\1")
         forms: list[tuple[Expression, Expression]] = [
-            (text.op("~")(f"^{_DAY}{_CLOCK}{_ZONE}$"), sa.cast(text, sa.TIMESTAMP(timezone=True))),
-            (text.op("~")(f"^{_DAY}(?:{_CLOCK})?$"), self._in_zone(text)),
+            (text.op("~")(f"^{_DAY}{_CLOCK}{_ZONE}$"), sa.cast(cut, sa.TIMESTAMP(timezone=True))),
+            (text.op("~")(f"^{_DAY}(?:{_CLOCK})?$"), self._in_zone(cut)),
         ]
         if self.time_format:
-            seconds = sa.cast(text, sa.Numeric) / _PER_SECOND[self.time_format]
-            plausible = sa.and_(seconds >= _FIRST_EPOCH, seconds < _LAST_EPOCH)
-            epoch = sa.case((plausible, sa.func.to_timestamp(seconds)))
-            forms.append((text.op("~")(f"^{_NUMBER}$"), epoch))
+            forms.append((text.op("~")(f"^{_NUMBER}$"), _from_epoch(text, self.time_format)))
         return sa.case(*forms)
+
+
+def _from_epoch(text: Expression, time_format: str) -> Expression:
+    """Whole seconds apart from the rest, since a float has too few digits for both."""
+    count = sa.func.floor(sa.cast(text, sa.Numeric) * bind(_UNITS[time_format]))
+    seconds = sa.func.to_timestamp(sa.func.div(count, bind(_SECOND)))
+    rest = sa.func.mod(count, bind(_SECOND)).op("*")(sa.literal_column("interval '1 microsecond'"))
+    plausible = sa.and_(count >= bind(_FIRST_EPOCH), count < bind(_LAST_EPOCH))
+    return sa.case((plausible, seconds.op("+")(rest.self_group())))
 
 
 def _safely_after(cutoff: datetime) -> str:

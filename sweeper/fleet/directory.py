@@ -72,7 +72,8 @@ class Directory:
         """The scopes that a store's rows name. The store may hold ids in another type."""
         scopes = self.scopes
         if scopes.shape.dialect == "sqlite":
-            chosen = scopes.among([scopes.column("scope_id")], [(key,) for key in keys])
+            spellings = [*keys, *(str(key) for key in keys if isinstance(key, int))]
+            chosen = scopes.among([scopes.column("scope_id")], [(key,) for key in spellings])
         else:  # a cast to the column's type would fail on a stray id
             chosen = scopes.text_among("scope_id", map(as_text, keys))
         return {scope.id: scope for scope in self.select(chosen)}
@@ -84,15 +85,28 @@ class Directory:
     def _scope(self, row: Row) -> Scope:
         forked, no_storage, target, key, tenant = row[:5]
         scope_id = as_text(key)
-        readable = key is not None and (not isinstance(key, str) or key == scope_id)
+        values = {
+            name: as_text(value) if isinstance(value, bytes) else value
+            for name, value in zip(self._values, row[3:], strict=True)
+        }
         return Scope(
             id=scope_id,
             scope_id=scope_id,
             tenant_id=None if tenant is None else as_text(tenant),
             target=None if target is None else as_text(target),
-            problem=None if readable else "its scope_id in the directory is NULL or is not text",
-            values=dict(zip(self._values, row[3:], strict=True)),
+            problem=_problem(values | {"version": target}),
+            values=values,
             key=key,
             forked=bool(forked),
             has_storage=not no_storage,
         )
+
+
+def _problem(values: dict[str, Any]) -> str | None:
+    """Why a row cannot be used. Its values, made printable, would name something else."""
+    if values["scope_id"] is None:
+        return "its scope_id in the directory is NULL"
+    for name, value in values.items():
+        if isinstance(value, str) and value != as_text(value):
+            return f"its {name} in the directory is not valid text"
+    return None

@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from sweeper.db.table import Table
+
 
 class Unit(msgspec.Struct, kw_only=True):
     id: str
@@ -24,6 +26,11 @@ class Scope(Unit, kw_only=True):
     key: Any
     forked: bool
     has_storage: bool
+
+    def key_in(self, table: Table) -> Any:
+        """Its id, to compare with a store's `scope_id`. PostgreSQL reads text as any other type."""
+        as_held = table.shape.dialect == "sqlite" or table.column("scope_id").family == "bytes"
+        return self.key if as_held else self.id
 
 
 def as_text(value: object) -> str:

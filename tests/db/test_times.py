@@ -1,4 +1,6 @@
 from datetime import UTC, datetime, timedelta
+from itertools import cycle
+from random import Random
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -11,6 +13,7 @@ from sweeper.errors import SweeperError
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
 SECOND = timedelta(seconds=1)
+TICK = timedelta(microseconds=1)
 SPELLINGS_OF_NOON = [
     "2026-01-05T12:00:00Z",
     "2026-01-05T12:00:00.000000000Z",
@@ -124,3 +127,117 @@ def test_a_time_that_a_clock_change_blurs_is_read_as_the_later_one(database, loc
 def test_a_number_is_not_written_by_guesswork(database):
     with pytest.raises(SweeperError, match="time_format"):
         column(database, "bigint", []).write(NOON)
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_text_that_is_not_utf8_is_unreadable_and_spares_the_other_rows(database):
+    time = column(database, "text", ["2020-01-05"])
+    database.change(sa.text("INSERT INTO t VALUES (CAST(x'3230ff' AS text))"))
+
+    assert count(database, time, time.before(NOON)) == 1
+    assert count(database, time, time.unreadable) == 1
+
+
+def test_a_time_is_written_in_the_form_of_those_beside_it(database):
+    time = column(database, "text", [], time_zone=ZoneInfo("Asia/Tokyo"), time_format="epoch_ms")
+    forms = {
+        "2020-07-01T01:02:03.456Z": "2026-01-05T12:00:07.123Z",
+        "2020-07-01 01:02:03+00:00": "2026-01-05 12:00:07+00:00",
+        "2020-07-01 01:02:03.000000001 UTC": "2026-01-05 12:00:07.123456000 UTC",
+        "2020-07-01T01:02-0530": "2026-01-05T06:30-0530",
+        "2020-07-01 01:02:03.000001": "2026-01-05 21:00:07.123456",
+        "2020-07-01 01:02:03": "2026-01-05 21:00:07",
+        "2020-07-01": "2026-01-05",
+        "1600000000000": "1767614407123",
+        1600000000000: 1767614407123,
+    }
+
+    assert {like: time.write(NOON + 7.123456 * SECOND, like) for like in forms} == forms
+
+
+def test_a_comparison_uses_the_index(database):
+    epochs = {"time_format": "epoch_s"}
+    cases = [("timestamptz", {}), ("timestamp", {}), ("date", {})]
+    cases += [("integer", epochs), ("bigint", epochs), ("numeric", epochs), ("float8", epochs)]
+    sqlite = database.url.dialect == "sqlite"
+    for declared, settings in cases + ([("text", {}), ("", epochs)] if sqlite else []):
+        time = column(database, f"{declared}, other text", [], **settings)
+        query = sa.select(sa.text("other")).where(time.before(NOON))
+        with database.transaction(write=True) as connection:
+            sql.execute(connection, "CREATE INDEX by_time ON t (at)")
+            plan = explain(connection, query)
+            sql.execute(connection, "DROP TABLE t")
+
+        assert ("SEARCH t USING INDEX by_time" if sqlite else "Index Cond") in plan, declared
+
+
+def explain(connection, query):
+    """The plan of the statement as it is really sent, bound values and all."""
+    prefix = "EXPLAIN QUERY PLAN "
+    if connection.dialect.name == "postgresql":
+        sql.execute(connection, "SET LOCAL enable_seqscan = off")  # the table is tiny
+        prefix = "EXPLAIN "
+    compiled = query.compile(connection)
+    values = compiled.params
+    if compiled.positional:
+        values = tuple(values[name] for name in compiled.positiontup)
+    return str(connection.exec_driver_sql(prefix + str(compiled), values).all())
+
+
+def random_moment(random):
+    """Often within hours of a change of the clocks, in Europe, America or Australia."""
+    change = random.choice(["2025-03-30T01", "2025-10-26T01", "2025-11-02T06", "2025-04-05T15"])
+    spread = random.choice([3 * 3600, 3 * 3600, 10**7, 9 * 10**8])
+    offset = timedelta(seconds=random.uniform(-spread, spread))
+    return datetime.fromisoformat(f"{change}:00Z") + offset
+
+
+def random_spelling(random, zone, per_second):
+    moment = random_moment(random)
+    if random.random() < 0.25:
+        count = moment.timestamp() * per_second * random.choice([1, 1, 1, 50, 1000, 0.001])
+        return random.choice([int(count), count, f"{count:.0f}", f"{count:.9f}"])
+    suffix = random.choice(["", "", "", "Z", " UTC", "+00", "-0930", "+14:00", " -12:00"])
+    digits = moment.astimezone(zone).isoformat(random.choice("T "), "microseconds")[:26] + "987"
+    text = digits[: random.choice([10, 16, 19, 21, 23, 26, 27, 29])] + suffix
+    if random.random() < 0.3:  # spoilt, or changed into another time
+        at = random.randrange(len(text))
+        text = text[:at] + random.choice(["", *"0123456789:-+. TZ"]) + text[at + 1 :]
+    return text
+
+
+def assert_sql_agrees_with_python(database, declared, values, random, **settings):
+    time = column(database, declared, [], **settings)
+    database.change(sa.insert(time.stored.table), [{"at": value} for value in values])
+    rows = database.rows(sa.select(time.stored, time.instant))
+    read = {stored: time.read(stored) for stored, _ in rows}
+
+    assert {stored: time.read_instant(instant) for stored, instant in rows} == read, settings
+    moments = [moment for moment in read.values() if moment]
+    assert len(moments) > len(read) / 3
+    for cutoff in [m + step for m in random.sample(moments, 3) for step in (0 * TICK, TICK)]:
+        old = {row[0] for row in database.rows(sa.select(time.stored).where(time.before(cutoff)))}
+        assert old == {stored for stored, moment in read.items() if moment and moment < cutoff}
+    database.change(sa.text("DROP TABLE t"))
+
+
+def test_python_and_the_database_agree_on_every_time(database):
+    random = Random(4)
+    zones = ["UTC", "CET", "EET", "Europe/Dublin", "America/New_York", "Australia/Lord_Howe"]
+    units = cycle([("epoch_s", 1), ("epoch_ms", 10**3), ("epoch_us", 10**6)])
+    for zone, (time_format, per_second) in zip(map(ZoneInfo, zones), units, strict=False):
+        spellings = [random_spelling(random, zone, per_second) for _ in range(300)]
+        moments = [random_moment(random).astimezone(zone) for _ in range(50)]
+        columns = {
+            "text": list(map(str, spellings)),
+            "timestamptz": [moment.isoformat() for moment in moments],
+            "timestamp": [moment.isoformat(" ")[:19] for moment in moments],
+            "date": [moment.date().isoformat() for moment in moments],
+            "bigint": [int(moment.timestamp() * per_second) for moment in moments],
+            "float8": [moment.timestamp() * per_second for moment in moments],
+        }
+        if database.url.dialect == "sqlite":
+            columns |= {"": spellings, "DATETIME": spellings}
+        for declared, values in columns.items():
+            settings = {"time_zone": zone, "time_format": time_format}
+            assert_sql_agrees_with_python(database, declared, values, random, **settings)
