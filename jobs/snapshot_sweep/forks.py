@@ -56,9 +56,7 @@ def sweep_forks(sweep: Pass, forks: list[Scope], hook: HookSettings | None, repo
 
     # What a crash left after its last step, or a renewal after a claim that failed.
     begun.remove(filter(sweep.run.part.owns, begun.all().keys() - {fork.id for fork in forks}))
-    expiry = scopes.time("expires_at")
-    if sweep.plan and "expires_at" in scopes and expiry.assumption:
-        sweep.note(expiry.assumption)
+    expiry = sweep.time(scopes, "expires_at")
     unreadable = sa.and_(~directory.primary, expiry.stored.is_not(None), expiry.unreadable)
     report.unreadable = sum(map(sweep.selects, directory.select(unreadable, sweep.narrowing)))
     report.eligible = visit(sweep, forks, delete, order=least_recently_tried(sweep)).total

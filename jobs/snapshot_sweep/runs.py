@@ -71,7 +71,7 @@ class RunSweep:
     def _survey(self, store: Store) -> Rows:
         sweep, report = self._sweep, self._report
         table, standing = store.tables["machine_snapshots"], store.tables.optional("standing")
-        updated = table.time("updated_at")
+        updated = sweep.time(table, "updated_at")
         ended = Rows(store.database, table, sweep.within(store, table)).where(
             ~table.has_status("live")
         )
@@ -85,8 +85,6 @@ class RunSweep:
         status = table.text("status")
         by_status = store.database.rows(eligible.select(status, sa.func.count()).group_by(status))
         unreadable = ended.where(updated.unreadable).count()
-        if sweep.plan and updated.assumption:
-            sweep.note(updated.assumption)
         with sweep.lock:
             self._counted += 1
             for name, count in by_status:
@@ -119,7 +117,8 @@ class RunSweep:
         if divided and not store.scope and "scope_id" not in log:
             self._sweep.note(f"{log} was left alone: with no scope_id, a line may be any scope's")
             return
-        lines, at = Rows(store.database, log, self._sweep.within(store, log)), log.time("at")
+        lines = Rows(store.database, log, self._sweep.within(store, log))
+        at = self._sweep.time(log, "at")
         old = lines.where(at.before(self._cutoff))
         eligible, unreadable = old.count(), lines.where(at.unreadable).count()
         with self._sweep.lock:

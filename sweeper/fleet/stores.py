@@ -34,7 +34,7 @@ class Store(Unit, kw_only=True):
 
     @property
     def tables(self) -> Tables:
-        if self.place is None:
+        if self.place is None or self.problem:
             raise SweeperError(self.problem or "")
         return self.place
 

@@ -23,7 +23,8 @@ def reap(sweep: Pass, scope: Scope, condition: Condition, hook: HookSettings | N
     """
     directory = sweep.fleet.directory
     scopes = directory.scopes
-    scopes.require("status")
+    if "status" not in scopes:
+        raise SweeperError(f"{scopes} has no status column, in which to claim a scope for deletion")
     remove = _removal(sweep, scope, hook)
     if sweep.plan:
         return False
@@ -76,8 +77,7 @@ def _remove_file(path: Path) -> None:
 def _own_rows(store: Store, name: str, scope: Scope) -> Rows:
     table = store.tables[name]
     table.require("scope_id")
-    key = scope.key if table.shape.dialect == "sqlite" else scope.id
-    return Rows(store.database, table, table["scope_id"] == bind(key))
+    return Rows(store.database, table, table["scope_id"] == bind(scope.key_in(table)))
 
 
 def _remove_rows(sweep: Pass, tables: list[Rows]) -> None:
