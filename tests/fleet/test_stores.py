@@ -53,8 +53,10 @@ def everything_in(state):
 @contextmanager
 def listening(event, listener):
     sa.event.listen(sa.Engine, event, listener)
-    yield
-    sa.event.remove(sa.Engine, event, listener)
+    try:
+        yield
+    finally:
+        sa.event.remove(sa.Engine, event, listener)
 
 
 @contextmanager

@@ -9,24 +9,13 @@ from datetime import timedelta
 import pytest
 
 from tests.support import Raw, Reply, ulid, wait_until
-from tests.support.app import App
 
 JOB = "snapshot-sweep"
 
 
-@pytest.fixture
-def usual_hook(platform):
-    """None where the sweeper removes storage itself, and else a hook that drops the store."""
-    if platform.layout.shared or platform.layout.dialect == "sqlite":
-        return None
-    app = platform.enter_context(App())
-    app.respond = lambda request: platform.drop_store(request.scope_id)
-    return {"url": app.url}
-
-
 @pytest.fixture(autouse=True)
-def job(platform, usual_hook):
-    platform.configure(JOB, mode="on", delete_hook=usual_hook)
+def job(platform):
+    platform.configure(JOB, mode="on", delete_hook=platform.delete_hook)
 
 
 def add_fork(platform, **columns):
@@ -306,12 +295,12 @@ def test_a_renewal_that_commits_while_the_claim_waits_for_it_wins(platform):
     assert is_intact(fork)
 
 
-def test_a_renewal_after_the_claim_loses(platform, app, usual_hook):
+def test_a_renewal_after_the_claim_loses(platform, app):
     fork = add_fork(platform)
     app.respond = lambda request: fork.update(expires_at=platform.ago(days=-1)) or Reply(400)
     platform.configure(JOB, delete_hook={"url": app.url})
     platform.run(JOB)
-    platform.configure(JOB, delete_hook=usual_hook)
+    platform.configure(JOB, delete_hook=platform.delete_hook)
 
     assert platform.run(JOB).report["forks"]["deleted"] == 1
     assert is_gone(fork)

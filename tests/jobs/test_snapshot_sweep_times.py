@@ -25,7 +25,7 @@ ENCODINGS = {
 @pytest.fixture(autouse=True)
 def job(platform, monkeypatch):
     monkeypatch.setattr(clock, "read", lambda connection: NOW)
-    platform.configure(JOB, mode="on", retain="7d")
+    platform.configure(JOB, delete_hook=platform.delete_hook, mode="on", retain="7d")
 
 
 def sweep(platform, times, column_type=None, **mapping):

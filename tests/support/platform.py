@@ -20,10 +20,12 @@ import json
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 import tomli_w
 
 from tests.support import crash
+from tests.support.app import App
 from tests.support.database import Database, open_engine
 from tests.support.ids import ulid
 from tests.support.lake import read_lake
@@ -138,13 +140,14 @@ class Platform(ExitStack):
             for row, store in zip(rows, stores, strict=True)
         ]
 
-    def drop_store(self, scope_id):
-        """Drop a scope's own schema or server database, as the platform's `delete_hook` would."""
-        name = self._store_name(scope_id)
-        if self.layout.schemas:
-            self.directory.execute(f'DROP SCHEMA IF EXISTS "{name}" CASCADE')
-        else:
-            self._postgres.execute(f'DROP DATABASE IF EXISTS "{name}" WITH (FORCE)')
+    @cached_property
+    def delete_hook(self):
+        """A hook that drops a scope's own schema or server database. None if it has neither."""
+        if self.layout.shared or not self._postgres:
+            return None
+        app = self.enter_context(App())
+        app.respond = lambda request: self._drop_store(self._store_name(request.scope_id))
+        return {"url": app.url}
 
     def drop_table(self, table):
         """Make this a platform that never had the table: not in a database, nor in the config."""
@@ -264,6 +267,12 @@ class Platform(ExitStack):
 
     def _store_name(self, scope_id):
         return f"Shop-{self.tenant_id[-8:]}-{scope_id}"  # it means nothing unless quoted
+
+    def _drop_store(self, name):
+        if self.layout.schemas:
+            self.directory.execute(f'DROP SCHEMA IF EXISTS "{name}" CASCADE')
+        else:
+            self._postgres.execute(f'DROP DATABASE IF EXISTS "{name}" WITH (FORCE)')
 
     def _lay_decoys(self):
         """Put work for each job in `public`, and fail the test in which any of it is done."""
