@@ -161,8 +161,7 @@ class StoreOutbox:
             return [self._lane(None, "any", None)] if self._sweep.run.part.owns("") else []
         # A fork begins as a copy of its source, events and all.
         copies = scope.forked and "scope_id" in self.queries.table
-        native = self.queries.table.shape.dialect == "sqlite"
-        return [self._lane(scope, "own" if copies else "any", scope.key if native else scope.id)]
+        return [self._lane(scope, "own" if copies else "any", scope.key_in(self.queries.table))]
 
     def _lane(self, scope: Scope | None, rows: str, stored_id: object) -> Lane:
         return Lane(scope, rows, stored_id, self._refusals.of(scope.id if scope else ""))
