@@ -32,6 +32,11 @@ from .fleet.units import Unit as Unit
 from .fleet.units import as_text as as_text
 from .ids import ulid as ulid
 from .plain import instant as instant
+from .sinks import MissingObject as MissingObject
+from .sinks import NameTaken as NameTaken
+from .sinks import Sink as Sink
+from .sinks.endpoint import Endpoint as Endpoint
+from .sinks.endpoint import Overloaded as Overloaded
 from .state.quarantine import Refusal as Refusal
 from .toolkit.alter import Rollout as Rollout
 from .toolkit.alter import SchemaChange as SchemaChange

@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.app import App  # noqa: E402
 from tests.support.layouts import choose_layouts, one_for_each_dialect  # noqa: E402
+from tests.support.minio import minio, minio_server  # noqa: E402, F401
 from tests.support.platform import Platform  # noqa: E402
 from tests.support.postgres import Postgres, find_binaries  # noqa: E402
 

@@ -14,7 +14,8 @@ from .payloads import Payloads, Refused
 from .queries import Position, Queries
 from .refusals import Refusals
 from .settings import Drained, Settings
-from .shipper import OBJECT_BYTES, Shipper
+from .deliveries import OBJECT_BYTES
+from .shipper import Shipper
 from .source import AppOutbox
 
 _ROWS_AT_A_TIME = 2000

@@ -1,22 +1,18 @@
-"""Gathers many scopes' events into objects. Reading, writing and stamping overlap."""
+"""Gathers many scopes' events into parcels. Reading, writing and stamping overlap."""
 
-import gzip
 import threading
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from sweeper import Pass, Store, ulid
+from sweeper import Pass, Store, SweeperError, as_text
 
+from .deliveries import delivery
 from .settings import Drained, Settings
 
-# Before compression. With two in flight and one filling, this is what bounds the drain's memory.
-OBJECT_BYTES = 8 << 20
 _IN_FLIGHT = 2
-# Within a tenth of the default level's size on events, in under half its time.
-_COMPRESSION = 3
 
 
 class Origin(Protocol):
@@ -29,14 +25,17 @@ class Origin(Protocol):
 @dataclass
 class _Parcel:
     lines: list[bytes] = field(default_factory=list)
-    keys: dict[Origin, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    runs: list[tuple[Origin, list[Any]]] = field(default_factory=list)  # the keys, in line order
     size: int = 0
+
+    def events(self) -> Iterator[tuple[Origin, Any]]:
+        return ((origin, key) for origin, keys in self.runs for key in keys)
 
 
 class Shipper:
     def __init__(self, sweep: Pass, settings: Settings, report: Drained) -> None:
         self._sweep = sweep
-        self._settings = settings
+        self._delivery = delivery(sweep, settings)
         self._report = report
         self._parcel = _Parcel()
         self._lock = threading.Lock()
@@ -45,6 +44,7 @@ class Shipper:
         self._stamper = ThreadPoolExecutor(1)
         self._in_flight: deque[Future[None]] = deque()
         self._broken = False
+        self._too_large: dict[Origin, SweeperError] = {}
 
     def add(self, origin: Origin, keys: list[Any], lines: list[bytes]) -> None:
         self._report.add("eligible", len(keys))
@@ -52,9 +52,9 @@ class Shipper:
             return
         with self._lock:
             self._parcel.lines += lines
-            self._parcel.keys[origin] += keys
+            self._parcel.runs.append((origin, keys))
             self._parcel.size += sum(map(len, lines))
-            if self._parcel.size >= OBJECT_BYTES:
+            if self._parcel.size >= self._delivery.parcel_bytes:
                 self._dispatch(leave=_IN_FLIGHT)
 
     def flush(self) -> None:
@@ -66,35 +66,55 @@ class Shipper:
         self.flush()
         self._writer.shutdown()
         self._stamper.shutdown()
+        # Only now, so that the events behind one that is too large have shipped.
+        for origin, error in self._too_large.items():
+            self._sweep.fail(origin.store, error)
 
     def _dispatch(self, leave: int) -> None:
         parcel, self._parcel = self._parcel, _Parcel()
         if parcel.lines:
-            written = self._writer.submit(self._write, parcel.lines)
-            self._in_flight.append(self._stamper.submit(self._settle, parcel.keys, written))
+            written = self._writer.submit(self._write, parcel)
+            self._in_flight.append(self._stamper.submit(self._settle, written))
         while len(self._in_flight) > leave:
             self._in_flight.popleft().result()
 
-    def _write(self, lines: list[bytes]) -> bool:
-        """Whether the sink has them. After one failure nothing later is written, to keep order."""
-        sweep = self._sweep
+    def _write(self, parcel: _Parcel) -> list[tuple[Origin, list[Any]]]:
+        """The keys of what the sink has. After a failure nothing is written, to keep order."""
+        taken: list[Sequence[int]] = []
         try:
             if not self._broken:
-                data = gzip.compress(b"\n".join([*lines, b""]), _COMPRESSION, mtime=0)
-                now = sweep.now()
-                sweep.confirm()
-                name = f"{sweep.job.name}/dt={now.date()}/{ulid(now)}.ndjson.gz"
-                sweep.sink(self._settings.sink).put(name, data)
+                scopes = (origin.store.scope for origin, _ in parcel.events())
+                for positions in self._delivery.send(parcel.lines, scopes):
+                    taken.append(positions)
         except BaseException as error:
             self._broken = True
-            sweep.abort(error)
-        return not self._broken
+            self._sweep.abort(error)
+        if sum(map(len, taken)) == len(parcel.lines):
+            return parcel.runs
+        shipped, runs = set().union(*taken), []
+        for position, (origin, key) in enumerate(parcel.events()):
+            if position in shipped:
+                runs.append((origin, [key]))
+            elif not self._broken:
+                self._too_large.setdefault(origin, _too_large(key, parcel.lines[position]))
+        return runs
 
-    def _settle(self, keys: dict[Origin, list[Any]], written: Future[bool]) -> None:
-        for origin, shipped in keys.items() if written.result() else ():
+    def _settle(self, written: Future[list[tuple[Origin, list[Any]]]]) -> None:
+        keys: dict[Origin, list[Any]] = defaultdict(list)
+        for origin, run in written.result():
+            keys[origin] += run
+        for origin, shipped in keys.items():
             try:
                 self._sweep.confirm()
                 origin.settle(shipped)
                 self._report.add("shipped", len(shipped))
             except BaseException as error:
                 self._sweep.fail(origin.store, error)
+
+
+def _too_large(key: Any, line: bytes) -> SweeperError:
+    event_id = as_text(key[0] if isinstance(key, tuple) else key)
+    return SweeperError(
+        f"the sink answered 413 to the event {event_id} alone, of {len(line)} bytes, which stays"
+        " pending; raise the sink's limit, or lower `max_event_bytes` to quarantine such events"
+    )

@@ -141,14 +141,6 @@ class FleetSettings(Section, frozen=True):
         return placeholders(self.stores or "") + in_schema
 
 
-class SinkSettings(Section, frozen=True):
-    url: Name
-
-    def __post_init__(self) -> None:
-        if "://" in self.url and not self.url.startswith("file://"):
-            raise ValueError("`url` must be a folder or a file:// URL")
-
-
 class HookSettings(Section, frozen=True):
     url: str | None = None
     headers: Headers = field(default_factory=Headers)

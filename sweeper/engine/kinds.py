@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sweeper.config.file import ConfigFile
-from sweeper.config.settings import FleetSettings, HookSettings, JobSettings, SinkSettings
+from sweeper.config.settings import FleetSettings, HookSettings, JobSettings
+from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.report import Report
 from sweeper.errors import Mistake, suggest

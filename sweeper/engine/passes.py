@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sweeper.config.settings import AppSettings, HookSettings
+from sweeper.config.sinks import SinkSettings
 from sweeper.db.database import Access
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
@@ -27,6 +28,8 @@ from sweeper.fleet.units import Unit
 from sweeper.plain import LONGEST_LIST
 from sweeper.redaction import redact
 from sweeper.retry import Retry
+from sweeper.sinks import Sink
+from sweeper.sinks.endpoint import Endpoint
 from sweeper.sinks.folder import FolderSink
 from sweeper.state.leases import LeaseLost
 from sweeper.state.runs import Run
@@ -144,10 +147,25 @@ class Pass:
             with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
                 self.memo("place").put({str(self.run.part): unit})
 
-    def sink(self, name: str) -> FolderSink:
+    def sink(self, name: str) -> Sink:
+        """Open a folder or an object store. Keep it for the pass, to reuse its connections."""
+        settings = self._sink_settings(name)
+        if settings.sort == "HTTP":
+            raise PassFailed(f"the sink {name} is an HTTP endpoint, which cannot hold objects")
+        if settings.sort == "folder":
+            return FolderSink(settings.url, self.job.folder)
+        from sweeper.sinks.bucket import BucketSink
+
+        return BucketSink(settings, self.retry)
+
+    def endpoint(self, name: str) -> Endpoint:
+        """Open a sink whose sort is HTTP."""
+        return Endpoint(self._sink_settings(name), self.job.name, self.retry)
+
+    def _sink_settings(self, name: str) -> SinkSettings:
         if self.plan:
             raise PassFailed("a plan tried to open a sink")
-        return FolderSink(self.job.sinks[name].url, self.job.folder)
+        return self.job.sinks[name]
 
     def call(
         self, hook: HookSettings, unit: Unit, fields: Mapping[str, Any], target: str | None = None

@@ -1,13 +1,17 @@
 """A folder as a sink. An object appears whole or not at all, and is never replaced."""
 
+import filecmp
 import os
 import secrets
+import shutil
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from sweeper.errors import PassFailed
+from sweeper.sinks import CHUNK, MissingObject, NameTaken
 
 # Readers' globs pass over it, and it is on the same file system as the objects.
 _STAGING = ".staging"
@@ -23,7 +27,7 @@ class FolderSink:
     def __str__(self) -> str:
         return str(self.root)
 
-    def put(self, name: str, data: bytes) -> None:
+    def put(self, name: str, data: bytes | Path) -> None:
         """Returns once the object would survive a power cut."""
         path = self.root / name
         staged = self.root / _STAGING / secrets.token_hex(16)
@@ -33,15 +37,46 @@ class FolderSink:
             _remove_abandoned(staged.parent)
             try:
                 with staged.open("xb") as file:
-                    file.write(data)
+                    if isinstance(data, bytes):
+                        file.write(data)
+                    else:
+                        with data.open("rb") as source:
+                            shutil.copyfileobj(source, file)
                     file.flush()
                     os.fsync(file.fileno())
-                os.link(staged, path)  # unlike a rename, this fails if the name is taken
+                self._publish(staged, name)
             finally:
                 staged.unlink(missing_ok=True)
             _sync(path.parent)
         except OSError as error:
             raise PassFailed(f"the sink {self} cannot take {name}: {error.strerror}") from None
+
+    def read(self, name: str) -> Iterator[bytes]:
+        try:
+            with (self.root / name).open("rb") as file:
+                while chunk := file.read(CHUNK):
+                    yield chunk
+        except OSError as error:
+            failure = MissingObject if isinstance(error, FileNotFoundError) else PassFailed
+            raise failure(f"the sink {self} cannot give {name}: {error.strerror}") from None
+
+    def names(self, prefix: str) -> Iterator[str]:
+        def refuse(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise PassFailed(f"the sink {self} cannot list {prefix}: {error.strerror}")
+
+        for folder, _, files in os.walk(self.root / prefix.rpartition("/")[0], onerror=refuse):
+            for file in files:
+                name = Path(folder, file).relative_to(self.root).as_posix()
+                if name.startswith(prefix) and not name.startswith(f"{_STAGING}/"):
+                    yield name
+
+    def _publish(self, staged: Path, name: str) -> None:
+        try:
+            os.link(staged, self.root / name)  # unlike a rename, this fails if the name is taken
+        except FileExistsError:
+            if not filecmp.cmp(staged, self.root / name, shallow=False):
+                raise NameTaken(f"the sink {self} cannot take {name}: the name is taken") from None
 
 
 def _make_folder(path: Path) -> None:

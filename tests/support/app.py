@@ -83,7 +83,7 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # the caller may have timed out
             self.send(reply)
 
-    do_GET = do_POST = do_PUT = answer
+    do_GET = do_HEAD = do_POST = do_PUT = answer
 
     def send(self, reply):
         body, headers = reply.body, reply.headers

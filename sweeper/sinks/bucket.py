@@ -1,0 +1,143 @@
+"""S3, GCS or Azure as a sink. The store itself refuses to replace an object."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from obstore import exceptions
+from obstore.store import from_url
+
+from sweeper.config.sinks import CLIENT_OPTIONS, SinkSettings
+from sweeper.errors import PassFailed, Transient
+from sweeper.retry import Retry
+from sweeper.sinks import CHUNK, MissingObject, NameTaken
+
+T = TypeVar("T")
+
+_CLAIMS = ".claims/"
+# A conditional put is one request, from memory. A larger file goes in parts.
+LARGEST_SINGLE_PUT = 32 << 20
+_MOST_PARTS = 10_000
+
+
+class BucketSink:
+    def __init__(self, settings: SinkSettings, retry: Retry) -> None:
+        self._url = settings.url
+        self._retry = retry
+        timeout = timedelta(seconds=settings.timeout.total_seconds())
+        config: Any = dict(settings.options)
+        # Plain HTTP is only ever used for an endpoint that the operator spelt with http://.
+        client: Any = {"allow_http": True, "timeout": timeout}
+        client |= {name: config.pop(name) for name in CLIENT_OPTIONS if name in config}
+        try:
+            self._store = from_url(
+                settings.url,
+                config=config,
+                client_options=client,
+                # Its one retry saves a long upload from starting again for one part.
+                retry_config={"max_retries": 1, "retry_timeout": timeout},
+            )
+        except (exceptions.BaseError, ValueError, OSError) as error:
+            raise PassFailed(f"the sink {self} cannot be opened: {_cause(error)}") from None
+
+    def __str__(self) -> str:
+        return self._url
+
+    def put(self, name: str, data: bytes | Path) -> None:
+        try:
+            if isinstance(data, bytes):
+                self._create(name, data)
+            elif data.stat().st_size <= LARGEST_SINGLE_PUT:
+                self._create(name, data.read_bytes())
+            else:
+                self._upload(name, data)
+        except OSError as error:
+            raise PassFailed(f"the sink {self} cannot take {name}: {error.strerror}") from None
+
+    def read(self, name: str) -> Iterator[bytes]:
+        """A request for each chunk, so that the timeout does not limit an object's size."""
+        call = partial(self._call, f"give {name}", missing=MissingObject)
+        size = call(lambda: self._store.head(name))["size"]
+        for start in range(0, size, CHUNK):
+            end = min(start + CHUNK, size)
+            yield bytes(call(partial(self._store.get_range, name, start=start, end=end)))
+
+    def names(self, prefix: str) -> Iterator[str]:
+        pages = self._store.list(prefix.rpartition("/")[0] or None, chunk_size=1000)
+        # A listing that broke off cannot be resumed: trying again would look like its end.
+        while page := self._call(f"list {prefix}", lambda: next(pages, None), again=False):
+            for name in (entry["path"] for entry in page):
+                if name.startswith(prefix) and not name.startswith(_CLAIMS):
+                    yield name
+
+    def _create(self, name: str, data: bytes) -> None:
+        try:
+            self._call(f"take {name}", lambda: self._store.put(name, data, mode="create"))
+        except NameTaken:
+            # It may be our own, from a try whose answer was lost.
+            with suppress(PassFailed):
+                if self._digest(name) == hashlib.sha256(data).digest():
+                    return
+            raise
+
+    def _upload(self, name: str, path: Path) -> None:
+        """An upload in parts cannot be conditional, so a claim on its name is put first."""
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+        with suppress(MissingObject):
+            if self._digest(name) != digest:
+                raise NameTaken(f"the sink {self} cannot take {name}: the name is taken")
+            return
+        self._create(_CLAIMS + name, digest)
+        part = max(CHUNK, path.stat().st_size // _MOST_PARTS + 1)
+        self._call(
+            f"take {name}", lambda: self._store.put(name, path, chunk_size=part, max_concurrency=2)
+        )
+
+    def _digest(self, name: str) -> bytes:
+        digest = hashlib.sha256()
+        for chunk in self.read(name):
+            digest.update(chunk)
+        return digest.digest()
+
+    def _call(
+        self,
+        what: str,
+        action: Callable[[], T],
+        *,
+        missing: type[PassFailed] = PassFailed,
+        again: bool = True,
+    ) -> T:
+        cannot = f"the sink {self} cannot {what}"
+
+        def attempt() -> T:
+            try:
+                return action()
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                raise NameTaken(f"{cannot}: the name is taken") from None
+            except (exceptions.NotFoundError, FileNotFoundError) as error:
+                raise missing(f"{cannot}: {_cause(error)}") from None
+            except exceptions.GenericError as error:
+                raise Transient(f"{cannot}: {_cause(error)}") from None
+            except (exceptions.BaseError, ValueError, OSError) as error:
+                raise PassFailed(f"{cannot}: {_cause(error)}") from None
+
+        try:
+            return self._retry(attempt) if again else attempt()
+        except Transient as error:
+            raise PassFailed(str(error)) from None
+
+
+def _cause(error: Exception) -> str:
+    """The store's own words if there are any. Never a URL's query, which may be a signature."""
+    text, _, debug = str(error).partition("Debug source:")
+    if said := re.search(r"<Code>(.*?)</Code>\s*<Message>(.*?)</Message>", text, re.S):
+        return f"{said[1]}: {said[2]}"
+    beneath = re.search(r'message: "([^"]+)"|(TimedOut)', debug)
+    text = re.sub(r"(://[^\s?]+)\?\S+", r"\1", text).strip()
+    return f"{text} ({beneath[1] or 'timed out'})" if beneath else text
