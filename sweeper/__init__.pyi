@@ -13,6 +13,7 @@ from .config.settings import TableJobSettings as TableJobSettings
 from .config.settings import TableSettings as TableSettings
 from .config.text import read_text as read_text
 from .db import sql as sql
+from .db.database import Database as Database
 from .db.table import Table as Table
 from .engine.kinds import Kind as Kind
 from .engine.passes import Pass as Pass
@@ -22,8 +23,11 @@ from .engine.report import Done as Done
 from .engine.report import Level as Level
 from .engine.report import Oldest as Oldest
 from .engine.report import Report as Report
+from .engine.restoring import Restored as Restored
+from .engine.restoring import Selection as Selection
 from .errors import PassFailed as PassFailed
 from .errors import SweeperError as SweeperError
+from .errors import TimedOut as TimedOut
 from .errors import Transient as Transient
 from .errors import Unsupported as Unsupported
 from .fleet.stores import Store as Store
@@ -37,10 +41,14 @@ from .sinks import NameTaken as NameTaken
 from .sinks import Sink as Sink
 from .sinks.endpoint import Endpoint as Endpoint
 from .sinks.endpoint import Overloaded as Overloaded
+from .state.archives import Entry as Entry
 from .state.quarantine import Refusal as Refusal
 from .toolkit.alter import Rollout as Rollout
 from .toolkit.alter import SchemaChange as SchemaChange
 from .toolkit.alter import alter_stores as alter_stores
+from .toolkit.archive import Archive as Archive
+from .toolkit.catalog import Damaged as Damaged
+from .toolkit.delete import Chosen as Chosen
 from .toolkit.delete import Rows as Rows
 from .toolkit.delete import delete as delete
 from .toolkit.storage import reap as reap

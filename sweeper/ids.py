@@ -1,5 +1,6 @@
 """ULIDs: ids that sort by the time they were made."""
 
+import re
 import secrets
 import threading
 from datetime import UTC, datetime
@@ -26,6 +27,14 @@ def ulid(moment: datetime | None = None) -> str:
 def ulid_floor(moment: datetime) -> str:
     """What every id made at or after `moment` sorts at or above."""
     return _encode(max(0, int(moment.timestamp() * 1000)) << _RANDOM_BITS)
+
+
+def ulid_time(text: str) -> datetime | None:
+    """When the id was made, or None if it is no ULID of this millennium."""
+    if not re.fullmatch(f"0[{_ALPHABET}]{{25}}", text):
+        return None
+    digits = [_ALPHABET.index(letter) for letter in reversed(text[:10])]
+    return datetime.fromtimestamp(sum(d << 5 * n for n, d in enumerate(digits)) / 1000, UTC)
 
 
 def _encode(number: int) -> str:

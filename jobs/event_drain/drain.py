@@ -7,6 +7,7 @@ from datetime import datetime
 
 from sweeper import Pass, Refusal, Store, SweeperError, Table, Unit, as_text, visit
 
+from .deliveries import OBJECT_BYTES
 from .envelopes import Served
 from .lanes import Lane
 from .outbox import Offer, Outbox, StoreOutbox
@@ -14,7 +15,6 @@ from .payloads import Payloads, Refused
 from .queries import Position, Queries
 from .refusals import Refusals
 from .settings import Drained, Settings
-from .deliveries import OBJECT_BYTES
 from .shipper import Shipper
 from .source import AppOutbox
 

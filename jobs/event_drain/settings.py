@@ -2,17 +2,19 @@
 
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, field
 
 from sweeper import (
     AppSettings,
     Backlog,
+    Batch,
     Count,
     Done,
     FleetSettings,
     Level,
+    Mode,
     Oldest,
     Report,
     SinkName,
@@ -33,6 +35,10 @@ _OF_A_TABLE: dict[str, object] = {
 
 
 class Settings(TableJobSettings, frozen=True, kw_only=True):
+    destroys: ClassVar[bool] = False
+
+    mode: Mode = "on"
+    batch: Batch = 200
     sink: SinkName
     source: AppSettings | None = None
     envelope: Literal["platform", "plain"] = "platform"

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sweeper.cli import demo, looking, quarantine, running, steering
+from sweeper.cli import archive, demo, looking, quarantine, running, steering
 from sweeper.errors import Mistake, SweeperError
 from sweeper.redaction import redact
 
@@ -58,6 +58,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(quarantine.app, name="quarantine")
+app.add_typer(archive.app, name="archive")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sweeper.errors import Mistake
+
 if TYPE_CHECKING:
+    from sweeper.config.urls import DatabaseUrl
     from sweeper.state.database import State
 
 DEFAULT_CONFIG = Path("sweeper.toml")
@@ -21,7 +24,7 @@ def _resolve(context: typer.Context, given: Path) -> Path:
     return Path(context.obj or os.environ.get("SWEEPER_CONFIG") or DEFAULT_CONFIG)
 
 
-def _not_empty(given: str | None) -> str | None:
+def not_empty(given: str | None) -> str | None:
     """An unset shell variable must not widen a command from one scope to all."""
     if given is not None and not given.strip():
         raise typer.BadParameter("it is empty")
@@ -43,16 +46,27 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a lin
 JobName = Annotated[str, typer.Argument(metavar="JOB")]
 AnyJob = Annotated[str | None, typer.Argument(metavar="[JOB]", show_default=False)]
 RunId = Annotated[
-    str, typer.Argument(metavar="RUN", callback=_not_empty, help="A run's id, or either end of it.")
+    str, typer.Argument(metavar="RUN", callback=not_empty, help="A run's id, or either end of it.")
 ]
 ScopeId = Annotated[
-    str | None, typer.Option("--scope", metavar="ID", callback=_not_empty, help="This scope only.")
+    str | None, typer.Option("--scope", metavar="ID", callback=not_empty, help="This scope only.")
 ]
 TenantId = Annotated[
     str | None,
-    typer.Option("--tenant", metavar="ID", callback=_not_empty, help="This tenant only."),
+    typer.Option("--tenant", metavar="ID", callback=not_empty, help="This tenant only."),
 ]
 Limit = Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List at most N.")]
+
+
+def database_url(option: str, text: str) -> "DatabaseUrl":
+    from sweeper.config.urls import DatabaseUrl, conceal_credentials
+
+    try:
+        url = DatabaseUrl.parse(text, Path.cwd())
+    except ValueError as error:
+        raise Mistake(f"{option}: {error}") from None
+    conceal_credentials(url.password, url.address)
+    return url
 
 
 def actor() -> str:

@@ -13,6 +13,9 @@ from sweeper.errors import Mistake
 if TYPE_CHECKING:
     from threading import Event
 
+    from sweeper.config.file import ConfigFile
+    from sweeper.engine.kinds import Job
+    from sweeper.engine.requests import Request
     from sweeper.engine.runner import Runner
     from sweeper.state.database import State
     from sweeper.state.runs import Run
@@ -83,12 +86,9 @@ def run(
 
     Example: sweeper run snapshot-sweep --dry-run
     """
-    from sweeper.cli import output, views
     from sweeper.config.file import ConfigFile
     from sweeper.engine.kinds import choose, load_jobs
     from sweeper.engine.requests import Request
-    from sweeper.state.database import State
-    from sweeper.worker.signals import shutdown_on_signal
 
     if bool(names) == everything:
         raise Mistake("name the jobs to run, or give --all")
@@ -97,6 +97,22 @@ def run(
     request = Request(
         trigger="manual", actor=actor(), plan=dry_run, scope=scope, tenant=tenant, **_shard(shard)
     )
+    run_by_hand(file, jobs, request, as_json, wait=wait, until_done=until_done)
+
+
+def run_by_hand(
+    file: "ConfigFile",
+    jobs: list["Job"],
+    request: "Request",
+    as_json: bool,
+    *,
+    wait: bool,
+    until_done: bool = False,
+) -> None:
+    from sweeper.cli import output, views
+    from sweeper.state.database import State
+    from sweeper.worker.signals import shutdown_on_signal
+
     last: dict[str, Run] = {}
     with closing(State(file.state())) as state, shutdown_on_signal() as shutdown:
         runner = _runner(state, shutdown)

@@ -213,7 +213,7 @@ class DestructiveSettings(JobSettings, frozen=True, kw_only=True):
     batch_pause: Duration = Duration(milliseconds=30)
 
 
-class TableJobSettings(JobSettings, frozen=True, kw_only=True):
+class TableJobSettings(DestructiveSettings, frozen=True, kw_only=True):
     """The keys of a job on one table, which is in one `database` or else in every store."""
 
     database: DatabaseUrl | None = None

@@ -77,6 +77,8 @@ class Postgres(Database):
 
     def shape(self, name: str, schema: str | None) -> Shape | None:
         own_schema, table = split_name(name)
+        if own_schema and schema is not None:  # every scope would work on the one table
+            raise SweeperError(f"{name} names a schema, but [fleet] gives each scope its own")
         # A name is tried as written, then as unquoted SQL reads it. A scope's schema is exact.
         names = {
             "exact": quoted(own_schema or schema, table),

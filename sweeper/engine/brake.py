@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sweeper.engine.tenure import Tenure
 from sweeper.errors import Stopped, describe
 from sweeper.retry import Retry
-from sweeper.state import leases, pauses, runs
+from sweeper.state import jobs, leases, pauses, runs
 from sweeper.state.database import StateDown
 from sweeper.state.leases import LeaseLost
 from sweeper.state.pauses import Pause
@@ -82,12 +82,17 @@ class Brake:
             with self._tenure.state.read() as tx:
                 leases.confirm(tx, self._tenure.lease, lock=False)
                 canceller = runs.canceller(tx, self._run.id)
+                yields = not self._run.restores and jobs.is_awaited(
+                    tx, self._run.job, urgently=True
+                )
                 self.pauses = pauses.in_force(tx) if self._run.heeds_pauses else []
         except (LeaseLost, StateDown) as error:
             return self.fail(error)
         self._looked = asked
         if canceller:
             self.pull(Stop("interrupted", f"cancelled by {canceller}", resumable=False))
+        if yields:
+            self.pull(Stop("held", "it yielded to a restore", resumable=True))
         for pause in self.pauses:
             if pause.stops(self._run.job, self._destroys, self._run.scope):
                 self.pull(Stop("held", str(pause), resumable=True))

@@ -13,11 +13,12 @@ from sweeper.state.quarantine import Refusal
 class Corner:
     def __init__(self, tenure: Tenure, plan: bool) -> None:
         self.job = tenure.lease.job
+        self.state = tenure.state
         self._tenure = tenure
         self._plan = plan
 
     def read(self) -> AbstractContextManager[Tx]:
-        return self._tenure.state.read()
+        return self.state.read()
 
     def write(self, action: Callable[[Tx], object]) -> None:
         if not self._plan:

@@ -1,21 +1,25 @@
 """Kinds, and the jobs that a config makes of them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sweeper.config.file import ConfigFile
-from sweeper.config.settings import FleetSettings, HookSettings, JobSettings
+from sweeper.config.settings import FleetSettings, HookSettings, JobSettings, SinkName
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.report import Report
-from sweeper.errors import Mistake, suggest
+from sweeper.errors import Mistake, PassFailed, suggest
+from sweeper.retry import Retry
+from sweeper.sinks import Sink
+from sweeper.sinks.folder import FolderSink
 from sweeper.state.jobs import Listing
 
 if TYPE_CHECKING:
     from sweeper.engine.passes import Pass
+    from sweeper.engine.restoring import Restored, Selection
 
 S = TypeVar("S", bound=JobSettings)
 R = TypeVar("R", bound=Report)
@@ -30,6 +34,9 @@ class Kind(Generic[S, R]):
     report: type[R]
     run: "Callable[[Pass, S, R], None]"
     migrates: bool = False  # it changes stores' schemas, which others may depend on
+    # A kind that archives gives both: how to put objects back, and what items one of them holds.
+    restore: "Callable[[Pass, S, Selection, Restored], None] | None" = None
+    unpack: Callable[[Iterator[bytes]], Iterable[Mapping[str, str | None]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,21 @@ class Job:
             return False
         # The schema of a shared store cannot be changed for one scope alone.
         return bool(self.fleet.locating_columns) or not self.kind.migrates
+
+    @property
+    def archive(self) -> str | None:
+        """The name of the sink that it archives to."""
+        return next(self.settings.find(SinkName), None) if self.kind.restore else None
+
+    def open_sink(self, name: str, retry: Retry) -> Sink:
+        settings = self.sinks[name]
+        if settings.sort == "HTTP":
+            raise PassFailed(f"the sink {name} is an HTTP endpoint, which cannot hold objects")
+        if settings.sort == "folder":
+            return FolderSink(settings.url, self.folder)
+        from sweeper.sinks.bucket import BucketSink
+
+        return BucketSink(settings, retry)
 
     def listing(self, *, served: bool = False) -> Listing:
         return Listing(
@@ -119,6 +141,8 @@ def _check_job(file: ConfigFile, job: Job) -> None:
     if job.fleet is None and job.settings.only_database is None:
         alternative = " or a `database`" if hasattr(job.settings, "database") else ""
         raise file.mistake(key, f"this job needs a [fleet]{alternative}")
+    if job.archive and job.sinks[job.archive].sort == "HTTP":
+        raise file.mistake(key, f"an archive is read back, which the sink {job.archive} cannot be")
     for hook in job.settings.find(HookSettings):
         if hook.call and not callable(file.load(key, hook.call)):
             raise file.mistake(key, f"{hook.call} is not callable")

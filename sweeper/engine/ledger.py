@@ -25,7 +25,7 @@ class Ledger:
         self._now = now
         self._met: dict[str, Setback | None] = {}
         self._succeeded: set[str] = set()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         with corner.read() as tx:
             self._known = {setback.unit: setback for setback in setbacks.of(tx, run.job)}
             last = runs.last_pass(tx, run.job, run.part)
@@ -75,15 +75,20 @@ class Ledger:
             self.failed.add(unit.id)
             self.first_tries += self.setback(unit) is None
             if not unsupported:
-                self._run.error_count += 1
                 self.can_retry |= self.setback(unit) is None
-                if len(self._run.errors) < LONGEST_LIST:
-                    self._run.errors.append(UnitError(unit.id, message))
+                self.add_error(unit.id, error)
         self._corner.write(
             lambda tx: setbacks.record(
                 tx, self._run.job, unit.id, unit.target, message, unsupported=unsupported
             )
         )
+
+    def add_error(self, what: str, error: BaseException) -> None:
+        """Put an error in the run, which is then no success, without any backoff."""
+        with self._lock:
+            self._run.error_count += 1
+            if len(self._run.errors) < LONGEST_LIST:
+                self._run.errors.append(UnitError(what, describe(error)))
 
     @property
     def waiting(self) -> int:

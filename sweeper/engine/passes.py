@@ -1,5 +1,6 @@
 """The pass: all that a job is given to do its work with."""
 
+import math
 import threading
 import time
 from collections.abc import Mapping
@@ -30,7 +31,6 @@ from sweeper.redaction import redact
 from sweeper.retry import Retry
 from sweeper.sinks import Sink
 from sweeper.sinks.endpoint import Endpoint
-from sweeper.sinks.folder import FolderSink
 from sweeper.state.leases import LeaseLost
 from sweeper.state.runs import Run
 
@@ -45,7 +45,8 @@ class Pass:
         self.started_at = run.started_at
         self._tenure = tenure
         self._began = time.monotonic()
-        self.retry = Retry(self._began + settings.budget.total_seconds(), shutdown)
+        budget = math.inf if run.restores else settings.budget.total_seconds()
+        self.retry = Retry(self._began + budget, shutdown)
 
         access = Access(
             settings.statement_timeout.total_seconds(), read_only=run.plan, retry=self.retry
@@ -85,6 +86,11 @@ class Pass:
         if self.plan:
             raise PassFailed("a plan tried to make a change")
         self.brake.check(budget=False, fresh=destroying)
+
+    def may_destroy(self) -> bool:
+        """A permit that answers, for a job whose other work goes on under `pause --deletes`."""
+        self.permit(destroying=True)
+        return not any(pause.target == "deletes" for pause in self.brake.pauses)
 
     def confirm(self) -> None:
         """Call before recording work that is already done, which no pause should prevent."""
@@ -149,14 +155,8 @@ class Pass:
 
     def sink(self, name: str) -> Sink:
         """Open a folder or an object store. Keep it for the pass, to reuse its connections."""
-        settings = self._sink_settings(name)
-        if settings.sort == "HTTP":
-            raise PassFailed(f"the sink {name} is an HTTP endpoint, which cannot hold objects")
-        if settings.sort == "folder":
-            return FolderSink(settings.url, self.job.folder)
-        from sweeper.sinks.bucket import BucketSink
-
-        return BucketSink(settings, self.retry)
+        self._sink_settings(name)
+        return self.job.open_sink(name, self.retry)
 
     def endpoint(self, name: str) -> Endpoint:
         """Open a sink whose sort is HTTP."""

@@ -100,12 +100,13 @@ class Runner:
             run = request.run(job.listing(), tx.now)
             lease = self._admit(tx, job, run, wait)
             if wait:
-                jobs.await_turn(tx, job.name, timedelta() if lease or run.finished else _PATIENCE)
+                span = timedelta() if lease or run.finished else _PATIENCE
+                jobs.await_turn(tx, job.name, span, urgent=run.restores and not run.plan)
         return self._carry_out(job, run, lease)
 
     def _admit(self, tx: Tx, job: Job, run: Run, wait: bool) -> Lease | None:
         """Start the run, or end it with the reason why not, or with `wait` leave it to wait."""
-        run.plan |= job.settings.mode == "plan"
+        run.plan |= job.settings.mode == "plan" and not run.restores
         refusal = self._refusal(tx, job, run)
         if refusal is None:
             return claims.start(tx, run, self.state.settings.lease)
@@ -124,7 +125,7 @@ class Runner:
         if run.narrowed and not job.filters_by_scope:  # its settings changed while it was queued
             return "failed", f"{job.name} cannot be narrowed to a scope or a tenant"
         for hold in standing_holds(job.listing(), pauses.in_force(tx), run.scope):
-            if run.heeds_pauses or hold.name != "paused":
+            if not run.restores and (run.heeds_pauses or hold.name != "paused"):
                 return "held", hold.reason
             run.warnings.append(hold.reason)
         if rival := claims.rival(tx, job.name, run.part):
@@ -200,7 +201,7 @@ def _work(sweep: Pass, result: Report) -> None:
 
 def _check_directory(sweep: Pass) -> None:
     """A pass that has nothing to look at must not pass for one that found nothing to do."""
-    if sweep.fleet.settings is None:
+    if sweep.fleet.settings is None or sweep.run.restores:
         return
     directory, run = sweep.fleet.directory, sweep.run
     if run.narrowed and not directory.has(sweep.narrowing):

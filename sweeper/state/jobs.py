@@ -42,13 +42,19 @@ def lock(tx: Tx, name: str) -> Listing:
     return tx.all(jobs.select().where(jobs.c.name == name).with_for_update(), Listing)[0]
 
 
-def await_turn(tx: Tx, name: str, span: timedelta) -> None:
-    """Have the workers start no pass for a while, or a busy job would never be free by hand."""
-    tx.execute(jobs.update().where(jobs.c.name == name).values(awaited_until=tx.now + span))
+def await_turn(tx: Tx, name: str, span: timedelta, urgent: bool) -> None:
+    """Have the workers start no pass for a while, or a busy job would never be free by hand.
+
+    For one that is `urgent`, the passes under way give up their leases too.
+    """
+    if urgent or not is_awaited(tx, name, urgently=True):
+        awaited = jobs.update().where(jobs.c.name == name)
+        tx.execute(awaited.values(awaited_until=tx.now + span, urgent=urgent))
 
 
-def is_awaited(tx: Tx, name: str) -> bool:
-    until = tx.scalar(sa.select(jobs.c.awaited_until).where(jobs.c.name == name))
+def is_awaited(tx: Tx, name: str, *, urgently: bool = False) -> bool:
+    query = sa.select(jobs.c.awaited_until).where(jobs.c.name == name)
+    until = tx.scalar(query.where(jobs.c.urgent) if urgently else query)
     return until is not None and until > tx.now
 
 

@@ -71,14 +71,19 @@ class Run(msgspec.Struct, kw_only=True):
         return self.scope is not None or self.tenant is not None
 
     @property
+    def restores(self) -> bool:
+        """An operator is putting data back, which no hold, mode or budget may prevent."""
+        return self.trigger == "restore"
+
+    @property
     def whole(self) -> bool:
-        """Whether it speaks for the job's health, as neither a plan nor a narrowed pass does."""
-        return not self.plan and not self.narrowed
+        """Whether it speaks for the job's health, as no plan, restore or narrowed pass does."""
+        return not (self.plan or self.restores or self.narrowed)
 
     @property
     def heeds_pauses(self) -> bool:
         """A plan asked for by hand does not: pause, preview, resume is the careful order."""
-        return not self.plan or self.scheduled
+        return not self.restores and (not self.plan or self.scheduled)
 
     @property
     def scheduled(self) -> bool:
@@ -191,7 +196,9 @@ def prune(tx: Tx, job: str, before: datetime) -> int:
     """Delete some of the job's old runs, but never its newest or its last success."""
     newest = sa.select(sa.func.max(runs.c.id)).where(runs.c.job == job)
     success = newest.where(runs.c.outcome == "ok")
-    whole_success = success.where(runs.c.scope.is_(None), runs.c.tenant.is_(None))
+    whole_success = success.where(
+        runs.c.scope.is_(None), runs.c.tenant.is_(None), runs.c.trigger != "restore"
+    )
     spared = {tx.scalar(query) for query in (newest, success, whole_success)} - {None}
     old = sa.select(runs.c.id).where(
         runs.c.job == job,

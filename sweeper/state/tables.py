@@ -51,6 +51,7 @@ jobs = _table(
     Column("retired", Boolean, nullable=False),
     Column("filters_by_scope", Boolean),
     Column("awaited_until", Instant),
+    Column("urgent", Boolean),
 )
 
 workers = _table(
@@ -169,4 +170,25 @@ deliveries = _table(
     Column("received_at", Instant, nullable=False),
     Index("sweeper_deliveries_by_id", "webhook", "delivery_id"),
     Index("sweeper_deliveries_by_digest", "webhook", "digest"),
+)
+
+archives = _table(
+    "archives",
+    *_key("job", "name"),
+    Column("month", Text, nullable=False),
+    Column("archived_at", Instant, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("store", Text, nullable=False),
+    Column("scope_id", Text),
+    Column("labels", JSON, nullable=False),
+    Column("items", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("sha256", Text, nullable=False),
+    Column("verified", Boolean, nullable=False),
+    Column("deleted", BigInteger),
+    Column("kept", JSON, nullable=False),
+    Column("checked", Boolean, nullable=False),
+    Index("sweeper_archives_by_month", "job", "month"),
+    Index("sweeper_archives_by_deleted", "job", "deleted"),
+    Index("sweeper_archives_by_run", "run_id"),
 )

@@ -11,6 +11,7 @@ from sweeper.db.database import Database, Row
 from sweeper.db.sql import Condition, Expression
 from sweeper.db.table import Key, Table
 from sweeper.engine.passes import Pass
+from sweeper.errors import SweeperError, TimedOut
 
 _DEFAULT_PAUSE = DestructiveSettings().batch_pause
 
@@ -22,6 +23,8 @@ class Rows:
     database: Database
     table: Table
     condition: Condition
+    # An indexed column that the condition bounds. Going by it, a pass reads only its candidates.
+    order: Expression | None = None
 
     def where(self, *conditions: Condition) -> "Rows":
         return replace(self, condition=sa.and_(self.condition, *conditions))
@@ -41,32 +44,59 @@ class Rows:
     def delete(self) -> sa.Delete:
         return sa.delete(self.table.sql).where(self.condition)
 
-    def keys(self, after: Key | None, limit: int) -> list[Key]:
+    def page(self, after: Key | None, limit: int) -> tuple[list[Key], Key | None]:
+        """The keys of the next rows, and where the page after them starts."""
         key = self.table.of(self.table.key)
-        page = self.select(*key).where(*(part.is_not(None) for part in key))
+        position = key if self.order is None else [self.order, *key]
+        labelled = [part.label(f"p{n}") for n, part in enumerate(position)]
+        query = self.select(*labelled).where(*(part.is_not(None) for part in key))
         if after is not None:
-            page = page.where(sql.after(key, after))
-        return list(map(tuple, self.database.rows(page.order_by(*key).limit(limit))))
+            query = query.where(sql.after(position, after))
+        found = self.database.rows(query.order_by(*position).limit(limit))
+        last = tuple(found[-1]) if len(found) == limit else None
+        return [tuple(row[-len(key) :]) for row in found], last
 
 
-def delete(sweep: Pass, rows: Rows, remove: Callable[[Rows], int] | None = None) -> Iterator[int]:
+@dataclass(frozen=True)
+class Chosen(Rows):
+    """One batch. Its condition is the whole one, so a row that has changed since is left alone."""
+
+    keys: Sequence[Key] = ()
+
+    def remove(self) -> int:
+        gone = self.database.change(self.delete())
+        if gone < len(self.keys) and self.count():
+            raise SweeperError(f"a trigger or policy on {self.table} kept rows from being deleted")
+        return gone
+
+
+def delete(
+    sweep: Pass, rows: Rows, remove: Callable[[Chosen], int] = Chosen.remove, batch: int = 0
+) -> Iterator[int]:
     """Delete `rows`, yielding how many went in each batch. A plan deletes none.
 
-    `remove` is for a batch that is more than one statement. It is given the batch's rows, still
-    under the whole condition, so one that changed after it was chosen is left alone.
+    `remove` is for a batch that is more than one statement, and `batch` for a job whose setting
+    of that name means something else. A batch that times out is tried again at half the size.
     """
-    if sweep.plan:
-        return
     settings = sweep.job.settings
     pause = getattr(settings, "batch_pause", _DEFAULT_PAUSE).total_seconds()
+    size = largest = batch or settings.batch
     after = None
-    while keys := rows.keys(after, settings.batch):
-        if after is not None:
-            sweep.sleep(pause)  # short batches alone do not let SQLite's other writers in
-            sweep.checkpoint()
-        sweep.permit(destroying=True)
-        batch = rows.among(keys)
-        yield remove(batch) if remove else rows.database.change(batch.delete())
-        if len(keys) < settings.batch:
-            return
-        after = keys[-1]
+    while not sweep.plan:
+        try:
+            keys, last = rows.page(after, size)
+            if not (keys and sweep.may_destroy()):
+                return
+            gone = remove(Chosen(rows.database, rows.table, rows.among(keys).condition, keys=keys))
+        except TimedOut:
+            if size == 1:
+                raise
+            size //= 2
+            sweep.note(f"batches on {rows.table.shape.name} were made smaller after a timeout")
+        else:
+            yield gone
+            if last is None:
+                return
+            after, size = last, min(largest, size + size // 4 + 1)
+        sweep.sleep(pause)  # short batches alone do not let SQLite's other writers in
+        sweep.checkpoint()

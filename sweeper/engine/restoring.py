@@ -1,0 +1,68 @@
+"""A restore: a pass of an archiving job that puts back what the operator selects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from sweeper.config.urls import DatabaseUrl
+from sweeper.engine.kinds import Job, Kind
+from sweeper.engine.report import Count, Done, Report
+from sweeper.state.archives import Entry
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Part of an archive. Every condition must hold; a key with several values takes any."""
+
+    run: str | None = None  # an id, or either end of one
+    keys: Mapping[str, list[str]] = field(default_factory=dict)
+    scope: str | None = None
+    since: datetime | None = None  # by when it was archived
+    until: datetime | None = None
+    into: DatabaseUrl | None = None
+
+    def may_cover(self, entry: Entry) -> bool:
+        """Whether the object could hold selected items, going by its entry alone."""
+        run, at = entry.run_id or "", entry.archived_at
+        labelled = {name: entry.labels[name] for name in self.keys.keys() & entry.labels.keys()}
+        return (
+            (self.run is None or run.startswith(self.run) or run.endswith(self.run))
+            and (self.scope is None or entry.scope_id in (None, self.scope))
+            and (self.since or at) <= at
+            and (self.until is None or at < self.until)
+            and all(value in self.keys[name] for name, value in labelled.items())
+        )
+
+    def takes(self, entry: Entry, item: Mapping[str, str | None]) -> bool:
+        """Whether it selects one item of such an object, given the item's fields as text."""
+        fields = {**entry.labels, **item}
+        in_scope = self.scope in (None, entry.scope_id or item.get("scope_id"))
+        return in_scope and all(fields.get(name) in values for name, values in self.keys.items())
+
+    @property
+    def looks_inside(self) -> bool:
+        return bool(self.keys or self.scope)
+
+
+class Restored(Report):
+    """In a plan, `restored` stays zero and `restorable` says what would come back."""
+
+    restorable: int = 0
+    restored: Done = 0
+    present: Count = 0  # it was there already, equal to the archived copy
+    differing: Count = 0  # something else has its place, and was left alone
+    failed: Count = 0
+    protected_until: datetime | None = None
+
+
+def restoring(job: Job, selection: Selection) -> Job:
+    """The job, with the restore in the place of its work. So it has the same lease and record."""
+    restore = job.kind.restore
+    assert restore
+    kind: Kind[Any, Restored] = replace(
+        job.kind,
+        report=Restored,
+        run=lambda sweep, settings, report: restore(sweep, settings, selection, report),
+    )
+    return replace(job, kind=kind)

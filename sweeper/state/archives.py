@@ -1,0 +1,60 @@
+"""The manifest: every object that a job has archived, from before it is written."""
+
+from datetime import datetime
+
+import msgspec
+import sqlalchemy as sa
+
+from sweeper.state.database import Tx, matching
+from sweeper.state.tables import archives
+
+
+class Entry(msgspec.Struct, kw_only=True):
+    """One object. A fact is None where the state is lost and the object has no receipt."""
+
+    job: str
+    name: str
+    archived_at: datetime
+    run_id: str | None = None
+    store: str | None = None
+    scope_id: str | None = None
+    labels: dict[str, str] = {}
+    items: int | None = None
+    size: int | None = None
+    sha256: str | None = None
+    verified: bool = True  # it was read back equal, without which nothing is deleted
+    deleted: int | None = None  # None until it is settled which of its items went
+    kept: list[int] = []  # the places, from 0, of the items that did not
+    checked: bool = False  # it was read again for its month's seal
+
+    @property
+    def is_void(self) -> bool:
+        """Nothing was deleted on the strength of it, so it may be missing or damaged."""
+        return not self.verified or self.deleted == 0
+
+
+def month_of(moment: datetime) -> str:
+    return f"{moment:%Y-%m}"
+
+
+def put(tx: Tx, entry: Entry) -> None:
+    tx.put(archives, [msgspec.structs.asdict(entry) | {"month": month_of(entry.archived_at)}])
+
+
+def of(tx: Tx, job: str, month: str | None = None) -> list[Entry]:
+    query = archives.select().where(matching(archives, job=job, month=month))
+    return tx.all(query.order_by(archives.c.name), Entry)
+
+
+def unsettled(tx: Tx, job: str) -> list[Entry]:
+    query = archives.select().where(archives.c.job == job, archives.c.deleted.is_(None))
+    return tx.all(query, Entry)
+
+
+def months(tx: Tx, job: str) -> list[str]:
+    """Those that have an object, oldest first, at one look into the index for each."""
+    found = [""]
+    first = sa.select(sa.func.min(archives.c.month)).where(archives.c.job == job)
+    while month := tx.scalar(first.where(archives.c.month > found[-1])):
+        found.append(month)
+    return found[1:]

@@ -1,0 +1,143 @@
+"""Writing a job's archive. An object is recorded, written, read back, and only then relied on.
+
+    entry = archive.store(...)      # raises unless the sink holds exactly this
+    ...                             # delete what is still unchanged
+    archive.settle(entry, kept)     # say what did not go
+
+After a crash in between, the next pass finds the entry among `leftovers`.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from sweeper.engine.passes import Pass
+from sweeper.errors import SweeperError
+from sweeper.fleet.units import Unit
+from sweeper.ids import ulid
+from sweeper.sinks import MissingObject, NameTaken
+from sweeper.state import archives
+from sweeper.state.archives import Entry
+from sweeper.toolkit.catalog import RECEIPT, Catalog, Damaged, Seal, Sealed, seal_name
+from sweeper.toolkit.visit import visit
+
+# Another shard may still be writing the last object of the month.
+_MONTH_ENDS_AFTER = timedelta(hours=1)
+
+
+class Archive(Catalog):
+    def __init__(self, sweep: Pass) -> None:
+        super().__init__(sweep.job, sweep.corner.state, sweep.retry)
+        self._sweep = sweep
+        self._sealed = sweep.memo("sealed")
+
+    def check(self) -> None:
+        """Raise unless the newest sealed manifest can be read. One that is gone is written anew."""
+        if not self._sweep.plan and (sealed := self._sealed.all()):
+            month = max(sealed)
+            try:
+                self.compare(Sealed(seal_name(self.job.name, month), None, None, sealed[month]))
+            except MissingObject:
+                self._seal_month(month)
+
+    def store(
+        self,
+        data: bytes | Path,
+        suffix: str,
+        *,
+        items: int,
+        store: str,
+        scope_id: str | None,
+        labels: Mapping[str, str],
+    ) -> Entry:
+        sweep, now = self._sweep, self._sweep.now()
+        sweep.permit()
+        size, sha256 = _measure(data)
+        entry = Entry(
+            job=self.job.name,
+            name=f"{self.job.name}/dt={now.date()}/{ulid(now)}{suffix}",
+            archived_at=now,
+            run_id=sweep.run.id,
+            store=store,
+            scope_id=scope_id,
+            labels=dict(labels),
+            items=items,
+            size=size,
+            sha256=sha256,
+            verified=False,
+        )
+        self._record(entry)
+        self.sink.put(entry.name, data)
+        self.compare(entry)
+        entry.verified = True
+        self._record(entry)
+        return entry
+
+    def settle(self, entry: Entry, kept: Iterable[int]) -> None:
+        """Record which of the object's items were not deleted, in the sink and in the state."""
+        entry.kept = sorted(kept)
+        entry.deleted = (entry.items or 0) - len(entry.kept)
+        self._sweep.confirm()
+        receipt = entry.name + RECEIPT
+        try:  # a crash may have come between the two
+            first = msgspec.json.decode(b"".join(self.sink.read(receipt)), type=Entry)
+            entry.kept, entry.deleted = first.kept, first.deleted
+        except MissingObject:
+            self.sink.put(receipt, msgspec.json.encode(entry))
+        except msgspec.DecodeError:
+            self._sweep.warn(f"the receipt {receipt} cannot be read")
+        self._record(entry)
+
+    def leftovers(self) -> list[Entry]:
+        """The objects of which nobody has yet said what was deleted. A plan has none."""
+        with self._sweep.corner.read() as tx:
+            return [] if self._sweep.plan else archives.unsettled(tx, self.job.name)
+
+    def seal(self) -> None:
+        """Seal each finished month. One with a damaged object fails alone, as a unit does."""
+        sweep = self._sweep
+        if not sweep.run.whole or sweep.stopped:
+            return
+        with sweep.corner.read() as tx:
+            months = set(archives.months(tx, self.job.name)) - self._sealed.all().keys()
+        current = archives.month_of(sweep.now() - _MONTH_ENDS_AFTER)
+        units = [Unit(id=f"month {month}", target=month) for month in months if month < current]
+        visit(sweep, units, self._try_to_seal)
+
+    def _seal_month(self, month: str) -> None:
+        with self._sweep.corner.read() as tx:
+            entries = [e for e in archives.of(tx, self.job.name, month) if not e.is_void]
+        for entry in entries:
+            if not entry.checked:  # so that a month too large for one pass takes several
+                self.verify(entry)
+                entry.checked = self._sweep.advanced = True
+                self._record(entry)
+                self._sweep.checkpoint()
+        objects = [Sealed(e.name, e.items, e.size, e.sha256) for e in entries]
+        data = msgspec.json.encode(Seal(1, self.job.name, month, objects))
+        manifest = Sealed(seal_name(self.job.name, month), None, *_measure(data))
+        self._sweep.permit()
+        self.sink.put(manifest.name, data)
+        self.compare(manifest)
+        self._sealed.put({month: manifest.sha256})
+        self._sweep.note(f"sealed {month}: {len(objects)} objects verified")
+
+    def _try_to_seal(self, unit: Unit) -> None:
+        try:
+            self._seal_month(unit.target or "")
+        except (Damaged, MissingObject, NameTaken) as error:
+            raise SweeperError(f"it cannot be sealed: {error}") from None
+
+    def _record(self, entry: Entry) -> None:
+        self._sweep.corner.write(partial(archives.put, entry=entry))
+
+
+def _measure(data: bytes | Path) -> tuple[int, str]:
+    if isinstance(data, bytes):
+        return len(data), hashlib.sha256(data).hexdigest()
+    with data.open("rb") as file:
+        return data.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest()

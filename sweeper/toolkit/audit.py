@@ -1,0 +1,50 @@
+"""Verifying an archive: each object by its entry, and each sealed month by its objects."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from sweeper.engine.restoring import Selection
+from sweeper.errors import describe
+from sweeper.plain import LONGEST_LIST
+from sweeper.sinks import MissingObject
+from sweeper.state.runs import UnitError
+from sweeper.toolkit.catalog import Catalog, Damaged
+
+
+class Audit(msgspec.Struct):
+    verified: int = 0
+    manifests: int = 0
+    error_count: int = 0
+    errors: list[UnitError] = []
+
+    @contextmanager
+    def checking(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (Damaged, MissingObject) as error:
+            self.error_count += 1
+            if len(self.errors) < LONGEST_LIST:
+                problem = describe(error)
+                self.errors.append(
+                    UnitError(name, problem if name in problem else f"{name}: {problem}")
+                )
+
+
+def audit(catalog: Catalog, selection: Selection) -> Audit:
+    result, entries = Audit(), catalog.entries(selection)
+    for entry in entries:
+        with result.checking(entry.name):
+            if catalog.holds(entry, selection):
+                catalog.verify(entry)
+                result.verified += 1
+    seen = {(entry.name, entry.sha256) for entry in entries}
+    for name in catalog.seals() if selection == Selection() else []:
+        with result.checking(name):
+            # A seal may know of objects that have gone from the sink and the state alike.
+            for sealed in catalog.read_seal(name).objects:
+                if (sealed.name, sealed.sha256) not in seen:
+                    catalog.verify(sealed)
+            result.manifests += 1
+    return result
