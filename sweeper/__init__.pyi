@@ -11,10 +11,12 @@ from .config.settings import Section as Section
 from .config.settings import SinkName as SinkName
 from .config.settings import TableJobSettings as TableJobSettings
 from .config.settings import TableSettings as TableSettings
+from .config.size import Size as Size
 from .config.text import read_text as read_text
 from .db import sql as sql
 from .db.database import Database as Database
 from .db.table import Table as Table
+from .disk import free_space as free_space
 from .engine.kinds import Kind as Kind
 from .engine.passes import Pass as Pass
 from .engine.report import Backlog as Backlog

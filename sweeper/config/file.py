@@ -17,6 +17,7 @@ from msgspec import inspect
 from sweeper.config.duration import Duration
 from sweeper.config.interpolation import interpolate
 from sweeper.config.settings import Headers, SinkName, StateSettings
+from sweeper.config.size import Size
 from sweeper.config.text import read_text
 from sweeper.config.urls import DatabaseUrl, conceal_credentials
 from sweeper.errors import Mistake, describe, suggest
@@ -127,7 +128,7 @@ class ConfigFile:
         return fields[name]
 
     def _decode(self, wanted: Any, value: Any) -> Any:
-        if issubclass(wanted, Duration | Headers):
+        if issubclass(wanted, Duration | Headers | Size):
             return wanted.parse(value)
         if not isinstance(value, str):
             raise ValueError(f"expected text in quotes, got {type(value).__name__}")

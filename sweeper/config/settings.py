@@ -11,6 +11,7 @@ from msgspec import Meta, field
 
 from sweeper.config.duration import Duration, Period
 from sweeper.config.schedule import Cron, Every, Schedule
+from sweeper.config.size import Size
 from sweeper.config.urls import DatabaseUrl, check_http_url, placeholders
 from sweeper.errors import suggest
 from sweeper.redaction import conceal, sounds_secret
@@ -180,6 +181,7 @@ class JobSettings(Section, frozen=True, kw_only=True):
     concurrency: Annotated[int, Meta(ge=1, le=256)] = 8
     shards: Annotated[int, Meta(ge=1, le=MOST_SHARDS)] = 1
     statement_timeout: Period = Period(seconds=30)
+    headroom: Size = Size(256 << 20)
 
     def __post_init__(self) -> None:
         if self.every and self.cron is not None:
