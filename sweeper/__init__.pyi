@@ -7,15 +7,19 @@ from .config.settings import FleetSettings as FleetSettings
 from .config.settings import HookSettings as HookSettings
 from .config.settings import JobSettings as JobSettings
 from .config.settings import Mode as Mode
+from .config.settings import Name as Name
 from .config.settings import Section as Section
 from .config.settings import SinkName as SinkName
 from .config.settings import TableJobSettings as TableJobSettings
 from .config.settings import TableSettings as TableSettings
 from .config.size import Size as Size
 from .config.text import read_text as read_text
+from .db import relations as relations
 from .db import sql as sql
 from .db.database import Database as Database
+from .db.table import Key as Key
 from .db.table import Table as Table
+from .db.times import TimeColumn as TimeColumn
 from .disk import free_space as free_space
 from .engine.kinds import Kind as Kind
 from .engine.passes import Pass as Pass
@@ -33,6 +37,7 @@ from .errors import TimedOut as TimedOut
 from .errors import Transient as Transient
 from .errors import Unsupported as Unsupported
 from .fleet.stores import Store as Store
+from .fleet.tables import Tables as Tables
 from .fleet.units import Scope as Scope
 from .fleet.units import Unit as Unit
 from .fleet.units import as_text as as_text

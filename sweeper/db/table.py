@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from sweeper.config.settings import Status, TableSettings
 from sweeper.db.shape import Column, Shape, quoted
-from sweeper.db.sql import Condition, Declared, Expression, Untyped, bind
+from sweeper.db.sql import Condition, Declared, Expression, Untyped, bind, fragment
 from sweeper.db.times import TimeColumn
 from sweeper.errors import SweeperError, suggest
 
@@ -77,6 +78,11 @@ class Table:
         zone = self.settings.time_zone.key
         dialect, time_format = self.shape.dialect, self.settings.time_format
         return TimeColumn(self[name], self.column(name), dialect, time_format, zone)
+
+    def time_of(self, expression: str) -> TimeColumn:
+        """The times that the user's own SQL gives for each row."""
+        unknown = Column(expression, "text", "other", nullable=True)
+        return replace(self.time(""), stored=fragment(expression), column=unknown)
 
     def spellings(self, status: Status) -> list[str]:
         """How this table writes one of our statuses. The first is the one that we write."""

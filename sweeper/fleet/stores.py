@@ -82,6 +82,15 @@ class Fleet:
             raise SweeperError("it joined the directory after this pass began")
         return self._housing[scope.id][1]
 
+    def elsewhere(self, url: DatabaseUrl) -> Tables:
+        """A database that an operator has named by hand. A SQLite file is made if need be."""
+        if url.dialect == "sqlite" and not self._access.read_only:
+            try:
+                Path(url.address).open("ab").close()
+            except OSError as error:
+                raise PassFailed(f"{url} cannot be made: {error.strerror}") from None
+        return Tables(self._pooled(url), None, None)
+
     def is_gone(self, store: Store) -> bool:
         """Whether its scope has been reaped or deleted since this pass listed the stores."""
         if store.scope is None or store.problem:

@@ -32,6 +32,11 @@ class Tables:
         place = f"the schema {self.schema!r}" if self.schema else self.database.url
         raise SweeperError(f"{place} has no table {real!r}")
 
+    def named(self, name: str, mapping: TableSettings | None = None) -> Table:
+        """Any table of the user's, of which none of the platform's columns is expected."""
+        mapping = mapping or self._mapping(name)
+        return self.get("", mapping if mapping.name else _called(name))
+
     def optional(self, name: str) -> Table | None:
         """A table that the platform need not have, unless the config names it."""
         return self.get(name) if self._mapping(name).name else self.find(name)
@@ -43,6 +48,11 @@ class Tables:
 
     def _mapping(self, name: str) -> TableSettings:
         return self._mappings.get(name, _UNMAPPED)
+
+
+@lru_cache(maxsize=256)
+def _called(name: str) -> TableSettings:
+    return TableSettings(name=name)
 
 
 class _ByIdentity:

@@ -1,0 +1,64 @@
+"""Deletes the old rows of any table, and archives them first if asked."""
+
+from collections import Counter
+from datetime import timedelta
+
+from sweeper import Archive, Kind, Pass, Restored, Selection, Store, delete, visit
+
+from . import records
+from .protection import protected
+from .removal import Removal, place, settle_by_looking
+from .restore import Restore
+from .settings import Retained, Settings
+from .survey import Survey
+
+
+def run(sweep: Pass, settings: Settings, report: Retained) -> None:
+    cutoff = report.cutoff = sweep.started_at - (settings.retain or timedelta())
+    archive = Archive(sweep) if settings.archive and not sweep.plan else None
+    if archive:
+        archive.check()
+    leftovers, spared = archive.leftovers() if archive else [], protected(sweep)
+    surveys: dict[str, Survey] = {}
+
+    def look(store: Store) -> None:
+        table = settings.table_in(store, sweep.fleet.settings)
+        for entry in leftovers:
+            if archive and entry.store == place(store):
+                settle_by_looking(archive, entry, store, table)
+        survey = Survey(sweep, settings, store, table, cutoff, spared[place(store)])
+        _add(sweep, survey, report)
+        surveys[store.id] = survey
+
+    def clear(store: Store) -> None:
+        survey = surveys[store.id]
+        remove = Removal(sweep, store, survey.family, archive, report)
+        for _ in delete(sweep, survey.candidates, lambda batch: remove(survey.narrow(batch))):
+            pass
+
+    looked = visit(sweep, sweep.fleet.stores(), look)
+    if len(surveys) == looked.total:
+        report.add("eligible", 0)
+    visit(sweep, [store for store in looked.done if surveys[store.id].eligible], clear)
+    if len(surveys) == looked.total:
+        report.backlog = max(0, (report.eligible or 0) - report.deleted)
+    if archive:
+        archive.seal()
+
+
+def _add(sweep: Pass, survey: Survey, report: Retained) -> None:
+    times = survey.span() if sweep.plan and survey.eligible else []
+    for remark in survey.remarks() if sweep.plan else ():
+        sweep.note(remark)
+    with sweep.lock:
+        report.add("eligible", survey.eligible)
+        report.kept = dict(Counter(report.kept) + survey.kept)
+        times += [time for time in (report.oldest, report.newest) if time]
+        report.oldest, report.newest = min(times, default=None), max(times, default=None)
+
+
+def restore(sweep: Pass, settings: Settings, selection: Selection, report: Restored) -> None:
+    Restore(sweep, settings, selection, report).run()
+
+
+kind = Kind(Settings, Retained, run, restore=restore, unpack=records.fields)

@@ -1,0 +1,66 @@
+"""Retention's settings and report."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from sweeper import (
+    Backlog,
+    Count,
+    Done,
+    FleetSettings,
+    Level,
+    Name,
+    Period,
+    Report,
+    Section,
+    SinkName,
+    Store,
+    Table,
+    TableJobSettings,
+)
+
+
+class Child(Section, frozen=True):
+    table: Name
+    on: dict[str, Name] = field(default_factory=dict)  # its columns, each with the parent's
+
+
+class Settings(TableJobSettings, frozen=True, kw_only=True):
+    age_column: Name | None = None
+    age_sql: Name | None = None
+    expires_column: Name | None = None
+    retain: Period | None = None
+    where: Name | None = None
+    keep_newest: Annotated[int, Meta(ge=1)] | None = None
+    per: list[Name] = field(default_factory=list)
+    children: list[Name | Child] = field(default_factory=list)
+    archive: SinkName | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.table is None:
+            raise ValueError("`table` is required")
+        if [self.age_column, self.age_sql, self.expires_column].count(None) != 2:
+            raise ValueError("set exactly one of `age_column`, `age_sql` and `expires_column`")
+        if self.retain is None and self.expires_column is None:
+            raise ValueError("`retain` is required, unless there is an `expires_column`")
+        if self.per and self.keep_newest is None:
+            raise ValueError("`per` goes with `keep_newest`")
+
+    def table_in(self, store: Store, fleet: FleetSettings | None) -> Table:
+        name = self.table or ""
+        return store.tables.named(name, self.mapping(fleet, name))
+
+
+class Retained(Report):
+    cutoff: datetime | None = None
+    eligible: Level = None
+    archived: Count = 0
+    deleted: Done = 0
+    children_deleted: Count = 0
+    kept: dict[str, int] = field(default_factory=dict)
+    oldest: datetime | None = None  # of the candidates, in a plan
+    newest: datetime | None = None
+    backlog: Backlog = None

@@ -1,0 +1,150 @@
+"""What one store's table holds for retention: the rows that may go, and why the others stay."""
+
+from collections import Counter
+from collections.abc import Set
+from dataclasses import replace
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from sweeper import Chosen, Key, Pass, Rows, Store, SweeperError, Table, TimeColumn, relations, sql
+
+from .family import Family, Link
+from .settings import Settings
+
+
+class Survey:
+    def __init__(
+        self,
+        sweep: Pass,
+        settings: Settings,
+        store: Store,
+        table: Table,
+        cutoff: datetime,
+        protected: Set[Key],
+    ) -> None:
+        if not table.shape.unique_keys:
+            raise SweeperError(f"{table} has no unique key, so its rows cannot be told apart")
+        self.store = store
+        self.family = Family(store.tables, table, settings.children)
+        self.kept: Counter[str] = Counter()
+        self._sweep = sweep
+        self._settings = settings
+        self._table = table
+        self._protected = protected
+        self._time = self._time_column()
+        self._groups = self._group_columns()
+        self.everything = Rows(store.database, table, sweep.within(store, table))
+        chosen = [sql.fragment(settings.where).is_(sa.true())] if settings.where else []
+        self._covered = self.everything.where(*chosen)
+        old = self._covered.where(self._time.before(cutoff))
+        self.eligible = self._count(old)
+        self.candidates = replace(
+            old.where(*(~self.family.is_referenced(link) for link in self.family.referrers)),
+            order=self._time.stored if self._is_indexed(table, [self._time.column.name]) else None,
+        )
+
+    def narrow(self, batch: Chosen) -> Chosen:
+        """A batch of candidates, without the rows that are restored or among the newest."""
+        keys = [key for key in batch.keys if key not in self._protected]
+        if len(keys) < len(batch.keys):
+            batch = replace(batch, condition=batch.among(keys).condition, keys=keys)
+        if self._settings.keep_newest:
+            batch = replace(batch, condition=batch.where(~self._is_newest(keys)).condition)
+        return batch
+
+    def span(self) -> list[datetime]:
+        """The times of the oldest and the newest row that may go."""
+        time = self._time
+        (ends,) = self._doomed.read(sa.func.min(time.instant), sa.func.max(time.instant))
+        return [moment for end in ends if (moment := time.read_instant(end))]
+
+    def remarks(self) -> list[str]:
+        """What an operator should know before switching the job on."""
+        wanted = [(link.child, link.columns) for link in self.family.links]
+        if not self._settings.age_sql:
+            wanted.insert(0, (self._table, [self._time.column.name]))
+        if self._settings.per:
+            wanted.append((self._table, [self._table.column(n).name for n in self._settings.per]))
+        return [
+            f"deleting from {table} fires the trigger {trigger}"
+            for table in self.family.members
+            for trigger in relations.delete_triggers(self.store.database, table.shape)
+        ] + [
+            f"an index is missing: {relations.create_index(table.shape, columns)}"
+            for table, columns in wanted
+            if not self._is_indexed(table, columns)
+        ]
+
+    def _count(self, rows: Rows) -> int:
+        """Count what may go, and each row that stays under the first reason that keeps it."""
+        table, time = self._table, self._time
+        undated = self._covered.where(time.unreadable)
+        ((stored, total),) = undated.read(sa.func.count(time.stored), sa.func.count())
+        self.kept.update(null_time=total - stored, unreadable_time=stored)
+        if nullable := table.of([column for column in table.key if column.nullable]):
+            rows = self._keep(rows, "null_key", sa.or_(*(part.is_(None) for part in nullable)))
+        if self._protected:
+            rows = self._keep(rows, "restored", table.among(table.key, list(self._protected)))
+        if self._settings.keep_newest:
+            rows = self._keep(rows, "newest", self._is_newest())
+        for link in sorted(self.family.referrers, key=self._would_cascade):
+            referenced = self.family.is_referenced(link)
+            if self._would_cascade(link) and (count := rows.where(referenced).count()):
+                raise SweeperError(
+                    f"deleting {count} of the rows would remove or change rows of {link.child};"
+                    " list it under `children` to have them go with their parent"
+                )
+            rows = self._keep(rows, link.child.shape.name, referenced)
+        self._doomed = rows
+        return rows.count()
+
+    def _keep(self, rows: Rows, reason: str, condition: sql.Condition) -> Rows:
+        self.kept[reason] += rows.where(condition).count()
+        return rows.where(~condition)
+
+    def _would_cascade(self, link: Link) -> bool:
+        return link.cascades and not self.family.is_member(link.child)
+
+    def _is_newest(self, near: list[Key] | None = None) -> sql.Condition:
+        """Among the newest of its group. Only the groups of the rows `near` need be ranked."""
+        table, time = self._table, self._time
+        key, groups = table.of(table.key), self._groups
+        newest_first = [part.desc() for part in (time.instant, *key)]
+        rank = sa.func.row_number().over(partition_by=groups, order_by=newest_first)
+        ranked = self._covered.where(~time.unreadable, *(part.is_not(None) for part in key))
+        if near is not None and groups:
+            theirs = sa.select(*groups).where(table.among(table.key, near)).correlate(None)
+            loose = [group.is_(None) for group in groups if table.column(group.key or "").nullable]
+            ranked = ranked.where(sa.or_(sa.tuple_(*groups).in_(theirs), *loose))
+        labelled = [part.label(f"k{n}") for n, part in enumerate(key)]
+        ranks = ranked.select(*labelled, rank.label("place")).correlate(None).subquery()
+        *keys, place = ranks.c
+        same = [one == other for one, other in zip(keys, key, strict=True)]
+        newest = sa.select(*keys).where(place <= self._settings.keep_newest)
+        # PostgreSQL's NOT IN is quadratic once its set outgrows memory, as is SQLite's NOT EXISTS.
+        if table.shape.dialect == "sqlite":
+            return sa.tuple_(*key).in_(newest)
+        return newest.where(*same).correlate(table.sql).exists()
+
+    def _group_columns(self) -> list[sql.Expression]:
+        """In a shared store each scope keeps its own newest, as it would in a store of its own."""
+        names = list(self._settings.per)
+        self._table.require(*names)
+        if self._sweep.fleet.settings and not self.store.scope and "scope_id" in self._table:
+            names.append("scope_id")
+        return [self._table[name] for name in dict.fromkeys(names)]
+
+    def _time_column(self) -> TimeColumn:
+        settings = self._settings
+        if settings.age_sql:
+            time = self._table.time_of(settings.age_sql)
+            if self._sweep.plan and time.assumption:
+                self._sweep.note(time.assumption)
+            return time
+        name = settings.age_column or settings.expires_column or ""
+        self._table.require(name)
+        return self._sweep.time(self._table, name)
+
+    def _is_indexed(self, table: Table, columns: list[str]) -> bool:
+        return relations.is_indexed(self.store.database, table.shape, columns)
