@@ -12,6 +12,7 @@ from .envelopes import Served
 from .lanes import Lane
 from .outbox import Offer, Outbox, StoreOutbox
 from .payloads import Payloads, Refused
+from .pruning import prune
 from .queries import Position, Queries
 from .refusals import Refusals
 from .settings import Drained, Settings
@@ -60,6 +61,9 @@ class Drain:
             self._report.incomplete = len(self._shipping)
         elif not sweep.retry.shutdown.is_set():
             self._measure(left)
+        if (age := self._settings.prune_after) and not sweep.must_stop():
+            stores = [outbox.store for outbox in outboxes.values()]
+            prune(sweep, stores, self._mapping, age, self._report)
 
     def _outboxes(self) -> Iterator[Outbox]:
         sweep, settings = self._sweep, self._settings

@@ -255,7 +255,7 @@ class Plain:
         self.columns = [table.text("type"), table["schema_version"], *values]
         self._names = [column.name for column in others]
         self._rendered = [column.name for column in rendered]
-        self._payload = payload.name
+        self._payload = payload.name if "payload" in table else None
         self._payloads = payloads
 
     def encode(self, row: tuple[Any, ...], scope: Scope | None) -> bytes:
@@ -264,7 +264,8 @@ class Plain:
         for name in self._rendered:
             if event[name] is not None:
                 event[name] = one_line(event[name].encode())
-        event[self._payload] = self._payloads.check(payload, type, version)
+        if self._payload:
+            event[self._payload] = self._payloads.check(payload, type, version)
         return _line(event)
 
 

@@ -21,7 +21,14 @@ Query = sa.Select[*tuple[Any, ...]]
 class Queries:
     def __init__(self, table: Table, settings: Settings, payloads: Payloads) -> None:
         stamps = settings.after_ship == "stamp"
-        table.require("payload", settings.order_by, *(["drained_at"] if stamps else []))
+        table.require(settings.order_by, *(["drained_at"] if stamps else []))
+        # A plain row is whole without a payload, unless the settings speak of one.
+        if (
+            settings.envelope == "platform"
+            or settings.schemas
+            or "payload" in table.settings.columns
+        ):
+            table.require("payload")
         if settings.schemas:
             table.require("type")
         self.table = table

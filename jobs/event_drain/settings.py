@@ -16,6 +16,7 @@ from sweeper import (
     Level,
     Mode,
     Oldest,
+    Period,
     Report,
     SinkName,
     TableJobSettings,
@@ -31,6 +32,7 @@ _OF_A_TABLE: dict[str, object] = {
     "envelope": "platform",
     "after_ship": "stamp",
     "order_by": "id",
+    "prune_after": None,
 }
 
 
@@ -43,6 +45,7 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
     source: AppSettings | None = None
     envelope: Literal["platform", "plain"] = "platform"
     after_ship: Literal["stamp", "delete"] = "stamp"
+    prune_after: Period | None = None
     order_by: str = "id"
     schemas: Path | None = None
     formats: bool = False
@@ -55,6 +58,10 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
         for key, default in _OF_A_TABLE.items():
             if self.source and getattr(self, key) != default:
                 raise ValueError(f"`{key}` cannot be set with `source`, whose app reads the table")
+        if self.prune_after and self.after_ship == "delete":
+            raise ValueError(
+                '`prune_after` removes stamped rows; after_ship = "delete" leaves none'
+            )
         if self.schemas and not self.schemas.is_dir():
             raise ValueError(f"`schemas` names {self.schemas}, which is not a folder")
         if self.unknown_types == "quarantine" and not self.schemas:
@@ -83,6 +90,8 @@ class Drained(Report):
     eligible: int = 0  # valid events read, which is what a plan would ship
     shipped: Done = 0
     refused: Count = 0  # for the first time
+    prunable: int = 0  # stamped longer ago than `prune_after`, which is what a plan would prune
+    pruned: Done = 0
     unsupported: int = 0  # scopes whose app answered a read with 501
     incomplete: Level = None
     quarantined: int | None = None

@@ -166,6 +166,15 @@ class AppSettings(Section, frozen=True):
         check_http_url(self.url)
 
 
+class HoldSettings(Section, frozen=True):
+    """The loads that hold a job while they are over their limits."""
+
+    cpu_throttled: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    loop_lag: Period | None = None
+    replica_lag: Period | None = None
+    sql: Name | None = None
+
+
 class JobSettings(Section, frozen=True, kw_only=True):
     """The keys of every job. A kind's settings extend this, and may change its defaults."""
 
@@ -181,6 +190,9 @@ class JobSettings(Section, frozen=True, kw_only=True):
     concurrency: Annotated[int, Meta(ge=1, le=256)] = 8
     shards: Annotated[int, Meta(ge=1, le=MOST_SHARDS)] = 1
     statement_timeout: Period = Period(seconds=30)
+    after: Name | None = None
+    start_delay: Duration = Duration()
+    holds: HoldSettings = HoldSettings()
     headroom: Size = Size(256 << 20)
 
     def __post_init__(self) -> None:
@@ -199,6 +211,19 @@ class JobSettings(Section, frozen=True, kw_only=True):
     def only_database(self) -> DatabaseUrl | None:
         """The database that the job works on in place of the fleet."""
         return None
+
+    @property
+    def works_on_scopes(self) -> bool:
+        return self.only_database is None
+
+    @property
+    def needs_fleet(self) -> bool:
+        return self.works_on_scopes
+
+    @property
+    def scope_columns(self) -> list[str]:
+        """The directory's columns that the job's own templates need, beside its hooks'."""
+        return []
 
     def monopoly(self, fleet: FleetSettings | None) -> Hashable:
         """What no other job of this kind may work on, if anything."""

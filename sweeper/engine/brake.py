@@ -5,11 +5,14 @@ import threading
 import time
 from dataclasses import dataclass
 
+from sweeper.engine import holding
+from sweeper.engine.holding import Readings, Sensors
 from sweeper.engine.tenure import Tenure
 from sweeper.errors import Stopped, describe
 from sweeper.retry import Retry
 from sweeper.state import jobs, leases, pauses, runs
 from sweeper.state.database import StateDown
+from sweeper.state.jobs import Listing
 from sweeper.state.leases import LeaseLost
 from sweeper.state.pauses import Pause
 from sweeper.state.runs import Outcome, Run
@@ -37,13 +40,18 @@ def _weight(stop: Stop | None) -> int:
 
 
 class Brake:
-    def __init__(self, run: Run, tenure: Tenure, retry: Retry, destroys: bool) -> None:
+    def __init__(
+        self, job: Listing, run: Run, tenure: Tenure, retry: Retry, sensors: Sensors
+    ) -> None:
         self.stop: Stop | None = None
         self.pauses: list[Pause] = []
+        self.slowed = False  # a load that the job should heed cannot be read just now
+        self.unread: dict[str, str] = {}  # each such load in the whole pass, and why
+        self._job = job
         self._run = run
         self._tenure = tenure
         self._retry = retry
-        self._destroys = destroys
+        self._sensors = sensors
         self._looked = -math.inf
         self._lock = threading.Lock()
 
@@ -77,6 +85,9 @@ class Brake:
         self._retry.shutdown.wait(max(0, min(seconds, self._retry.deadline - time.monotonic())))
 
     def _look(self) -> None:
+        readings = Readings() if self._run.restores else self._sensors.read()
+        self.slowed = bool(readings.missing)
+        self.unread |= readings.missing
         asked = time.monotonic()
         try:
             with self._tenure.state.read() as tx:
@@ -86,6 +97,7 @@ class Brake:
                     tx, self._run.job, urgently=True
                 )
                 self.pauses = pauses.in_force(tx) if self._run.heeds_pauses else []
+                found = holding.on(tx, self._job, self._run, self.pauses, readings)
         except (LeaseLost, StateDown) as error:
             return self.fail(error)
         self._looked = asked
@@ -93,7 +105,6 @@ class Brake:
             self.pull(Stop("interrupted", f"cancelled by {canceller}", resumable=False))
         if yields:
             self.pull(Stop("held", "it yielded to a restore", resumable=True))
-        for pause in self.pauses:
-            if pause.stops(self._run.job, self._destroys, self._run.scope):
-                self.pull(Stop("held", str(pause), resumable=True))
+        if hold := holding.binding(self._run, found):
+            self.pull(Stop("held", hold.reason, resumable=True))
         return None

@@ -1,7 +1,7 @@
 """Keeps the state from growing without end."""
 
 from sweeper.engine.requests import LONGEST_QUEUE
-from sweeper.state import deliveries, jobs, pauses, runs, workers
+from sweeper.state import deliveries, holds, jobs, pauses, runs, workers
 from sweeper.state.database import State
 
 
@@ -10,6 +10,7 @@ def tidy(state: State) -> bool:
     with state.write() as tx:
         workers.prune(tx)
         pauses.prune(tx)
+        holds.prune(tx)
         if alive := workers.alive(tx):
             for job in jobs.retire_all_but(tx, {job for worker in alive for job in worker.jobs}):
                 for request in runs.queue(tx, job, LONGEST_QUEUE, lock=True):

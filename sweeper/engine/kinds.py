@@ -50,7 +50,7 @@ class Job:
 
     @property
     def filters_by_scope(self) -> bool:
-        if self.fleet is None or self.settings.only_database:
+        if self.fleet is None or not self.settings.works_on_scopes:
             return False
         # The schema of a shared store cannot be changed for one scope alone.
         return bool(self.fleet.locating_columns) or not self.kind.migrates
@@ -80,6 +80,8 @@ class Job:
             budget=self.settings.budget.total_seconds(),
             destroys=self.settings.destroys,
             filters_by_scope=self.filters_by_scope,
+            after=self.settings.after,
+            start_delay=self.settings.start_delay.total_seconds(),
             served=served,
         )
 
@@ -99,11 +101,12 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
         jobs[name] = Job(name, kind, settings, fleet, sinks, file.folder)
         _check_job(file, jobs[name])
     _check_monopolies(file, jobs)
+    _check_order(file, jobs)
     return jobs
 
 
 def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) -> list[Job]:
-    """The named jobs, or else all that are not off, with migrations first."""
+    """The named jobs, or else all that are not off, with migrations first and each `after` met."""
     for name in set(names or ()) - jobs.keys():
         raise Mistake(f"there is no job {name!r}{suggest(name, jobs)}")
     if names:
@@ -111,6 +114,8 @@ def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) ->
     else:
         chosen = [job for job in jobs.values() if job.settings.mode != "off"]
         chosen.sort(key=lambda job: not job.kind.migrates)
+        ordered = dict.fromkeys(name for job in chosen for name in _chain(jobs, job.name)[::-1])
+        chosen = [jobs[name] for name in ordered if jobs[name].settings.mode != "off"]
     if not chosen:
         raise Mistake("the config has no job to run")
     for job in chosen:
@@ -138,14 +143,34 @@ def _kind(file: ConfigFile, key: str, name: str) -> Kind[Any, Any]:
 
 def _check_job(file: ConfigFile, job: Job) -> None:
     key = f"jobs.{job.name}"
-    if job.fleet is None and job.settings.only_database is None:
-        alternative = " or a `database`" if hasattr(job.settings, "database") else ""
+    if job.fleet is None and job.settings.needs_fleet:
+        would_do = hasattr(job.settings, "database") and not job.settings.scope_columns
+        alternative = " or a `database`" if would_do else ""
         raise file.mistake(key, f"this job needs a [fleet]{alternative}")
     if job.archive and job.sinks[job.archive].sort == "HTTP":
         raise file.mistake(key, f"an archive is read back, which the sink {job.archive} cannot be")
     for hook in job.settings.find(HookSettings):
         if hook.call and not callable(file.load(key, hook.call)):
             raise file.mistake(key, f"{hook.call} is not callable")
+
+
+def _chain(jobs: dict[str, Job], name: str) -> list[str]:
+    """The job, the one that it comes `after`, and so on, until the end or a repeat."""
+    chain = [name]
+    while (earlier := jobs[chain[-1]].settings.after) in jobs and earlier not in chain:
+        chain.append(earlier)
+    return chain
+
+
+def _check_order(file: ConfigFile, jobs: dict[str, Job]) -> None:
+    for name, job in jobs.items():
+        key, after, chain = f"jobs.{name}.after", job.settings.after, _chain(jobs, name)
+        if after and after not in jobs:
+            raise file.mistake(key, f"there is no job {after!r}{suggest(after, jobs)}")
+        if jobs[chain[-1]].settings.after == name:
+            raise file.mistake(
+                key, f"a cycle, so none could start: {' after '.join([*chain, name])}"
+            )
 
 
 def _check_monopolies(file: ConfigFile, jobs: dict[str, Job]) -> None:

@@ -19,6 +19,7 @@ from sweeper.db.table import Table
 from sweeper.db.times import TimeColumn
 from sweeper.engine.brake import Brake
 from sweeper.engine.corner import Corner, Memo, Quarantine
+from sweeper.engine.holding import Sensors
 from sweeper.engine.kinds import Job
 from sweeper.engine.ledger import Ledger
 from sweeper.engine.tenure import Tenure
@@ -31,12 +32,15 @@ from sweeper.redaction import redact
 from sweeper.retry import Retry
 from sweeper.sinks import Sink
 from sweeper.sinks.endpoint import Endpoint
+from sweeper.state import leases
 from sweeper.state.leases import LeaseLost
 from sweeper.state.runs import Run
 
 
 class Pass:
-    def __init__(self, job: Job, run: Run, tenure: Tenure, shutdown: threading.Event) -> None:
+    def __init__(
+        self, job: Job, run: Run, tenure: Tenure, shutdown: threading.Event, sensors: Sensors
+    ) -> None:
         assert run.started_at
         settings = job.settings
         self.job = job
@@ -44,6 +48,7 @@ class Pass:
         self.plan = run.plan
         self.started_at = run.started_at
         self._tenure = tenure
+        self._known_to_destroy = settings.destroys
         self._began = time.monotonic()
         budget = math.inf if run.restores else settings.budget.total_seconds()
         self.retry = Retry(self._began + budget, shutdown)
@@ -52,7 +57,7 @@ class Pass:
             settings.statement_timeout.total_seconds(), read_only=run.plan, retry=self.retry
         )
         self.fleet = Fleet(job.fleet, settings, job.folder, access)
-        self.brake = Brake(run, tenure, self.retry, settings.destroys and not run.plan)
+        self.brake = Brake(job.listing(), run, tenure, self.retry, sensors)
         self.corner = Corner(tenure, run.plan)
         self.ledger = Ledger(run, self.corner, self.started_at)
         self.quarantine = Quarantine(self.corner)
@@ -71,8 +76,13 @@ class Pass:
     def stopped(self) -> bool:
         return self.brake.stop is not None
 
+    @property
+    def slowed(self) -> bool:
+        """Whether to go as gently as it can, because a load under `holds` cannot be read."""
+        return self.brake.slowed
+
     def checkpoint(self) -> None:
-        """Call between batches. Ends the pass on its budget, a signal, a pause or a lost lease."""
+        """Call between batches. Ends the pass on its budget, a signal, a hold or a lost lease."""
         self.brake.check(budget=True)
 
     def must_stop(self) -> bool:
@@ -89,8 +99,15 @@ class Pass:
 
     def may_destroy(self) -> bool:
         """A permit that answers, for a job whose other work goes on under `pause --deletes`."""
+        if not self._known_to_destroy:
+            # Before looking for a pause: either this pass sees it, or `pause --wait` sees this.
+            self.corner.write(lambda tx: leases.mark_destroying(tx, self._tenure.lease))
+            self._known_to_destroy = True
         self.permit(destroying=True)
-        return not any(pause.target == "deletes" for pause in self.brake.pauses)
+        pause = next((pause for pause in self.brake.pauses if pause.target == "deletes"), None)
+        if pause:
+            self.note(f"rows were left undeleted: {pause}")
+        return pause is None
 
     def confirm(self) -> None:
         """Call before recording work that is already done, which no pause should prevent."""

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import claims, report, turns
+from sweeper.engine import claims, holding, report, turns
 from sweeper.engine.brake import OUT_OF_BUDGET, SHUTDOWN
 from sweeper.engine.chores import tidy
+from sweeper.engine.holding import Readings, Sensors
 from sweeper.engine.kinds import Job
 from sweeper.engine.passes import Pass
 from sweeper.engine.report import Report
@@ -15,10 +16,9 @@ from sweeper.engine.requests import Request
 from sweeper.engine.tenure import Tenure
 from sweeper.errors import PassFailed, Stopped, SweeperError, describe
 from sweeper.plain import LONGEST_LIST, plain, redacted
-from sweeper.state import health, jobs, leases, pauses, runs, slots
+from sweeper.state import health, holds, jobs, leases, pauses, runs, slots
 from sweeper.state.database import State, StateDown, Tx
 from sweeper.state.leases import Lease, LeaseLost
-from sweeper.state.overview import standing_holds
 from sweeper.state.runs import Outcome, Run
 from sweeper.state.shards import Shard
 from sweeper.telemetry.events import Finished, Listener
@@ -45,6 +45,7 @@ class Runner:
         self._watcher = watcher
         # A job's shards queue here, since each that waited in the state would hold a connection.
         self._doors: dict[str, threading.Lock] = {}
+        self._sensors: dict[str, Sensors] = {}
 
     def run_by_hand(
         self, job: Job, request: Request, wait: bool, until_done: bool
@@ -59,17 +60,21 @@ class Runner:
 
     def due(self, job: Job, worker: str) -> list[Shard]:
         """Where there is a pass to start. It takes one look, however many shards there are."""
+        sensors = self._sensors_of(job)
+        sensors.publish(self.state, worker, readings := sensors.read())
         with self.state.read() as tx:
-            return [run.part for run in turns.next_runs(tx, job.listing(), worker, lock=False)]
+            waiting = turns.next_runs(tx, job.listing(), worker, readings, lock=False)
+        return [run.part for run in waiting]
 
     def run_due(self, job: Job, shard: Shard, worker: str) -> Finished | None:
         """The pass that a request or the schedule calls for, if nothing stands in its way."""
+        readings = self._sensors_of(job).read()
         with self._claiming(job.name) as tx:
-            waiting = turns.next_runs(tx, job.listing(), worker, lock=True)
+            waiting = turns.next_runs(tx, job.listing(), worker, readings, lock=True)
             run = next((r for r in waiting if r.part == shard or not r.scheduled), None)
             if run is None or self.shutdown.is_set():
                 return None
-            lease = self._admit(tx, job, run, wait=True)
+            lease = self._admit(tx, job, run, readings, wait=True)
             if lease and run.scheduled:
                 slots.take(tx, job.name, shard, run.slot)
         return self._carry_out(job, run, lease)
@@ -96,18 +101,24 @@ class Runner:
             return self._announce(Finished(run))
 
     def _try_by_hand(self, job: Job, request: Request, wait: bool) -> Finished | None:
+        readings = Readings() if request.trigger == "restore" else self._sensors_of(job).read()
         with self._claiming(job.name) as tx:
             run = request.run(job.listing(), tx.now)
-            lease = self._admit(tx, job, run, wait)
+            lease = self._admit(tx, job, run, readings, wait)
+            if not run.restores:
+                holds.record(tx, job.name, "by hand", readings.holds)
             if wait:
                 span = timedelta() if lease or run.finished else _PATIENCE
                 jobs.await_turn(tx, job.name, span, urgent=run.restores and not run.plan)
         return self._carry_out(job, run, lease)
 
-    def _admit(self, tx: Tx, job: Job, run: Run, wait: bool) -> Lease | None:
+    def _sensors_of(self, job: Job) -> Sensors:
+        return self._sensors.get(job.name) or self._sensors.setdefault(job.name, Sensors(job))
+
+    def _admit(self, tx: Tx, job: Job, run: Run, readings: Readings, wait: bool) -> Lease | None:
         """Start the run, or end it with the reason why not, or with `wait` leave it to wait."""
         run.plan |= job.settings.mode == "plan" and not run.restores
-        refusal = self._refusal(tx, job, run)
+        refusal = self._refusal(tx, job, run, readings)
         if refusal is None:
             return claims.start(tx, run, self.state.settings.lease)
         if refusal[0] != "busy" or not wait:
@@ -119,15 +130,17 @@ class Runner:
             return self._perform(job, run, lease)
         return self._announce(Finished(run)) if run.finished else None
 
-    def _refusal(self, tx: Tx, job: Job, run: Run) -> tuple[Outcome, str | None] | None:
+    def _refusal(
+        self, tx: Tx, job: Job, run: Run, readings: Readings
+    ) -> tuple[Outcome, str | None] | None:
         if self.shutdown.is_set():
             return "interrupted", SHUTDOWN.reason
         if run.narrowed and not job.filters_by_scope:  # its settings changed while it was queued
             return "failed", f"{job.name} cannot be narrowed to a scope or a tenant"
-        for hold in standing_holds(job.listing(), pauses.in_force(tx), run.scope):
-            if not run.restores and (run.heeds_pauses or hold.name != "paused"):
-                return "held", hold.reason
-            run.warnings.append(hold.reason)
+        found = holding.on(tx, job.listing(), run, pauses.in_force(tx), readings)
+        if hold := holding.binding(run, found):
+            return "held", hold.reason
+        run.warnings += [hold.reason for hold in found]
         if rival := claims.rival(tx, job.name, run.part):
             return "busy", f"run {rival.run_id} holds the lease"
         return None
@@ -148,7 +161,7 @@ class Runner:
         tenure = Tenure(self.state, lease)
         result = job.kind.report()
         with tenure.kept():
-            sweep = Pass(job, run, tenure, self.shutdown)
+            sweep = Pass(job, run, tenure, self.shutdown, self._sensors_of(job))
             with self._watcher(sweep, result):
                 _work(sweep, result)
             _conclude(sweep, result)
@@ -228,5 +241,7 @@ def _conclude(sweep: Pass, result: Report) -> None:
         run.reason = "units " + ", ".join(f"{what}: {n}" for what, n in counts.items() if n)
     else:
         run.outcome = "planned" if run.plan else "ok"
+    for load, why in sweep.brake.unread.items():
+        sweep.warn(f"holds.{load} could not be read, so the pass ran at its slowest: {why}")
     if stop is OUT_OF_BUDGET:
         sweep.note(f"stopped at its budget of {sweep.job.settings.budget}")

@@ -67,7 +67,7 @@ def passes_under(tx: Tx, what: Subject) -> set[str]:
     return {
         lease.run_id
         for lease in leases.live(tx)
-        if what.stops(lease.job, destroys.get(lease.job, True), what.scope)
+        if what.stops(lease.job, lease.destroying or destroys.get(lease.job, True), what.scope)
     }
 
 

@@ -2,11 +2,12 @@
 
 from datetime import datetime, timedelta
 
+from sweeper.engine import holding
+from sweeper.engine.holding import Readings
 from sweeper.engine.requests import Request
 from sweeper.state import jobs, leases, pauses, runs, slots, workers
 from sweeper.state.database import Tx
 from sweeper.state.jobs import Listing
-from sweeper.state.overview import standing_holds
 from sweeper.state.runs import Run
 from sweeper.state.shards import Shard
 
@@ -14,7 +15,7 @@ from sweeper.state.shards import Shard
 _HEAD_START = timedelta(seconds=2)
 
 
-def next_runs(tx: Tx, job: Listing, worker: str, *, lock: bool) -> list[Run]:
+def next_runs(tx: Tx, job: Listing, worker: str, readings: Readings, *, lock: bool) -> list[Run]:
     """Whoever waits at a terminal goes first, then the queue, then the schedule.
 
     A request that is held has its answer, whereas a slot that is held stays due.
@@ -24,9 +25,11 @@ def next_runs(tx: Tx, job: Listing, worker: str, *, lock: bool) -> list[Run]:
     if queued := runs.queue(tx, job.name, 1, lock=lock):
         return queued
     due = _due(tx, job)
-    if not due or standing_holds(job, pauses.in_force(tx)):
+    if not due:
         return []
-    return [_run(tx, job, shard, due[shard], worker) for shard in _open_to(tx, job, due, worker)]
+    ready = [_run(tx, job, shard, due[shard], worker) for shard in _open_to(tx, job, due, worker)]
+    held = ready and holding.on(tx, job, ready[0], pauses.in_force(tx), readings)
+    return [] if held else ready
 
 
 def _due(tx: Tx, job: Listing) -> dict[Shard, datetime | None]:

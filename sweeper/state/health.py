@@ -6,7 +6,7 @@ from itertools import groupby
 
 import msgspec
 
-from sweeper.state.database import Tx
+from sweeper.state.database import Tx, matching
 from sweeper.state.runs import Run
 from sweeper.state.tables import health
 
@@ -25,6 +25,7 @@ class Health(Measures, kw_only=True):
 class _Row(Health, kw_only=True):
     shards: int
     measured_at: datetime | None
+    first_completed_at: datetime | None
 
 
 def record(tx: Tx, run: Run, measures: Measures) -> None:
@@ -38,6 +39,15 @@ def record(tx: Tx, run: Run, measures: Measures) -> None:
         row["last_success_at"] = tx.now
     if row:
         tx.put(health, [{**run.part.key(run.job), **row}])
+    if completed:
+        first = matching(health, **run.part.key(run.job)) & health.c.first_completed_at.is_(None)
+        tx.execute(health.update().where(first).values(first_completed_at=tx.now))
+
+
+def first_completed(tx: Tx, job: str) -> datetime | None:
+    """When every shard of the job had first completed a pass."""
+    sets = [[r.first_completed_at or r.last_completed_at for r in rows] for rows in _sets(tx, job)]
+    return min((max(filter(None, times)) for times in sets if all(times)), default=None)
 
 
 def read(tx: Tx, job: str) -> Health:
@@ -45,15 +55,19 @@ def read(tx: Tx, job: str) -> Health:
 
     There is a set for each number of shards that the job has run with, and the freshest counts.
     """
-    rows = tx.all(health.select().where(health.c.job == job).order_by(health.c.shards), _Row)
-    grouped = [list(group) for _, group in groupby(rows, lambda row: row.shards)]
-    sets = [group for group in grouped if len(group) == group[0].shards]
+    sets = _sets(tx, job)
     measured = {time: group for group in sets if (time := _oldest(group, "measured_at"))}
     total = _add_up(measured[max(measured)]) if measured else Health()
     for name in ("last_success_at", "last_completed_at"):
         times = [time for group in sets if (time := _oldest(group, name))]
         setattr(total, name, max(times, default=None))
     return total
+
+
+def _sets(tx: Tx, job: str) -> list[list[_Row]]:
+    rows = tx.all(health.select().where(health.c.job == job).order_by(health.c.shards), _Row)
+    grouped = [list(group) for _, group in groupby(rows, lambda row: row.shards)]
+    return [group for group in grouped if len(group) == group[0].shards]
 
 
 def _oldest(rows: list[_Row], name: str) -> datetime | None:

@@ -20,6 +20,8 @@ class Listing(msgspec.Struct, kw_only=True):
     budget: float  # seconds
     destroys: bool
     filters_by_scope: bool | None = None
+    after: str | None = None
+    start_delay: float | None = None  # seconds
     since: datetime | None = None  # when it took on this mode and schedule
     served: bool = False  # by workers, rather than by `sweeper run` alone
 

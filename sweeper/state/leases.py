@@ -32,6 +32,7 @@ class Lease(msgspec.Struct, frozen=True):
     generation: int
     run_id: str
     expires_at: datetime
+    destroying: bool | None = None  # set by a pass that destroys only as a part of its work
 
     @property
     def part(self) -> Shard:
@@ -70,6 +71,10 @@ def confirm(tx: Tx, lease: Lease, *, lock: bool = True) -> None:
 def renew(tx: Tx, lease: Lease, term: timedelta) -> None:
     confirm(tx, lease)
     tx.execute(leases.update().where(_same(lease)).values(expires_at=tx.now + term))
+
+
+def mark_destroying(tx: Tx, lease: Lease) -> None:
+    tx.execute(leases.update().where(_same(lease)).values(destroying=True))
 
 
 def release(tx: Tx, lease: Lease) -> None:

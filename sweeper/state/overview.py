@@ -4,18 +4,21 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from sweeper.state import health, jobs, leases, pauses, quarantine, runs, setbacks, slots, workers
+from sweeper.state import (
+    health,
+    holds,
+    jobs,
+    leases,
+    pauses,
+    quarantine,
+    runs,
+    setbacks,
+    slots,
+    workers,
+)
 from sweeper.state.database import State, Tx
+from sweeper.state.holds import Hold
 from sweeper.state.shards import Shard
-
-HOLDS = ("off", "paused")
-
-
-class Hold(msgspec.Struct, frozen=True):
-    """Why a job may not run now."""
-
-    name: str  # one of `HOLDS`, so that it can be a metric's label
-    reason: str
 
 
 class JobStatus(health.Health, kw_only=True):
@@ -52,15 +55,6 @@ def overview(state: State) -> Overview:
         return Overview(str(state), tx.now, workers.alive(tx), paused, statuses)
 
 
-def standing_holds(
-    job: jobs.Listing, paused: list[pauses.Pause], scope: str | None = None
-) -> list[Hold]:
-    """The holds that an operator has set: the job's mode and the pauses."""
-    off = [Hold("off", f'{job.name} has mode = "off"')] if job.mode == "off" else []
-    destroys = job.destroys and job.mode == "on"
-    return off + [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope)]
-
-
 def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
     measured = health.read(tx, job.name)
     due = slots.next_due(tx, job).values()
@@ -77,7 +71,7 @@ def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
         schedule=str(job.schedule) if job.schedule else None,
         shards=job.shards,
         budget_seconds=job.budget,
-        holds=standing_holds(job, paused),
+        holds=holds.standing(tx, job, paused) + holds.measured(tx, job.name),
         paused_since=min(open_ended, default=None),
         running=[lease.run_id for lease in leases.live(tx, job.name)],
         last_run=_last_run(tx, job.name),

@@ -52,6 +52,8 @@ jobs = _table(
     Column("filters_by_scope", Boolean),
     Column("awaited_until", Instant),
     Column("urgent", Boolean),
+    Column("after", Text),
+    Column("start_delay", Float),
 )
 
 workers = _table(
@@ -68,6 +70,7 @@ leases = _table(
     Column("generation", BigInteger, nullable=False),
     Column("run_id", Text),
     Column("expires_at", Instant, nullable=False),
+    Column("destroying", Boolean),
 )
 
 slots = _table(
@@ -86,6 +89,7 @@ health = _table(
     Column("backlog", BigInteger),
     Column("oldest_pending_at", Instant),
     Column("levels", JSON),
+    Column("first_completed_at", Instant),
 )
 
 runs = _table(
@@ -126,6 +130,13 @@ pauses = _table(
     Column("reason", Text),
     Column("since", Instant, nullable=False),
     Column("until", Instant),
+)
+
+holds = _table(
+    "holds",
+    *_key("job", "observer", "name"),
+    Column("reason", Text, nullable=False),
+    Column("expires_at", Instant, nullable=False),
 )
 
 setbacks = _table(

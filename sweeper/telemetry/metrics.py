@@ -12,7 +12,8 @@ from prometheus_client.registry import Collector
 
 from sweeper.errors import describe
 from sweeper.state.database import State, StateDown
-from sweeper.state.overview import HOLDS, Overview, overview
+from sweeper.state.holds import HOLDS
+from sweeper.state.overview import Overview, overview
 from sweeper.state.runs import UNFINISHED, Outcome
 from sweeper.telemetry.events import Finished
 from sweeper.telemetry.logs import log

@@ -14,6 +14,8 @@ from sweeper.engine.passes import Pass
 from sweeper.errors import SweeperError, TimedOut
 
 _DEFAULT_PAUSE = DestructiveSettings().batch_pause
+# The most rows in a batch, and the fewest seconds after one, while the pass is slowed.
+_SLOW_BATCH, _SLOW_PAUSE = 100, 0.25
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ def delete(
     size = largest = batch or settings.batch
     after = None
     while not sweep.plan:
+        size = min(size, _SLOW_BATCH) if sweep.slowed else size
         try:
             keys, last = rows.page(after, size)
             if not (keys and sweep.may_destroy()):
@@ -98,5 +101,6 @@ def delete(
             if last is None:
                 return
             after, size = last, min(largest, size + size // 4 + 1)
-        sweep.sleep(pause)  # short batches alone do not let SQLite's other writers in
+        # Short batches alone do not let SQLite's other writers in.
+        sweep.sleep(max(pause, _SLOW_PAUSE) if sweep.slowed else pause)
         sweep.checkpoint()

@@ -112,7 +112,7 @@ class _Visitor(Generic[U]):
         suspect = {u.id for u in window if (last := self._sweep.ledger.setback(u)) and last.fatal}
         queue = deque(unit for unit in window if unit.id not in suspect)
         others = min(self._sweep.job.settings.concurrency, len(queue)) - 1
-        threads = [threading.Thread(target=self._serve, args=[queue]) for _ in range(others)]
+        threads = [threading.Thread(target=self._serve, args=[queue, True]) for _ in range(others)]
         for thread in threads:
             thread.start()
         self._serve(queue)
@@ -120,8 +120,8 @@ class _Visitor(Generic[U]):
             thread.join()
         self._serve(deque(unit for unit in window if unit.id in suspect))
 
-    def _serve(self, queue: deque[U]) -> None:
-        while unit := self._next(queue):
+    def _serve(self, queue: deque[U], extra: bool = False) -> None:
+        while not (extra and self._sweep.slowed) and (unit := self._next(queue)):
             try:
                 self._try(unit)
             except (Exception, SystemExit, Stopped) as error:
