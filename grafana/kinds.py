@@ -4,6 +4,7 @@ from grafana.layout import Rows, graph
 from grafana.queries import age, gauge, items, levels, of_kind
 
 _BACKLOG = gauge("backlog_items")
+_SIZES = "live_bytes|over_cap_bytes"
 _LEGEND = "{{sweep}} {{result}}{{field}}"
 
 # Each panel's title, description, unit and query.
@@ -38,6 +39,11 @@ _PANELS = {
             "short",
             levels(".*(pinned|unreadable)"),
         ),
+    ],
+    "file-archive": [
+        ("Files", "Files moved, brought back or left, by result.", "cps", items()),
+        ("Files waiting", "Old files that the last pass did not move.", "short", _BACKLOG),
+        ("Live size", "What the folders hold, and how far past the cap.", "bytes", levels(_SIZES)),
     ],
     "schedule-state-migration": [
         ("Migrations", "Stores migrated or failed, and rows carried over.", "cps", items()),

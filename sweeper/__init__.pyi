@@ -14,6 +14,9 @@ from .config.settings import TableJobSettings as TableJobSettings
 from .config.settings import TableSettings as TableSettings
 from .config.size import Size as Size
 from .config.text import read_text as read_text
+from .config.urls import DatabaseUrl as DatabaseUrl
+from .config.urls import fill_path as fill_path
+from .config.urls import placeholders as placeholders
 from .db import relations as relations
 from .db import sql as sql
 from .db.database import Database as Database

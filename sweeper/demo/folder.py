@@ -12,6 +12,7 @@ MARKER = ".sweeper-demo"
 DATABASES = ("directory.sqlite", "sweeper.db")
 # A new demo replaces these and nothing else, so a user's own files beside them survive.
 MADE = (
+    "files",
     "lake",
     "schemas",
     "scopes",

@@ -49,7 +49,7 @@ class Fleet:
     def __init__(
         self, settings: FleetSettings | None, job: JobSettings, folder: Path, access: Access
     ) -> None:
-        self.settings = None if job.only_database else settings
+        self.settings = settings if job.needs_fleet else None
         self._locating_columns = self.settings.locating_columns if self.settings else []
         self._job = job
         self._folder = folder
@@ -63,9 +63,9 @@ class Fleet:
         urls = [hook.url or "" for hook in self._job.find(HookSettings)]
         urls += [app.url for app in self._job.find(AppSettings)]
         hooks = [name for url in urls for name in placeholders(url)]
-        tables = Tables(self._pooled(self.settings.directory), None, self.settings)
-        directory = Directory(tables, self._locating_columns + hooks)
-        directory.scopes.require(*self._locating_columns)
+        tables = Tables(self.database(self.settings.directory), None, self.settings)
+        directory = Directory(tables, self._locating_columns + hooks + self._job.scope_columns)
+        directory.scopes.require(*self._locating_columns, *self._job.scope_columns)
         return directory
 
     def stores(self) -> list[Store]:
@@ -89,7 +89,7 @@ class Fleet:
                 Path(url.address).open("ab").close()
             except OSError as error:
                 raise PassFailed(f"{url} cannot be made: {error.strerror}") from None
-        return Tables(self._pooled(url), None, None)
+        return Tables(self.database(url), None, None)
 
     def is_gone(self, store: Store) -> bool:
         """Whether its scope has been reaped or deleted since this pass listed the stores."""
@@ -98,6 +98,9 @@ class Fleet:
         found = self.directory.select(self.directory.is_scope(store.scope))
         return not any(scope.has_storage for scope in list(found))
 
+    def database(self, url: DatabaseUrl) -> Database:
+        return self._pools.setdefault(str(url), Database.at(url, self._access))
+
     def close(self) -> None:
         for database in self._pools.values():
             database.close()
@@ -105,7 +108,7 @@ class Fleet:
     @cached_property
     def _sole_store(self) -> Store:
         url = self._job.only_database
-        place = Tables(self._pooled(url), None, None) if url else self._locate(Unit(id=""))
+        place = Tables(self.database(url), None, None) if url else self._locate(Unit(id=""))
         return Store(id=_label(place), place=place, sole=True)
 
     @cached_property
@@ -129,19 +132,16 @@ class Fleet:
         assert self.settings
         stores, schema = self.settings.stores, self.settings.schema
         if stores is None:
-            database = self._pooled(self.settings.directory)
+            database = self.database(self.settings.directory)
         elif isinstance(stores, StoresInColumn):
             database = self._unpooled(fill_name(f"{{{stores.column}}}", scope.values))
         elif placeholders(stores):
             database = self._unpooled(fill_url(stores, scope.values))
         else:
-            database = self._pooled(DatabaseUrl.parse(stores, self._folder))
+            database = self.database(DatabaseUrl.parse(stores, self._folder))
         if database.url.dialect == "sqlite":
             schema = None  # or scopes that share a file would each seem to own it
         return Tables(database, schema and fill_name(schema, scope.values), self.settings)
-
-    def _pooled(self, url: DatabaseUrl) -> Database:
-        return self._pools.setdefault(str(url), Database.at(url, self._access))
 
     def _unpooled(self, text: str) -> Database:
         """With no pool for each store, only the busy threads have a connection open."""

@@ -8,6 +8,7 @@ import hashlib
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property, partial
+from pathlib import Path
 
 import msgspec
 
@@ -17,6 +18,7 @@ from sweeper.errors import Mistake, PassFailed
 from sweeper.ids import ulid_time
 from sweeper.retry import Retry
 from sweeper.sinks import Sink
+from sweeper.sinks.folder import FolderSink
 from sweeper.state import archives
 from sweeper.state.archives import Entry
 from sweeper.state.database import State
@@ -57,6 +59,11 @@ class Catalog:
     def sink(self) -> Sink:
         return self._open()
 
+    @property
+    def folder(self) -> Path | None:
+        """Where the sink is, if it is a folder."""
+        return self.sink.root if isinstance(self.sink, FolderSink) else None
+
     def entries(self, selection: Selection) -> list[Entry]:
         """The objects that may hold selected items which were deleted, newest first."""
         known = {entry.name: entry for entry in self._recorded()}
@@ -71,6 +78,8 @@ class Catalog:
 
     def holds(self, entry: Entry, selection: Selection) -> bool:
         if not selection.looks_inside:
+            return True
+        if not entry.kept and selection.takes(entry, {}):  # its labels say enough
             return True
         items, kept = enumerate(self._unpack(self.read(entry))), set(entry.kept)
         return any(place not in kept and selection.takes(entry, item) for place, item in items)

@@ -1,0 +1,161 @@
+"""A pass: mend what a crash left, bring back what has reopened, survey, and then move."""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import PurePosixPath
+
+from sweeper import Archive, Pass, PassFailed, Restored, Size, SweeperError, instant, visit
+
+from .limits import Limits, NoRoom, clear_scratch
+from .moving import Changed, Mover
+from .owners import Owner, Owners
+from .restoring import AWAY, Protection, Restorer
+from .settings import Moved, Settings
+from .tree import PARTIAL
+
+
+class Archiving:
+    def __init__(self, sweep: Pass, settings: Settings, report: Moved) -> None:
+        self._sweep = sweep
+        self._settings = settings
+        self._report = report
+        self._owners = Owners(sweep, settings)
+        self._archive = Archive(sweep)
+        self._limits = Limits(sweep, settings)
+        self._mover = Mover(sweep, self._archive, self._limits)
+        self._away = sweep.memo(AWAY)
+        self._cutoff = report.cutoff = sweep.started_at - settings.retain
+        self._eligible: Counter[str] = Counter()  # by owner
+
+    def run(self) -> None:
+        sweep, report = self._sweep, self._report
+        is_closed, away = self._owners.closed(), self._away.all()
+        owners = self._own(self._owners.all(also=away))
+        self._archive.check()
+        self._mend(owners)
+        self._reopen([o for o in owners if o.id in away and not is_closed(o)], away)
+
+        self._is_protected = Protection(sweep).in_force()
+        report.files = report.eligible = report.eligible_bytes = report.live_bytes = 0
+        for owner in owners:
+            if not owner.problem:
+                self._survey(owner, is_closed(owner))
+
+        work = [owner for owner in owners if self._eligible[owner.id] or owner.problem]
+        visit(sweep, work, (lambda owner: None) if sweep.plan else self._move)
+        report.backlog = self._eligible.total() - report.archived
+        self._check_cap()
+        self._archive.seal()
+
+    def _own(self, owners: list[Owner]) -> list[Owner]:
+        """Those that fall to this pass."""
+        paused, sink = self._sweep.paused_scopes, self._archive.folder
+        if sink:
+            objects = sink.resolve() / self._sweep.job.name
+            for root in {owner.tree.root.resolve() for owner in owners if not owner.problem}:
+                if objects.is_relative_to(root) or root.is_relative_to(objects):
+                    raise PassFailed(f"the sink {sink} and the folder {root} overlap")
+        return [o for o in owners if self._sweep.selects(o) and o.scope_id not in paused]
+
+    def _mend(self, owners: list[Owner]) -> None:
+        if not self._sweep.plan:
+            clear_scratch()
+        named = {owner.id: owner for owner in owners if not owner.problem}
+        for entry in self._archive.leftovers():
+            if owner := named.get(entry.labels["owner"]):
+                with self._alone(entry.labels["path"]):
+                    self._mover.mend(owner, entry)
+
+    def _reopen(self, owners: list[Owner], away: dict[str, str]) -> None:
+        self._report.reopened = len(owners)
+        if owners and not self._sweep.plan:
+            report = self._report.returned = Restored()
+            restorer = Restorer(self._sweep, self._settings, self._archive, self._limits, report)
+            restorer.reopen(owners, away)
+
+    def _survey(self, owner: Owner, closed: bool) -> None:
+        """Count, whatever the budget, since a count of some says nothing of the whole."""
+        sweep, report = self._sweep, self._report
+
+        def unreadable(folder: PurePosixPath, error: OSError) -> None:
+            problem = SweeperError(f"the folder cannot be read: {error.strerror}")
+            sweep.ledger.add_error(owner.name(folder), problem)
+
+        for path, found in owner.walk(unreadable):
+            sweep.brake.check(budget=False)
+            if PARTIAL.fullmatch(path.name):
+                self._discard(owner, path)
+                continue
+            report.add("files")
+            report.add("live_bytes", found.st_size)
+            if not self._is_old(found):
+                continue
+            if reason := self._why_kept(owner, path, found) if closed else "open_owner":
+                report.kept[reason] = report.kept.get(reason, 0) + 1
+            else:
+                self._eligible[owner.id] += 1
+                report.add("eligible")
+                report.add("eligible_bytes", found.st_size)
+
+    def _discard(self, owner: Owner, path: PurePosixPath) -> None:
+        """Remove what a restore was writing when it died."""
+        if not self._sweep.plan:
+            with self._alone(owner.name(path)), owner.tree.spot(path) as spot:
+                spot.unlink()
+
+    def _move(self, owner: Owner) -> None:
+        if not self._owners.closed()(owner):
+            self._sweep.note(f"{owner.id} has reopened, so its files stay")
+            return
+        if self._settings.closed_sql is not None and self._away.get(owner.id) is None:
+            self._away.put({owner.id: instant(self._sweep.started_at)})
+        # Walking again holds no list of files. No more move than the survey counted.
+        files = (
+            (path, found)
+            for path, found in owner.walk(lambda folder, error: None)
+            if self._is_old(found) and not self._why_kept(owner, path, found)
+        )
+        for count, (path, found) in enumerate(islice(files, self._eligible[owner.id]), 1):
+            with self._alone(owner.name(path)):
+                entry = self._mover.move(owner, path, found)
+                self._report.add("archived")
+                self._report.add("archived_bytes", found.st_size)
+                self._report.add("live_bytes", -found.st_size)
+                self._archive.settle(entry, kept=[])
+                self._sweep.checkpoint()  # only after progress, so failures cannot use every pass
+            if count % self._settings.batch == 0:
+                self._sweep.sleep(self._settings.batch_pause.total_seconds())
+
+    def _is_old(self, found: os.stat_result) -> bool:
+        return found.st_mtime < self._cutoff.timestamp()
+
+    def _why_kept(self, owner: Owner, path: PurePosixPath, found: os.stat_result) -> str | None:
+        if stat.S_ISLNK(found.st_mode) or found.st_nlink > 1:
+            return "link"
+        if not stat.S_ISREG(found.st_mode):
+            return "special"
+        return "restored" if self._is_protected(owner, path) else None
+
+    @contextmanager
+    def _alone(self, name: str) -> Iterator[None]:
+        """What goes wrong with one file holds no other."""
+        try:
+            yield
+        except (Changed, FileNotFoundError):
+            self._report.add("changed")
+        except PassFailed:
+            raise
+        except (SweeperError, OSError) as error:
+            self._report.add("no_room" if isinstance(error, NoRoom) else "failed")
+            self._sweep.ledger.add_error(name, error)
+
+    def _check_cap(self) -> None:
+        cap, live = self._settings.live_cap, self._report.live_bytes or 0
+        if cap is not None and not self._sweep.run.narrowed:
+            self._report.over_cap_bytes = max(0, live - cap)
+            if live > cap:
+                self._sweep.warn(f"the live files take {Size(live)}, past the `live_cap` of {cap}")

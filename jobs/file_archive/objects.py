@@ -1,0 +1,99 @@
+"""An object: one file as a tar.gz in pax format, whose comment says whose it is."""
+
+import gzip
+import io
+import json
+import tarfile
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+from sweeper import Damaged
+
+SUFFIX = ".tar.gz"
+CHUNK = 256 << 10
+
+
+@dataclass(frozen=True)
+class Header:
+    path: PurePosixPath
+    owner: str
+    scope_id: str | None
+    size: int
+    mtime_ns: int
+    mode: int
+    uid: int
+    gid: int
+
+
+def write(target: IO[bytes], header: Header, content: Iterable[bytes]) -> None:
+    member = tarfile.TarInfo(str(header.path))
+    member.size, member.mode = header.size, header.mode
+    member.uid, member.gid = header.uid, header.gid
+    member.pax_headers = {
+        "mtime": f"{Decimal(header.mtime_ns).scaleb(-9):f}",
+        "comment": json.dumps({"sweeper_file": 1, "owner": header.owner, "scope": header.scope_id}),
+    }
+    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=target) as packed:
+        packed.write(member.tobuf(tarfile.PAX_FORMAT))
+        packed.writelines(content)
+        # The rest of the last block, then the two empty blocks that end a tar.
+        packed.write(bytes(-header.size % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE))
+    target.flush()
+
+
+def read(chunks: Iterator[bytes]) -> tuple[Header, Iterator[bytes]]:
+    """Trust the content only once it has ended, which is when the checksums are compared."""
+    unpacked = gzip.GzipFile(fileobj=io.BufferedReader(_Stream(chunks)))
+    with _decoding():
+        tar = tarfile.open(fileobj=unpacked, mode="r|")  # noqa: SIM115
+        member = tar.next()
+        if member is None or not member.isreg() or not (file := tar.extractfile(member)):
+            raise ValueError("it holds no file")
+        about = json.loads(member.pax_headers["comment"])
+        header = Header(
+            PurePosixPath(member.name),
+            about["owner"],
+            about["scope"],
+            member.size,
+            int(Decimal(member.pax_headers["mtime"]).scaleb(9)),
+            member.mode,
+            member.uid,
+            member.gid,
+        )
+
+    def content() -> Iterator[bytes]:
+        with _decoding():
+            yield from iter(lambda: file.read(CHUNK), b"")
+            deque(iter(lambda: unpacked.read(CHUNK), b""), maxlen=0)
+
+    return header, content()
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    broken = tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError
+    try:
+        yield
+    except (*broken, ValueError, KeyError, TypeError, ArithmeticError) as error:
+        raise Damaged(f"the object cannot be unpacked: {error}") from None
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count

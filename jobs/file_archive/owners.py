@@ -1,0 +1,104 @@
+"""Owners: the scopes, or else the subfolders of one folder. And which of them are closed."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from sweeper import Pass, PassFailed, Scope, SweeperError, Unit, as_text, fill_path
+
+from .settings import Settings
+from .tree import Tree, shown
+
+HERE = PurePosixPath()
+
+
+class Owner(Unit, kw_only=True):
+    tree: Tree
+    top: PurePosixPath | None = HERE  # where in the tree its files are, if anywhere
+    deep: bool = True
+
+    def walk(
+        self, unreadable: Callable[[PurePosixPath, OSError], None]
+    ) -> Iterator[tuple[PurePosixPath, os.stat_result]]:
+        if self.top is not None:
+            yield from self.tree.walk(self.top, self.deep, unreadable)
+
+    def name(self, path: PurePosixPath) -> str:
+        """One of its files, for the operator."""
+        return shown(self.tree.home / path)
+
+
+class Owners:
+    def __init__(self, sweep: Pass, settings: Settings) -> None:
+        base, self._template = settings.split_folder()
+        self._whole = Tree(sweep.job.folder / base, HERE)
+        self._sweep = sweep
+        self._settings = settings
+        # An unmounted volume must not pass for an empty one, nor be restored into.
+        if not self._whole.base.is_dir():
+            raise PassFailed(f"there is no folder {self._whole.base}")
+
+    def all(self, also: Iterable[str] = ()) -> list[Owner]:
+        """With those in `also`, though their subfolder has gone."""
+        gone = [] if self._template else sorted(set(also) - self._found.keys())
+        return [*self._found.values(), *map(self.named, gone)]
+
+    def named(self, name: str) -> Owner:
+        if name in self._found:
+            return self._found[name]
+        problem = f"the directory has no scope {name}" if self._template else None
+        return Owner(id=name, tree=self._whole, top=None, problem=problem)
+
+    def closed(self) -> Callable[[Owner], bool]:
+        """Ask afresh. With no query, every owner's files may move."""
+        query, url, fleet = self._settings.closed_sql, self._settings.database, self._sweep.fleet
+        if query is None:
+            return lambda owner: True
+        statement = f"SELECT * FROM ({query.strip().rstrip(';')}\n) AS closed"
+        try:
+            rows = (fleet.database(url) if url else fleet.directory.database).read(
+                lambda connection: connection.exec_driver_sql(
+                    statement, execution_options={"no_parameters": True}
+                ).all()
+            )
+        except SweeperError as error:
+            raise PassFailed(f"`closed_sql` failed: {error}") from None
+        names = {shown(as_text(row[0])) for row in rows if row[0] is not None}
+        return lambda owner: owner.id in names
+
+    @cached_property
+    def _found(self) -> dict[str, Owner]:
+        return {o.id: o for o in (self._scopes() if self._template else self._subfolders())}
+
+    def _subfolders(self) -> list[Owner]:
+        try:
+            with os.scandir(self._whole.base) as entries:
+                names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+        except OSError as error:
+            raise PassFailed(f"{self._whole.base} cannot be read: {error.strerror}") from None
+        owners = [Owner(id=shown(name), tree=self._whole, top=HERE / name) for name in names]
+        return [Owner(id=".", tree=self._whole, deep=False), *owners]
+
+    def _scopes(self) -> list[Owner]:
+        owners = [self._of(scope) for scope in self._sweep.fleet.directory.select()]
+        sharers = Counter(owner.tree for owner in owners)
+        for owner in owners:
+            if sharers[owner.tree] > 1 and not owner.problem:
+                owner.problem = f"another scope has the same folder, {owner.name(HERE)}"
+        return owners
+
+    def _of(self, scope: Scope) -> Owner:
+        tree, problem = self._whole, scope.problem
+        try:
+            tree = Tree(tree.base, HERE / fill_path(self._template, scope.values))
+        except SweeperError as error:
+            problem = str(error)
+        return Owner(
+            id=shown(scope.id),
+            scope_id=scope.id,
+            tenant_id=scope.tenant_id,
+            tree=tree,
+            problem=problem,
+        )

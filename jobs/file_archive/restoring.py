@@ -1,0 +1,169 @@
+"""Bringing files back: by hand, or because their owner has reopened."""
+
+import hashlib
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import PurePosixPath
+
+from msgspec.structs import replace
+
+from sweeper import (
+    Archive,
+    Damaged,
+    Entry,
+    MissingObject,
+    Pass,
+    PassFailed,
+    Restored,
+    Selection,
+    SweeperError,
+    instant,
+)
+
+from . import objects
+from .limits import Limits
+from .moving import labels
+from .owners import Owner, Owners
+from .settings import Settings
+
+SHORTEST_PROTECTION = timedelta(days=7)
+BETWEEN_TRIES = timedelta(hours=6)
+# Memos, by owner: since when its files have been moved as closed, and when its restore may be
+# tried again.
+AWAY, RETRY = "away", "retry"
+
+
+class Protection:
+    """Until when each restored file must stay."""
+
+    def __init__(self, sweep: Pass) -> None:
+        self._memo = sweep.memo("protected")
+        self._now = sweep.started_at
+
+    def give(self, owner: Owner, path: PurePosixPath, until: datetime) -> None:
+        self._memo.put({_key(owner, path): instant(until)})
+
+    def in_force(self) -> Callable[[Owner, PurePosixPath], bool]:
+        given = self._memo.all()
+        over = {key for key, until in given.items() if datetime.fromisoformat(until) <= self._now}
+        self._memo.remove(over)
+        keys = given.keys() - over
+        return lambda owner, path: bool(keys) and _key(owner, path) in keys
+
+
+def _key(owner: Owner, path: PurePosixPath) -> str:
+    return hashlib.sha256(owner.id.encode() + b"\0" + bytes(path)).hexdigest()
+
+
+class Restorer:
+    def __init__(
+        self, sweep: Pass, settings: Settings, archive: Archive, limits: Limits, report: Restored
+    ) -> None:
+        self._sweep = sweep
+        self._archive = archive
+        self._limits = limits
+        self._report = report
+        self._until = sweep.started_at + max(settings.retain, SHORTEST_PROTECTION)
+
+    def copies(self, selection: Selection) -> dict[str, list[Entry]]:
+        """By owner, the newest selected copy of each file."""
+        newest: dict[str, dict[str, Entry]] = defaultdict(dict)
+        for entry in self._archive.entries(selection):
+            try:
+                if not entry.labels:
+                    header, _ = objects.read(self._archive.read(entry))
+                    entry = replace(entry, labels=labels(header), scope_id=header.scope_id)
+            except (Damaged, MissingObject) as error:
+                self._fail(entry.name, error)
+            else:
+                if selection.takes(entry, {}):
+                    newest[entry.labels["owner"]].setdefault(entry.labels["path"], entry)
+        return {owner: list(files.values()) for owner, files in newest.items()}
+
+    def restore(self, owner: Owner, entries: Iterable[Entry]) -> bool:
+        """Whether none failed. Each fails alone."""
+        whole = True
+        for entry in entries:
+            self._sweep.brake.check(budget=False)
+            try:
+                result = self._restore(owner, entry)
+            except (SweeperError, OSError) as error:
+                if isinstance(error, PassFailed) and not isinstance(error, Damaged | MissingObject):
+                    raise
+                self._fail(f"{entry.labels['path']} of {owner.id}", error)
+                whole = False
+                continue
+            self._report.add(result)
+            if result == "restored":
+                self._sweep.checkpoint()
+        return whole
+
+    def reopen(self, owners: list[Owner], away: Mapping[str, str]) -> None:
+        """Bring back what was moved since each owner closed."""
+        retry = self._sweep.memo(RETRY)
+        waits = retry.all()
+        due = [owner for owner in owners if self._is_due(owner, waits.get(owner.id))]
+        since = {owner.id: datetime.fromisoformat(away[owner.id]) for owner in due}
+        copies = self.copies(Selection(since=min(since.values()))) if due else {}
+        for owner in due:
+            entries = [e for e in copies.get(owner.id, []) if e.archived_at >= since[owner.id]]
+            if self.restore(owner, entries):
+                self._sweep.memo(AWAY).remove([owner.id])
+                retry.remove([owner.id])
+            else:
+                retry.put({owner.id: instant(self._sweep.now() + BETWEEN_TRIES)})
+
+    def _is_due(self, owner: Owner, retry_at: str | None) -> bool:
+        sweep = self._sweep
+        if retry_at and datetime.fromisoformat(retry_at) > sweep.now() and not sweep.run.scope:
+            waiting = SweeperError(f"its restore failed, and is tried again at {retry_at}")
+            sweep.ledger.add_error(owner.id, waiting)
+            return False
+        return True
+
+    def _restore(self, owner: Owner, entry: Entry) -> str:
+        """Returns the report's field under which the file counts."""
+        if owner.problem:
+            raise SweeperError(owner.problem)
+        header, content = objects.read(self._archive.read(entry))
+        if labels(header) != entry.labels:
+            raise Damaged(f"{entry.name} holds another file")
+        with suppress(FileNotFoundError), owner.tree.spot(header.path) as spot:
+            if spot.stat():
+                return "present" if spot.holds(content) else "differing"
+        if self._sweep.plan:
+            deque(content, maxlen=0)
+            return "restorable"
+        self._sweep.permit()
+        with self._limits.room(owner.tree.root / header.path.parent, header.size):
+            Protection(self._sweep).give(owner, header.path, self._until)
+            with owner.tree.spot(header.path, create=True) as spot:
+                if not spot.create(header, self._limits.paced(content)):
+                    return "differing"
+        self._report.protected_until = self._until
+        return "restored"
+
+    def _fail(self, what: str, error: Exception) -> None:
+        """The one place where a restore is found to have failed."""
+        self._report.add("failed")
+        self._sweep.ledger.add_error(what, error)
+
+
+def restore(sweep: Pass, settings: Settings, selection: Selection, report: Restored) -> None:
+    if selection.into:
+        raise PassFailed("files go back to their folder, so --into does not apply")
+    for key in selection.keys.keys() - {"owner", "path"}:
+        raise PassFailed(f"files are chosen by `path` or `owner`, not by {key!r}")
+    owners = Owners(sweep, settings)
+    restorer = Restorer(sweep, settings, Archive(sweep), Limits(sweep, settings), report)
+    for name, entries in restorer.copies(selection).items():
+        if restorer.restore(owners.named(name), entries):
+            sweep.memo(RETRY).remove([name])
+
+
+def unpack(chunks: Iterator[bytes]) -> Iterator[Mapping[str, str | None]]:
+    header, content = objects.read(chunks)
+    deque(content, maxlen=0)
+    yield {**labels(header), "scope_id": header.scope_id}

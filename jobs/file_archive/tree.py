@@ -1,0 +1,165 @@
+"""Files under a root. Each folder is opened from its parent, so no link is ever followed."""
+
+import fcntl
+import os
+import re
+import signal
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from sweeper import SweeperError, ulid
+
+from .objects import Header
+
+PARTIAL = re.compile(r"\.sweeper-[0-9A-Z]{26}\.partial")
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+
+def shown(name: object) -> str:
+    """A name as one line of valid text, which no other name shares."""
+    return "".join(
+        c if c.isprintable() and c != "\\" else c.encode("unicode_escape").decode()
+        for c in str(name)
+    )
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A name in a folder that is held open."""
+
+    folder: int
+    name: str
+
+    def beside(self, name: str) -> "Spot":
+        return Spot(self.folder, name)
+
+    def stat(self) -> os.stat_result | None:
+        try:
+            return os.stat(self.name, dir_fd=self.folder, follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+
+    def open(self) -> BinaryIO:
+        # Without O_NONBLOCK, a pipe that took the file's place would hang the pass.
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        return os.fdopen(os.open(self.name, flags, dir_fd=self.folder), "rb")
+
+    def unlink(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.name, dir_fd=self.folder)
+
+    def holds(self, content: Iterable[bytes]) -> bool:
+        found = self.stat()
+        if found is None or not stat.S_ISREG(found.st_mode):
+            return False
+        with self.open() as file:
+            return all(file.read(len(chunk)) == chunk for chunk in content) and not file.read(1)
+
+    def create(self, header: Header, content: Iterable[bytes]) -> bool:
+        """The file appears whole or not at all. False if something else has taken its name."""
+        draft = self.beside(f".sweeper-{ulid()}.partial")
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        try:
+            with os.fdopen(os.open(draft.name, flags, 0o600, dir_fd=self.folder), "wb") as file:
+                file.writelines(content)
+                file.flush()
+                _dress(file.fileno(), header)
+                os.fsync(file.fileno())
+            return self.take(draft)
+        finally:
+            draft.unlink()
+
+    def take(self, other: "Spot") -> bool:
+        """Give another file in the folder this name, unless something else has it."""
+        here = self.folder
+        try:  # unlike a rename, this never overwrites
+            os.link(other.name, self.name, src_dir_fd=here, dst_dir_fd=here, follow_symlinks=False)
+        except FileExistsError:
+            ours, theirs = self.stat(), other.stat()
+            if not (ours and theirs and os.path.samestat(ours, theirs)):
+                return False
+        other.unlink()
+        os.fsync(here)
+        return True
+
+    def set_aside(self, aside: "Spot") -> None:
+        os.rename(self.name, aside.name, src_dir_fd=self.folder, dst_dir_fd=self.folder)
+
+
+@dataclass(frozen=True)
+class Tree:
+    base: Path  # the operator's own choice, so it may be reached through links
+    home: PurePosixPath  # from there to the root
+
+    @property
+    def root(self) -> Path:
+        return self.base / self.home
+
+    @contextmanager
+    def spot(self, path: PurePosixPath, *, create: bool = False) -> Iterator[Spot]:
+        if path.is_absolute() or ".." in path.parts or not path.name:
+            raise SweeperError(f"{shown(path)} is not a path inside the folder")
+        with self._folder(path.parent, create) as folder:
+            yield Spot(folder, path.name)
+
+    def walk(
+        self, top: PurePosixPath, deep: bool, unreadable: Callable[[PurePosixPath, OSError], None]
+    ) -> Iterator[tuple[PurePosixPath, os.stat_result]]:
+        """Everything but folders."""
+        waiting = [top]
+        while waiting:
+            folder = waiting.pop()
+            try:
+                with self._folder(folder) as opened, os.scandir(opened) as entries:
+                    for entry in entries:
+                        found = Spot(opened, entry.name).stat()
+                        if found and not stat.S_ISDIR(found.st_mode):
+                            yield folder / entry.name, found
+                        elif found and deep:
+                            waiting.append(folder / entry.name)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                unreadable(folder, error)
+
+    @contextmanager
+    def _folder(self, path: PurePosixPath, create: bool = False) -> Iterator[int]:
+        opened = os.open(self.base, _FOLDER)
+        try:
+            for name in (self.home / path).parts:
+                if create and Spot(opened, name).stat() is None:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=opened)
+                    os.fsync(opened)
+                parent, opened = opened, os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=opened)
+                os.close(parent)
+            yield opened
+        finally:
+            os.close(opened)
+
+
+def is_being_written(file: BinaryIO) -> bool:
+    """Linux refuses a read lease on a file that is open for writing. Elsewhere we cannot tell."""
+    if sys.platform == "linux":
+        try:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would kill us
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
+
+
+def _dress(file: int, header: Header) -> None:
+    mode = header.mode
+    try:
+        os.fchown(file, header.uid, header.gid)
+    except OSError:
+        mode &= ~(stat.S_ISUID | stat.S_ISGID)  # they would lend our rights, not the owner's
+    os.fchmod(file, mode)
+    os.utime(file, ns=(header.mtime_ns, header.mtime_ns))
