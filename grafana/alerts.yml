@@ -68,6 +68,17 @@ groups:
           summary: "{{ $labels.sweep }} has a unit that has been failing for over an hour."
           runbook: docs/runbooks.md#sweeperunitsfailing
 
+      # A delay ends by itself, and an operator chose the other two.
+      - alert: SweeperJobHeld
+        expr: |
+          max by (namespace, job, sweep, reason) (sweeper_held{reason!~"off|paused|start_delay"}) == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.sweep }} has been held by {{ $labels.reason }} for an hour."
+          runbook: docs/runbooks.md#sweeperjobheld
+
       # By time, since the count stands still when one event is discarded as another is refused.
       - alert: SweeperNewQuarantine
         expr: |

@@ -9,6 +9,7 @@ _PAUSED = gauge("held", 'reason="paused"') + " == 1"
 VERDICTS = [
     ("Off", "gray", gauge("job_info", 'mode="off"')),
     ("Paused", "blue", _PAUSED),
+    ("Held", "yellow", gauge("held") + " == 1"),
     ("Pass failed", "red", gauge("last_pass_failed") + " == 1"),
     ("Units failing", "orange", gauge("failing_units") + " > 0"),
     ("Overdue", "red", age("success_due") + " > 60"),

@@ -45,6 +45,12 @@ CASES = {
         (ON | FAILING | PAUSED, 90, False),
         (PLAN | FAILING, 90, False),
     ],
+    "SweeperJobHeld": [
+        ({'held{reason="disk"}': 1}, 70, True),
+        ({'held{reason="disk"}': 1}, 50, False),
+        ({'held{reason="disk"}': 0}, 70, False),
+        (PAUSED, 70, False),
+    ],
     "SweeperNewQuarantine": [
         ({"last_quarantined_timestamp_seconds": 0}, 10, True),
         ({"last_quarantined_timestamp_seconds": 0}, 70, False),
