@@ -45,6 +45,11 @@ _PANELS = {
         ("Files waiting", "Old files that the last pass did not move.", "short", _BACKLOG),
         ("Live size", "What the folders hold, and how far past the cap.", "bytes", levels(_SIZES)),
     ],
+    "retention": [
+        ("Rows", "Rows archived and deleted, and the children that went too.", "cps", items()),
+        ("Rows eligible", "What the last pass found that it may delete.", "short", levels()),
+        ("Rows left", "Eligible rows that the last pass did not delete.", "short", _BACKLOG),
+    ],
     "schedule-state-migration": [
         ("Migrations", "Stores migrated or failed, and rows carried over.", "cps", items()),
         ("Stores", "Stores in all, already current, and still pending.", "short", levels()),

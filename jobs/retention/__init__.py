@@ -19,28 +19,24 @@ def run(sweep: Pass, settings: Settings, report: Retained) -> None:
     if archive:
         archive.check()
     leftovers, spared = archive.leftovers() if archive else [], protected(sweep)
-    surveys: dict[str, Survey] = {}
+    counted: set[str] = set()
 
-    def look(store: Store) -> None:
+    def clear(store: Store) -> None:
         table = settings.table_in(store, sweep.fleet.settings)
         for entry in leftovers:
             if archive and entry.store == place(store):
                 settle_by_looking(archive, entry, store, table)
         survey = Survey(sweep, settings, store, table, cutoff, spared[place(store)])
         _add(sweep, survey, report)
-        surveys[store.id] = survey
+        counted.add(store.id)
+        if survey.eligible:
+            remove = Removal(sweep, store, survey.family, archive, report)
+            for _ in delete(sweep, survey.candidates, lambda batch: remove(survey.narrow(batch))):
+                pass
 
-    def clear(store: Store) -> None:
-        survey = surveys[store.id]
-        remove = Removal(sweep, store, survey.family, archive, report)
-        for _ in delete(sweep, survey.candidates, lambda batch: remove(survey.narrow(batch))):
-            pass
-
-    looked = visit(sweep, sweep.fleet.stores(), look)
-    if len(surveys) == looked.total:
+    # Counting every store first could use up the budget of every pass.
+    if visit(sweep, sweep.fleet.stores(), clear).total == len(counted):
         report.add("eligible", 0)
-    visit(sweep, [store for store in looked.done if surveys[store.id].eligible], clear)
-    if len(surveys) == looked.total:
         report.backlog = max(0, (report.eligible or 0) - report.deleted)
     if archive:
         archive.seal()

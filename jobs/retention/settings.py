@@ -1,6 +1,7 @@
 """Retention's settings and report."""
 
 from datetime import datetime
+from itertools import accumulate
 from typing import Annotated
 
 from msgspec import Meta, field
@@ -19,6 +20,7 @@ from sweeper import (
     Store,
     Table,
     TableJobSettings,
+    sql,
 )
 
 
@@ -48,6 +50,11 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
             raise ValueError("`retain` is required, unless there is an `expires_column`")
         if self.per and self.keep_newest is None:
             raise ValueError("`per` goes with `keep_newest`")
+        for key, text in (("where", self.where), ("age_sql", self.age_sql)):
+            # `a) OR (b` would get out of our parentheses, and so past the cutoff.
+            depths = [0, *accumulate((c == "(") - (c == ")") for c in sql.bare(text or ""))]
+            if min(depths) < 0 or depths[-1]:
+                raise ValueError(f"the parentheses of `{key}` do not match")
 
     def table_in(self, store: Store, fleet: FleetSettings | None) -> Table:
         name = self.table or ""

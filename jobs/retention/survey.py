@@ -34,9 +34,8 @@ class Survey:
         self._protected = protected
         self._time = self._time_column()
         self._groups = self._group_columns()
-        self.everything = Rows(store.database, table, sweep.within(store, table))
         chosen = [sql.fragment(settings.where).is_(sa.true())] if settings.where else []
-        self._covered = self.everything.where(*chosen)
+        self._covered = Rows.within(sweep, store, table).where(*chosen)
         old = self._covered.where(self._time.before(cutoff))
         self.eligible = self._count(old)
         self.candidates = replace(
@@ -61,6 +60,7 @@ class Survey:
 
     def remarks(self) -> list[str]:
         """What an operator should know before switching the job on."""
+        database = self.store.database
         wanted = [(link.child, link.columns) for link in self.family.links]
         if not self._settings.age_sql:
             wanted.insert(0, (self._table, [self._time.column.name]))
@@ -69,9 +69,9 @@ class Survey:
         return [
             f"deleting from {table} fires the trigger {trigger}"
             for table in self.family.members
-            for trigger in relations.delete_triggers(self.store.database, table.shape)
+            for trigger in relations.delete_triggers(database, table.shape)
         ] + [
-            f"an index is missing: {relations.create_index(table.shape, columns)}"
+            f"an index is missing: {relations.create_index(database, table.shape, columns)}"
             for table, columns in wanted
             if not self._is_indexed(table, columns)
         ]

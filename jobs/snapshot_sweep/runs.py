@@ -72,9 +72,7 @@ class RunSweep:
         sweep, report = self._sweep, self._report
         table, standing = store.tables["machine_snapshots"], store.tables.optional("standing")
         updated = sweep.time(table, "updated_at")
-        ended = Rows(store.database, table, sweep.within(store, table)).where(
-            ~table.has_status("live")
-        )
+        ended = Rows.within(sweep, store, table).where(~table.has_status("live"))
         eligible = old = ended.where(updated.before(self._cutoff))
         pinned = None
         if standing:
@@ -117,7 +115,7 @@ class RunSweep:
         if divided and not store.scope and "scope_id" not in log:
             self._sweep.note(f"{log} was left alone: with no scope_id, a line may be any scope's")
             return
-        lines = Rows(store.database, log, self._sweep.within(store, log))
+        lines = Rows.within(self._sweep, store, log)
         at = self._sweep.time(log, "at")
         old = lines.where(at.before(self._cutoff))
         eligible, unreadable = old.count(), lines.where(at.unreadable).count()

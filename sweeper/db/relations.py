@@ -1,5 +1,6 @@
 """What else a delete from a table involves: keys that refer to it, triggers and indexes."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -8,6 +9,11 @@ import sqlalchemy as sa
 
 from sweeper.db.database import Database, Row
 from sweeper.db.shape import Shape, quoted
+from sweeper.db.sql import bare
+
+# The table, with its partitions and the tables that inherit from it.
+_TREE = """WITH RECURSIVE tree AS (SELECT to_regclass(:name)::oid AS oid
+    UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)"""
 
 # Each gives a key's schema, table, number, whether it cascades, and then one pair of columns.
 _REFERENCES = {
@@ -17,9 +23,7 @@ _REFERENCES = {
         FROM sqlite_master m, pragma_foreign_key_list(m.name) f
         WHERE m.type = 'table' AND f."table" = :name COLLATE NOCASE ORDER BY m.name, f.id, f.seq""",
     # A partition's copy of its table's key is left out. A key to one of our partitions is not.
-    "postgresql": """
-        WITH RECURSIVE tree AS (SELECT to_regclass(:name)::oid AS oid
-            UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+    "postgresql": f"""{_TREE}
         SELECT n.nspname, t.relname, c.oid, c.confdeltype NOT IN ('a', 'r'), f.attname, p.attname
         FROM pg_constraint c JOIN pg_class t ON t.oid = c.conrelid
         JOIN pg_namespace n ON n.oid = t.relnamespace
@@ -30,14 +34,17 @@ _REFERENCES = {
             SELECT FROM pg_constraint o WHERE o.oid = c.conparentid AND o.confrelid = c.confrelid)
         ORDER BY 1, 2, 3, k.place""",
 }
-_DELETE_TRIGGERS = {
+# Each gives a name, and SQL in which the first event named is the one that fires the trigger.
+_TRIGGERS = {
     "sqlite": """
-        SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = :name COLLATE NOCASE
-            AND sql LIKE '%DELETE%ON%BEGIN%' ORDER BY name""",
-    "postgresql": """
-        SELECT tgname FROM pg_trigger WHERE tgrelid = to_regclass(:name) AND NOT tgisinternal
-            AND tgtype & 8 <> 0 AND tgenabled <> 'D' ORDER BY tgname""",
+        SELECT name, sql FROM sqlite_master
+        WHERE type = 'trigger' AND tbl_name = :name COLLATE NOCASE ORDER BY name""",
+    "postgresql": f"""{_TREE}
+        SELECT DISTINCT tgname, 'DELETE ON' FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM tree)
+            AND NOT tgisinternal AND tgtype & 8 <> 0 AND tgenabled <> 'D' ORDER BY tgname""",
 }
+_ON_DELETE = re.compile(r"(?:(?!\b(?:INSERT|UPDATE)\b).)*?\bDELETE\s+ON\b", re.I | re.S)
+_PARTITIONED = {"postgresql": "SELECT relkind = 'p' FROM pg_class WHERE oid = to_regclass(:name)"}
 _LEADING_COLUMNS = {
     "sqlite": """
         SELECT c.name FROM pragma_index_list(:name) i, pragma_index_info(i.name) c WHERE c.seqno = 0
@@ -67,7 +74,7 @@ def references(database: Database, shape: Shape) -> list[Reference]:
 
 
 def delete_triggers(database: Database, shape: Shape) -> list[str]:
-    return [row[0] for row in _ask(_DELETE_TRIGGERS, database, shape)]
+    return [name for name, text in _ask(_TRIGGERS, database, shape) if _ON_DELETE.match(bare(text))]
 
 
 def is_indexed(database: Database, shape: Shape, columns: Sequence[str]) -> bool:
@@ -75,12 +82,14 @@ def is_indexed(database: Database, shape: Shape, columns: Sequence[str]) -> bool
     return any(row[0] in columns for row in _ask(_LEADING_COLUMNS, database, shape))
 
 
-def create_index(shape: Shape, columns: Sequence[str]) -> str:
+def create_index(database: Database, shape: Shape, columns: Sequence[str]) -> str:
     """The statement for an operator to run. The sweeper never does."""
-    name = quoted("_".join([shape.name, *columns, "idx"])[:63])
-    how = "" if shape.dialect == "sqlite" else "CONCURRENTLY "
-    listed = ", ".join(map(quoted, columns))
-    return f"CREATE INDEX {how}{name} ON {quoted(shape.schema, shape.name)} ({listed})"
+    target = f"ON {quoted(shape.schema, shape.name)} ({', '.join(map(quoted, columns))})"
+    if shape.dialect == "sqlite":
+        return f"CREATE INDEX {quoted('_'.join([shape.name, *columns, 'idx']))} {target}"
+    # PostgreSQL finds a free name itself, and cannot index a partitioned table concurrently.
+    ((partitioned,),) = _ask(_PARTITIONED, database, shape)
+    return f"CREATE INDEX {target}" if partitioned else f"CREATE INDEX CONCURRENTLY {target}"
 
 
 def _ask(queries: dict[str, str], database: Database, shape: Shape) -> Sequence[Row]:

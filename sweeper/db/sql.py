@@ -1,5 +1,6 @@
 """Pieces of SQL for tables whose types are not ours to know."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,6 +48,12 @@ def after(columns: Sequence[Expression], values: Sequence[object]) -> Condition:
 def execute(connection: sa.Connection, statement: str) -> None:
     """Run a statement as it is written, with no meaning given to any % or : in it."""
     connection.exec_driver_sql(statement, execution_options={"no_parameters": True}).close()
+
+
+def bare(text: str) -> str:
+    """SQL without its comments, strings and quoted names, so that what is left is all syntax."""
+    inert = r"""--[^\n]*|/\*.*?\*/|\b[Ee]'(?:\\.|[^'\\])*'|(['"`]|\$\w*\$).*?\1"""
+    return re.sub(inert, " ", text, flags=re.DOTALL)
 
 
 def fragment(text: str) -> Expression:

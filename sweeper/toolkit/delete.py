@@ -12,6 +12,7 @@ from sweeper.db.sql import Condition, Expression
 from sweeper.db.table import Key, Table
 from sweeper.engine.passes import Pass
 from sweeper.errors import SweeperError, TimedOut
+from sweeper.fleet.stores import Store
 
 _DEFAULT_PAUSE = DestructiveSettings().batch_pause
 # The most rows in a batch, and the fewest seconds after one, while the pass is slowed.
@@ -27,6 +28,12 @@ class Rows:
     condition: Condition
     # An indexed column that the condition bounds. Going by it, a pass reads only its candidates.
     order: Expression | None = None
+    store: Store | None = None  # with it, `delete` spares a scope that is paused meanwhile
+
+    @staticmethod
+    def within(sweep: Pass, store: Store, table: Table) -> "Rows":
+        """The rows of a store's table that this pass may touch."""
+        return Rows(store.database, table, sweep.within(store, table), store=store)
 
     def where(self, *conditions: Condition) -> "Rows":
         return replace(self, condition=sa.and_(self.condition, *conditions))
@@ -90,7 +97,12 @@ def delete(
             keys, last = rows.page(after, size)
             if not (keys and sweep.may_destroy()):
                 return
-            gone = remove(Chosen(rows.database, rows.table, rows.among(keys).condition, keys=keys))
+            chosen = rows.among(keys)
+            if rows.store and sweep.paused_scopes:
+                if rows.store.scope_id in sweep.paused_scopes:
+                    return
+                chosen = chosen.where(sweep.within(rows.store, rows.table))
+            gone = remove(Chosen(rows.database, rows.table, chosen.condition, keys=keys))
         except TimedOut:
             if size == 1:
                 raise

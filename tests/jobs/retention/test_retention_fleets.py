@@ -1,0 +1,92 @@
+"""Retention on a table in every store."""
+
+import pytest
+
+from sweeper.toolkit.delete import Rows
+
+ROWS = 3
+
+
+@pytest.fixture
+def scopes(platform):
+    """Three scopes, each with old rows that retention and the snapshot sweep would both take."""
+    scopes = platform.add_scopes(3)
+    for scope in scopes:
+        for n in range(ROWS):
+            row = {"run_id": f"{n}-{scope.id}", "status": "done"}
+            scope.store.insert("machine_snapshots", **row, updated_at=platform.ago(days=90 - n))
+    common = {"retain": "30d", "mode": "on", "batch_pause": "1ms", "concurrency": 1}
+    platform.configure("snapshot-sweep", **common)
+    platform.configure(
+        "old", kind="retention", table="machine_snapshots", age_column="updated_at", **common
+    )
+    return scopes
+
+
+def left(scopes):
+    return [len(scope.store.rows("machine_snapshots")) for scope in scopes]
+
+
+def test_each_scope_keeps_its_own_newest(platform, scopes):
+    platform.configure("old", keep_newest=1, batch=2)
+
+    report = platform.run("old").report
+
+    assert (report["deleted"], report["kept"], report["backlog"]) == (6, {"newest": 3}, 0)
+    for scope in scopes:
+        assert scope.store.values("machine_snapshots", "run_id") == [f"2-{scope.id}"]
+
+
+def test_a_pass_for_one_scope_leaves_the_others(platform, scopes):
+    assert platform.run("old", "--scope", scopes[1].id).report["eligible"] == ROWS
+    assert left(scopes) == [ROWS, 0, ROWS]
+
+
+def test_shards_count_and_delete_each_row_once(platform, scopes):
+    platform.configure("old", shards=3)
+
+    reports = [run.report for run in platform.passes("old")]
+
+    assert [sum(r[field] for r in reports) for field in ("eligible", "deleted")] == [9, 9]
+    assert left(scopes) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("job", ["old", "snapshot-sweep"])
+def test_a_scope_paused_in_mid_pass_loses_no_further_batch(platform, scopes, job, monkeypatch):
+    platform.configure(job, batch=1)
+    page = Rows.page
+
+    def pause_after_the_first_batch(*args):
+        if left(scopes) == [ROWS - 1, ROWS, ROWS]:
+            assert platform.sweeper("pause", job, "--scope", scopes[0].id).code == 0
+        return page(*args)
+
+    monkeypatch.setattr(Rows, "page", pause_after_the_first_batch)
+
+    assert platform.run(job).error_count == 0
+    assert left(scopes) == [ROWS - 1, 0, 0]
+
+
+def test_a_budget_too_short_to_count_every_store_still_gets_through_them(platform, scopes):
+    platform.configure("old", budget="1ms")
+
+    first = platform.run("old").report
+    for _ in scopes[1:]:
+        platform.run("old")
+
+    assert first["backlog"] == (0 if platform.layout.shared else None)
+    assert left(scopes) == [0, 0, 0]
+
+
+def test_children_are_found_in_each_scopes_own_store(platform, scopes):
+    stores = [scope.store for scope in scopes[: 1 if platform.layout.shared else None]]
+    for store in stores:
+        store.execute("create table steps (run text references {machine_snapshots})")
+        runs = "select {machine_snapshots.run_id} from {machine_snapshots}"
+        store.execute(f"insert into steps {runs}")
+    platform.configure("old", children=["steps"])
+
+    run = platform.run("old")
+
+    assert (run.report["deleted"], run.report["children_deleted"]) == (9, 9), run
+    assert not any(store.rows("steps") for store in stores)
