@@ -339,7 +339,7 @@ def test_a_trigger_that_swallows_deletes_fails_the_run_and_no_child_goes(site):
 
     for run in (alone, site.run(children=["parts"])):
         assert (run.outcome, run.report["deleted"], run.report["backlog"]) == ("failed", 0, 2)
-        assert "trigger" in str(run)
+        assert "a trigger or policy" in str(run)
     assert site.left("parts") == [1]
 
 
@@ -392,4 +392,4 @@ def test_a_lock_that_is_never_released_fails_the_run(site):
         run = site.run()
 
     assert (run.outcome, run.report["deleted"], run.report["backlog"]) == ("failed", 0, 2)
-    assert "lock" in str(run.errors)
+    assert ("database is locked" if site.sqlite else "lock timeout") in str(run)
