@@ -1,12 +1,12 @@
 """A folder as a sink. An object appears whole or not at all, and is never replaced."""
 
+import fcntl
 import filecmp
 import os
 import secrets
 import shutil
-import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -15,8 +15,6 @@ from sweeper.sinks import CHUNK, MissingObject, NameTaken
 
 # Readers' globs pass over it, and it is on the same file system as the objects.
 _STAGING = ".staging"
-# Seconds after which a staged file can only be what a killed process left.
-_ABANDONED_AFTER = 24 * 3600
 
 
 class FolderSink:
@@ -34,19 +32,15 @@ class FolderSink:
         try:
             _make_folder(staged.parent)
             _make_folder(path.parent)
-            _remove_abandoned(staged.parent)
-            try:
-                with staged.open("xb") as file:
-                    if isinstance(data, bytes):
-                        file.write(data)
-                    else:
-                        with data.open("rb") as source:
-                            shutil.copyfileobj(source, file)
-                    file.flush()
-                    os.fsync(file.fileno())
+            with _staging(staged), staged.open("xb") as file:
+                if isinstance(data, bytes):
+                    file.write(data)
+                else:
+                    with data.open("rb") as source:
+                        shutil.copyfileobj(source, file)
+                file.flush()
+                os.fsync(file.fileno())
                 self._publish(staged, name)
-            finally:
-                staged.unlink(missing_ok=True)
             _sync(path.parent)
         except OSError as error:
             raise PassFailed(f"the sink {self} cannot take {name}: {error.strerror}") from None
@@ -86,11 +80,21 @@ def _make_folder(path: Path) -> None:
         _sync(path.parent)
 
 
-def _remove_abandoned(staging: Path) -> None:
-    for path in staging.iterdir():
-        with suppress(OSError):  # another writer's file may go at any moment
-            if path.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+@contextmanager
+def _staging(staged: Path) -> Iterator[None]:
+    """Writers share a lock, so whoever gets it alone finds only what killed processes left."""
+    lock = os.open(staged.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for path in staged.parent.iterdir():
                 path.unlink()
+        with suppress(OSError):  # a file system that has no locks is never cleaned
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(lock)
+        staged.unlink(missing_ok=True)
 
 
 def _sync(folder: Path) -> None:

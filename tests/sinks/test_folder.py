@@ -37,16 +37,20 @@ def test_an_object_is_synced_before_it_appears_and_its_folder_after(sink, monkey
     assert (sink.root.stat().st_ino, False) in synced
 
 
-def test_what_a_killed_writer_left_goes_and_what_a_live_one_holds_stays(sink):
+def test_what_a_killed_writer_left_goes_and_what_a_live_one_holds_stays(sink, monkeypatch):
     sink.put("a", b"")
-    old, fresh = sink.root / ".staging/old", sink.root / ".staging/fresh"
-    old.touch()
-    fresh.touch()
-    os.utime(old, (0, 0))
+    (sink.root / ".staging/left").touch()
+    link = os.link
 
+    def let_another_writer_in(source, target):
+        monkeypatch.setattr(os, "link", link)
+        sink.put("c", b"")
+        link(source, target)
+
+    monkeypatch.setattr(os, "link", let_another_writer_in)
     sink.put("b", b"")
 
-    assert files(sink).keys() == {"a", "b", "fresh"}
+    assert files(sink).keys() == {"a", "b", "c"}
 
 
 def test_a_file_url_names_a_folder(tmp_path):
