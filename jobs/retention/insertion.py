@@ -1,16 +1,22 @@
 """Putting archived rows into a database, exactly as they were and over nothing."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper import SweeperError, Table, Tables, sql
+from sweeper import Key, SweeperError, Table, Tables, sql
 
 from .records import Header, Layout, Record, Values, unpack
 
 # Under both databases' limits on the parameters of one statement.
 _MOST_VALUES = 30_000
+_UNIQUE_OR_EXCLUDED = ("23505", "23P01")
+
+
+class Taken(SweeperError):
+    """A live row has one of the unique values of a row to be restored."""
 
 
 class Destination:
@@ -28,23 +34,38 @@ class Destination:
         own = sql.quoted(self._tables.schema or layout.schema, layout.name)
         if not self._foreign:
             return anywhere.named(own)
+        url = self.database.url
+        if url.dialect == "sqlite" and not Path(url.address).exists():  # a plan makes no file
+            return None
         names = [n for n in (own, sql.quoted(layout.name)) if self.database.shape(n, None)]
         return anywhere.named(names[0]) if names else None
 
-    def insert(self, records: Sequence[Record]) -> int:
-        """Insert whole families in one transaction, but none whose parent meets a conflict."""
-        header = self._header
-        root = self._made(header.table)
-        children = {name: self._made(layout) for name, layout in header.children.items()}
+    def prepare(self) -> None:
+        """Raise unless every table can take the archived columns."""
+        self._root = self._made(self._header.table)
+        self._children = {name: self._made(each) for name, each in self._header.children.items()}
 
-        def transaction(connection: sa.Connection) -> int:
-            placed = [r for r in records if _insert(connection, root, [r.row], yielding=True)]
-            for name, table in children.items():
-                rows = [row for record in placed for row in record.children.get(name, ())]
-                step = _MOST_VALUES // len(header.children[name].columns)
-                for start in range(0, len(rows), step):
-                    _insert(connection, table, rows[start : start + step], yielding=False)
-            return len(placed)
+    def insert(self, records: Sequence[Record]) -> list[tuple[Record, Table]]:
+        """Insert whole families, all or none. Returns those that a table did not keep as given."""
+
+        def transaction(connection: sa.Connection) -> list[tuple[Record, Table]]:
+            parts = {self._root: [(record, record.row) for record in records]}
+            for name, table in self._children.items():
+                parts[table] = [(r, row) for r in records for row in r.children.get(name, ())]
+            rows = {table: [row for _, row in part] for table, part in parts.items() if part}
+            placed = {}
+            for table, own in rows.items():
+                try:
+                    placed[table] = _insert(connection, table, own)
+                except Taken as error:
+                    raise error if table is self._root else SweeperError(str(error)) from None
+            altered: dict[int, tuple[Record, Table]] = {}
+            for table, own in rows.items():  # only now, since a child's trigger may touch a parent
+                live = _read_back(connection, table, list(own[0]), placed[table])
+                for record, row in parts[table]:
+                    if tuple(map(unpack, row.values())) not in live:
+                        altered.setdefault(id(record), (record, table))
+            return list(altered.values())
 
         return self.database.write(transaction)
 
@@ -65,8 +86,8 @@ class Destination:
             sql.quoted(name) + (f" {self._type(spelt)}" if typed else "")
             for name, spelt in layout.columns.items()
         ]
-        if layout.key:
-            parts.append(f"PRIMARY KEY ({', '.join(map(sql.quoted, layout.key))})")
+        if layout.key:  # not a primary key, since a child's may hold NULL
+            parts.append(f"UNIQUE ({', '.join(map(sql.quoted, layout.key))})")
         return f"CREATE TABLE {sql.quoted(layout.name)} ({', '.join(parts)})"
 
     def _type(self, spelt: str) -> str:
@@ -74,13 +95,33 @@ class Destination:
         return spelt if self.database.value(sa.select(sa.func.to_regtype(spelt))) else "text"
 
 
-def _insert(connection: sa.Connection, table: Table, rows: list[Values], yielding: bool) -> bool:
-    """Whether a row went in. If `yielding`, a conflict is no error."""
+def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list[Key]:
+    """Each new row's key, followed by its values."""
+    sqlite, placed = table.shape.dialect == "sqlite", []
+    step = _MOST_VALUES // len(rows[0])
+    taken = Taken(f"a live row of {table} has a unique value of an archived one")
+    for start in range(0, len(rows), step):
+        try:
+            placed += connection.exec_driver_sql(*_statement(table, rows[start : start + step]))
+        except sa.exc.IntegrityError as error:
+            if getattr(error.orig, "sqlstate", None) in _UNIQUE_OR_EXCLUDED:
+                raise taken from None
+            raise
+    if len(placed) < len(rows):
+        raise taken if sqlite else SweeperError(f"a trigger on {table} dropped a restored row")
+    return list(map(tuple, placed))
+
+
+def _statement(table: Table, rows: list[Values]) -> tuple[str, tuple[Any, ...]]:
     sqlite = table.shape.dialect == "sqlite"
     names = [name for name in rows[0] if not table.column(name).generated]
-    head = f"INTO {table.qualified} ({', '.join(sql.quoted(table.column(n).name) for n in names)})"
-    # A table's own ON CONFLICT REPLACE would overwrite, and an identity would refuse its number.
-    head = f"OR ABORT {head}" if sqlite else f"{head.replace('%', '%%')} OVERRIDING SYSTEM VALUE"
+    head = f"INSERT INTO {table.qualified} ({_listed(table, names)})"
+    key = ", ".join(sql.quoted(column.name) for column in table.key)
+    tail = f"RETURNING {key}, {_listed(table, list(rows[0]))}"
+    if sqlite:  # this overrules a table's own ON CONFLICT REPLACE, and leaves its triggers' alone
+        tail = f"ON CONFLICT DO NOTHING {tail}"
+    else:  # ON CONFLICT is refused by a table with a deferrable key
+        head, tail = f"{head} OVERRIDING SYSTEM VALUE".replace("%", "%%"), tail.replace("%", "%%")
     values: list[Any] = []
     tuples = []
     for row in rows:
@@ -90,6 +131,19 @@ def _insert(connection: sa.Connection, table: Table, rows: list[Values], yieldin
             marks.append("%s" if not sqlite else "CAST(? AS TEXT)" if raw else "?")
             values.append(bytes.fromhex(raw) if raw else unpack(value))
         tuples.append(f"({', '.join(marks)})")
-    tail = "ON CONFLICT DO NOTHING" if yielding else ""
-    statement = f"INSERT {head} VALUES {', '.join(tuples)} {tail} RETURNING 1"
-    return bool(connection.exec_driver_sql(statement, tuple(values)).all())
+    return f"{head} VALUES {', '.join(tuples)} {tail}", tuple(values)
+
+
+def _listed(table: Table, names: list[str]) -> str:
+    return ", ".join(sql.quoted(table.column(name).name) for name in names)
+
+
+def _read_back(
+    connection: sa.Connection, table: Table, names: list[str], placed: list[Key]
+) -> set[Key]:
+    """The new rows after their triggers. One with NULL in its key is as the insert returned it."""
+    width = len(table.key)
+    keys = [row[:width] for row in placed if None not in row[:width]]
+    query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(names)))
+    found = connection.execute(query.where(table.among(table.key, keys))) if keys else ()
+    return {*map(tuple, found), *(row[width:] for row in placed if None in row[:width])}

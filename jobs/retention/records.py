@@ -51,6 +51,7 @@ class Header(msgspec.Struct):
     rows: int
     table: Layout
     children: dict[str, Layout]  # parents first
+    scope_column: str | None = None  # what the table calls `scope_id`
 
 
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
@@ -106,16 +107,18 @@ def read(chunks: Iterable[bytes]) -> tuple[Header, list[Record]]:
 
 def fields(chunks: Iterator[bytes]) -> Iterator[dict[str, str | None]]:
     """Each row's values as an operator would type them after `--key`."""
-    return map(as_typed, read(chunks)[1])
+    header, records = read(chunks)
+    return (as_typed(header, record) for record in records)
 
 
-def as_typed(record: Record) -> dict[str, str | None]:
+def as_typed(header: Header, record: Record) -> dict[str, str | None]:
     def typed(value: Value) -> str | None:
         if isinstance(value, dict):
             return next(iter(value.values()))
         return value if value is None or isinstance(value, str) else encode(value).decode()
 
-    return {name: typed(value) for name, value in record.row.items()}
+    found = {name: typed(value) for name, value in record.row.items()}
+    return found | {"scope_id": found.get(header.scope_column)} if header.scope_column else found
 
 
 def _check(header: Header, records: list[Record]) -> None:

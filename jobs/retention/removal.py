@@ -76,7 +76,15 @@ class Removal:
     def _move(self, archive: Archive, batch: Chosen, lines: Lines) -> int:
         entry = self._store_object(archive, lines)
         try:
-            self._sweep.permit(destroying=True)
+            allowed = self._sweep.may_destroy()
+        except BaseException:
+            with suppress(SweeperError):
+                archive.settle(entry, range(len(lines)))
+            raise
+        if not allowed:
+            archive.settle(entry, range(len(lines)))
+            return 0
+        try:
             gone, certain = self._commit(batch, lines)
         except BaseException:
             with suppress(SweeperError):  # or else the next pass does it
@@ -105,6 +113,7 @@ class Removal:
             rows=len(lines),
             table=Layout.of(root),
             children={str(child): Layout.of(child) for child in self._family.children},
+            scope_column=root.column("scope_id").name if "scope_id" in root else None,
         )
         return archive.store(
             records.write(header, lines.values()),

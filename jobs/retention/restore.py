@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import zip_longest
 
 from sweeper import (
     Archive,
@@ -22,7 +23,7 @@ from sweeper import (
 )
 
 from . import protection, records
-from .insertion import Destination
+from .insertion import Destination, Taken
 from .records import Header, Record
 from .removal import live_rows, place, settle_by_looking
 from .settings import Settings
@@ -43,7 +44,7 @@ class Restore:
         self._until = sweep.started_at + max(
             protection.SHORTEST, settings.retain or protection.SHORTEST
         )
-        self._seen: dict[str, set[Key]] = defaultdict(set)
+        self._seen: dict[tuple[str, str], set[Key]] = defaultdict(set)
         self._matched = False
 
     def run(self) -> None:
@@ -70,32 +71,36 @@ class Restore:
     def _restore_object(self, entry: Entry) -> None:
         header, archived = records.read(self._archive.read(entry))
         entry.scope_id = header.scope_id
-        seen, kept, chosen = self._seen[header.store], set(entry.kept), []
-        for record in (record for n, record in enumerate(archived) if n not in kept):
-            key = header.table.key_of(record)
-            if key not in seen and self._takes(entry, record):
+        seen, kept, chosen = self._seen[header.store, header.table.name], set(entry.kept), []
+        for n, record in enumerate(archived):
+            if n in kept or not self._takes(entry, header, record):
+                continue
+            if (key := header.table.key_of(record)) in seen:
+                self._report.superseded += 1
+            else:
                 chosen.append(record)
-            seen.add(key)
+                seen.add(key)
         self._matched |= bool(chosen)
         for start in range(0, len(chosen), _AT_A_TIME):
-            self._restore_rows(entry, header, chosen[start : start + _AT_A_TIME])
+            self._restore_rows(header, chosen[start : start + _AT_A_TIME])
 
-    def _takes(self, entry: Entry, record: Record) -> bool:
+    def _takes(self, entry: Entry, header: Header, record: Record) -> bool:
         if not self._selection.looks_inside:
             return True
-        return self._selection.takes(entry, records.as_typed(record))
+        return self._selection.takes(entry, records.as_typed(header, record))
 
-    def _restore_rows(self, entry: Entry, header: Header, chosen: list[Record]) -> None:
+    def _restore_rows(self, header: Header, chosen: list[Record]) -> None:
         sweep, report = self._sweep, self._report
         destination = self._destination(header)
         absent = self._absent(destination, header, chosen)
         report.restorable += len(absent)
         if absent and not sweep.plan:
             sweep.permit(destroying=True)
+            destination.prepare()
             keys = list(map(header.table.key_of, absent))
             protection.protect(sweep, header.store, keys, self._until)
             report.protected_until = self._until
-            self._insert(entry, destination, absent)
+            self._insert(header, destination, absent)
             sweep.sleep(self._settings.batch_pause.total_seconds())
 
     def _absent(
@@ -103,28 +108,47 @@ class Restore:
     ) -> list[Record]:
         if (table := destination.table(header.table)) is None:
             return chosen
-        pairs = list(
-            zip(chosen, live_rows(destination.database, table, header.table, chosen), strict=True)
-        )
-        self._report.present += sum(live == record.row for record, live in pairs)
-        self._report.differing += sum(live not in (None, record.row) for record, live in pairs)
-        return [record for record, live in pairs if live is None]
+        live = live_rows(destination.database, table, header.table, chosen)
+        absent = []
+        for record, row in zip(chosen, live, strict=True):
+            if row is None:
+                absent.append(record)
+            elif row != record.row:
+                self._differs(header, record)
+        equal = [record for record, row in zip(chosen, live, strict=True) if row == record.row]
+        broken = _with_other_children(destination, header, equal)
+        for record in broken:
+            self._differs(header, record)
+        self._report.present += len(equal) - len(broken)
+        return absent
 
-    def _insert(self, entry: Entry, destination: Destination, rows: Sequence[Record]) -> None:
+    def _differs(self, header: Header, record: Record) -> None:
+        self._report.differing += 1
+        self._sweep.warn(f"{_named(header, record)} was not restored: other data has its place")
+
+    def _insert(self, header: Header, destination: Destination, rows: Sequence[Record]) -> None:
         """Halves what the database refuses, so that one row with no parent costs only itself."""
         try:
-            placed = destination.insert(rows)
+            altered = destination.insert(rows)
         except (Transient, TimedOut):
             raise
         except SweeperError as error:
-            if len(rows) == 1:
+            if len(rows) > 1:
+                self._insert(header, destination, rows[: len(rows) // 2])
+                self._insert(header, destination, rows[len(rows) // 2 :])
+            elif isinstance(error, Taken):
+                self._differs(header, rows[0])
+            else:
                 self._report.failed += 1
-                return self._sweep.ledger.add_error(entry.name, error)
-            self._insert(entry, destination, rows[: len(rows) // 2])
-            return self._insert(entry, destination, rows[len(rows) // 2 :])
-        self._report.restored += placed
-        self._report.differing += len(rows) - placed
-        return None
+                self._sweep.ledger.add_error(_named(header, rows[0]), error)
+            return
+        self._report.restored += len(rows)
+        self._report.altered += len(altered)
+        for record, table in altered:
+            self._sweep.warn(
+                f"{_named(header, record)} is back, but a trigger or a column's type in {table}"
+                " changed what was archived"
+            )
 
     def _destination(self, header: Header) -> Destination:
         if into := self._selection.into:
@@ -141,3 +165,28 @@ class Restore:
     @cached_property
     def _stores(self) -> dict[str, Store]:
         return {place(store): store for store in self._sweep.fleet.stores()}
+
+
+def _with_other_children(
+    destination: Destination, header: Header, parents: list[Record]
+) -> list[Record]:
+    """Those with an archived child that is missing or changed. Only one with a key can be found."""
+    broken = {}
+    for name, layout in header.children.items():
+        pairs = [(r, Record(row)) for r in parents for row in r.children.get(name, ())]
+        pairs = [
+            (r, child) for r, child in pairs if layout.key and None not in layout.key_of(child)
+        ]
+        if pairs:
+            table, children = destination.table(layout), [child for _, child in pairs]
+            live = live_rows(destination.database, table, layout, children) if table else []
+            for (parent, child), row in zip_longest(pairs, live):
+                if row != child.row:
+                    broken[id(parent)] = parent
+    return list(broken.values())
+
+
+def _named(header: Header, record: Record) -> str:
+    fields = records.as_typed(header, record)
+    key = " ".join(f"{name}={fields[name]}" for name in header.table.key)
+    return f"{header.table.name} {key}" + (f" of {header.scope_id}" if header.scope_id else "")

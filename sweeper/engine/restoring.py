@@ -52,6 +52,8 @@ class Restored(Report):
     restored: Done = 0
     present: Count = 0  # it was there already, equal to the archived copy
     differing: Count = 0  # something else has its place, and was left alone
+    altered: Count = 0  # it was restored, but its destination changed it on the way in
+    superseded: Count = 0  # a newer copy with the same key was taken instead
     failed: Count = 0
     protected_until: datetime | None = None
 
