@@ -97,7 +97,8 @@ class Destination:
 
 def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list[Key]:
     """Each new row's key, followed by its values."""
-    sqlite, placed = table.shape.dialect == "sqlite", []
+    sqlite = table.shape.dialect == "sqlite"
+    placed: list[Sequence[Any]] = []
     step = _MOST_VALUES // len(rows[0])
     taken = Taken(f"a live row of {table} has a unique value of an archived one")
     for start in range(0, len(rows), step):
