@@ -34,6 +34,9 @@ class Request(msgspec.Struct, kw_only=True, frozen=True):
     shards: int = 1
     slot: datetime | None = None
     idempotency_key: str | None = None
+    root_request_key: str | None = None
+    caused_by: str | None = None
+    parent: str | None = None
 
     def run(self, job: Listing, now: datetime) -> Run:
         fields = msgspec.structs.asdict(self)

@@ -43,6 +43,9 @@ class Run(msgspec.Struct, kw_only=True):
     trigger: str
     actor: str
     idempotency_key: str | None = None
+    root_request_key: str | None = None  # its own id, unless it joins the tree of another request
+    caused_by: str | None = None
+    parent: str | None = None
     outcome: Outcome = "queued"
     reason: str | None = None
     more: bool = False
@@ -61,6 +64,9 @@ class Run(msgspec.Struct, kw_only=True):
     errors: list[UnitError] = []
     warnings: list[str] = []
     notes: list[str] = []
+
+    def __post_init__(self) -> None:
+        self.root_request_key = self.root_request_key or self.id
 
     @property
     def part(self) -> Shard:
