@@ -134,6 +134,7 @@ pauses = _table(
     Column("reason", Text),
     Column("since", Instant, nullable=False),
     Column("until", Instant),
+    Column("run_id", Text),
 )
 
 holds = _table(
@@ -206,4 +207,45 @@ archives = _table(
     Index("sweeper_archives_by_month", "job", "month"),
     Index("sweeper_archives_by_deleted", "job", "deleted"),
     Index("sweeper_archives_by_run", "run_id"),
+)
+
+incidents = _table(
+    "incidents",
+    *_key("id"),
+    Column("job", Text, nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("open", Boolean),  # true or NULL, so that the unique index binds open ones alone
+    Column("message", Text, nullable=False),
+    Column("facts", JSON, nullable=False),
+    Column("run_id", Text),
+    Column("began_at", Instant, nullable=False),
+    Column("told_at", Instant, nullable=False),
+    Column("ended_at", Instant),
+    Column("ending", Text),
+    Index("sweeper_incidents_open", "open", "job", "topic", "key", unique=True),
+)
+
+notifications = _table(
+    "notifications",
+    *_key("incident_id"),
+    Column("number", Integer, primary_key=True),
+    Column("event", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("routed", Boolean, nullable=False),
+    Index("sweeper_notifications_by_routed", "routed"),
+)
+
+dispatches = _table(
+    "dispatches",
+    *_key("incident_id"),
+    Column("number", Integer, primary_key=True),
+    *_key("channel"),
+    Column("status", Text, nullable=False),
+    Column("tries", Integer, nullable=False),
+    Column("error", Text),
+    Column("tried_at", Instant),
+    Column("due_at", Instant),
+    Index("sweeper_dispatches_by_due", "due_at"),
 )
