@@ -24,6 +24,7 @@ from .db.table import Key as Key
 from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn
 from .disk import free_space as free_space
+from .engine.guard import Tally as Tally
 from .engine.kinds import Kind as Kind
 from .engine.passes import Pass as Pass
 from .engine.report import Backlog as Backlog
@@ -58,10 +59,16 @@ from .toolkit.alter import SchemaChange as SchemaChange
 from .toolkit.alter import alter_stores as alter_stores
 from .toolkit.archive import Archive as Archive
 from .toolkit.catalog import Damaged as Damaged
+from .toolkit.census import Census as Census
+from .toolkit.census import Purged as Purged
+from .toolkit.census import census as census
+from .toolkit.census import purge as purge
+from .toolkit.census import tally_rows as tally_rows
 from .toolkit.delete import Chosen as Chosen
 from .toolkit.delete import Rows as Rows
 from .toolkit.delete import delete as delete
 from .toolkit.storage import reap as reap
+from .toolkit.storage import tally_scopes as tally_scopes
 from .toolkit.visit import from_random_start as from_random_start
 from .toolkit.visit import least_recently_tried as least_recently_tried
 from .toolkit.visit import visit as visit

@@ -21,7 +21,7 @@ LONGEST_WAIT = 30.0
 _backoff = wait_random_exponential(multiplier=0.2, min=0.05)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Retry:
     deadline: float = math.inf  # on the monotonic clock
     shutdown: threading.Event = field(default_factory=threading.Event)

@@ -90,7 +90,7 @@ class Drained(Report):
     eligible: int = 0  # valid events read, which is what a plan would ship
     shipped: Done = 0
     refused: Count = 0  # for the first time
-    prunable: int = 0  # stamped longer ago than `prune_after`, which is what a plan would prune
+    prunable: int | None = None  # stamped longer ago than `prune_after`
     pruned: Done = 0
     unsupported: int = 0  # scopes whose app answered a read with 501
     incomplete: Level = None

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import PurePosixPath
 
-from sweeper import Archive, Pass, PassFailed, Restored, Size, SweeperError, instant, visit
+from sweeper import Archive, Pass, PassFailed, Restored, Size, SweeperError, Tally, instant, visit
 
 from .limits import Limits, NoRoom, clear_scratch
 from .moving import Changed, Mover
@@ -28,38 +28,47 @@ class Archiving:
         self._limits = Limits(sweep, settings)
         self._mover = Mover(sweep, self._archive, self._limits)
         self._away = sweep.memo(AWAY)
-        self._cutoff = report.cutoff = sweep.started_at - settings.retain
+        self._cutoff = report.cutoff = sweep.guard.as_of - settings.retain
         self._eligible: Counter[str] = Counter()  # by owner
 
     def run(self) -> None:
         sweep, report = self._sweep, self._report
         is_closed, away = self._owners.closed(), self._away.all()
-        owners = self._own(self._owners.all(also=away))
+        everyone = self._usable(self._owners.all(also=away))
+        owners = list(filter(sweep.selects, everyone))
         self._archive.check()
         self._mend(owners)
         self._reopen([o for o in owners if o.id in away and not is_closed(o)], away)
 
         self._is_protected = Protection(sweep).in_force()
         report.files = report.eligible = report.eligible_bytes = report.live_bytes = 0
-        for owner in owners:
-            if not owner.problem:
-                self._survey(owner, is_closed(owner))
+        elsewhere = Moved()  # other shards' files count for the guard alone
+        with sweep.unhurried():
+            for owner in everyone:
+                if not owner.problem:
+                    self._survey(
+                        owner, is_closed(owner), report if sweep.selects(owner) else elsewhere
+                    )
+        files = (report.files or 0) + (elsewhere.files or 0)
+        sweep.guard.check(self._cutoff, Tally("files", self._eligible.total(), lambda _: files))
 
         work = [owner for owner in owners if self._eligible[owner.id] or owner.problem]
         visit(sweep, work, (lambda owner: None) if sweep.plan else self._move)
-        report.backlog = self._eligible.total() - report.archived
+        report.backlog = (report.eligible or 0) - report.archived
         self._check_cap()
+        self._limits.review()
         self._archive.seal()
 
-    def _own(self, owners: list[Owner]) -> list[Owner]:
-        """Those that fall to this pass."""
+    def _usable(self, owners: list[Owner]) -> list[Owner]:
+        """Those that fall to this pass or to another shard."""
         paused, sink = self._sweep.paused_scopes, self._archive.folder
         if sink:
             objects = sink.resolve() / self._sweep.job.name
             for root in {owner.tree.root.resolve() for owner in owners if not owner.problem}:
                 if objects.is_relative_to(root) or root.is_relative_to(objects):
                     raise PassFailed(f"the sink {sink} and the folder {root} overlap")
-        return [o for o in owners if self._sweep.selects(o) and o.scope_id not in paused]
+        chosen = [owner for owner in owners if self._sweep.selects(owner, any_shard=True)]
+        return [owner for owner in chosen if owner.scope_id not in paused]
 
     def _mend(self, owners: list[Owner]) -> None:
         if not self._sweep.plan:
@@ -77,18 +86,19 @@ class Archiving:
             restorer = Restorer(self._sweep, self._settings, self._archive, self._limits, report)
             restorer.reopen(owners, away)
 
-    def _survey(self, owner: Owner, closed: bool) -> None:
-        """Count, whatever the budget, since a count of some says nothing of the whole."""
-        sweep, report = self._sweep, self._report
+    def _survey(self, owner: Owner, closed: bool, report: Moved) -> None:
+        sweep, own = self._sweep, report is self._report
 
         def unreadable(folder: PurePosixPath, error: OSError) -> None:
             problem = SweeperError(f"the folder cannot be read: {error.strerror}")
-            sweep.ledger.add_error(owner.name(folder), problem)
+            if own:
+                sweep.ledger.add_error(owner.name(folder), problem)
 
         for path, found in owner.walk(unreadable):
             sweep.brake.check(budget=False)
             if PARTIAL.fullmatch(path.name):
-                self._discard(owner, path)
+                if own:
+                    self._discard(owner, path)
                 continue
             report.add("files")
             report.add("live_bytes", found.st_size)
@@ -120,8 +130,14 @@ class Archiving:
             if self._is_old(found) and not self._why_kept(owner, path, found)
         )
         for count, (path, found) in enumerate(islice(files, self._eligible[owner.id]), 1):
+            if not self._sweep.guard.take("files", 1):
+                return
             with self._alone(owner.name(path)):
-                entry = self._mover.move(owner, path, found)
+                try:
+                    entry = self._mover.move(owner, path, found)
+                except BaseException:
+                    self._sweep.guard.give_back("files", os.path.lexists(owner.tree.root / path))
+                    raise
                 self._report.add("archived")
                 self._report.add("archived_bytes", found.st_size)
                 self._report.add("live_bytes", -found.st_size)
@@ -155,7 +171,15 @@ class Archiving:
 
     def _check_cap(self) -> None:
         cap, live = self._settings.live_cap, self._report.live_bytes or 0
+        alarm, shard = self._sweep.alarm("live_cap"), str(self._sweep.run.part)
         if cap is not None and not self._sweep.run.narrowed:
             self._report.over_cap_bytes = max(0, live - cap)
             if live > cap:
-                self._sweep.warn(f"the live files take {Size(live)}, past the `live_cap` of {cap}")
+                message = f"the live files take {Size(live)}, past the `live_cap` of {cap}"
+                self._sweep.warn(message)
+                return alarm.sound(shard, message)
+        if cap is None or (self._sweep.run.whole and not self._sweep.paused_scopes):
+            # A pass over the whole speaks for every shard.
+            alone = cap is None or self._sweep.run.shards == 1
+            alarm.clear(None if alone else shard, "the live files are not past a `live_cap`")
+        return None

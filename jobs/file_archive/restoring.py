@@ -102,7 +102,7 @@ class Restorer:
 
     def reopen(self, owners: list[Owner], away: Mapping[str, str]) -> None:
         """Bring back what was moved since each owner closed."""
-        retry = self._sweep.memo(RETRY)
+        retry, alarm = self._sweep.memo(RETRY), self._sweep.alarm("restore")
         waits = retry.all()
         due = [owner for owner in owners if self._is_due(owner, waits.get(owner.id))]
         since = {owner.id: datetime.fromisoformat(away[owner.id]) for owner in due}
@@ -112,7 +112,9 @@ class Restorer:
             if self.restore(owner, entries):
                 self._sweep.memo(AWAY).remove([owner.id])
                 retry.remove([owner.id])
+                alarm.clear(owner.id, f"the files of {owner.id} are back")
             else:
+                alarm.sound(owner.id, f"{owner.id} has reopened, but not all its files came back")
                 retry.put({owner.id: instant(self._sweep.now() + BETWEEN_TRIES)})
 
     def _is_due(self, owner: Owner, retry_at: str | None) -> bool:
@@ -157,10 +159,12 @@ def restore(sweep: Pass, settings: Settings, selection: Selection, report: Resto
     for key in selection.keys.keys() - {"owner", "path"}:
         raise PassFailed(f"files are chosen by `path` or `owner`, not by {key!r}")
     owners = Owners(sweep, settings)
-    restorer = Restorer(sweep, settings, Archive(sweep), Limits(sweep, settings), report)
+    limits = Limits(sweep, settings)
+    restorer = Restorer(sweep, settings, Archive(sweep), limits, report)
     for name, entries in restorer.copies(selection).items():
         if restorer.restore(owners.named(name), entries):
             sweep.memo(RETRY).remove([name])
+    limits.review()
 
 
 def unpack(chunks: Iterator[bytes]) -> Iterator[Mapping[str, str | None]]:

@@ -3,7 +3,18 @@
 from collections import Counter
 from datetime import timedelta
 
-from sweeper import Archive, Kind, Pass, Restored, Selection, Store, delete, visit
+from sweeper import (
+    Archive,
+    Kind,
+    Pass,
+    Restored,
+    Selection,
+    Store,
+    census,
+    delete,
+    tally_rows,
+    visit,
+)
 
 from . import records
 from .protection import protected
@@ -14,28 +25,32 @@ from .survey import Survey
 
 
 def run(sweep: Pass, settings: Settings, report: Retained) -> None:
-    cutoff = report.cutoff = sweep.started_at - (settings.retain or timedelta())
+    cutoff = report.cutoff = sweep.guard.as_of - (settings.retain or timedelta())
     archive = Archive(sweep) if settings.archive and not sweep.plan else None
     if archive:
         archive.check()
     leftovers, spared = archive.leftovers() if archive else [], protected(sweep)
-    counted: set[str] = set()
 
-    def clear(store: Store) -> None:
+    def look(store: Store) -> Survey:
         table = settings.table_in(store, sweep.fleet.settings)
         for entry in leftovers:
-            if archive and entry.store == place(store):
+            if archive and entry.store == place(store) and sweep.selects(store):
                 settle_by_looking(archive, entry, store, table)
         survey = Survey(sweep, settings, store, table, cutoff, spared[place(store)])
-        _add(sweep, survey, report)
-        counted.add(store.id)
-        if survey.eligible:
-            remove = Removal(sweep, store, survey.family, archive, report)
-            for _ in delete(sweep, survey.candidates, lambda batch: remove(survey.narrow(batch))):
-                pass
+        if sweep.selects(store):
+            _add(sweep, survey, report)
+        return survey
 
-    # Counting every store first could use up the budget of every pass.
-    if visit(sweep, sweep.fleet.stores(), clear).total == len(counted):
+    def clear(store: Store) -> None:
+        survey = found.own[store.id]
+        remove = Removal(sweep, store, survey.family, archive, report)
+        for _ in delete(sweep, survey.candidates, remove, narrow=survey.narrow):
+            pass
+
+    found = census(sweep, sweep.fleet.stores(), look)
+    sweep.guard.check(cutoff, tally_rows(sweep, [(s.candidates, s.eligible) for s in found.all]))
+    visit(sweep, [store for store in found.units if found.own[store.id].eligible], clear)
+    if found.complete:
         report.add("eligible", 0)
         report.backlog = max(0, (report.eligible or 0) - report.deleted)
     if archive:

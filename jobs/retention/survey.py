@@ -47,9 +47,10 @@ class Survey:
         """A batch of candidates, without the rows that are restored or among the newest."""
         keys = [key for key in batch.keys if key not in self._protected]
         if len(keys) < len(batch.keys):
-            batch = replace(batch, condition=batch.among(keys).condition, keys=keys)
-        if self._settings.keep_newest:
+            batch = batch.only(keys)
+        if keys and self._settings.keep_newest:
             batch = replace(batch, condition=batch.where(~self._is_newest(keys)).condition)
+            batch = replace(batch, keys=batch.page(None, len(keys))[0])
         return batch
 
     def span(self) -> list[datetime]:

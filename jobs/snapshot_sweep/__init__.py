@@ -2,7 +2,16 @@
 
 from datetime import datetime
 
-from sweeper import Batch, DestructiveSettings, HookSettings, Kind, Pass, Period, Report
+from sweeper import (
+    Batch,
+    DestructiveSettings,
+    HookSettings,
+    Kind,
+    Pass,
+    Period,
+    Report,
+    tally_scopes,
+)
 
 from .forks import Forks, expired_forks, sweep_forks
 from .runs import Runs, RunSweep
@@ -31,14 +40,19 @@ class Swept(Report):
 
 def run(sweep: Pass, settings: Settings, report: Swept) -> None:
     forks = expired_forks(sweep) if settings.forks else []
+    tallies, runs = [tally_scopes(sweep, forks)], None
+    if settings.retain:
+        report.cutoff, report.runs = sweep.guard.as_of - settings.retain, Runs()
+        going = {fork.id for fork in forks}
+        stores = [store for store in sweep.fleet.stores() if store.scope_id not in going]
+        runs = RunSweep(sweep, report.cutoff, settings.on_deleted, report.runs, stores)
+        tallies += runs.tallies
+    sweep.guard.check(report.cutoff or sweep.guard.as_of, *tallies)
     if settings.forks:
         report.forks = Forks()
         sweep_forks(sweep, forks, settings.delete_hook, report.forks)
-    if settings.retain and not sweep.stopped:
-        report.cutoff, report.runs = sweep.started_at - settings.retain, Runs()
-        going = {fork.id for fork in forks}
-        stores = [store for store in sweep.fleet.stores() if store.scope_id not in going]
-        RunSweep(sweep, report.cutoff, settings.on_deleted, report.runs).run(stores)
+    if runs:
+        runs.run()
 
 
 kind = Kind(Settings, Swept, run)

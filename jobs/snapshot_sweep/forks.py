@@ -66,6 +66,6 @@ def sweep_forks(sweep: Pass, forks: list[Scope], hook: HookSettings | None, repo
 def _expired(sweep: Pass) -> sql.Condition:
     directory = sweep.fleet.directory
     scopes = directory.scopes
-    past = scopes.time("expires_at").before(sweep.started_at)
+    past = scopes.time("expires_at").before(sweep.guard.as_of)
     begun = scopes.text_among("scope_id", sweep.memo(_BEGUN).all())
     return sa.and_(~directory.primary, sa.or_(past, sa.and_(scopes.has_status("reaped"), begun)))

@@ -43,6 +43,9 @@ class Notices:
         self._memo = sweep.memo("deleted")
         self._open = msgspec.convert(self._memo.all() if self._hook else {}, dict[str, Notice])
 
+    def is_waiting(self, store: Store) -> bool:
+        return store.id in self._open
+
     def expect(self, store: Store, batch: Rows) -> None:
         if self._hook:
             runs = list(map(_ids, batch.read(batch.table["scope_id"], batch.table["run_id"])))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from msgspec import field
@@ -18,8 +18,10 @@ from sweeper import (
     Rows,
     Store,
     Table,
+    census,
     delete,
     sql,
+    tally_rows,
     visit,
 )
 
@@ -43,33 +45,62 @@ class Runs(Report):
     backlog: Backlog = None
 
 
+class _Found(NamedTuple):
+    runs: tuple[Rows, int]
+    lines: tuple[Rows, int] | None
+
+
 class RunSweep:
+    """Counts as it is made, and deletes when it is run."""
+
     def __init__(
-        self, sweep: Pass, cutoff: datetime, hook: HookSettings | None, report: Runs
+        self,
+        sweep: Pass,
+        cutoff: datetime,
+        hook: HookSettings | None,
+        report: Runs,
+        stores: list[Store],
     ) -> None:
         self._sweep = sweep
         self._cutoff = cutoff
         self._notices = Notices(sweep, hook)
         self._report = report
-        self._counted = 0
+        self._stores = stores
+        self._found = census(sweep, stores, self._count)
+        self.tallies = [
+            tally_rows(sweep, [found.runs for found in self._found.all], "runs"),
+            tally_rows(sweep, [f.lines for f in self._found.all if f.lines], "hook log lines"),
+        ]
 
-    def run(self, stores: list[Store]) -> None:
-        visited = visit(self._sweep, stores, self._sweep_store)
-        if self._counted == visited.total:
-            self._report.backlog = (self._report.eligible or 0) - self._report.deleted
-        self._notices.deliver_orphans(stores)
+    def run(self) -> None:
+        found = self._found
+        visit(self._sweep, filter(self._has_work, found.units), self._sweep_store)
+        if found.complete:
+            self._report.backlog = max(0, (self._report.eligible or 0) - self._report.deleted)
+        self._notices.deliver_orphans(self._stores)
+
+    def _has_work(self, store: Store) -> bool:
+        runs, lines = self._found.own[store.id]
+        return bool(runs[1] or (lines and lines[1]) or self._notices.is_waiting(store))
 
     def _sweep_store(self, store: Store) -> None:
-        eligible = self._survey(store)
-        self._notices.deliver(store, eligible.table)
-        machines = store.tables.optional("run_machines")
-        for _ in delete(self._sweep, eligible, partial(self._remove, store, machines)):
-            self._notices.deliver(store, eligible.table)
-        if log := store.tables.optional("hook_log"):
-            self._sweep_log(store, log)
+        (runs, _), lines = self._found.own[store.id]
+        self._notices.deliver(store, runs.table)
+        remove = partial(self._remove, store, store.tables.optional("run_machines"))
+        for _ in delete(self._sweep, runs, remove, what="runs"):
+            self._notices.deliver(store, runs.table)
+        if lines and self._report.hook_log:
+            for count in delete(self._sweep, lines[0], what="hook log lines"):
+                self._report.hook_log.add("deleted", count)
 
-    def _survey(self, store: Store) -> Rows:
-        sweep, report = self._sweep, self._report
+    def _count(self, store: Store) -> _Found:
+        report = self._report if self._sweep.selects(store) else Runs()  # another shard's
+        log = store.tables.optional("hook_log")
+        runs = self._count_runs(store, report)
+        return _Found(runs, self._count_log(store, log, report) if log else None)
+
+    def _count_runs(self, store: Store, report: Runs) -> tuple[Rows, int]:
+        sweep = self._sweep
         table, standing = store.tables["machine_snapshots"], store.tables.optional("standing")
         updated = sweep.time(table, "updated_at")
         ended = Rows.within(sweep, store, table).where(~table.has_status("live"))
@@ -84,14 +115,13 @@ class RunSweep:
         by_status = store.database.rows(eligible.select(status, sa.func.count()).group_by(status))
         unreadable = ended.where(updated.unreadable).count()
         with sweep.lock:
-            self._counted += 1
             for name, count in by_status:
                 report.add("eligible", count)
                 report.by_status[str(name)] = report.by_status.get(str(name), 0) + count
             report.add("unreadable", unreadable)
             if pinned is not None:
                 report.add("pinned", pinned)
-        return eligible
+        return eligible, sum(count for _, count in by_status)
 
     def _remove(self, store: Store, machines: Table | None, batch: Rows) -> int:
         table = batch.table
@@ -110,21 +140,20 @@ class RunSweep:
         self._notices.confirm(store, gone)
         return len(gone)
 
-    def _sweep_log(self, store: Store, log: Table) -> None:
+    def _count_log(self, store: Store, log: Table, report: Runs) -> tuple[Rows, int] | None:
         divided = self._sweep.run.narrowed or self._sweep.paused_scopes
         if divided and not store.scope and "scope_id" not in log:
             self._sweep.note(f"{log} was left alone: with no scope_id, a line may be any scope's")
-            return
+            return None
         lines = Rows.within(self._sweep, store, log)
         at = self._sweep.time(log, "at")
         old = lines.where(at.before(self._cutoff))
         eligible, unreadable = old.count(), lines.where(at.unreadable).count()
         with self._sweep.lock:
-            report = self._report.hook_log = self._report.hook_log or HookLog()
-        report.add("eligible", eligible)
-        report.add("unreadable", unreadable)
-        for count in delete(self._sweep, old):
-            report.add("deleted", count)
+            report.hook_log = report.hook_log or HookLog()
+        report.hook_log.add("eligible", eligible)
+        report.hook_log.add("unreadable", unreadable)
+        return old, eligible
 
 
 def _same_scope(one: Table, other: Table) -> list[sql.Condition]:

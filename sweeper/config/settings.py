@@ -192,6 +192,7 @@ class JobSettings(Section, frozen=True, kw_only=True):
     statement_timeout: Period = Period(seconds=30)
     after: Name | None = None
     start_delay: Duration = Duration()
+    pause_after: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     holds: HoldSettings = HoldSettings()
     headroom: Size = Size(256 << 20)
 
@@ -230,6 +231,12 @@ class JobSettings(Section, frozen=True, kw_only=True):
         return None
 
 
+class ApprovalSettings(Section, frozen=True):
+    always: bool = False
+    deadline: Period = Period(days=1)
+    default: Literal["approve", "reject"] | None = None
+
+
 class DestructiveSettings(JobSettings, frozen=True, kw_only=True):
     """The keys of a job that destroys data. It only plans until it is switched on."""
 
@@ -238,6 +245,9 @@ class DestructiveSettings(JobSettings, frozen=True, kw_only=True):
     mode: Mode = "plan"
     batch: Batch = 5000
     batch_pause: Duration = Duration(milliseconds=30)
+    max_share: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    max_rows: Annotated[int, Meta(ge=0)] | None = None
+    approval: ApprovalSettings = ApprovalSettings()
 
 
 class TableJobSettings(DestructiveSettings, frozen=True, kw_only=True):

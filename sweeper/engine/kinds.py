@@ -1,10 +1,14 @@
 """Kinds, and the jobs that a config makes of them."""
 
+import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import msgspec
 
 from sweeper.config.file import ConfigFile
 from sweeper.config.settings import FleetSettings, HookSettings, JobSettings, SinkName
@@ -60,6 +64,14 @@ class Job:
         """The name of the sink that it archives to."""
         return next(self.settings.find(SinkName), None) if self.kind.restore else None
 
+    @cached_property
+    def digest(self) -> str:
+        """Of all that decides what it does. A database's password is no part of that."""
+        archive = self.archive and self.sinks[self.archive].url
+        fleet = self.fleet if self.settings.needs_fleet else None
+        facts = msgspec.json.encode([self.settings, fleet, archive], enc_hook=str, order="sorted")
+        return hashlib.sha256(facts).hexdigest()
+
     def open_sink(self, name: str, retry: Retry) -> Sink:
         settings = self.sinks[name]
         if settings.sort == "HTTP":
@@ -81,6 +93,7 @@ class Job:
             destroys=self.settings.destroys,
             filters_by_scope=self.filters_by_scope,
             after=self.settings.after,
+            pause_after=self.settings.pause_after,
             start_delay=self.settings.start_delay.total_seconds(),
             served=served,
         )

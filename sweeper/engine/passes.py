@@ -3,12 +3,13 @@
 import math
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
 from sweeper.config.settings import AppSettings, HookSettings
@@ -17,8 +18,10 @@ from sweeper.db.database import Access
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
 from sweeper.db.times import TimeColumn
+from sweeper.engine import lineage
 from sweeper.engine.brake import Brake
-from sweeper.engine.corner import Corner, Memo, Quarantine
+from sweeper.engine.corner import Alarm, Corner, Memo, Quarantine
+from sweeper.engine.guard import Guard
 from sweeper.engine.holding import Sensors
 from sweeper.engine.kinds import Job
 from sweeper.engine.ledger import Ledger
@@ -32,7 +35,8 @@ from sweeper.redaction import redact
 from sweeper.retry import Retry
 from sweeper.sinks import Sink
 from sweeper.sinks.endpoint import Endpoint
-from sweeper.state import leases
+from sweeper.state import attachments, leases
+from sweeper.state.incidents import Topic
 from sweeper.state.leases import LeaseLost
 from sweeper.state.runs import Run
 
@@ -61,6 +65,7 @@ class Pass:
         self.corner = Corner(tenure, run.plan)
         self.ledger = Ledger(run, self.corner, self.started_at)
         self.quarantine = Quarantine(self.corner)
+        self.guard = Guard(self, tenure)
 
         self.more = False  # set it when work is left that another pass could do now
         self.advanced = False  # set it for progress that no `Done` field of the report shows
@@ -84,6 +89,16 @@ class Pass:
     def checkpoint(self) -> None:
         """Call between batches. Ends the pass on its budget, a signal, a hold or a lost lease."""
         self.brake.check(budget=True)
+
+    @contextmanager
+    def unhurried(self) -> Iterator[None]:
+        """Time that the budget does not count, since part of a count says nothing of the whole."""
+        left = self.retry.deadline - time.monotonic()
+        self.retry.deadline = math.inf
+        try:
+            yield
+        finally:
+            self.retry.deadline = time.monotonic() + left
 
     def must_stop(self) -> bool:
         """A checkpoint that answers rather than raises, for a job with something to wind up."""
@@ -150,12 +165,20 @@ class Pass:
         """Add a line to the run's account of itself, such as what a plan would do."""
         self._say(self.run.notes, text)
 
+    def attach(self, reference: str) -> None:
+        """Hang a reference on the run, by which `sweeper lineage` finds it. A plan's is withheld."""
+        self.corner.write(lambda tx: attachments.attach(tx, self.run.id, reference, self.job.name))
+
     def time(self, table: Table, name: str) -> TimeColumn:
         """A column of times that the job reads. A plan says what reading it takes on trust."""
         column = table.time(name)
         if self.plan and name in table and column.assumption:
             self.note(f"{table.shape.name}.{column.assumption}")
         return column
+
+    def alarm(self, topic: Topic) -> Alarm:
+        """For what a person must hear of. A plan neither sounds nor clears it."""
+        return Alarm(self.corner, topic, self.run.id)
 
     def memo(self, topic: str) -> Memo:
         return Memo(self.corner, topic)
@@ -190,6 +213,7 @@ class Pass:
         """Call a hook for `unit`. Its idempotency key is the same for the same target."""
         self.permit()
         target = target or unit.target or ""
+        fields = {**fields, "lineage": msgspec.to_builtins(lineage.after(self.run))}
         return hooks.call(hook, self.job.name, unit, target, fields, self.retry)
 
     def get(

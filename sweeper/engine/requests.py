@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from sweeper.engine.lineage import Lineage
 from sweeper.errors import Mistake, NotFound, SweeperError, suggest
 from sweeper.ids import ulid
 from sweeper.state import deliveries, jobs, runs, workers
@@ -38,6 +39,11 @@ class Request(msgspec.Struct, kw_only=True, frozen=True):
     caused_by: str | None = None
     parent: str | None = None
 
+    def within(self, lineage: Lineage | None) -> "Request":
+        """The same request, as part of the tree that `lineage` names."""
+        joined = msgspec.structs.asdict(lineage) if lineage else {}
+        return msgspec.structs.replace(self, **joined)
+
     def run(self, job: Listing, now: datetime) -> Run:
         fields = msgspec.structs.asdict(self)
         return Run(id=ulid(now), job=job.name, kind=job.kind, requested_at=now, **fields)
@@ -51,9 +57,7 @@ class Receipt(msgspec.Struct):
 
 def submit(tx: Tx, name: str, request: Request) -> Receipt:
     """Queue a pass for the workers, unless its idempotency key has a run already."""
-    key = request.idempotency_key
-    if key is not None and not (0 < len(key) <= LONGEST_KEY and key.isprintable()):
-        raise Mistake(f"an idempotency key is 1 to {LONGEST_KEY} printable characters")
+    check_key(key := request.idempotency_key)
     job = _lock(tx, name)
     served = any(name in worker.jobs for worker in workers.alive(tx))
     if original := runs.with_key(tx, name, key):
@@ -69,14 +73,24 @@ def submit(tx: Tx, name: str, request: Request) -> Receipt:
     return Receipt(stored, repeat=stored is not run, served=served)
 
 
-def deliver(tx: Tx, name: str, arrival: Arrival) -> Delivery:
+def check_key(key: str | None) -> None:
+    if key is not None and not (0 < len(key) <= LONGEST_KEY and key.isprintable()):
+        raise Mistake(f"an idempotency key is 1 to {LONGEST_KEY} printable characters")
+
+
+def deliver(tx: Tx, name: str, arrival: Arrival, lineage: Lineage | None) -> Delivery:
     """Queue a pass for a webhook's signed delivery, unless it repeats an accepted one."""
     _lock(tx, name)
     if first := deliveries.original(tx, arrival):
         what = "body" if first.digest == arrival.digest else "id"
         return deliveries.log(tx, arrival, "repeat", f"same {what} as {first.id}", first.run_id)
-    receipt = submit(tx, name, Request(trigger="webhook", actor=arrival.webhook))
-    return deliveries.log(tx, arrival, "accepted", None, receipt.run.id)
+    request = Request(trigger="webhook", actor=arrival.webhook).within(lineage)
+    run = submit(tx, name, request).run
+    delivery = deliveries.log(tx, arrival, "accepted", None, run.id)
+    if lineage is None:
+        run.caused_by = delivery.id
+        runs.save(tx, run)
+    return delivery
 
 
 def standing(run: Run, where: str) -> str:

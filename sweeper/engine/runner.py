@@ -1,11 +1,11 @@
 """The runner. Every pass goes through it, whoever asked: holds, claim, work, record."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import claims, holding, report, turns
+from sweeper.engine import claims, decisions, holding, lineage, report, turns, vigil
 from sweeper.engine.brake import OUT_OF_BUDGET, SHUTDOWN
 from sweeper.engine.chores import tidy
 from sweeper.engine.holding import Readings, Sensors
@@ -16,7 +16,7 @@ from sweeper.engine.requests import Request
 from sweeper.engine.tenure import Tenure
 from sweeper.errors import PassFailed, Stopped, SweeperError, describe
 from sweeper.plain import LONGEST_LIST, plain, redacted
-from sweeper.state import health, holds, jobs, leases, pauses, runs, slots
+from sweeper.state import approvals, health, holds, jobs, leases, parents, pauses, runs, slots
 from sweeper.state.database import State, StateDown, Tx
 from sweeper.state.leases import Lease, LeaseLost
 from sweeper.state.runs import Outcome, Run
@@ -57,6 +57,7 @@ class Runner:
             worth_repeating = last.progress and last.run.outcome in ("ok", "partial")
             if not (until_done and last.run.more and worth_repeating and not last.run.plan):
                 return
+            request = request.within(lineage.after(last.run))
 
     def due(self, job: Job, worker: str) -> list[Shard]:
         """Where there is a pass to start. It takes one look, however many shards there are."""
@@ -74,7 +75,7 @@ class Runner:
             run = next((r for r in waiting if r.part == shard or not r.scheduled), None)
             if run is None or self.shutdown.is_set():
                 return None
-            lease = self._admit(tx, job, run, readings, wait=True)
+            run, lease = self._admit(tx, job, run, readings, wait=True)
             if lease and run.scheduled:
                 slots.take(tx, job.name, shard, run.slot)
         return self._carry_out(job, run, lease)
@@ -82,9 +83,25 @@ class Runner:
     def bury_the_lost(self) -> None:
         with self.state.read() as tx:
             bereft = {lease.job for lease in leases.held(tx) if lease.expires_at <= tx.now}
+            orphaning = parents.dead(tx)
+        if orphaning:
+            with self.state.write() as tx:
+                parents.bury(tx)
         for job in bereft:
             with self._claiming(job):
                 pass
+
+    def lapse_approvals(self, served: Mapping[str, Job]) -> None:
+        """Meet deadlines that fall between passes, holding the lease for one transaction."""
+        with self.state.read() as tx:
+            live = [approval for approval in approvals.live(tx) if approval.job in served]
+            due = [a for a in live if decisions.is_lapsing(a, served[a.job], tx.now)]
+        for approval in due:
+            with self._claiming(approval.job) as tx:
+                if not claims.rival(tx, approval.job, Shard()):  # or the next claim does it
+                    lease = leases.take(tx, approval.job, Shard(), approval.id, _PATIENCE)
+                    decisions.lapse(tx, served[approval.job])
+                    leases.release(tx, lease)
 
     def _run_once(self, job: Job, request: Request, wait: bool) -> Finished:
         try:
@@ -104,9 +121,10 @@ class Runner:
         readings = Readings() if request.trigger == "restore" else self._sensors_of(job).read()
         with self._claiming(job.name) as tx:
             run = request.run(job.listing(), tx.now)
-            lease = self._admit(tx, job, run, readings, wait)
+            run, lease = self._admit(tx, job, run, readings, wait)
             if not run.restores:
                 holds.record(tx, job.name, "by hand", readings.holds)
+                vigil.watch_disk(tx, job.name)
             if wait:
                 span = timedelta() if lease or run.finished else _PATIENCE
                 jobs.await_turn(tx, job.name, span, urgent=run.restores and not run.plan)
@@ -115,15 +133,20 @@ class Runner:
     def _sensors_of(self, job: Job) -> Sensors:
         return self._sensors.get(job.name) or self._sensors.setdefault(job.name, Sensors(job))
 
-    def _admit(self, tx: Tx, job: Job, run: Run, readings: Readings, wait: bool) -> Lease | None:
+    def _admit(
+        self, tx: Tx, job: Job, run: Run, readings: Readings, wait: bool
+    ) -> tuple[Run, Lease | None]:
         """Start the run, or end it with the reason why not, or with `wait` leave it to wait."""
         run.plan |= job.settings.mode == "plan" and not run.restores
         refusal = self._refusal(tx, job, run, readings)
         if refusal is None:
-            return claims.start(tx, run, self.state.settings.lease)
+            if not (run.plan or run.restores):
+                decisions.lapse(tx, job)
+                run = decisions.continuation(tx, run) or run
+            return run, claims.start(tx, run, self.state.settings.lease)
         if refusal[0] != "busy" or not wait:
             runs.end(tx, run, *refusal)
-        return None
+        return run, None
 
     def _carry_out(self, job: Job, run: Run, lease: Lease | None) -> Finished | None:
         if lease:
@@ -135,6 +158,8 @@ class Runner:
     ) -> tuple[Outcome, str | None] | None:
         if self.shutdown.is_set():
             return "interrupted", SHUTDOWN.reason
+        if run.parent and (canceller := runs.canceller(tx, run.parent)):
+            return "interrupted", f"cancelled by {canceller}"
         if run.narrowed and not job.filters_by_scope:  # its settings changed while it was queued
             return "failed", f"{job.name} cannot be narrowed to a scope or a tenant"
         found = holding.on(tx, job.listing(), run, pauses.in_force(tx), readings)
@@ -181,8 +206,10 @@ class Runner:
                     runs.end(tx, run, run.outcome, run.reason)
                     if not run.plan:
                         sweep.ledger.settle(tx, saw_every_unit=run.whole and stop is None)
+                        sweep.guard.settle(tx)
                     if run.whole:
                         health.record(tx, run, report.measures(result))
+                    vigil.after(tx, run)
                     if stop and stop.resumable:
                         claims.hand_on(tx, run)
                     return leases.release(tx, tenure.lease)

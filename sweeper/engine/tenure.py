@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sweeper.state import leases
+from sweeper.state import jobs, leases
 from sweeper.state.database import State, StateDown, Tx
 from sweeper.state.leases import Lease, LeaseLost
 
@@ -33,9 +33,11 @@ class Tenure:
             keeper.join()
 
     @contextmanager
-    def write(self) -> Iterator[Tx]:
+    def write(self, *, with_job: bool = False) -> Iterator[Tx]:
         """A transaction that commits only if the lease is still live."""
         with self.state.write() as tx:
+            if with_job:  # its lock comes first, as it does in a claim
+                jobs.lock(tx, self.lease.job)
             leases.confirm(tx, self.lease)
             yield tx
 

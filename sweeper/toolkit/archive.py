@@ -8,7 +8,8 @@ After a crash in between, the next pass finds the entry among `leftovers`.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from sweeper.engine.passes import Pass
-from sweeper.errors import SweeperError
+from sweeper.errors import SweeperError, describe
 from sweeper.fleet.units import Unit
 from sweeper.ids import ulid
 from sweeper.sinks import MissingObject, NameTaken
@@ -34,15 +35,19 @@ class Archive(Catalog):
         super().__init__(sweep.job, sweep.corner.state, sweep.retry)
         self._sweep = sweep
         self._sealed = sweep.memo("sealed")
+        self._alarm = sweep.alarm("verification")
+        self._in_doubt = set(self._alarm.causes())
 
     def check(self) -> None:
         """Raise unless the newest sealed manifest can be read. One that is gone is written anew."""
         if not self._sweep.plan and (sealed := self._sealed.all()):
             month = max(sealed)
-            try:
-                self.compare(Sealed(seal_name(self.job.name, month), None, None, sealed[month]))
-            except MissingObject:
-                self._seal_month(month)
+            manifest = Sealed(seal_name(self.job.name, month), None, None, sealed[month])
+            with self._verifying(f"month {month}"):
+                try:
+                    self.compare(manifest)
+                except MissingObject:
+                    self._seal_month(month)
 
     def store(
         self,
@@ -72,7 +77,8 @@ class Archive(Catalog):
         )
         self._record(entry)
         self.sink.put(entry.name, data)
-        self.compare(entry)
+        with self._verifying("a new object"):
+            self.compare(entry)
         entry.verified = True
         self._record(entry)
         return entry
@@ -128,9 +134,22 @@ class Archive(Catalog):
 
     def _try_to_seal(self, unit: Unit) -> None:
         try:
-            self._seal_month(unit.target or "")
+            with self._verifying(unit.id):
+                self._seal_month(unit.target or "")
         except (Damaged, MissingObject, NameTaken) as error:
             raise SweeperError(f"it cannot be sealed: {error}") from None
+
+    @contextmanager
+    def _verifying(self, what: str) -> Iterator[None]:
+        """A failure is an incident until the same check passes."""
+        try:
+            yield
+        except (Damaged, MissingObject) as error:
+            self._alarm.sound(what, f"{what} failed verification: {describe(error)}")
+            raise
+        if what in self._in_doubt:
+            self._in_doubt.discard(what)
+            self._alarm.clear(what, f"{what} has passed verification")
 
     def _record(self, entry: Entry) -> None:
         self._sweep.corner.write(partial(archives.put, entry=entry))

@@ -9,6 +9,8 @@ from sweeper.engine.restoring import Selection
 from sweeper.errors import describe
 from sweeper.plain import LONGEST_LIST
 from sweeper.sinks import MissingObject
+from sweeper.state import incidents
+from sweeper.state.database import Tx
 from sweeper.state.runs import UnitError
 from sweeper.toolkit.catalog import Catalog, Damaged
 
@@ -48,3 +50,12 @@ def audit(catalog: Catalog, selection: Selection) -> Audit:
                     catalog.verify(sealed)
             result.manifests += 1
     return result
+
+
+def record(tx: Tx, job: str, result: Audit, selection: Selection) -> None:
+    """Damage is an incident until the whole archive is found sound."""
+    if result.errors:
+        message = f"damaged or missing objects: {result.error_count}. {result.errors[0].error}"
+        incidents.add_cause(tx, job, "verification", "audit", message)
+    elif selection == Selection():
+        incidents.remove_cause(tx, job, "verification", "audit", "the whole archive is verified")

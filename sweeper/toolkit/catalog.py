@@ -51,7 +51,7 @@ class Catalog:
         if job.archive is None or job.kind.unpack is None:
             raise Mistake(f"{job.name} has no archive")
         self.job = job
-        self._state = state
+        self.state = state
         self._unpack = job.kind.unpack
         self._open = partial(job.open_sink, job.archive, retry)
 
@@ -113,9 +113,9 @@ class Catalog:
             raise Damaged(f"the manifest {name} in {self.sink} cannot be read") from None
 
     def _recorded(self) -> list[Entry]:
-        if self._state is None:
+        if self.state is None:
             return []
-        with self._state.read() as tx:
+        with self.state.read() as tx:
             return archives.of(tx, self.job.name)
 
     def _adopt(self, name: str, has_receipt: bool) -> Entry | None:

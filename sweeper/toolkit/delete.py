@@ -1,6 +1,7 @@
 """Deleting rows: in paced batches, each of which repeats its whole condition."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
@@ -47,8 +48,17 @@ class Rows:
     def read(self, *columns: Expression) -> Sequence[Row]:
         return self.database.rows(self.select(*columns))
 
-    def count(self) -> int:
-        return int(self.database.value(self.select(sa.func.count())))
+    def count(self, limit: int | None = None) -> int:
+        if limit is None:
+            return int(self.database.value(self.select(sa.func.count())))
+        some = self.select(sa.literal(1)).limit(limit).subquery()
+        return int(self.database.value(sa.select(sa.func.count()).select_from(some)))
+
+    def whole(self, sweep: Pass) -> "Rows":
+        """The table that they are part of, as far as this pass may touch it."""
+        if self.store:
+            return Rows.within(sweep, self.store, self.table)
+        return Rows(self.database, self.table, sa.true())
 
     def delete(self) -> sa.Delete:
         return sa.delete(self.table.sql).where(self.condition)
@@ -72,6 +82,9 @@ class Chosen(Rows):
 
     keys: Sequence[Key] = ()
 
+    def only(self, keys: Sequence[Key]) -> "Chosen":
+        return replace(self, condition=self.among(keys).condition, keys=keys)
+
     def remove(self) -> int:
         gone = self.database.change(self.delete())
         if gone < len(self.keys) and self.count():
@@ -80,39 +93,77 @@ class Chosen(Rows):
 
 
 def delete(
-    sweep: Pass, rows: Rows, remove: Callable[[Chosen], int] = Chosen.remove, batch: int = 0
+    sweep: Pass,
+    rows: Rows,
+    remove: Callable[[Chosen], int] = Chosen.remove,
+    *,
+    what: str | None = "rows",
+    narrow: Callable[[Chosen], Chosen] = lambda batch: batch,
+    batch: int = 0,
 ) -> Iterator[int]:
     """Delete `rows`, yielding how many went in each batch. A plan deletes none.
 
-    `remove` is for a batch that is more than one statement, and `batch` for a job whose setting
-    of that name means something else. A batch that times out is tried again at half the size.
+    They are drawn from the guard's tally of `what`; None is for the rows of something that has
+    passed it already. `remove` is for a batch that is more than one statement, `narrow` for a
+    condition too costly to page by, and `batch` for a job whose setting of that name means
+    something else. A batch that times out is tried again at half the size.
     """
     settings = sweep.job.settings
     pause = getattr(settings, "batch_pause", _DEFAULT_PAUSE).total_seconds()
     size = largest = batch or settings.batch
     after = None
-    while not sweep.plan:
+    while not sweep.plan and (what is None or sweep.guard.left(what)):
+        if after is not None or size < largest:
+            # Short batches alone do not let SQLite's other writers in.
+            sweep.sleep(max(pause, _SLOW_PAUSE) if sweep.slowed else pause)
+            sweep.checkpoint()
         size = min(size, _SLOW_BATCH) if sweep.slowed else size
         try:
             keys, last = rows.page(after, size)
-            if not (keys and sweep.may_destroy()):
+            if not (keys and sweep.may_destroy() and (chosen := _unpaused(sweep, rows, keys))):
                 return
-            chosen = rows.among(keys)
-            if rows.store and sweep.paused_scopes:
-                if rows.store.scope_id in sweep.paused_scopes:
-                    return
-                chosen = chosen.where(sweep.within(rows.store, rows.table))
-            gone = remove(Chosen(rows.database, rows.table, chosen.condition, keys=keys))
+            chosen = narrow(chosen)
+            gone = remove(chosen) if what is None else _within_guard(sweep, what, chosen, remove)
         except TimedOut:
             if size == 1:
                 raise
             size //= 2
             sweep.note(f"batches on {rows.table.shape.name} were made smaller after a timeout")
-        else:
-            yield gone
-            if last is None:
-                return
-            after, size = last, min(largest, size + size // 4 + 1)
-        # Short batches alone do not let SQLite's other writers in.
-        sweep.sleep(max(pause, _SLOW_PAUSE) if sweep.slowed else pause)
-        sweep.checkpoint()
+            continue
+        if gone is None:
+            return
+        yield gone
+        if last is None:
+            return
+        after, size = last, min(largest, size + size // 4 + 1)
+
+
+def _unpaused(sweep: Pass, rows: Rows, keys: list[Key]) -> Chosen | None:
+    """The batch, without the scopes that have been paused since the pass began."""
+    chosen = rows.among(keys)
+    if rows.store and sweep.paused_scopes:
+        if rows.store.scope_id in sweep.paused_scopes:
+            return None
+        chosen = chosen.where(sweep.within(rows.store, rows.table))
+    return Chosen(rows.database, rows.table, chosen.condition, keys=keys)
+
+
+def _within_guard(
+    sweep: Pass, what: str, batch: Chosen, remove: Callable[[Chosen], int]
+) -> int | None:
+    """Remove as much of the batch as the guard allows. None if that is nothing."""
+    if not batch.keys:
+        return 0
+    if not (allowed := sweep.guard.take(what, len(batch.keys))):
+        return None
+    batch = batch if allowed == len(batch.keys) else batch.only(batch.keys[:allowed])
+    try:
+        gone = remove(batch)
+    except BaseException:
+        with suppress(SweeperError):  # part of it may have gone all the same
+            table = batch.table
+            stayed = Rows(batch.database, table, table.among(table.key, batch.keys)).count()
+            sweep.guard.give_back(what, min(allowed, stayed))
+        raise
+    sweep.guard.give_back(what, allowed - gone)
+    return gone

@@ -1,6 +1,6 @@
 """Removing a scope's storage. That cannot be conditional, so the scope is claimed first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from sweeper.config.settings import HookSettings
 from sweeper.db.sql import Condition, bind
+from sweeper.engine.guard import Tally
 from sweeper.engine.passes import Pass
 from sweeper.errors import SweeperError, Unsupported
 from sweeper.fleet.stores import Store
@@ -15,11 +16,21 @@ from sweeper.fleet.units import Scope
 from sweeper.toolkit.delete import Rows, delete
 
 
+def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
+    """The tally of the scopes to `reap`, as a share of those that have not been."""
+    directory = sweep.fleet.directory
+    standing = ~sa.func.coalesce(directory.scopes.has_status("reaped"), False, type_=sa.Boolean)
+    fleet = Rows(directory.database, directory.scopes, standing)
+    chosen = [s for s in doomed if s.scope_id not in sweep.paused_scopes]
+    eligible = sum(sweep.selects(scope, any_shard=True) for scope in chosen)
+    return Tally("scopes", eligible, fleet.count, small=10)
+
+
 def reap(sweep: Pass, scope: Scope, condition: Condition, hook: HookSettings | None) -> bool:
     """Mark the scope `reaped` if `condition` still holds, and then remove its storage.
 
-    False if it no longer holds, or in a plan, which only checks that the storage could be
-    removed. Doing it again after a crash finishes what was left.
+    False if it no longer holds, if the guard allows no more, or in a plan, which only checks
+    that the storage could be removed. Doing it again after a crash finishes what was left.
     """
     directory = sweep.fleet.directory
     scopes = directory.scopes
@@ -29,10 +40,13 @@ def reap(sweep: Pass, scope: Scope, condition: Condition, hook: HookSettings | N
     if sweep.plan:
         return False
     sweep.permit(destroying=True)
+    resumed = directory.has(directory.is_scope(scope), scopes.has_status("reaped"))
+    if not (resumed or sweep.guard.take("scopes", 1)):
+        return False
     claim = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
-    if not directory.database.change(
-        claim.values({scopes["status"]: scopes.spellings("reaped")[0]})
-    ):
+    claim = claim.values({scopes["status"]: scopes.spellings("reaped")[0]})
+    if not directory.database.change(claim):
+        sweep.guard.give_back("scopes", 0 if resumed else 1)
         return False
     remove()
     return True
@@ -82,5 +96,5 @@ def _own_rows(store: Store, name: str, scope: Scope) -> Rows:
 
 def _remove_rows(sweep: Pass, tables: list[Rows]) -> None:
     for rows in tables:
-        if sum(delete(sweep, rows)):
+        if sum(delete(sweep, rows, what=None)):
             sweep.advanced = True

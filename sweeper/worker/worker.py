@@ -23,6 +23,7 @@ from sweeper.state import jobs, slots, workers
 from sweeper.state.database import StateDown
 from sweeper.state.shards import Shard
 from sweeper.telemetry.logs import log
+from sweeper.telemetry.notifier import Notifier
 from sweeper.worker.trigger import SlotTrigger
 
 # The timer ticks each second. This much silence means that its thread is dead, not merely late.
@@ -31,11 +32,12 @@ _TIDY_EVERY = 60
 
 
 class Worker:
-    def __init__(self, runner: Runner, served: Mapping[str, Job]) -> None:
+    def __init__(self, runner: Runner, served: Mapping[str, Job], notifier: Notifier) -> None:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self.jobs = served
         self.state = runner.state
         self._runner = runner
+        self._notifier = notifier
         self._shutdown = runner.shutdown
         self._ticked = time.monotonic()
         self._tidy_at = 0.0
@@ -61,6 +63,7 @@ class Worker:
             (self._tick, None),
             (self._beat, None),
             (self._tidy, None),
+            *((partial(self._notify, channel), None) for channel in self._notifier.channels),
             *((partial(self._look, job), job.settings.schedule) for job in self.jobs.values()),
         ]
         self._beat()
@@ -121,6 +124,7 @@ class Worker:
                 self._register()
             self._announce()
             self._runner.bury_the_lost()
+            self._runner.lapse_approvals(self.jobs)
             self._connected.set()
             if self._outage:
                 log.info("state.up", state=str(self.state))
@@ -133,6 +137,10 @@ class Worker:
             with suppress(StateDown):  # the heartbeat reports that
                 finished = tidy(self.state)
                 self._tidy_at = time.monotonic() + (_TIDY_EVERY if finished else 0)
+
+    def _notify(self, channel: str) -> None:
+        if self.ready:
+            self._notifier.serve(channel)
 
     def _register(self) -> None:
         self.state.prepare(create=True)

@@ -1,0 +1,152 @@
+"""How an approval is decided, and how it ends. All of it happens under the job's lock.
+
+A decision and its effects, the end of its incident and an approval's continuation, are rows of one
+transaction. Workers act on them afterwards, so a kill in between loses neither.
+"""
+
+from datetime import datetime
+from typing import Final
+
+import msgspec
+
+from sweeper.engine.kinds import Job
+from sweeper.engine.requests import Request, check_key
+from sweeper.ids import ulid
+from sweeper.plain import instant
+from sweeper.redaction import redact
+from sweeper.state import approvals, incidents, jobs, runs
+from sweeper.state.approvals import Answer, Approval, Attempt, Result, Status
+from sweeper.state.database import Tx
+from sweeper.state.runs import Run
+
+INCIDENT: Final = "blocked"
+_PAST: dict[Answer, Status] = {"approve": "approved", "reject": "rejected"}
+
+
+class Reply(msgspec.Struct, kw_only=True, frozen=True):
+    """A person's answer. With a `digest` it holds only for the plan that they read."""
+
+    answer: Answer
+    actor: str
+    channel: str
+    comment: str | None = None
+    digest: str | None = None
+    idempotency_key: str | None = None
+
+
+class Answered(msgspec.Struct):
+    attempt: Attempt
+    approval: Approval
+
+
+def answer(tx: Tx, abbreviation: str, reply: Reply) -> Answered:
+    """The first answer wins. Every attempt is kept, so none of them raises."""
+    check_key(reply.idempotency_key)
+    found = approvals.find(tx, abbreviation)
+    jobs.lock(tx, found.job)
+    approval = approvals.lock(tx, found.id)
+    reply = msgspec.structs.replace(reply, comment=reply.comment and redact(reply.comment))
+    verdict = _verdict(tx, approval, reply)
+    if verdict is None:
+        _decide(tx, approval, reply.answer, reply.actor, reply.channel, reply.comment)
+    result, message = verdict or ("accepted", decision(approval))
+    attempt = Attempt(
+        **msgspec.structs.asdict(reply),
+        id=ulid(tx.now),
+        approval_id=approval.id,
+        job=approval.job,
+        at=tx.now,
+        result=result,
+        message=message,
+    )
+    approvals.log(tx, attempt)
+    return Answered(attempt, approval)
+
+
+def decision(approval: Approval) -> str:
+    assert approval.answer and approval.decided_at
+    who = f"by {approval.decided_by}" if approval.decided_by else "by default"
+    return f"{_PAST[approval.answer]} {who} ({approval.channel}) at {instant(approval.decided_at)}"
+
+
+def is_lapsing(approval: Approval, job: Job, now: datetime) -> bool:
+    overdue = approval.status == "open" and approval.deadline <= now
+    return overdue or approval.settings != job.digest
+
+
+def lapse(tx: Tx, job: Job) -> None:
+    """Apply changes of settings, and deadlines. Only the holder of the job's lease may."""
+    for seen in approvals.live(tx, job.name):
+        approval = approvals.lock(tx, seen.id)
+        if approval.status not in approvals.LIVE or not is_lapsing(approval, job, tx.now):
+            continue
+        if approval.settings != job.digest:
+            end(tx, approval, "cancelled", "the job's settings changed")
+        elif approval.default:
+            _decide(tx, approval, approval.default, None, "timeout", None)
+        else:
+            end(tx, approval, "expired", "nobody answered by its deadline")
+
+
+def end(tx: Tx, approval: Approval, status: Status, why: str) -> None:
+    approval.status, approval.ended_at, approval.ending = status, tx.now, why
+    approvals.save(tx, approval)
+    incidents.end(
+        tx, approval.job, INCIDENT, approval.id, f"approval {approval.id} is {status}: {why}"
+    )
+    if waiting := _queued_continuation(tx, approval):
+        runs.end(tx, waiting, "interrupted", f"its approval is {status}: {why}")
+
+
+def continuation(tx: Tx, run: Run) -> Run | None:
+    """The continuation that no worker has taken, for a pass by hand to be."""
+    by_hand = run.trigger == "manual"
+    approval = approvals.latest(tx, run.job, run.scope, run.tenant) if by_hand else None
+    waiting = _queued_continuation(tx, approval) if approval else None
+    return waiting and msgspec.structs.replace(waiting, shard=run.shard, shards=run.shards)
+
+
+def _verdict(tx: Tx, approval: Approval, reply: Reply) -> tuple[Result, str] | None:
+    """Why the reply decides nothing, or None if it does."""
+    key = reply.idempotency_key
+    bound = approvals.bound_to(tx, approval.job, key) if key else None
+    if bound and (bound.approval_id, bound.answer) != (approval.id, reply.answer):
+        said = f"{bound.actor}'s answer to {bound.answer} {bound.approval_id}"
+        return "conflict", f"the idempotency key already stands for {said}"
+    if reply.digest not in (None, approval.digest):
+        return "refused", f"the digest is stale; this request's is {approval.digest}"
+    if approval.status in ("cancelled", "expired"):
+        return "refused", f"it is {approval.status}: {approval.ending}"
+    if approval.decided_by:
+        result: Result = "adopted" if approval.answer == reply.answer else "conflict"
+        return result, f"it was already {decision(approval)}"
+    if approval.answer or approval.deadline <= tx.now:
+        since = f", and it was {decision(approval)}" if approval.answer else ""
+        return "refused", f"its deadline passed at {instant(approval.deadline)}{since}"
+    return None
+
+
+def _decide(
+    tx: Tx, approval: Approval, answer: Answer, actor: str | None, channel: str, comment: str | None
+) -> None:
+    approval.status, approval.answer, approval.comment = _PAST[answer], answer, comment
+    approval.decided_by, approval.decided_at, approval.channel = actor, tx.now, channel
+    if answer == "reject":
+        return end(tx, approval, "rejected", decision(approval))
+    request = Request(
+        trigger="approval",
+        actor=actor or channel,
+        scope=approval.scope,
+        tenant=approval.tenant,
+        root_request_key=approval.root_request_key,
+        caused_by=approval.run_id,
+    )
+    approval.continuation = runs.add(tx, request.run(jobs.lock(tx, approval.job), tx.now)).id
+    approvals.save(tx, approval)
+    said = f"approval {approval.id} was {decision(approval)}"
+    return incidents.end(tx, approval.job, INCIDENT, approval.id, said)
+
+
+def _queued_continuation(tx: Tx, approval: Approval) -> Run | None:
+    run = runs.get(tx, approval.continuation, lock=True) if approval.continuation else None
+    return run if run and run.outcome == "queued" else None

@@ -1,0 +1,124 @@
+"""Approvals: what a blocked pass asks of a person, and every attempt to answer."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from sweeper.errors import Mistake, NotFound
+from sweeper.state.database import Tx, matching
+from sweeper.state.tables import answers, approvals
+
+Answer = Literal["approve", "reject"]
+Status = Literal["open", "approved", "spent", "rejected", "expired", "cancelled"]
+Result = Literal["accepted", "adopted", "conflict", "refused"]
+LIVE = ("open", "approved")
+
+
+class Question(msgspec.Struct, kw_only=True):
+    """The request itself, which never changes once it is stored."""
+
+    id: str
+    job: str
+    scope: str | None
+    tenant: str | None
+    run_id: str
+    root_request_key: str | None
+    plan: str
+    as_of: datetime  # the time from which the pass counted back to its cutoff
+    cutoff: datetime
+    counts: dict[str, int]
+    settings: str  # the digest of the job's
+    digest: str
+    asked_at: datetime
+    deadline: datetime
+    default: Answer | None
+
+
+class Approval(Question, kw_only=True):
+    status: Status = "open"
+    answer: Answer | None = None
+    decided_by: str | None = None  # None for a timeout, which is nobody's word
+    decided_at: datetime | None = None
+    channel: str | None = None
+    comment: str | None = None
+    continuation: str | None = None
+    used: dict[str, int] = {}  # of `counts`
+    ended_at: datetime | None = None
+    ending: str | None = None  # why it is no longer live
+
+    def left(self, what: str) -> int:
+        return self.counts.get(what, 0) - self.used.get(what, 0) if self.status == "approved" else 0
+
+
+class Attempt(msgspec.Struct, kw_only=True):
+    id: str
+    approval_id: str
+    job: str
+    answer: Answer
+    actor: str
+    channel: str
+    comment: str | None
+    digest: str | None
+    idempotency_key: str | None
+    at: datetime
+    result: Result
+    message: str
+
+
+def save(tx: Tx, approval: Approval) -> None:
+    tx.put(approvals, [msgspec.structs.asdict(approval)], keep=Question.__struct_fields__)
+
+
+def lock(tx: Tx, approval_id: str) -> Approval:
+    query = approvals.select().where(approvals.c.id == approval_id)
+    return tx.all(query.with_for_update(), Approval)[0]
+
+
+def find(tx: Tx, abbreviation: str) -> Approval:
+    """The one approval whose id starts or ends with `abbreviation`."""
+    text, ids = abbreviation.strip().upper(), approvals.c.id
+    fits = ids.startswith(text, autoescape=True) | ids.endswith(text, autoescape=True)
+    found = tx.all(approvals.select().where(fits).limit(2), Approval)
+    if len(found) > 1:
+        raise Mistake(f"more than one approval matches {abbreviation!r}")
+    if not found:
+        raise NotFound(f"there is no approval {abbreviation!r}; `sweeper approvals` lists them")
+    return found[0]
+
+
+def live(tx: Tx, job: str | None = None) -> list[Approval]:
+    query = approvals.select().where(approvals.c.status.in_(LIVE), matching(approvals, job=job))
+    return tx.all(query.order_by(approvals.c.id), Approval)
+
+
+def history(tx: Tx, job: str | None, limit: int) -> list[Approval]:
+    query = approvals.select().where(matching(approvals, job=job))
+    return tx.all(query.order_by(approvals.c.id.desc()).limit(limit), Approval)
+
+
+def latest(tx: Tx, job: str, scope: str | None, tenant: str | None) -> Approval | None:
+    """The newest one for passes that are narrowed in just this way."""
+    same = approvals.c.job == job, approvals.c.scope == scope, approvals.c.tenant == tenant
+    query = (
+        approvals.select().where(*same).order_by(approvals.c.asked_at.desc(), approvals.c.id.desc())
+    )
+    return tx.first(query.limit(1), Approval)
+
+
+def log(tx: Tx, attempt: Attempt) -> None:
+    tx.put(answers, [msgspec.structs.asdict(attempt)])
+
+
+def attempts(tx: Tx, approval_id: str) -> list[Attempt]:
+    query = answers.select().where(answers.c.approval_id == approval_id)
+    return tx.all(query.order_by(answers.c.at, answers.c.id), Attempt)
+
+
+def bound_to(tx: Tx, job: str, key: str) -> Attempt | None:
+    """The answer that an idempotency key stands for."""
+    query = answers.select().where(
+        matching(answers, job=job, idempotency_key=key),
+        answers.c.result.in_(["accepted", "adopted"]),
+    )
+    return tx.first(query.limit(1), Attempt)

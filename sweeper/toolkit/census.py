@@ -1,0 +1,99 @@
+"""Counting what a job would destroy, in every store and shard, for the guard to judge."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from sweeper.engine.guard import Tally
+from sweeper.engine.passes import Pass
+from sweeper.engine.report import Backlog, Done, Level, Report
+from sweeper.errors import PassFailed, SweeperError
+from sweeper.fleet.stores import Store
+from sweeper.fleet.units import Unit
+from sweeper.toolkit.delete import Rows, delete
+from sweeper.toolkit.visit import visit
+
+U = TypeVar("U", bound=Unit)
+T = TypeVar("T")
+
+
+@dataclass
+class Census(Generic[U, T]):
+    units: list[U]  # this pass's that could be counted, and so the only ones to delete in
+    own: dict[str, T]  # what was found in those, by their ids
+    all: list[T]  # and in the other shards' units too
+    complete: bool  # none of this pass's was left out
+
+
+def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U, T]:
+    """Call `count` for every unit of the job, whatever the shard and the budget."""
+    listed = list(units)
+    own: dict[str, T] = {}
+
+    def count_anothers(unit: U) -> list[T]:
+        sweep.brake.check(budget=False)
+        try:
+            return [count(unit)]
+        except PassFailed:
+            raise
+        except SweeperError:  # its own shard reports that, and deletes nothing there
+            return []
+
+    with sweep.unhurried():
+        visited = visit(sweep, listed, lambda unit: own.update({unit.id: count(unit)}))
+        others = [u for u in listed if sweep.selects(u, any_shard=True) and not sweep.selects(u)]
+        others = [u for u in others if not (u.problem or u.scope_id in sweep.paused_scopes)]
+        with ThreadPoolExecutor(1 if sweep.slowed else sweep.job.settings.concurrency) as pool:
+            theirs = [found for each in pool.map(count_anothers, others) for found in each]
+    return Census(visited.done, own, [*own.values(), *theirs], len(own) == visited.total)
+
+
+def tally_rows(sweep: Pass, counted: Sequence[tuple[Rows, int]], what: str = "rows") -> Tally:
+    """The tally of these rows, each set with its count, as a share of their tables."""
+
+    def total(enough: int) -> int:
+        found = 0
+        for rows, eligible in counted:
+            if found < enough:
+                sweep.brake.check(budget=False)
+                found += eligible  # a table that cannot be counted now holds at least these
+                with suppress(SweeperError), sweep.unhurried():
+                    found += rows.whole(sweep).count(enough - found + eligible) - eligible
+        return found
+
+    return Tally(what, sum(eligible for _, eligible in counted), total)
+
+
+class Purged(Report):
+    cutoff: datetime | None = None
+    eligible: Level = None
+    deleted: Done = 0
+    backlog: Backlog = None
+
+
+def purge(
+    sweep: Pass,
+    stores: Iterable[Store],
+    choose: Callable[[Store], Rows],
+    report: Purged,
+    batch: int = 0,
+) -> None:
+    """Count the rows chosen in each store, pass the guard, and delete them."""
+
+    def count(store: Store) -> tuple[Rows, int]:
+        rows = choose(store)
+        return rows, rows.count()
+
+    def clear(store: Store) -> None:
+        for gone in delete(sweep, found.own[store.id][0], batch=batch):
+            report.add("deleted", gone)
+
+    found = census(sweep, stores, count)
+    eligible = sum(count for _, count in found.own.values())
+    report.eligible = eligible if found.complete or found.own else None
+    sweep.guard.check(report.cutoff or sweep.guard.as_of, tally_rows(sweep, found.all))
+    visit(sweep, [store for store in found.units if found.own[store.id][1]], clear)
+    report.backlog = max(0, eligible - report.deleted) if found.complete else None
