@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sweeper.cli import archive, demo, looking, quarantine, running, steering
+from sweeper.cli import archive, demo, incidents, lineage, looking, quarantine, running, steering
 from sweeper.errors import Mistake, SweeperError
 from sweeper.redaction import redact
 
@@ -49,8 +49,11 @@ for command in (
     looking.status,
     looking.runs,
     looking.show,
+    lineage.lineage,
+    lineage.attach,
     looking.failing,
     looking.deliveries,
+    incidents.incidents,
     steering.pause,
     steering.resume,
     steering.cancel,

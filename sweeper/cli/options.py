@@ -13,6 +13,7 @@ from sweeper.errors import Mistake
 
 if TYPE_CHECKING:
     from sweeper.config.urls import DatabaseUrl
+    from sweeper.engine.lineage import Lineage
     from sweeper.state.database import State
 
 DEFAULT_CONFIG = Path("sweeper.toml")
@@ -55,6 +56,10 @@ TenantId = Annotated[
     str | None,
     typer.Option("--tenant", metavar="ID", callback=not_empty, help="This tenant only."),
 ]
+OwnLineage = Annotated[
+    str | None,
+    typer.Option("--lineage", metavar="JSON", help="Join this tree. Overrides $SWEEPER_LINEAGE."),
+]
 Limit = Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List at most N.")]
 
 
@@ -76,6 +81,12 @@ def actor() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user often has no name
         return f"uid {os.getuid()}"
+
+
+def lineage(own: str | None) -> "Lineage | None":
+    from sweeper.engine.lineage import presented
+
+    return presented(own, os.environ.get("SWEEPER_LINEAGE"))
 
 
 @contextmanager

@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, ScopeId, TenantId, actor
+from sweeper.cli.incidents import notify
+from sweeper.cli.options import (
+    DEFAULT_CONFIG,
+    Config,
+    Json,
+    OwnLineage,
+    ScopeId,
+    TenantId,
+    actor,
+    lineage,
+)
 from sweeper.errors import Mistake
 
 if TYPE_CHECKING:
@@ -32,6 +42,7 @@ def worker(
     Example: sweeper worker --listen 0.0.0.0:9464
     """
     from sweeper.config.api import load_callers
+    from sweeper.config.channels import load_channels
     from sweeper.config.file import ConfigFile
     from sweeper.engine.kinds import load_jobs
     from sweeper.engine.report import item_names
@@ -42,15 +53,19 @@ def worker(
     from sweeper.state.database import State
     from sweeper.telemetry.logs import RunLog, capture_libraries, log
     from sweeper.telemetry.metrics import Metrics
+    from sweeper.telemetry.notifier import Notifier
     from sweeper.worker.signals import shutdown_on_signal
     from sweeper.worker.worker import Worker
 
     file = ConfigFile(config)
     jobs, callers = load_jobs(file), load_callers(file)
+    channels = load_channels(file)
     capture_libraries()
     with closing(State(file.state())) as state, shutdown_on_signal() as shutdown:
         metrics = Metrics(state, {name: item_names(job.kind.report) for name, job in jobs.items()})
-        process = Worker(Runner(state, shutdown, [RunLog(), metrics]), jobs)
+        process = Worker(
+            Runner(state, shutdown, [RunLog(), metrics]), jobs, Notifier(state, channels, shutdown)
+        )
         service = Service(state, callers, shutdown)
         with serving(application(process, metrics, service), listen) as address:
             log.info(
@@ -79,6 +94,7 @@ def run(
     shard: Annotated[
         str, typer.Option(metavar="I/N", show_default=False, help="Part I of N, counted from 0.")
     ] = "0/1",
+    own: OwnLineage = None,
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
@@ -96,7 +112,7 @@ def run(
     jobs = choose(load_jobs(file), names, narrowed=scope is not None or tenant is not None)
     request = Request(
         trigger="manual", actor=actor(), plan=dry_run, scope=scope, tenant=tenant, **_shard(shard)
-    )
+    ).within(lineage(own))
     run_by_hand(file, jobs, request, as_json, wait=wait, until_done=until_done)
 
 
@@ -110,16 +126,18 @@ def run_by_hand(
     until_done: bool = False,
 ) -> None:
     from sweeper.cli import output, views
+    from sweeper.engine.parenting import run_together
     from sweeper.state.database import State
     from sweeper.worker.signals import shutdown_on_signal
 
     last: dict[str, Run] = {}
     with closing(State(file.state())) as state, shutdown_on_signal() as shutdown:
         runner = _runner(state, shutdown)
-        for job in jobs:
-            for result in runner.run_by_hand(job, request, wait, until_done):
-                (output.emit if as_json else views.show_run)(result)
-                last[job.name] = result
+        for result in run_together(runner, jobs, request, wait, until_done):
+            (output.emit if as_json else views.show_run)(result)
+            last[result.job] = result
+        if not request.plan:
+            notify(file, state, shutdown)
     raise typer.Exit(views.exit_code(last.values()))
 
 

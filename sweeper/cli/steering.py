@@ -10,11 +10,13 @@ from sweeper.cli.options import (
     Config,
     JobName,
     Json,
+    OwnLineage,
     RunId,
     ScopeId,
     TenantId,
     actor,
     existing_state,
+    lineage,
 )
 from sweeper.config.duration import period
 
@@ -37,6 +39,7 @@ def trigger(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Plan, and change nothing.")] = False,
     scope: ScopeId = None,
     tenant: TenantId = None,
+    own: OwnLineage = None,
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
@@ -55,7 +58,7 @@ def trigger(
         scope=scope,
         tenant=tenant,
         idempotency_key=key,
-    )
+    ).within(lineage(own))
     with existing_state(config, job) as state:
         with state.write() as tx:
             receipt = requests.submit(tx, job, request)

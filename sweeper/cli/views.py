@@ -96,6 +96,7 @@ def _next(job: JobStatus, view: Overview) -> str | None:
 
 def _remarks(job: JobStatus) -> Iterator[str]:
     yield from (hold.reason for hold in job.holds if hold.name not in ("off", "paused"))
+    yield from (f"incident ({it.topic}): {it.message}" for it in job.incidents)
     if run := job.last_run:
         yield from (f"warning: {warning}" for warning in run.warnings)
         if run.outcome in ("failed", "lost", "blocked"):
@@ -113,6 +114,9 @@ def _circumstances(run: Run) -> list[tuple[str, str]]:
         "kind": run.kind,
         "trigger": f"{run.trigger}, by {run.actor}",
         "plan": run.plan and "nothing was changed",
+        "root key": run.root_request_key != run.id and run.root_request_key,
+        "cause": run.caused_by,
+        "parent": run.parent,
         "scope": run.scope,
         "tenant": run.tenant,
         "shard": run.shards > 1 and str(run.part),

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from sweeper.engine import vigil
 from sweeper.state import jobs, leases, runs, setbacks, slots
 from sweeper.state.database import Tx
 from sweeper.state.leases import Lease
@@ -31,6 +32,8 @@ def bury(tx: Tx, job: str) -> list[Run]:
             run.more = True
             lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
             hand_on(tx, run)
+    for run in lost:
+        vigil.after(tx, run)
     return lost
 
 
@@ -38,4 +41,4 @@ def hand_on(tx: Tx, run: Run) -> None:
     """Leave what a run did not finish to the workers, if it was theirs, whole and not cancelled."""
     job = jobs.get(tx, run.job)  # in a rollout, its shards may no longer be this worker's
     if job and run.whole and run.trigger != "manual" and not runs.canceller(tx, run.id):
-        slots.mark_unfinished(tx, job, run.part)
+        slots.mark_unfinished(tx, job, run.part, run.id)

@@ -166,7 +166,7 @@ class Pass:
         self._say(self.run.notes, text)
 
     def attach(self, reference: str) -> None:
-        """Hang a reference on the run, by which `sweeper lineage` finds it. A plan's is withheld."""
+        """Hang a reference on the run, for `sweeper lineage` to find. A plan's is withheld."""
         self.corner.write(lambda tx: attachments.attach(tx, self.run.id, reference, self.job.name))
 
     def time(self, table: Table, name: str) -> TimeColumn:

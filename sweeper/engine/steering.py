@@ -6,9 +6,10 @@ from datetime import timedelta
 
 import msgspec
 
+from sweeper.engine import vigil
 from sweeper.errors import Mistake, NotFound, suggest
 from sweeper.redaction import redact
-from sweeper.state import jobs, leases, pauses, runs
+from sweeper.state import jobs, leases, parents, pauses, runs, streaks
 from sweeper.state.database import State, Tx
 from sweeper.state.pauses import Pause, Subject
 from sweeper.state.runs import Run
@@ -54,7 +55,11 @@ def pause(tx: Tx, what: Subject, actor: str, reason: str | None, span: timedelta
 
 
 def resume(tx: Tx, what: Subject) -> Resumed:
-    return Resumed(pauses.lift(tx, what), pauses.in_force(tx))
+    lifted = pauses.lift(tx, what)
+    if lifted and what.target == "job":
+        streaks.forget(tx, what.job)
+        vigil.watch_pauses(tx)
+    return Resumed(lifted, pauses.in_force(tx))
 
 
 def cancel(tx: Tx, abbreviation: str, actor: str) -> Run:
@@ -76,7 +81,7 @@ def wait_for(state: State, run_ids: set[str], timeout: timedelta) -> set[str]:
     deadline = time.monotonic() + timeout.total_seconds()
     while True:
         with state.read() as tx:
-            running = run_ids & {lease.run_id for lease in leases.live(tx)}
+            running = run_ids & {*parents.live(tx), *(lease.run_id for lease in leases.live(tx))}
         if not running or time.monotonic() >= deadline:
             return running
         time.sleep(_POLL)

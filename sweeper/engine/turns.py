@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from sweeper.engine import holding
+from sweeper.engine import holding, lineage
 from sweeper.engine.holding import Readings
 from sweeper.engine.requests import Request
 from sweeper.state import jobs, leases, pauses, runs, slots, workers
@@ -60,4 +60,7 @@ def _run(tx: Tx, job: Listing, shard: Shard, since: datetime | None, worker: str
     slot = max(since, job.schedule.latest(tx.now)) if since and job.schedule else None
     trigger = "schedule" if slot else "follow-up"
     request = Request(trigger=trigger, actor=worker, slot=slot, shard=shard.number, shards=shard.of)
+    left_by = None if slot else slots.unfinished(tx, job.name).get(shard)
+    if cause := left_by and runs.get(tx, left_by):
+        request = request.within(lineage.after(cause))
     return request.run(job, tx.now)

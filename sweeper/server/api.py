@@ -10,13 +10,15 @@ from msgspec import Meta, field
 
 from sweeper.config.duration import Duration, period
 from sweeper.engine import requests, steering
+from sweeper.engine.lineage import presented
 from sweeper.engine.requests import Receipt, Request
 from sweeper.engine.steering import Paused, Resumed
 from sweeper.errors import Mistake
-from sweeper.server import openapi, webhooks
+from sweeper.server import lineage, openapi, webhooks
 from sweeper.server.frame import Call, Endpoint, Input, require_api
 from sweeper.state import runs
 from sweeper.state.database import StateDown, Tx
+from sweeper.state.notifications import Account, accounts
 from sweeper.state.overview import Overview, overview
 from sweeper.state.pauses import Subject
 from sweeper.state.runs import Outcome, Run
@@ -43,9 +45,14 @@ class Keyed(msgspec.Struct):
     key: str | None = field(default=None, name="Idempotency-Key")
 
 
-class PassWanted(Input):
-    """Each field becomes the `Request`'s of the same name."""
+class TriggerHeaders(Keyed):
+    inherited: str | None = field(default=None, name="Sweeper-Lineage")
 
+
+class PassWanted(Input):
+    """Each field but `lineage` becomes the `Request`'s of the same name."""
+
+    lineage: msgspec.Raw = field(default_factory=msgspec.Raw)  # a malformed one is no error
     plan: bool = field(default=False, name="dry_run")
     scope: Id | None = None
     tenant: Id | None = None
@@ -57,6 +64,15 @@ class RunFilter(Input):
     since: Annotated[datetime, Meta(tz=True)] | None = None
     before: Id | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+
+
+class IncidentFilter(Input):
+    job: Id | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+
+
+class Incidents(msgspec.Struct):
+    incidents: list[Account]
 
 
 class Target(Input):
@@ -112,12 +128,13 @@ async def get_run(call: Call, run_id: str, query: Waiting) -> Run:
 
 
 async def trigger(
-    call: Call, name: str, query: Waiting, headers: Keyed, body: PassWanted
+    call: Call, name: str, query: Waiting, headers: TriggerHeaders, body: PassWanted
 ) -> Triggered:
     """Ask the workers for a pass. The status is 200 if its run has ended, and 202 if not."""
     patience, wanted = query.patience, msgspec.structs.asdict(body)
+    joins = presented(wanted.pop("lineage"), headers.inherited)
     request = Request(trigger="api", actor=call.actor, idempotency_key=headers.key, **wanted)
-    receipt = await call.write(lambda tx: requests.submit(tx, name, request))
+    receipt = await call.write(lambda tx: requests.submit(tx, name, request.within(joins)))
     run = await _wait(call, receipt.run, patience)
     url = f"/api/runs/{run.id}"
     call.status = 200 if run.finished else 202
@@ -145,6 +162,12 @@ async def resume(call: Call, body: Target) -> Resumed:
     return await call.write(lambda tx: steering.resume(tx, body.subject(tx)))
 
 
+async def list_incidents(call: Call, query: IncidentFilter) -> Incidents:
+    """Incidents, the open ones first, and what became of their notifications."""
+    await call.read(lambda tx: steering.check_job(tx, query.job))
+    return Incidents(await call.read(lambda tx: accounts(tx, query.job, query.limit)))
+
+
 async def get_document(call: Call) -> dict[str, Any]:
     """This document."""
     require_api(call.service.callers)
@@ -170,7 +193,10 @@ ENDPOINTS = [
     Endpoint("GET", "/api/runs", list_runs, "read-only"),
     Endpoint("GET", "/api/runs/{run_id}", get_run, "read-only"),
     Endpoint("POST", "/api/runs/{run_id}/cancel", cancel, "operator"),
+    Endpoint("POST", "/api/runs/{run_id}/references", lineage.attach, "operator"),
+    Endpoint("GET", "/api/lineage", lineage.get_lineage, "read-only"),
     Endpoint("POST", "/api/jobs/{name}/runs", trigger, "operator", (200, 202)),
+    Endpoint("GET", "/api/incidents", list_incidents, "read-only"),
     Endpoint("POST", "/api/pause", pause, "operator"),
     Endpoint("POST", "/api/resume", resume, "operator"),
     Endpoint("POST", "/hooks/{name}", webhooks.deliver, None, (200, 202)),

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import field
 from starlette.exceptions import HTTPException
 
-from sweeper.engine import requests
+from sweeper.engine import lineage, requests
 from sweeper.errors import NotFound, SweeperError, describe
 from sweeper.redaction import redact
 from sweeper.server.frame import Call, same
@@ -23,6 +23,7 @@ class Envelope(msgspec.Struct):
     signature: str = field(default="", name="X-Hub-Signature-256")
     delivery_id: str = field(default="", name="X-Github-Delivery")
     event: str = field(default="", name="X-Github-Event")
+    inherited: str = field(default="", name="Sweeper-Lineage")
 
 
 async def deliver(call: Call, name: str, headers: Envelope) -> Delivery:
@@ -33,10 +34,12 @@ async def deliver(call: Call, name: str, headers: Envelope) -> Delivery:
     delivery_id = redact(headers.delivery_id)[: requests.LONGEST_KEY] or None
     arrival = Arrival(name, delivery_id, None)
     try:
-        arrival = Arrival(name, delivery_id, await _verify(call, headers, webhook.secret))
+        body = await _verify(call, headers, webhook.secret)
+        arrival = Arrival(name, delivery_id, hashlib.sha256(body).hexdigest())
         if headers.event == "ping":
             return await call.write(lambda tx: deliveries.log(tx, arrival, "ignored", "a ping"))
-        delivery = await call.write(lambda tx: requests.deliver(tx, webhook.job, arrival))
+        joins = lineage.within(body) or lineage.presented(headers.inherited)
+        delivery = await call.write(lambda tx: requests.deliver(tx, webhook.job, arrival, joins))
     except StateDown:
         raise
     except (HTTPException, SweeperError) as error:
@@ -48,12 +51,12 @@ async def deliver(call: Call, name: str, headers: Envelope) -> Delivery:
     return delivery
 
 
-async def _verify(call: Call, headers: Envelope, secret: str) -> str:
-    """The digest of a body that the holder of `secret` has signed."""
+async def _verify(call: Call, headers: Envelope, secret: str) -> bytes:
+    """The body, if the holder of `secret` has signed it."""
     body = await call.content(LARGEST_DELIVERY)
     if not same(headers.signature, "sha256=" + hmac.digest(secret.encode(), body, "sha256").hex()):
         fault = "does not match the body" if headers.signature else "is missing"
         raise HTTPException(401, f"X-Hub-Signature-256 {fault}")
     if len(headers.delivery_id) > requests.LONGEST_KEY:
         raise HTTPException(400, f"X-GitHub-Delivery is over {requests.LONGEST_KEY} characters")
-    return hashlib.sha256(body).hexdigest()
+    return body

@@ -10,7 +10,7 @@ from sweeper.errors import NotFound
 from sweeper.ids import ulid_floor
 from sweeper.state.database import Tx, matching
 from sweeper.state.shards import Shard
-from sweeper.state.tables import runs
+from sweeper.state.tables import approvals, pauses, runs
 
 Outcome = Literal[
     "ok",
@@ -26,6 +26,9 @@ Outcome = Literal[
     "running",
 ]
 UNFINISHED = ("queued", "running")
+NO_JOB = "(jobs)"  # a parent's
+# The root request key, also of a run that was stored without one.
+ROOT = sa.func.coalesce(runs.c.root_request_key, runs.c.id)
 
 # Small enough that pruning a long history never holds up a lease's renewal.
 _PRUNE_BATCH = 2000
@@ -162,12 +165,14 @@ def history(
     limit: int = 50,
     summary: bool = False,
 ) -> list[Run]:
-    """Newest first. The next page is the one `before` this page's last id.
+    """Passes, newest first. The next page is the one `before` this page's last id.
 
     A `summary` leaves out the report and the lists, which are most of a run's size.
     """
     columns = [c for c in runs.c if not (summary and isinstance(c.type, sa.JSON))]
-    query = sa.select(*columns).where(matching(runs, job=job, outcome=outcome))
+    query = sa.select(*columns).where(
+        matching(runs, job=job, outcome=outcome), runs.c.job != NO_JOB
+    )
     if since:
         query = query.where(runs.c.requested_at >= since)
     if before:
@@ -186,20 +191,25 @@ def last_pass(tx: Tx, job: str, shard: Shard | None = None) -> Run | None:
 
 
 def cancel(tx: Tx, run_id: str, actor: str) -> Run:
-    """Ask a running pass to stop. One that is still queued ends here and now."""
-    unfinished = (runs.c.id == run_id) & runs.c.outcome.in_(UNFINISHED)
+    """Ask a running pass, or a parent's passes, to stop. A queued one ends here and now."""
+    family = (runs.c.id == run_id) | (runs.c.parent == run_id)
+    unfinished = family & runs.c.outcome.in_(UNFINISHED)
     tx.execute(runs.update().where(unfinished).values(cancelled_by=actor))
     run = find(tx, run_id)
     return end(tx, run, "interrupted", f"cancelled by {actor}") if run.outcome == "queued" else run
 
 
 def canceller(tx: Tx, run_id: str) -> str | None:
-    actor: str | None = tx.scalar(sa.select(runs.c.cancelled_by).where(runs.c.id == run_id))
+    """Who cancelled the run, or its parent, which they may have done just as the run began."""
+    parent = runs.alias()
+    either = sa.select(sa.func.coalesce(runs.c.cancelled_by, parent.c.cancelled_by))
+    joined = either.select_from(runs.outerjoin(parent, parent.c.id == runs.c.parent))
+    actor: str | None = tx.scalar(joined.where(runs.c.id == run_id))
     return actor
 
 
 def prune(tx: Tx, job: str, before: datetime) -> int:
-    """Delete some of the job's old runs, but never its newest or its last success."""
+    """Delete some old runs, but never the job's newest, its last success or a tree in use."""
     newest = sa.select(sa.func.max(runs.c.id)).where(runs.c.job == job)
     success = newest.where(runs.c.outcome == "ok")
     whole_success = success.where(
@@ -211,5 +221,14 @@ def prune(tx: Tx, job: str, before: datetime) -> int:
         runs.c.id < ulid_floor(before),
         runs.c.finished_at < before,
         runs.c.id.not_in(spared),
+        ROOT.not_in(_trees_in_use(tx)),
+        ~sa.exists().where(pauses.c.run_id == runs.c.id),
     )
     return tx.execute(runs.delete().where(runs.c.id.in_(old.limit(_PRUNE_BATCH)))).rowcount
+
+
+def _trees_in_use(tx: Tx) -> list[str]:
+    """The root request keys of the runs that a live approval or a pause points to."""
+    asking = sa.select(approvals.c.run_id).where(approvals.c.status.in_(["open", "approved"]))
+    pointed_to = runs.c.id.in_(asking.union(sa.select(pauses.c.run_id)))
+    return list(tx.execute(sa.select(ROOT).where(pointed_to)).scalars())

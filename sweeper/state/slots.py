@@ -3,8 +3,6 @@
 from collections import defaultdict
 from datetime import datetime
 
-import sqlalchemy as sa
-
 from sweeper.state.database import Tx
 from sweeper.state.jobs import Listing
 from sweeper.state.shards import Shard
@@ -30,9 +28,10 @@ def next_due(tx: Tx, job: Listing) -> dict[Shard, datetime]:
     return due
 
 
-def unfinished(tx: Tx, job: str) -> set[Shard]:
-    query = sa.select(slots.c.shard, slots.c.shards).where(slots.c.job == job, slots.c.unfinished)
-    return {Shard(*row) for row in tx.execute(query)}
+def unfinished(tx: Tx, job: str) -> dict[Shard, str | None]:
+    """The shards that are owed a follow-up, each with the run that left it so."""
+    query = slots.select().where(slots.c.job == job, slots.c.unfinished)
+    return {Shard(row.shard, row.shards): row.left_by for row in tx.execute(query)}
 
 
 def take(tx: Tx, job: str, shard: Shard, slot: datetime | None) -> None:
@@ -40,15 +39,17 @@ def take(tx: Tx, job: str, shard: Shard, slot: datetime | None) -> None:
     tx.put(slots, [{**shard.key(job), "unfinished": False} | ({"taken": slot} if slot else {})])
 
 
-def mark_unfinished(tx: Tx, job: Listing, covered: Shard) -> None:
+def mark_unfinished(tx: Tx, job: Listing, covered: Shard, run_id: str | None) -> None:
     """Have the workers follow up on what a pass left, without waiting for the next slot."""
     left = [shard for shard in Shard.every(job.shards) if shard.overlaps(covered)]
-    tx.put(slots, [{**shard.key(job.name), "unfinished": True} for shard in left])
+    tx.put(
+        slots, [{**shard.key(job.name), "unfinished": True, "left_by": run_id} for shard in left]
+    )
 
 
 def inherit(tx: Tx, job: Listing) -> None:
     """Take on the follow-ups that were owed under another number of shards."""
-    for shard in unfinished(tx, job.name):
+    for shard, run_id in unfinished(tx, job.name).items():
         if shard.of != job.shards:
             take(tx, job.name, shard, None)
-            mark_unfinished(tx, job, shard)
+            mark_unfinished(tx, job, shard, run_id)

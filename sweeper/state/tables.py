@@ -54,6 +54,7 @@ jobs = _table(
     Column("urgent", Boolean),
     Column("after", Text),
     Column("start_delay", Float),
+    Column("pause_after", Integer),
 )
 
 workers = _table(
@@ -78,6 +79,7 @@ slots = _table(
     *_shard_key(),
     Column("taken", Instant),
     Column("unfinished", Boolean, nullable=False),
+    Column("left_by", Text),
 )
 
 health = _table(
@@ -125,6 +127,15 @@ runs = _table(
     Index("sweeper_runs_by_key", "job", "idempotency_key", unique=True),
     Index("sweeper_runs_by_job", "job", "id"),
     Index("sweeper_runs_by_outcome", "outcome", "job", "id"),
+)
+
+parents = _table("parents", *_key("run_id"), Column("expires_at", Instant, nullable=False))
+
+references = _table(
+    "references",
+    *_key("run_id", "reference"),
+    Column("actor", Text, nullable=False),
+    Column("attached_at", Instant, nullable=False),
 )
 
 pauses = _table(
@@ -184,6 +195,7 @@ deliveries = _table(
     Column("reason", Text),
     Column("run_id", Text),
     Column("received_at", Instant, nullable=False),
+    Index("sweeper_deliveries_by_run", "run_id"),
     Index("sweeper_deliveries_by_id", "webhook", "delivery_id"),
     Index("sweeper_deliveries_by_digest", "webhook", "digest"),
 )
@@ -217,7 +229,7 @@ incidents = _table(
     Column("key", Text, nullable=False),
     Column("open", Boolean),  # true or NULL, so that the unique index binds open ones alone
     Column("message", Text, nullable=False),
-    Column("facts", JSON, nullable=False),
+    Column("causes", JSON, nullable=False),
     Column("run_id", Text),
     Column("began_at", Instant, nullable=False),
     Column("told_at", Instant, nullable=False),
@@ -249,3 +261,53 @@ dispatches = _table(
     Column("due_at", Instant),
     Index("sweeper_dispatches_by_due", "due_at"),
 )
+
+approvals = _table(
+    "approvals",
+    *_key("id"),
+    Column("job", Text, nullable=False),
+    Column("scope", Text),
+    Column("tenant", Text),
+    Column("run_id", Text, nullable=False),
+    Column("root_request_key", Text),
+    Column("plan", Text, nullable=False),
+    Column("as_of", Instant, nullable=False),
+    Column("cutoff", Instant, nullable=False),
+    Column("counts", JSON, nullable=False),
+    Column("settings", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("asked_at", Instant, nullable=False),
+    Column("deadline", Instant, nullable=False),
+    Column("default", Text),
+    Column("status", Text, nullable=False),
+    Column("answer", Text),
+    Column("decided_by", Text),
+    Column("decided_at", Instant),
+    Column("channel", Text),
+    Column("comment", Text),
+    Column("continuation", Text),
+    Column("used", JSON, nullable=False),
+    Column("ended_at", Instant),
+    Column("ending", Text),
+    Index("sweeper_approvals_by_status", "status", "job"),
+)
+
+answers = _table(
+    "answers",
+    *_key("id"),
+    Column("approval_id", Text, nullable=False),
+    Column("job", Text, nullable=False),
+    Column("answer", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("channel", Text, nullable=False),
+    Column("comment", Text),
+    Column("digest", Text),
+    Column("idempotency_key", Text),
+    Column("at", Instant, nullable=False),
+    Column("result", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Index("sweeper_answers_by_approval", "approval_id"),
+    Index("sweeper_answers_by_key", "job", "idempotency_key"),
+)
+
+streaks = _table("streaks", *_shard_key(), Column("length", Integer, nullable=False))

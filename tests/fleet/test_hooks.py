@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from unittest.mock import ANY
 
 import pytest
 
@@ -60,6 +61,7 @@ def test_a_hook_is_a_post_of_the_scope_to_the_filled_url(platform, scope, app):
         "tenantId": scope.tenant_id,
         "scopeId": scope.id,
         "expectedVersion": "v1",
+        "lineage": ANY,
     }
 
 

@@ -3,6 +3,7 @@ import socket
 import threading
 from collections import Counter
 from datetime import timedelta
+from unittest.mock import ANY
 
 import pytest
 
@@ -86,6 +87,7 @@ def test_a_scope_that_is_behind_is_provisioned_once_and_only_its_receipt_changes
         "tenantId": scope.tenant_id,
         "scopeId": scope.id,
         "expectedVersion": "v2",
+        "lineage": ANY,
     }
 
 

@@ -4,6 +4,7 @@ import itertools
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from unittest.mock import ANY
 
 import pytest
 
@@ -235,7 +236,7 @@ def test_on_deleted_hears_of_each_scopes_runs_once_they_are_gone(platform, scope
 
     assert announced(r for r in app.requests if r.scope_id == scope.id) == ["a", "b", "it's; --"]
     assert [r.json for r in app.requests if r.scope_id == other.id] == [
-        {"tenantId": other.tenant_id, "scopeId": other.id, "runIds": ["c"]}
+        {"tenantId": other.tenant_id, "scopeId": other.id, "runIds": ["c"], "lineage": ANY}
     ]
     assert len({r.headers["idempotency-key"] for r in app.requests}) == len(app.requests)
     assert left == []
