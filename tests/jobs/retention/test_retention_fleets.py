@@ -74,7 +74,8 @@ def test_a_budget_too_short_to_count_every_store_still_gets_through_them(platfor
     for _ in scopes[1:]:
         platform.run("old")
 
-    assert first["backlog"] == (0 if platform.layout.shared else None)
+    assert first["backlog"] == first["eligible"] - first["deleted"]
+    assert first["eligible"] == 3 * ROWS
     assert left(scopes) == [0, 0, 0]
 
 
