@@ -123,6 +123,7 @@ runs = _table(
     Column("root_request_key", Text),
     Column("caused_by", Text),
     Column("parent", Text),
+    Index("sweeper_runs_by_parent", "parent"),
     Index("sweeper_runs_by_root", "root_request_key", "id"),
     Index("sweeper_runs_by_key", "job", "idempotency_key", unique=True),
     Index("sweeper_runs_by_job", "job", "id"),

@@ -11,7 +11,7 @@ from sweeper.errors import NotFound
 from sweeper.state import attachments
 from sweeper.state.attachments import Attachment
 from sweeper.state.database import Tx
-from sweeper.state.runs import ROOT, Outcome
+from sweeper.state.runs import NO_JOB, ROOT, Outcome
 from sweeper.state.tables import runs
 
 USUAL_LIMIT = 20_000
@@ -46,8 +46,11 @@ def around(tx: Tx, name: str, limit: int = USUAL_LIMIT) -> Tree:
     key = _key_of(tx, name.strip())
     # The second half is for runs from before there were keys, and unlike ROOT uses the indexes.
     member = (runs.c.root_request_key == key) | ((runs.c.id == key) & (key == ROOT))
+    # A parent may also wait for a run of another tree, such as an approval's continuation.
+    waiting = sa.select(runs.c.id).where(member, runs.c.job == NO_JOB).order_by(runs.c.id)
+    member |= runs.c.parent.in_(tx.execute(waiting.limit(USUAL_LIMIT)).scalars().all())
     columns = [runs.c[field] for field in Node.__struct_fields__ if field in runs.c]
-    query = sa.select(*columns).where(member).order_by(runs.c.id != key, runs.c.id)
+    query = sa.select(*columns).where(member).order_by(runs.c.id != key, key != ROOT, runs.c.id)
     nodes = {node.id: node for node in tx.all(query.limit(limit), Node)}
     if not nodes:
         raise NotFound(f"the runs of {name!r} have been pruned")

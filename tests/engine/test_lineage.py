@@ -4,6 +4,8 @@ import json
 from contextlib import closing, contextmanager
 from datetime import timedelta
 
+import sqlalchemy as sa
+
 from sweeper.config.file import ConfigFile
 from sweeper.engine.kinds import Kind
 from sweeper.state import archives, tables
@@ -68,6 +70,10 @@ def test_a_parent_places_its_passes_and_repeats_name_their_cause(platform, app):
     toy.add(platform, app, "lone", units="ab", batch=1, once=True)
     lone, repeat = platform.passes("lone", "--until-done")
     assert shape(tree(platform, repeat.id)["nodes"]) == [(lone.id, 0), (repeat.id, 1)]
+
+    copy_run(platform, repeat.id, [{"id": "1X", "parent": first.parent}])
+    for name in (lone.id, first.parent):  # its cause is in one tree, and its parent in another
+        assert shape(tree(platform, name)["nodes"])[-1] == ("1X", 1)
 
 
 def running(platform):
@@ -140,7 +146,7 @@ def test_a_trigger_joins_the_tree_that_it_presents(platform, app, monkeypatch):
         return [run["root_request_key"] for run in (by_api, by_command, by_webhook)], by_webhook
 
     assert by_every_door(handed)[0] == [first["id"]] * 3
-    bad_keys = ["", "a\0", "a\n", "\ud800", "k" * 201, 7]
+    bad_keys = ["", "a\0", "a\n", "é", "k" * 201, 7]
     for malformed in [[], "x", {"causedBy": "a"}, *({"rootRequestKey": key} for key in bad_keys)]:
         keys, fresh = by_every_door(malformed)
         assert keys == ["deploy-42", "deploy-42", fresh["id"]]
@@ -191,12 +197,9 @@ def test_pruning_keeps_the_trees_of_live_approvals_and_pauses(platform, app):
         later = tx.now + timedelta(days=99)
         facts = {"store": "s", "items": 1, "size": 1, "sha256": "", "run_id": asking}
         archives.put(tx, archives.Entry(job="toy", name="a/b.gz", archived_at=tx.now, **facts))
-        blank = {str: "", dict: {}, int: 0, bool: False}
+        blank = {tables.Instant: later, sa.JSON: {}, sa.Text: ""}
         required = [column for column in tables.approvals.c if not column.nullable]
-        row = {
-            c.name: later if isinstance(c.type, tables.Instant) else blank[c.type.python_type]
-            for c in required
-        }
+        row = {column.name: blank.get(type(column.type), 0) for column in required}
         tx.add(tables.approvals, row | {"id": "ASK", "run_id": asking, "status": "open"})
 
     platform.advance(timedelta(days=15))

@@ -133,6 +133,7 @@ def upgrade() -> None:
     op.add_column("sweeper_runs", sa.Column("root_request_key", sa.Text(), nullable=True))
     op.add_column("sweeper_runs", sa.Column("caused_by", sa.Text(), nullable=True))
     op.add_column("sweeper_runs", sa.Column("parent", sa.Text(), nullable=True))
+    op.create_index("sweeper_runs_by_parent", "sweeper_runs", ["parent"], unique=False)
     op.create_index(
         "sweeper_runs_by_root", "sweeper_runs", ["root_request_key", "id"], unique=False
     )
