@@ -97,3 +97,24 @@ groups:
         annotations:
           summary: "{{ $labels.sweep }} has been under a pause with no end for over a day."
           runbook: docs/runbooks.md#sweeperpauseforgotten
+
+      # Failing units and blocked deletions have alerts of their own.
+      - alert: SweeperIncidentOpen
+        expr: |
+          max by (namespace, job, sweep, topic) (sweeper_open_incidents{topic!~"units|blocked"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.sweep }} has an open {{ $labels.topic }} incident."
+          runbook: docs/runbooks.md#sweeperincidentopen
+
+      - alert: SweeperChannelFailing
+        expr: |
+          max by (namespace, job, channel) (sweeper_recent_notifications{status=~"failed|ambiguous"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Notifications may not be reaching {{ $labels.channel }}."
+          runbook: docs/runbooks.md#sweeperchannelfailing

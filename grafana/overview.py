@@ -103,6 +103,25 @@ ROWS: Rows = {
             "{{sweep}} {{reason}}",
         ),
     ],
+    "Incidents": [
+        graph(
+            "Open incidents",
+            "What a person should look at. `sweeper incidents` says more.",
+            "short",
+            f"sum by (sweep) ({gauge('open_incidents', by='sweep, topic')})",
+            width=12,
+        ),
+        graph(
+            "Unconfirmed notifications",
+            "Deliveries of the last hour that are pending, failed or ambiguous.",
+            "short",
+            "max by (channel, status)"
+            f' (sweeper_recent_notifications{{{WORKERS}, status!="confirmed"}})'
+            f" or on () 0 * max(sweeper_workers{{{WORKERS}}})",
+            "{{channel}} {{status}}",
+            width=12,
+        ),
+    ],
     "Reports": [
         graph(
             "Standing figures",

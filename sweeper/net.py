@@ -26,6 +26,10 @@ LARGEST_ANSWER = 1 << 20
 _TRY_AGAIN = {408, 429, 502, 503, 504}
 
 
+class Unanswered(Transient):
+    """The connection broke after it was made, so the request may have arrived."""
+
+
 @dataclass(frozen=True)
 class Answer:
     host: str
@@ -57,19 +61,26 @@ def request(
     timeout: float,
     body: bytes | None = None,
     limit: int = LARGEST_ANSWER,
+    connect: float | None = None,
 ) -> Answer:
-    """One request, over within `timeout` seconds however slowly the server drips."""
+    """One request, over within `timeout` seconds however slowly the server drips.
+
+    A shorter time to `connect` tells a request that never left from one that got no answer.
+    """
     import httpx
 
     host = urlsplit(url).netloc.rpartition("@")[2]  # paths and queries can hold secrets
     deadline = time.monotonic() + timeout
+    waits = httpx.Timeout(timeout, connect=connect or timeout)
 
     def exchange() -> Answer:
         try:
-            with _client().stream(method, url, headers=headers, content=body, timeout=timeout) as r:
+            with _client().stream(method, url, headers=headers, content=body, timeout=waits) as r:
                 answer = Answer(host, r.status_code, _read(r, host, limit, deadline))
-        except (httpx.ConnectTimeout, httpx.NetworkError, httpx.RemoteProtocolError) as error:
+        except (httpx.ConnectTimeout, httpx.ConnectError) as error:
             raise Transient(f"{host} is unreachable: {error}") from None
+        except (httpx.NetworkError, httpx.RemoteProtocolError) as error:
+            raise Unanswered(f"{host} is unreachable: {error}") from None
         except httpx.TimeoutException:
             raise TimedOut(f"{host} timed out after {timeout:g}s") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:

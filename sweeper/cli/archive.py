@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sweeper.config.file import ConfigFile
     from sweeper.engine.kinds import Job
     from sweeper.engine.restoring import Selection
+    from sweeper.toolkit.audit import Audit
     from sweeper.toolkit.catalog import Catalog
 
 app = typer.Typer(
@@ -95,6 +96,7 @@ def verify(
     selection = _selection(run, keys, scope, since, until)
     with _catalog(config, job) as catalog:
         result = audit(catalog, selection)
+        _report(config, catalog, result, selection)
     if as_json:
         output.emit(result)
     else:
@@ -144,6 +146,22 @@ def restore(
     file = ConfigFile(config)
     request = Request(trigger="restore", actor=actor(), plan=dry_run)
     run_by_hand(file, [restoring(_job(file, job), selection)], request, as_json, wait=True)
+
+
+def _report(config: Path, catalog: "Catalog", result: "Audit", selection: "Selection") -> None:
+    from sweeper.cli import output
+    from sweeper.cli.incidents import notify
+    from sweeper.config.file import ConfigFile
+    from sweeper.toolkit.audit import record
+
+    if catalog.state:
+        try:
+            with catalog.state.write() as tx:
+                record(tx, catalog.job.name, result, selection)
+        except SweeperError as error:
+            return output.aside(f"the result was not recorded, since {error}")
+        notify(ConfigFile(config), catalog.state)
+    return None
 
 
 def _selection(

@@ -20,7 +20,7 @@ class Token(Section, frozen=True):
     role: Role
 
     def __post_init__(self) -> None:
-        _guard("token", self.token)
+        guard_secret("token", self.token)
         if not re.fullmatch(r"[!-~]+", self.token):
             raise ValueError("`token` must be ASCII with no spaces, since it travels in a header")
 
@@ -30,7 +30,7 @@ class Webhook(Section, frozen=True):
     job: str
 
     def __post_init__(self) -> None:
-        _guard("secret", self.secret)
+        guard_secret("secret", self.secret)
 
 
 class _Api(Section, frozen=True):
@@ -68,7 +68,7 @@ def _webhooks(file: ConfigFile) -> dict[str, Webhook]:
     return webhooks
 
 
-def _guard(key: str, secret: str) -> None:
+def guard_secret(key: str, secret: str) -> None:
     if len(secret.strip()) < SHORTEST_SECRET:
         hint = "`openssl rand -hex 32` makes one"
         raise ValueError(f"`{key}` must have at least {SHORTEST_SECRET} characters; {hint}")

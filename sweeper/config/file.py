@@ -24,7 +24,7 @@ from sweeper.errors import Mistake, describe, suggest
 
 T = TypeVar("T")
 
-SECTIONS = ("state", "fleet", "sinks", "jobs", "api", "webhooks")
+SECTIONS = ("state", "fleet", "sinks", "jobs", "api", "webhooks", "channels")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 

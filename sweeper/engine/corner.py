@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from sweeper.engine.tenure import Tenure
-from sweeper.state import memos, quarantine
+from sweeper.state import incidents, memos, quarantine
 from sweeper.state.database import Tx
+from sweeper.state.incidents import Topic
 from sweeper.state.quarantine import Refusal
 
 
@@ -48,6 +49,30 @@ class Memo:
     def remove(self, keys: Iterable[str]) -> None:
         if gone := list(keys):
             self._corner.write(lambda tx: memos.remove(tx, self._corner.job, self._topic, gone))
+
+
+class Alarm:
+    """The job's incident on one topic. It lasts from the first cause until the last is cleared."""
+
+    def __init__(self, corner: Corner, topic: Topic, run_id: str) -> None:
+        self._corner = corner
+        self._topic = topic
+        self._run_id = run_id
+
+    def causes(self) -> list[str]:
+        with self._corner.read() as tx:
+            found = incidents.current(tx, self._corner.job, self._topic)
+        return [cause for incident in found for cause in incident.causes]
+
+    def sound(self, cause: str, message: str) -> None:
+        job, topic, run = self._corner.job, self._topic, self._run_id
+        self._corner.write(lambda tx: incidents.add_cause(tx, job, topic, cause, message, run))
+
+    def clear(self, cause: str | None, message: str) -> None:
+        """None clears every cause."""
+        job, topic = self._corner.job, self._topic
+        if self.causes():
+            self._corner.write(lambda tx: incidents.remove_cause(tx, job, topic, cause, message))
 
 
 class Quarantine:

@@ -14,7 +14,7 @@ from sweeper.config.settings import SinkName
 from sweeper.config.size import Size
 from sweeper.db.database import Access, Database
 from sweeper.disk import free_space
-from sweeper.engine import probes
+from sweeper.engine import probes, vigil
 from sweeper.engine.kinds import Job
 from sweeper.errors import SweeperError, describe
 from sweeper.sinks.folder import FolderSink
@@ -64,6 +64,7 @@ class Sensors:
         self._readings, self._read_at = Readings(), -math.inf
         self._published: list[str] = []
         self._published_at = -math.inf
+        self._low_disk = True  # by anyone's measure; an earlier worker may have left it so
 
     def read(self) -> Readings:
         with self._lock:
@@ -75,9 +76,10 @@ class Sensors:
         """Tell the state, and so status and the metrics, of a change or of a hold that lasts."""
         names = [hold.name for hold in readings.holds]
         ageing = time.monotonic() - self._published_at > holds.SHELF_LIFE.total_seconds() / 3
-        if names != self._published or (names and ageing):
+        if names != self._published or ((names or self._low_disk) and ageing):
             with state.write() as tx:
                 holds.record(tx, self._job.name, observer, readings.holds)
+                self._low_disk = vigil.watch_disk(tx, self._job.name)
             self._published, self._published_at = names, time.monotonic()
 
     def _measure(self) -> Readings:

@@ -7,7 +7,10 @@ from typing import Any
 
 from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.kinds import Job, Kind
+from sweeper.engine.passes import Pass
 from sweeper.engine.report import Count, Done, Report
+from sweeper.errors import describe
+from sweeper.plain import instant
 from sweeper.state.archives import Entry
 
 
@@ -40,6 +43,13 @@ class Selection:
         in_scope = self.scope in (None, entry.scope_id or item.get("scope_id"))
         return in_scope and all(fields.get(name) in values for name, values in self.keys.items())
 
+    def __str__(self) -> str:
+        times = {"since": self.since, "until": self.until}
+        given = [("run", self.run), ("scope", self.scope), ("into", self.into)]
+        given += [(name, instant(at)) for name, at in times.items() if at]
+        given += sorted(("key", f"{k}={v}") for k, values in self.keys.items() for v in values)
+        return " ".join(f"--{name} {value}" for name, value in given if value) or "--all"
+
     @property
     def looks_inside(self) -> bool:
         return bool(self.keys or self.scope)
@@ -62,9 +72,18 @@ def restoring(job: Job, selection: Selection) -> Job:
     """The job, with the restore in the place of its work. So it has the same lease and record."""
     restore = job.kind.restore
     assert restore
-    kind: Kind[Any, Restored] = replace(
-        job.kind,
-        report=Restored,
-        run=lambda sweep, settings, report: restore(sweep, settings, selection, report),
-    )
+
+    def run(sweep: Pass, settings: Any, report: Restored) -> None:
+        alarm, what = sweep.alarm("restore"), f"the restore of {selection}"
+        try:
+            restore(sweep, settings, selection, report)
+        except Exception as error:
+            alarm.sound(what, f"{what} failed: {describe(error)}")
+            raise
+        if errors := sweep.run.errors:
+            alarm.sound(what, f"{what} failed at {errors[0].unit}: {errors[0].error}")
+        elif not sweep.stopped:
+            alarm.clear(None if selection == Selection() else what, f"{what} has succeeded")
+
+    kind: Kind[Any, Restored] = replace(job.kind, report=Restored, run=run)
     return replace(job, kind=kind)

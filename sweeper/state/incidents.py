@@ -26,7 +26,7 @@ class Incident(msgspec.Struct, kw_only=True):
     topic: Topic
     key: str  # tells it from the job's other incidents on this topic
     message: str  # the latest word on it
-    facts: dict[str, Any]  # what its owner needs in order to tell when it is over
+    causes: dict[str, str]  # what keeps it open, where that can be several things
     run_id: str | None
     began_at: datetime
     ended_at: datetime | None = None
@@ -34,21 +34,11 @@ class Incident(msgspec.Struct, kw_only=True):
 
 
 def begin(
-    tx: Tx,
-    job: str,
-    topic: Topic,
-    key: str,
-    message: str,
-    run_id: str | None = None,
-    facts: dict[str, Any] | None = None,
+    tx: Tx, job: str, topic: Topic, key: str, message: str, run_id: str | None = None
 ) -> None:
-    """Open the incident. One that is open takes the new message and facts, and nobody is told."""
-    news = {"message": _fit(message), "facts": facts or {}}
-    row = {"id": ulid(tx.now), "job": job, "topic": topic, "key": key, "run_id": run_id, **news}
-    if tx.add(incidents, row | {"open": True, "began_at": tx.now, "told_at": tx.now}):
-        _notify(tx, str(row["id"]), "began", message)
-    else:
-        tx.execute(incidents.update().where(_open(job, topic, key)).values(news))
+    """Open the incident. One that is open takes the new message, and nobody is told."""
+    if not _insert(tx, job, topic, key, message, run_id):
+        tx.execute(incidents.update().where(_open(job, topic, key)).values(message=_fit(message)))
 
 
 def end(tx: Tx, job: str, topic: Topic | None, key: str | None, message: str) -> None:
@@ -57,6 +47,26 @@ def end(tx: Tx, job: str, topic: Topic | None, key: str | None, message: str) ->
     ending = ending.values(open=None, ended_at=tx.now, ending=_fit(message))
     for incident in tx.execute(ending.returning(incidents.c.id)).scalars().all():
         _notify(tx, incident, "ended", message)
+
+
+def add_cause(
+    tx: Tx, job: str, topic: Topic, cause: str, message: str, run_id: str | None = None
+) -> None:
+    """Causes on one topic share an incident, which lasts until the last of them is removed."""
+    cause = redact(cause)
+    while not (incident := _locked(tx, job, topic)):
+        _insert(tx, job, topic, "", message, run_id)
+    _restate(tx, incident, incident.causes | {cause: _fit(message)})
+
+
+def remove_cause(tx: Tx, job: str, topic: Topic, cause: str | None, message: str) -> None:
+    """None stands for every cause."""
+    if incident := _locked(tx, job, topic):
+        gone = incident.causes if cause is None else [redact(cause)]
+        if left := {name: text for name, text in incident.causes.items() if name not in gone}:
+            _restate(tx, incident, left)
+        else:
+            end(tx, job, topic, "", message)
 
 
 def remind(tx: Tx) -> None:
@@ -98,7 +108,8 @@ def _unheard(tx: Tx) -> sa.ColumnElement[bool]:
 
 def _notify(tx: Tx, incident: str, event: Event, message: str) -> None:
     """The caller holds the incident's row, so the numbers give the order whatever the clocks."""
-    earlier = tx.scalar(sa.select(sa.func.count()).where(notifications.c.incident_id == incident))
+    count = sa.select(sa.func.count()).where(notifications.c.incident_id == incident)
+    earlier = tx.execute(count).scalar_one()
     row = {"incident_id": incident, "number": earlier + 1, "event": event, "at": tx.now}
     tx.add(notifications, row | {"message": _fit(message), "routed": False})
 
@@ -106,3 +117,30 @@ def _notify(tx: Tx, incident: str, event: Event, message: str) -> None:
 def _fit(message: str) -> str:
     text = redact(message)
     return text if len(text) <= _LONGEST_MESSAGE else text[: _LONGEST_MESSAGE - 1] + "…"
+
+
+def _locked(tx: Tx, job: str, topic: Topic) -> Incident | None:
+    return tx.first(incidents.select().where(_open(job, topic, "")).with_for_update(), Incident)
+
+
+def _restate(tx: Tx, incident: Incident, causes: dict[str, str]) -> None:
+    first, *others = causes.values()
+    message = first + (f" (and {len(others)} more)" if others else "")
+    this = incidents.update().where(incidents.c.id == incident.id)
+    tx.execute(this.values(causes=causes, message=message))
+
+
+def _insert(tx: Tx, job: str, topic: Topic, key: str, message: str, run_id: str | None) -> bool:
+    incident = ulid(tx.now)
+    row: dict[str, Any] = {
+        "id": incident,
+        "job": job,
+        "topic": topic,
+        "key": key,
+        "run_id": run_id,
+        "open": True,
+    }
+    row |= {"message": _fit(message), "causes": {}, "began_at": tx.now, "told_at": tx.now}
+    if added := tx.add(incidents, row):
+        _notify(tx, incident, "began", message)
+    return added

@@ -22,6 +22,7 @@ class Listing(msgspec.Struct, kw_only=True):
     filters_by_scope: bool | None = None
     after: str | None = None
     start_delay: float | None = None  # seconds
+    pause_after: int | None = None
     since: datetime | None = None  # when it took on this mode and schedule
     served: bool = False  # by workers, rather than by `sweeper run` alone
 

@@ -7,8 +7,10 @@ import msgspec
 from sweeper.state import (
     health,
     holds,
+    incidents,
     jobs,
     leases,
+    notifications,
     pauses,
     quarantine,
     runs,
@@ -18,6 +20,7 @@ from sweeper.state import (
 )
 from sweeper.state.database import State, Tx
 from sweeper.state.holds import Hold
+from sweeper.state.incidents import Incident
 from sweeper.state.shards import Shard
 
 
@@ -38,6 +41,7 @@ class JobStatus(health.Health, kw_only=True):
     failing_since: datetime | None
     quarantined_events: int
     last_quarantined_at: datetime | None
+    incidents: list[Incident]  # the open ones
 
 
 class Overview(msgspec.Struct):
@@ -46,13 +50,16 @@ class Overview(msgspec.Struct):
     workers: list[workers.Presence]
     pauses: list[pauses.Pause]
     jobs: list[JobStatus]
+    notifications: dict[str, dict[str, int]]  # of the last hour, by channel and status
 
 
 def overview(state: State) -> Overview:
     with state.read() as tx:
         paused = pauses.in_force(tx)
         statuses = [_status(tx, job, paused) for job in jobs.current(tx)]
-        return Overview(str(state), tx.now, workers.alive(tx), paused, statuses)
+        return Overview(
+            str(state), tx.now, workers.alive(tx), paused, statuses, notifications.tally(tx)
+        )
 
 
 def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
@@ -81,6 +88,7 @@ def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
         failing_since=failing_since,
         quarantined_events=quarantined,
         last_quarantined_at=last_quarantined_at,
+        incidents=incidents.current(tx, job.name),
     )
 
 

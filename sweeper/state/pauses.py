@@ -35,6 +35,7 @@ class Pause(Subject, frozen=True, kw_only=True):
     reason: str | None
     since: datetime
     until: datetime | None
+    run_id: str | None = None  # the run that brought it about, under `pause_after`
 
     def __str__(self) -> str:
         until = f" until {instant(self.until)}" if self.until else ""

@@ -80,6 +80,14 @@ def count(tx: Tx, job: str | None, *, unsupported: bool = False) -> tuple[int, d
     return row[0], row[1]
 
 
+def persistent(tx: Tx, job: str, tries: int, limit: int) -> tuple[int, list[Setback]]:
+    """How many units have failed that many times running, and the first few."""
+    chosen = matching(setbacks, job=job, unsupported=False) & (setbacks.c.tries >= tries)
+    first = setbacks.select().where(chosen).order_by(setbacks.c.since, setbacks.c.unit)
+    total = tx.execute(sa.select(sa.func.count()).where(chosen)).scalar_one()
+    return total, tx.all(first.limit(limit), Setback)
+
+
 def forget(tx: Tx, job: str, units: Iterable[str]) -> None:
     tx.remove(setbacks, [{"job": job, "unit": unit} for unit in units])
 

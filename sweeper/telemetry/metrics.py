@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from sweeper.errors import describe
 from sweeper.state.database import State, StateDown
 from sweeper.state.holds import HOLDS
+from sweeper.state.incidents import TOPICS
 from sweeper.state.overview import Overview, overview
 from sweeper.state.runs import UNFINISHED, Outcome
 from sweeper.telemetry.events import Finished
@@ -139,6 +140,17 @@ def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:
     yield _gauge("last_pass_failed", "Whether the last pass failed or was lost.", ["sweep"], failed)
     held = {(j.job, name): any(h.name == name for h in j.holds) for j in jobs for name in HOLDS}
     yield _gauge("held", "Whether the job is held for this reason.", ["sweep", "reason"], held)
+    troubles = {(j.job, t): sum(i.topic == t for i in j.incidents) for j in jobs for t in TOPICS}
+    yield _gauge("open_incidents", "Incidents that are open.", ["sweep", "topic"], troubles)
+    sent = {
+        (c, status): n for c, tally in view.notifications.items() for status, n in tally.items()
+    }
+    yield _gauge(
+        "recent_notifications",
+        "Deliveries that were tried in the last hour, or are yet to be.",
+        ["channel", "status"],
+        sent,
+    )
     paused = {(job.job,): job.paused_since for job in jobs}
     yield _gauge(
         "paused_since_timestamp_seconds",

@@ -55,6 +55,16 @@ CASES = {
         ({"last_quarantined_timestamp_seconds": 0}, 10, True),
         ({"last_quarantined_timestamp_seconds": 0}, 70, False),
     ],
+    "SweeperIncidentOpen": [
+        ({'open_incidents{topic="disk"}': 1}, 20, True),
+        ({'open_incidents{topic="disk"}': 0}, 20, False),
+        ({'open_incidents{topic="units"}': 1}, 20, False),
+    ],
+    "SweeperChannelFailing": [
+        ({'recent_notifications{channel="c",status="failed"}': 1}, 20, True),
+        ({'recent_notifications{channel="c",status="ambiguous"}': "1 0 0 0 0"}, 20, False),
+        ({'recent_notifications{channel="c",status="confirmed"}': 1}, 20, False),
+    ],
     "SweeperPauseForgotten": [
         ({"paused_since_timestamp_seconds": 0}, 25 * HOUR, True),
         ({"paused_since_timestamp_seconds": 0}, 23 * HOUR, False),
