@@ -25,9 +25,10 @@ class Attached(msgspec.Struct):
 
 
 def attach(tx: Tx, run_id: str, reference: str, actor: str) -> Attached:
-    text = redact(reference.strip())
+    text = reference.strip()
     if not (0 < len(text) <= LONGEST_REFERENCE and text.isprintable()):
         raise Mistake(f"a reference is 1 to {LONGEST_REFERENCE} printable characters")
+    text = redact(text)
     row = {"run_id": run_id, "reference": text, "actor": actor, "attached_at": tx.now}
     return Attached(run_id, text, repeat=not tx.add(references, row))
 

@@ -44,13 +44,14 @@ class Tree(msgspec.Struct):
 def around(tx: Tx, name: str, limit: int = USUAL_LIMIT) -> Tree:
     """The tree that holds `name`, with its oldest `limit` runs and as many attachments."""
     key = _key_of(tx, name.strip())
+    keyed = ROOT.in_([key])
     # The second half is for runs from before there were keys, and unlike ROOT uses the indexes.
-    member = (runs.c.root_request_key == key) | ((runs.c.id == key) & (key == ROOT))
+    member = (runs.c.root_request_key == key) | ((runs.c.id == key) & keyed)
     # A parent may also wait for a run of another tree, such as an approval's continuation.
     waiting = sa.select(runs.c.id).where(member, runs.c.job == NO_JOB).order_by(runs.c.id)
     member |= runs.c.parent.in_(tx.execute(waiting.limit(USUAL_LIMIT)).scalars().all())
     columns = [runs.c[field] for field in Node.__struct_fields__ if field in runs.c]
-    query = sa.select(*columns).where(member).order_by(runs.c.id != key, key != ROOT, runs.c.id)
+    query = sa.select(*columns).where(member).order_by(runs.c.id != key, ~keyed, runs.c.id)
     nodes = {node.id: node for node in tx.all(query.limit(limit), Node)}
     if not nodes:
         raise NotFound(f"the runs of {name!r} have been pruned")
