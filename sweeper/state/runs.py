@@ -222,7 +222,6 @@ def prune(tx: Tx, job: str, before: datetime) -> int:
         runs.c.finished_at < before,
         runs.c.id.not_in(spared),
         ROOT.not_in(_trees_in_use(tx)),
-        ~sa.exists().where(pauses.c.run_id == runs.c.id),
     )
     return tx.execute(runs.delete().where(runs.c.id.in_(old.limit(_PRUNE_BATCH)))).rowcount
 
