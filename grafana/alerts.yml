@@ -118,3 +118,12 @@ groups:
         annotations:
           summary: "Notifications may not be reaching {{ $labels.channel }}."
           runbook: docs/runbooks.md#sweeperchannelfailing
+
+      - alert: SweeperApprovalWaiting
+        expr: max by (namespace, job, sweep) (sweeper_open_approvals) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.sweep }} has had a deletion waiting for approval for an hour."
+          runbook: docs/runbooks.md#sweeperapprovalwaiting

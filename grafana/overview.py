@@ -10,6 +10,7 @@ VERDICTS = [
     ("Off", "gray", gauge("job_info", 'mode="off"')),
     ("Paused", "blue", _PAUSED),
     ("Held", "yellow", gauge("held") + " == 1"),
+    ("Needs approval", "orange", gauge("open_approvals") + " > 0"),
     ("Pass failed", "red", gauge("last_pass_failed") + " == 1"),
     ("Units failing", "orange", gauge("failing_units") + " > 0"),
     ("Overdue", "red", age("success_due") + " > 60"),
@@ -120,6 +121,15 @@ ROWS: Rows = {
             f" or on () 0 * max(sweeper_workers{{{WORKERS}}})",
             "{{channel}} {{status}}",
             width=12,
+        ),
+    ],
+    "Approvals": [
+        graph(
+            "Open approvals",
+            "Blocked deletions that wait for an answer. See `sweeper approvals`.",
+            "short",
+            gauge("open_approvals"),
+            width=24,
         ),
     ],
     "Reports": [

@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from sweeper.cli import archive, demo, incidents, lineage, looking, quarantine, running, steering
+from sweeper.cli import (
+    approvals,
+    archive,
+    demo,
+    incidents,
+    lineage,
+    looking,
+    quarantine,
+    running,
+    steering,
+)
 from sweeper.errors import Mistake, SweeperError
 from sweeper.redaction import redact
 
@@ -54,6 +64,9 @@ for command in (
     looking.failing,
     looking.deliveries,
     incidents.incidents,
+    approvals.approvals,
+    approvals.approve,
+    approvals.reject,
     steering.pause,
     steering.resume,
     steering.cancel,

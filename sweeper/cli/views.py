@@ -97,6 +97,9 @@ def _next(job: JobStatus, view: Overview) -> str | None:
 def _remarks(job: JobStatus) -> Iterator[str]:
     yield from (hold.reason for hold in job.holds if hold.name not in ("off", "paused"))
     yield from (f"incident ({it.topic}): {it.message}" for it in job.incidents)
+    for it in job.approvals:
+        until = f" until {instant(it.deadline)}" if it.status == "open" else ""
+        yield f"approval {it.id} is {it.status}{until}"
     if run := job.last_run:
         yield from (f"warning: {warning}" for warning in run.warnings)
         if run.outcome in ("failed", "lost", "blocked"):

@@ -4,6 +4,7 @@ A decision and its effects, the end of its incident and an approval's continuati
 transaction. Workers act on them afterwards, so a kill in between loses neither.
 """
 
+import re
 from datetime import datetime
 from typing import Final
 
@@ -11,15 +12,17 @@ import msgspec
 
 from sweeper.engine.kinds import Job
 from sweeper.engine.requests import Request, check_key
+from sweeper.errors import Mistake
 from sweeper.ids import ulid
 from sweeper.plain import instant
 from sweeper.redaction import redact
-from sweeper.state import approvals, incidents, jobs, runs
+from sweeper.state import approvals, incidents, jobs, runs, workers
 from sweeper.state.approvals import Answer, Approval, Attempt, Result, Status
 from sweeper.state.database import Tx
 from sweeper.state.runs import Run
 
 INCIDENT: Final = "blocked"
+LONGEST_COMMENT = 1000
 _PAST: dict[Answer, Status] = {"approve": "approved", "reject": "rejected"}
 
 
@@ -33,15 +36,26 @@ class Reply(msgspec.Struct, kw_only=True, frozen=True):
     digest: str | None = None
     idempotency_key: str | None = None
 
+    def __post_init__(self) -> None:
+        check_key(self.idempotency_key)
+        comment = self.comment or ""
+        if len(comment) > LONGEST_COMMENT or re.search("[\0\ud800-\udfff]", comment):
+            raise Mistake(
+                f"a comment is at most {LONGEST_COMMENT} characters of UTF-8, without NUL"
+            )
+        if self.digest is not None and not re.fullmatch("[0-9a-f]{1,64}", self.digest):
+            raise Mistake("a digest is lower-case hex, as `sweeper approvals ID` shows it")
+
 
 class Answered(msgspec.Struct):
     attempt: Attempt
     approval: Approval
+    waiting: bool  # its continuation has yet to start
+    served: bool  # some live worker serves the job
 
 
 def answer(tx: Tx, abbreviation: str, reply: Reply) -> Answered:
-    """The first answer wins. Every attempt is kept, so none of them raises."""
-    check_key(reply.idempotency_key)
+    """The first answer wins. Every attempt is kept, so one that loses does not raise."""
     found = approvals.find(tx, abbreviation)
     jobs.lock(tx, found.job)
     approval = approvals.lock(tx, found.id)
@@ -60,7 +74,8 @@ def answer(tx: Tx, abbreviation: str, reply: Reply) -> Answered:
         message=message,
     )
     approvals.log(tx, attempt)
-    return Answered(attempt, approval)
+    served = any(approval.job in worker.jobs for worker in workers.alive(tx))
+    return Answered(attempt, approval, bool(_queued_continuation(tx, approval)), served)
 
 
 def decision(approval: Approval) -> str:
@@ -77,8 +92,12 @@ def is_lapsing(approval: Approval, job: Job, now: datetime) -> bool:
 def lapse(tx: Tx, job: Job) -> None:
     """Apply changes of settings, and deadlines. Only the holder of the job's lease may."""
     for seen in approvals.live(tx, job.name):
+        # A pass that is settling locks the approval and then its continuation, and a claim may
+        # hold that already. So the others are left unlocked.
+        if not is_lapsing(seen, job, tx.now):
+            continue
         approval = approvals.lock(tx, seen.id)
-        if approval.status not in approvals.LIVE or not is_lapsing(approval, job, tx.now):
+        if approval.status not in approvals.LIVE:
             continue
         if approval.settings != job.digest:
             end(tx, approval, "cancelled", "the job's settings changed")

@@ -14,8 +14,8 @@ from sweeper.engine.lineage import presented
 from sweeper.engine.requests import Receipt, Request
 from sweeper.engine.steering import Paused, Resumed
 from sweeper.errors import Mistake
-from sweeper.server import lineage, openapi, webhooks
-from sweeper.server.frame import Call, Endpoint, Input, require_api
+from sweeper.server import approvals, lineage, openapi, webhooks
+from sweeper.server.frame import Call, Endpoint, Id, Input, Keyed, require_api
 from sweeper.state import runs
 from sweeper.state.database import StateDown, Tx
 from sweeper.state.notifications import Account, accounts
@@ -26,7 +26,6 @@ from sweeper.state.runs import Outcome, Run
 LONGEST_WAIT = Duration(minutes=5)
 _POLL = 0.2
 
-Id = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
 Time = Annotated[str, Meta(max_length=50, description="A duration, such as 30s or 2h.")]
 
 
@@ -39,10 +38,6 @@ class Waiting(Input):
         if patience > LONGEST_WAIT:
             raise Mistake(f"wait: the limit is {LONGEST_WAIT}; ask again to wait longer")
         return patience
-
-
-class Keyed(msgspec.Struct):
-    key: str | None = field(default=None, name="Idempotency-Key")
 
 
 class TriggerHeaders(Keyed):
@@ -197,6 +192,14 @@ ENDPOINTS = [
     Endpoint("GET", "/api/lineage", lineage.get_lineage, "read-only"),
     Endpoint("POST", "/api/jobs/{name}/runs", trigger, "operator", (200, 202)),
     Endpoint("GET", "/api/incidents", list_incidents, "read-only"),
+    Endpoint("GET", "/api/approvals", approvals.list_approvals, "read-only"),
+    Endpoint("GET", "/api/approvals/{approval_id}", approvals.get_approval, "read-only"),
+    Endpoint(
+        "POST", "/api/approvals/{approval_id}/approve", approvals.approve, "operator", (200, 409)
+    ),
+    Endpoint(
+        "POST", "/api/approvals/{approval_id}/reject", approvals.reject, "operator", (200, 409)
+    ),
     Endpoint("POST", "/api/pause", pause, "operator"),
     Endpoint("POST", "/api/resume", resume, "operator"),
     Endpoint("POST", "/hooks/{name}", webhooks.deliver, None, (200, 202)),

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 from anyio import CapacityLimiter, to_thread
@@ -26,6 +26,7 @@ from sweeper.state.database import State, StateDown, Tx
 from sweeper.telemetry.logs import log
 
 T = TypeVar("T")
+Id = Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
 
 LARGEST_BODY = 64 * 1024
 _STATUSES = {NotFound: 404, Mistake: 400, ClientDisconnect: 400, QueueFull: 429, StateDown: 503}
@@ -33,6 +34,10 @@ _STATUSES = {NotFound: 404, Mistake: 400, ClientDisconnect: 400, QueueFull: 429,
 
 class Input(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """A misspelt `dry_run` must be refused, not taken for a real pass."""
+
+
+class Keyed(msgspec.Struct):
+    key: str | None = msgspec.field(default=None, name="Idempotency-Key")
 
 
 class Problem(msgspec.Struct):

@@ -1,4 +1,7 @@
-"""Approvals: what a blocked pass asks of a person, and every attempt to answer."""
+"""Approvals: what a blocked pass asks of a person, and every attempt to answer.
+
+They are the audit trail of large deletions, so none is ever pruned.
+"""
 
 from datetime import datetime
 from typing import Literal
@@ -13,6 +16,7 @@ Answer = Literal["approve", "reject"]
 Status = Literal["open", "approved", "spent", "rejected", "expired", "cancelled"]
 Result = Literal["accepted", "adopted", "conflict", "refused"]
 LIVE = ("open", "approved")
+_STANDING = ("accepted", "adopted")
 
 
 class Question(msgspec.Struct, kw_only=True):
@@ -65,6 +69,15 @@ class Attempt(msgspec.Struct, kw_only=True):
     result: Result
     message: str
 
+    @property
+    def stands(self) -> bool:
+        return self.result in _STANDING
+
+
+class Record(msgspec.Struct):
+    approval: Approval
+    attempts: list[Attempt]
+
 
 def save(tx: Tx, approval: Approval) -> None:
     tx.put(approvals, [msgspec.structs.asdict(approval)], keep=Question.__struct_fields__)
@@ -79,7 +92,7 @@ def find(tx: Tx, abbreviation: str) -> Approval:
     """The one approval whose id starts or ends with `abbreviation`."""
     text, ids = abbreviation.strip().upper(), approvals.c.id
     fits = ids.startswith(text, autoescape=True) | ids.endswith(text, autoescape=True)
-    found = tx.all(approvals.select().where(fits).limit(2), Approval)
+    found = tx.all(approvals.select().where(fits).limit(2), Approval) if text else []
     if len(found) > 1:
         raise Mistake(f"more than one approval matches {abbreviation!r}")
     if not found:
@@ -92,8 +105,9 @@ def live(tx: Tx, job: str | None = None) -> list[Approval]:
     return tx.all(query.order_by(approvals.c.id), Approval)
 
 
-def history(tx: Tx, job: str | None, limit: int) -> list[Approval]:
+def history(tx: Tx, job: str | None, ended_too: bool, limit: int) -> list[Approval]:
     query = approvals.select().where(matching(approvals, job=job))
+    query = query if ended_too else query.where(approvals.c.status.in_(LIVE))
     return tx.all(query.order_by(approvals.c.id.desc()).limit(limit), Approval)
 
 
@@ -110,15 +124,16 @@ def log(tx: Tx, attempt: Attempt) -> None:
     tx.put(answers, [msgspec.structs.asdict(attempt)])
 
 
-def attempts(tx: Tx, approval_id: str) -> list[Attempt]:
-    query = answers.select().where(answers.c.approval_id == approval_id)
-    return tx.all(query.order_by(answers.c.at, answers.c.id), Attempt)
+def record(tx: Tx, abbreviation: str) -> Record:
+    approval = find(tx, abbreviation)
+    query = answers.select().where(answers.c.approval_id == approval.id)
+    return Record(approval, tx.all(query.order_by(answers.c.at, answers.c.id), Attempt))
 
 
 def bound_to(tx: Tx, job: str, key: str) -> Attempt | None:
     """The answer that an idempotency key stands for."""
     query = answers.select().where(
         matching(answers, job=job, idempotency_key=key),
-        answers.c.result.in_(["accepted", "adopted"]),
+        answers.c.result.in_(_STANDING),
     )
     return tx.first(query.limit(1), Attempt)

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from sweeper.state import (
+    approvals,
     health,
     holds,
     incidents,
@@ -18,6 +19,7 @@ from sweeper.state import (
     slots,
     workers,
 )
+from sweeper.state.approvals import Approval
 from sweeper.state.database import State, Tx
 from sweeper.state.holds import Hold
 from sweeper.state.incidents import Incident
@@ -41,6 +43,7 @@ class JobStatus(health.Health, kw_only=True):
     failing_since: datetime | None
     quarantined_events: int
     last_quarantined_at: datetime | None
+    approvals: list[Approval]  # the live ones
     incidents: list[Incident]  # the open ones
 
 
@@ -88,6 +91,7 @@ def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
         failing_since=failing_since,
         quarantined_events=quarantined,
         last_quarantined_at=last_quarantined_at,
+        approvals=approvals.live(tx, job.name),
         incidents=incidents.current(tx, job.name),
     )
 

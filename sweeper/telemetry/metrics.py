@@ -151,6 +151,8 @@ def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:
         ["channel", "status"],
         sent,
     )
+    asking = {(j.job,): sum(a.status == "open" for a in j.approvals) for j in jobs}
+    yield _gauge("open_approvals", "Deletions that wait for an answer.", ["sweep"], asking)
     paused = {(job.job,): job.paused_since for job in jobs}
     yield _gauge(
         "paused_since_timestamp_seconds",

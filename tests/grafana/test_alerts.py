@@ -65,6 +65,11 @@ CASES = {
         ({'recent_notifications{channel="c",status="ambiguous"}': "1 0 0 0 0"}, 20, False),
         ({'recent_notifications{channel="c",status="confirmed"}': 1}, 20, False),
     ],
+    "SweeperApprovalWaiting": [
+        ({"open_approvals": 1}, 70, True),
+        ({"open_approvals": 1}, 50, False),
+        ({"open_approvals": 0}, 70, False),
+    ],
     "SweeperPauseForgotten": [
         ({"paused_since_timestamp_seconds": 0}, 25 * HOUR, True),
         ({"paused_since_timestamp_seconds": 0}, 23 * HOUR, False),

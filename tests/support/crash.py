@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from tests.support.process import PATIENCE, invoke
 
 # Children fork from one warm server, so that a kill at each of many statements stays quick.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(
     [
         "alembic.command",
         "sqlalchemy.dialects.postgresql",
@@ -26,7 +26,7 @@ _processes.set_forkserver_preload(
 
 
 def kill_at(step, argv, state_name, clock_offset):
-    child = _processes.Process(target=_run, args=[step, argv, state_name, clock_offset])
+    child = processes.Process(target=_run, args=[step, argv, state_name, clock_offset])
     child.start()
     try:
         child.join(PATIENCE)

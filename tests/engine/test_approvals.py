@@ -1,0 +1,264 @@
+"""Asking, answering, and what an approval covers."""
+
+from datetime import timedelta
+
+import httpx
+import pytest
+
+from tests.engine import toy
+from tests.engine.racing import die_at, race
+from tests.support import wait_until
+from tests.support.ids import ulid
+
+pytestmark = toy.BOTH_STATES
+
+NOW, LATE = timedelta(), timedelta(hours=25)
+TOKEN, READER = "operator-0123456789", "reader-0123456789"
+
+
+@pytest.fixture
+def scopes(platform, monkeypatch):
+    """Twelve old rows, where five would pass."""
+    monkeypatch.setenv("SWEEPER_ACTOR", "first")
+    scopes = platform.add_scopes(3)
+    add(scopes, 4, platform.ago(days=90))
+    table = {"kind": "retention", "table": "machine_snapshots", "age_column": "updated_at"}
+    platform.configure("old", **table, retain="30d", mode="on", max_rows=5, batch_pause="1ms")
+    return scopes
+
+
+def add(scopes, count, time):
+    for scope in scopes:
+        rows = [{"run_id": ulid(), "status": "done", "updated_at": time} for _ in range(count)]
+        scope.store.insert("machine_snapshots", *rows)
+
+
+def left(scopes):
+    return sum(len(scope.store.rows("machine_snapshots")) for scope in scopes)
+
+
+def ask(platform):
+    run = platform.run("old")
+    [approval] = platform.sweeper("approvals", "--json").lines
+    assert (run.code, run.outcome, approval["status"]) == (4, "blocked", "open")
+    assert approval["id"] in run.reason
+    return approval["id"]
+
+
+def look(platform, id):
+    record = platform.sweeper("approvals", id, "--json").json
+    return record["approval"] | {"results": [a["result"] for a in record["attempts"]]}
+
+
+def answer(platform, *argv):
+    result = platform.sweeper(*argv, "--json")
+    return result.code, result.json["attempt"]["result"]
+
+
+def continuations(platform):
+    return [r for r in platform.sweeper("runs", "--json").lines if r["trigger"] == "approval"]
+
+
+def job_status(platform):
+    return platform.sweeper("status", "--json").json["jobs"][0]
+
+
+def test_later_passes_adopt_the_request_unchanged(platform, scopes):
+    asked = look(platform, id := ask(platform))
+    add(scopes, 1, platform.ago(days=90))
+
+    assert look(platform, ask(platform)) == asked
+    assert (asked["counts"], asked["default"], left(scopes)) == ({"rows": 12}, None, 15)
+    assert "would delete 12 rows from machine_snapshots" in asked["plan"]
+    assert f"approval {id} is open" in platform.sweeper("status").stdout
+    assert len(job_status(platform)["incidents"]) == 1
+
+
+def test_the_first_answer_wins_and_every_attempt_is_kept(platform, scopes, monkeypatch):
+    digest = look(platform, id := ask(platform))["digest"]
+    for bad in (["--comment", "x" * 1001], ["--comment", "\0"], ["--digest", ""]):
+        assert platform.sweeper("approve", id, *bad).code == 2
+    assert answer(platform, "approve", id, "--digest", "abc") == (1, "refused")
+    first = platform.sweeper("approve", id[-8:], "--digest", digest, "--comment", "it's\n100%")
+    assert (first.code, "sweeper run old" in first.stdout) == (0, True)
+
+    monkeypatch.setenv("SWEEPER_ACTOR", "second")
+    for verb, code in [("approve", 0), ("reject", 1)]:
+        later = platform.sweeper(verb, id)
+        assert (later.code, "approved by first (command)" in later.stdout) == (code, True)
+
+    approval = look(platform, id)
+    assert approval["results"] == ["refused", "accepted", "adopted", "conflict"]
+    assert (approval["decided_by"], approval["comment"]) == ("first", "it's\n100%")
+    assert (len(continuations(platform)), job_status(platform)["incidents"]) == (1, [])
+
+
+def test_a_rejection_stands_for_a_while_and_its_key_for_good(platform, scopes):
+    id, key = ask(platform), ["--idempotency-key", "k"]
+    assert answer(platform, "reject", id, *key) == (0, "accepted")
+    assert answer(platform, "reject", id, *key) == (0, "adopted")
+
+    assert "rejected by first" in platform.run("old").reason
+    assert platform.sweeper("approvals", "--json").lines == []
+    assert (continuations(platform), job_status(platform)["incidents"]) == ([], [])
+
+    platform.advance(timedelta(days=400))  # the audit trail outlives the runs
+    again = ask(platform)
+    assert answer(platform, "reject", again, *key) == (1, "conflict")
+    listed = platform.sweeper("approvals", "--all", "--json").lines
+    assert [(a["id"], a["status"]) for a in listed] == [(again, "open"), (id, "rejected")]
+    assert (look(platform, id)["results"], left(scopes)) == (["accepted", "adopted"], 12)
+
+
+def test_a_change_of_settings_cancels_a_request_even_once_approved(platform, scopes):
+    opened = ask(platform)
+    platform.configure("old", retain="31d")
+    approved = ask(platform)
+    assert answer(platform, "approve", opened) == (1, "refused")
+    assert answer(platform, "approve", approved) == (0, "accepted")
+    platform.configure("old", retain="1d")
+
+    ask(platform)
+
+    assert [look(platform, id)["status"] for id in (opened, approved)] == ["cancelled"] * 2
+    assert [run["outcome"] for run in continuations(platform)] == ["interrupted"]
+    assert left(scopes) == 12
+
+
+def test_the_deadline_applies_the_default_as_nobodys_word(platform, scopes):
+    for default, status, rows in [
+        (None, "expired", 12),
+        ("reject", "rejected", 12),
+        ("approve", "spent", 0),
+    ]:
+        platform.configure("old", approval={"default": default} if default else None)
+        id = ask(platform)
+        platform.advance(LATE)
+        assert answer(platform, "approve", id) == (1, "refused")
+        platform.run("old", "--dry-run")
+        assert look(platform, id)["status"] == "open"
+
+        platform.run("old")
+
+        approval = look(platform, id)
+        assert (approval["status"], approval["decided_by"], left(scopes)) == (status, None, rows)
+        assert approval["channel"] == (default and "timeout")
+        assert answer(platform, "approve", id) == (1, "refused")
+
+
+def test_a_worker_meets_a_deadline_between_passes(platform, scopes):
+    platform.configure("old", approval={"deadline": "1s", "default": "approve"})
+    id = ask(platform)
+    platform.worker(wait=False)
+
+    wait_until(lambda: look(platform, id)["status"] == "spent")
+
+    assert ([run["actor"] for run in continuations(platform)], left(scopes)) == (["timeout"], 0)
+
+
+def test_the_next_pass_by_hand_continues_and_spares_what_came_of_age_since(platform, scopes):
+    add(scopes, 1, platform.ago(days=29))
+    platform.sweeper("approve", id := ask(platform))
+    platform.advance(timedelta(days=2))
+    assert platform.run("old", "--dry-run").report["eligible"] == 12
+
+    run, approval = platform.run("old"), look(platform, id)
+
+    assert (run.id, run.caused_by) == (approval["continuation"], approval["run_id"])
+    assert (run.report["deleted"], approval["status"], left(scopes)) == (12, "spent", 3)
+    assert platform.run("old").report["deleted"] == 3
+
+
+def test_passes_and_shards_together_delete_the_count_and_no_more(platform, scopes):
+    platform.configure("old", batch=2, budget="1ms")
+    platform.sweeper("approve", id := ask(platform))
+    add(scopes, 3, platform.ago(days=100))
+
+    deleted = []
+    while look(platform, id)["status"] == "approved":
+        assert len(deleted) < 60
+        deleted.append(platform.run("old", "--shard", f"{len(deleted) % 2}/2").report["deleted"])
+
+    assert (sum(deleted), max(deleted) < 12, left(scopes)) == (12, True, 9)
+    assert look(platform, ask(platform))["counts"] == {"rows": 9}
+
+
+def test_shards_that_race_share_one_count(platform, scopes):
+    platform.configure("old", batch=1)
+    platform.sweeper("approve", id := ask(platform))
+    add(scopes, 3, platform.ago(days=100))
+
+    race(platform, *[("first", NOW, ["run", "old", "--shard", f"{n}/2"]) for n in range(2)])
+
+    assert (look(platform, id)["used"], left(scopes)) == ({"rows": 12}, 9)
+    assert len(continuations(platform)) == 1
+
+
+def test_answers_that_race_have_one_winner(platform, scopes):
+    id = ask(platform)
+
+    results = race(platform, *[(verb, NOW, [verb, id]) for verb in ("approve", "reject")])
+
+    approval = look(platform, id)
+    winner = approval["decided_by"]
+    assert (approval["results"], approval["answer"]) == (["accepted", "conflict"], winner)
+    assert [result.code for result in results] == ([0, 1] if winner == "approve" else [1, 0])
+    assert all(f"by {winner}" in result.stdout for result in results)
+    assert len(continuations(platform)) == (winner == "approve")
+
+
+def test_an_answer_that_races_the_deadline_wins_or_is_refused(platform, scopes):
+    platform.configure("old", approval={"default": "reject"})
+    id = ask(platform)
+
+    said, ran = race(platform, ("first", NOW, ["approve", id]), ("clock", LATE, ["run", "old"]))
+
+    approval = look(platform, id)
+    assert (said.code, ran.code, approval["channel"], approval["results"], left(scopes)) in [
+        (0, 0, "command", ["accepted"], 0),
+        (1, 4, "timeout", ["refused"], 12),
+    ]
+
+
+def test_a_kill_leaves_a_decision_with_its_effects_or_neither(platform, scopes):
+    id = ask(platform)
+
+    die_at(platform, "sweeper.state.approvals", "log", "approve", id)
+    assert (look(platform, id)["status"], continuations(platform)) == ("open", [])
+    assert job_status(platform)["incidents"]
+
+    die_at(platform, "sweeper.cli.output", "say", "approve", id)
+    assert (job_status(platform)["incidents"], left(scopes)) == ([], 12)
+    platform.worker(wait=False)
+    wait_until(lambda: look(platform, id)["status"] == "spent")
+    assert ([run["outcome"] for run in continuations(platform)], left(scopes)) == (["ok"], 0)
+
+
+def test_the_api_answers_and_keeps_what_it_refuses(platform, scopes):
+    id = ask(platform)
+    tokens = {
+        "ci": {"token": TOKEN, "role": "operator"},
+        "wall": {"token": READER, "role": "read-only"},
+    }
+    platform.config["api"] = {"tokens": tokens}
+    worker = platform.worker()
+    wait_until(lambda: worker.get("/readyz").is_success)
+    assert 'sweeper_open_approvals{sweep="old"} 1.0' in worker.get("/metrics").text
+
+    def call(method, path, token=TOKEN, **body):
+        url, headers = f"{worker.url}/api/approvals{path}", {"Authorization": f"Bearer {token}"}
+        return httpx.request(method, url, headers=headers, json=body, trust_env=False)
+
+    assert [a["id"] for a in call("GET", "?job=old", READER).json()["approvals"]] == [id]
+    assert call("POST", f"/{id}/approve", READER).status_code == 403
+    assert call("POST", "/%20/approve").status_code == 404
+    assert call("POST", f"/{id}/approve", comment="\0").status_code == 400
+    assert call("POST", f"/{id}/approve", digest="abc").status_code == 409
+    assert call("POST", f"/{id}/approve", comment="go").json()["served"]
+    assert call("POST", f"/{id}/reject").status_code == 409
+
+    wait_until(lambda: look(platform, id)["status"] == "spent")
+    attempts = call("GET", f"/{id}").json()["attempts"]
+    assert [a["result"] for a in attempts] == ["refused", "accepted", "conflict"]
+    assert ({(a["actor"], a["channel"]) for a in attempts}, left(scopes)) == ({("ci", "api")}, 0)
+    assert 'sweeper_open_approvals{sweep="old"} 0.0' in worker.get("/metrics").text

@@ -1,0 +1,59 @@
+"""Follow a page of the docs as a reader would.
+
+A fenced block with `title="NAME"` is written to that file. In a `console` block each `$ ` line is
+run, and must print the lines below it, but for ids, times, durations and digests. A command that
+ends in `# exits N` must exit so, and any other with 0. An id that the page shows stands for the
+real one in later commands and output.
+"""
+
+import re
+import shlex
+import subprocess
+from contextlib import chdir
+from pathlib import Path
+
+from tests.support.process import PATIENCE, Result, invoke
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+_BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.M | re.S)
+_ID = re.compile(r"\b[0-9A-HJKMNP-TV-Z]{26}\b")
+_VARYING = re.compile(
+    r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?|\d{4}/\d\d/\d\d|\b(\d+(ms|s|m|h|d))+\b|\b[0-9a-f]{16,}\b"
+)
+
+
+def follow(page, folder):
+    """Do in `folder` all that the page says, and return how many commands that was."""
+    ids, count = {}, 0
+    for language, title, text in _BLOCK.findall((DOCS / page).read_text()):
+        if title:
+            (folder / title).write_text(text)
+        for step in re.split(r"^\$ ", text, flags=re.M)[1:] if language == "console" else []:
+            command, _, shown = step.partition("\n")
+            _check(_ID.sub(lambda found: ids[found[0]], command), shown, folder, ids)
+            count += 1
+    return count
+
+
+def _check(command, shown, folder, ids):
+    command, _, code = command.partition("# exits ")
+    result = _run(shlex.split(command), folder)
+    assert result.code == int(code or 0), f"{command}\n{result.stdout}{result.stderr}"
+    assert _shape(result.stdout) == _shape(shown), command
+    for theirs, ours in zip(_ID.findall(shown), _ID.findall(result.stdout), strict=True):
+        assert ids.setdefault(theirs, ours) == ours, f"{command}: {theirs} stands for two ids"
+
+
+def _run(argv, folder):
+    if argv[0] == "sweeper":
+        with chdir(folder):
+            return invoke(*argv[1:])
+    done = subprocess.run(
+        argv, cwd=folder, capture_output=True, text=True, timeout=PATIENCE, check=False
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def _shape(output):
+    return [line.split() for line in _VARYING.sub("…", _ID.sub("…", output)).splitlines()]
