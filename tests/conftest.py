@@ -23,11 +23,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full",
         action="store_true",
-        help="also run the slow tests, and each test on all its layouts",
+        help="also run the slow tests, and the jobs' suites on every layout",
     )
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "every_layout: with --full, runs on all its layouts")
     config.addinivalue_line("markers", "slow: runs only with --full")
     config.addinivalue_line(
         "markers",
@@ -54,7 +55,11 @@ def pytest_generate_tests(metafunc):
     if "layout" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("layouts") or pytest.mark.layouts
         layouts = choose_layouts(*mark.args, **mark.kwargs)
-        if not metafunc.config.getoption("full"):
+        marks = {mark.name for mark in metafunc.definition.iter_markers()}
+        wide = metafunc.config.getoption("full") and marks & {"every_layout", "slow"} == {
+            "every_layout"
+        }
+        if not wide:
             layouts = one_for_each_dialect(layouts, metafunc.definition.name)
         metafunc.parametrize("layout", layouts, ids=lambda layout: layout.name)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 import sqlalchemy as sa
@@ -40,7 +40,7 @@ class Database(ABC):
     def __init__(self, url: DatabaseUrl, access: Access, pooled: bool) -> None:
         self.url = url
         self.access = access
-        self._pooled = pooled
+        self._pool = self._new_pool() if pooled else None
 
     @staticmethod
     def at(url: DatabaseUrl, access: Access, *, pooled: bool = True) -> "Database":
@@ -60,10 +60,12 @@ class Database(ABC):
             raise SweeperError(f"a plan tried to write to {self.url}")
         _connecting.set(self)
         try:
-            with self._engine.connect() as connection, connection.begin():
+            with self._connection() as connection, connection.begin():
                 self._begin(connection, write=write, ddl=ddl)
                 yield connection
         except sa.exc.DBAPIError as error:
+            if error.connection_invalidated:  # the pool's others are most likely dead too
+                self.close()
             raise self._translate(error.orig or error) from None
         except self._driver_error as error:
             raise self._translate(error) from None
@@ -101,8 +103,8 @@ class Database(ABC):
         return self.write(lambda connection: connection.execute(statement, values).rowcount)
 
     def close(self) -> None:
-        if self._pooled:
-            self._engine.dispose()
+        if self._pool:
+            self._pool.dispose()
 
     def _transact(self, action: Callable[[sa.Connection], T], write: bool, ddl: bool = False) -> T:
         def attempt() -> T:
@@ -111,20 +113,22 @@ class Database(ABC):
 
         return self.access.retry(attempt)
 
-    @cached_property
-    def _engine(self) -> sa.Engine:
-        if not self._pooled:
-            return _unpooled_engine(type(self))
-        return sa.create_engine(
-            self.engine_url,
-            creator=self._connect,
-            poolclass=sa.QueuePool,
+    def _connection(self) -> sa.Connection:
+        engine = _engine(type(self))
+        if self._pool is None:
+            return engine.connect()
+        if engine.dialect.server_version_info is None:  # it learns that from its own first one
+            engine.connect().close()
+        return sa.Connection(engine, self._pool.connect())
+
+    def _new_pool(self) -> sa.Pool:
+        return sa.QueuePool(
+            self._connect,
             pool_size=8,
             max_overflow=-1,  # a job's `concurrency` is the limit
-            pool_use_lifo=True,
-            pool_pre_ping=self.access.own and self.url.dialect != "sqlite",
-            hide_parameters=True,
-            **self.engine_options,
+            use_lifo=True,
+            pre_ping=self.access.own and self.url.dialect != "sqlite",
+            dialect=_engine(type(self)).dialect,
         )
 
     @abstractmethod
@@ -149,8 +153,8 @@ _connecting: ContextVar[Database] = ContextVar("connecting")
 
 
 @cache
-def _unpooled_engine(dialect: type[Database]) -> sa.Engine:
-    """One engine for any number of stores, so that each statement is compiled only once."""
+def _engine(dialect: type[Database]) -> sa.Engine:
+    """One engine for all databases and passes, so that each statement is compiled only once."""
     return sa.create_engine(
         dialect.engine_url,
         creator=lambda: _connecting.get()._connect(),

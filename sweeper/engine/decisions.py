@@ -122,7 +122,9 @@ def continuation(tx: Tx, run: Run) -> Run | None:
     by_hand = run.trigger == "manual"
     approval = approvals.latest(tx, run.job, run.scope, run.tenant) if by_hand else None
     waiting = _queued_continuation(tx, approval) if approval else None
-    return waiting and msgspec.structs.replace(waiting, shard=run.shard, shards=run.shards)
+    return waiting and msgspec.structs.replace(
+        waiting, shard=run.shard, shards=run.shards, parent=run.parent
+    )
 
 
 def _verdict(tx: Tx, approval: Approval, reply: Reply) -> tuple[Result, str] | None:

@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from importlib.metadata import entry_points
+from functools import cache, cached_property
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -144,8 +144,13 @@ def _fleet(file: ConfigFile) -> FleetSettings | None:
     return fleet
 
 
+@cache
+def _installed_kinds() -> EntryPoints:
+    return entry_points(group="sweeper.jobs")
+
+
 def _kind(file: ConfigFile, key: str, name: str) -> Kind[Any, Any]:
-    known = entry_points(group="sweeper.jobs")
+    known = _installed_kinds()
     if ":" not in name and name not in known.names:
         raise file.mistake(key, f"there is no kind {name!r}{suggest(name, known.names)}")
     kind = file.load(key, name if ":" in name else known[name].value)

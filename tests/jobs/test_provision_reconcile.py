@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import Reply, ulid, wait_until
 
+pytestmark = pytest.mark.every_layout
+
 JOB = "provision-reconcile"
 PAST_ANY_BACKOFF = timedelta(hours=2)
 

@@ -8,6 +8,8 @@ import sqlalchemy as sa
 
 from tests.support import Raw, wait_until
 
+pytestmark = pytest.mark.every_layout
+
 JOB = "schedule-state-migration"
 TABLE = "schedule_state"
 MOMENT = datetime(2026, 1, 5, 10, 0, 0, 123000, tzinfo=UTC)

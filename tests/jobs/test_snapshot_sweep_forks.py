@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import Raw, Reply, ulid, wait_until
 
+pytestmark = pytest.mark.every_layout
+
 JOB = "snapshot-sweep"
 
 

@@ -8,6 +8,8 @@ import pytest
 from sweeper.state import clock
 from tests.support import Raw
 
+pytestmark = pytest.mark.every_layout
+
 JOB = "snapshot-sweep"
 NOW = datetime(2026, 1, 12, 12, tzinfo=UTC)
 CUTOFF = NOW - timedelta(days=7)

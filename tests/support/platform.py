@@ -11,7 +11,8 @@
         assert [event["id"] for event in platform.lake()] == ids
         assert scope.store.rows("outbox", drained_at=None) == []
 
-A test runs on one SQLite and one PostgreSQL layout, or with `--full` on them all.
+A test runs on one SQLite and one PostgreSQL layout, or on them all if it is marked
+`every_layout` and `--full` is given.
 `@pytest.mark.layouts(...)` narrows the choice. Keep tests with many scopes off
 `postgres-databases`, where each one costs a CREATE DATABASE.
 """

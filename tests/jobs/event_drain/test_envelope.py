@@ -9,6 +9,8 @@ import pytest
 from tests.jobs.event_drain.drain import pending
 from tests.support import Raw, ulid
 
+pytestmark = pytest.mark.every_layout
+
 ID = ulid()
 
 

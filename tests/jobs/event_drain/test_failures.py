@@ -4,6 +4,8 @@ import pytest
 
 from tests.jobs.event_drain.drain import JOB, pending
 
+pytestmark = pytest.mark.every_layout
+
 
 def forbid_stamps(store):
     if store.layout.dialect == "sqlite":

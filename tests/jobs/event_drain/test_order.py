@@ -5,6 +5,8 @@ from uuid import UUID
 
 import pytest
 
+pytestmark = pytest.mark.every_layout
+
 
 @pytest.mark.parametrize("after_ship", ["stamp", "delete"])
 def test_random_ids_ship_by_time_with_nulls_first_and_ties_by_id(platform, drain, after_ship):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.jobs.event_drain.drain import NEEDS_TOTAL
 
-pytestmark = pytest.mark.layouts("sqlite-shared", "postgres-shared")
+pytestmark = [pytest.mark.layouts("sqlite-shared", "postgres-shared"), pytest.mark.every_layout]
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import pytest
 
 from sweeper.db.database import Database
 
+pytestmark = pytest.mark.every_layout
+
 OLD = datetime(2020, 1, 1, tzinfo=UTC)
 
 

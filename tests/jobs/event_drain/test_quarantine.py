@@ -6,6 +6,8 @@ import pytest
 
 from tests.jobs.event_drain.drain import JOB, NEEDS_TOTAL, pending
 
+pytestmark = pytest.mark.every_layout
+
 one_of_each = pytest.mark.layouts("sqlite-files", "postgres-shared")
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.jobs.event_drain.drain import NEEDS_TOTAL, pending
 from tests.support import Raw
 
-pytestmark = pytest.mark.layouts("sqlite-shared")
+pytestmark = [pytest.mark.layouts("sqlite-shared"), pytest.mark.every_layout]
 
 DRAFTS = {
     "4": "http://json-schema.org/draft-04/schema#",

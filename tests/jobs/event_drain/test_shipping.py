@@ -8,6 +8,8 @@ import pytest
 from tests.jobs.event_drain.drain import JOB, NEEDS_TOTAL, pending
 from tests.support import ulid, wait_until
 
+pytestmark = pytest.mark.every_layout
+
 both_dialects = pytest.mark.layouts("sqlite-shared", "postgres-shared")
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from sweeper.toolkit.delete import Rows
 
+pytestmark = pytest.mark.every_layout
+
 ROWS = 3
 
 
