@@ -3,6 +3,7 @@ from .config.duration import Period as Period
 from .config.settings import AppSettings as AppSettings
 from .config.settings import Batch as Batch
 from .config.settings import DestructiveSettings as DestructiveSettings
+from .config.settings import DestructiveTableSettings as DestructiveTableSettings
 from .config.settings import FleetSettings as FleetSettings
 from .config.settings import HookSettings as HookSettings
 from .config.settings import JobSettings as JobSettings

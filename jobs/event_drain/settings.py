@@ -11,6 +11,7 @@ from sweeper import (
     Backlog,
     Batch,
     Count,
+    DestructiveTableSettings,
     Done,
     FleetSettings,
     Level,
@@ -19,7 +20,6 @@ from sweeper import (
     Period,
     Report,
     SinkName,
-    TableJobSettings,
 )
 
 # The keys that describe a table, with their defaults.
@@ -36,7 +36,7 @@ _OF_A_TABLE: dict[str, object] = {
 }
 
 
-class Settings(TableJobSettings, frozen=True, kw_only=True):
+class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     destroys: ClassVar[bool] = False
 
     mode: Mode = "on"

@@ -9,6 +9,7 @@ from msgspec import Meta, field
 from sweeper import (
     Backlog,
     Count,
+    DestructiveTableSettings,
     Done,
     FleetSettings,
     Level,
@@ -19,7 +20,6 @@ from sweeper import (
     SinkName,
     Store,
     Table,
-    TableJobSettings,
     sql,
 )
 
@@ -29,7 +29,7 @@ class Child(Section, frozen=True):
     on: dict[str, Name] = field(default_factory=dict)  # its columns, each with the parent's
 
 
-class Settings(TableJobSettings, frozen=True, kw_only=True):
+class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     age_column: Name | None = None
     age_sql: Name | None = None
     expires_column: Name | None = None

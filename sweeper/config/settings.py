@@ -250,12 +250,16 @@ class DestructiveSettings(JobSettings, frozen=True, kw_only=True):
     approval: ApprovalSettings = ApprovalSettings()
 
 
-class TableJobSettings(DestructiveSettings, frozen=True, kw_only=True):
-    """The keys of a job on one table, which is in one `database` or else in every store."""
+class _OnOneTable:
+    """A job on one table, which is in one `database` or else in every store.
 
-    database: DatabaseUrl | None = None
-    table: Name | None = None
-    columns: dict[str, Name] = {}
+    A struct cannot take fields from two bases, so each user of this declares the keys itself.
+    """
+
+    __slots__ = ()
+    database: DatabaseUrl | None
+    table: Name | None
+    columns: dict[str, Name]
     time_format: TimeFormat | None = None
     time_zone: ZoneInfo | None = None
 
@@ -279,3 +283,21 @@ class TableJobSettings(DestructiveSettings, frozen=True, kw_only=True):
             time_format=self.time_format or base.time_format,
             time_zone=self.time_zone or base.time_zone,
         )
+
+
+class TableJobSettings(_OnOneTable, JobSettings, frozen=True, kw_only=True):
+    """The keys of a job on one table, from which it deletes nothing."""
+
+    database: DatabaseUrl | None = None
+    table: Name | None = None
+    columns: dict[str, Name] = {}
+
+
+class DestructiveTableSettings(_OnOneTable, DestructiveSettings, frozen=True, kw_only=True):
+    """The keys of a job that deletes from one table, by the age of its rows."""
+
+    database: DatabaseUrl | None = None
+    table: Name | None = None
+    columns: dict[str, Name] = {}
+    time_format: TimeFormat | None = None
+    time_zone: ZoneInfo | None = None

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
+from sweeper.config.file import ConfigFile
+from sweeper.engine.kinds import load_jobs
 from tests.support import Raw, wait_until
 
 pytestmark = pytest.mark.every_layout
@@ -634,3 +636,18 @@ def test_a_plan_needs_only_read_access(platform, store):
     run = platform.run(JOB, "--dry-run")
 
     assert (run.outcome, run.report) == ("planned", report(pending=1))
+
+
+def test_it_is_not_a_job_that_destroys(platform):
+    platform.add_scope()
+    platform.configure(JOB, mode="on")
+    assert platform.run(JOB).code == 0
+    assert platform.sweeper("pause", "--deletes").code == 0
+
+    assert platform.run(JOB).outcome == "ok"
+    assert load_jobs(ConfigFile(platform.write_config()))[JOB].settings.batch == 200
+    guard = {"max_rows": 1, "max_share": 0.1, "batch_pause": "1s", "approval": {"always": True}}
+    for key, value in guard.items():
+        platform.config["jobs"][JOB] = {key: value}
+        refused = platform.sweeper("run", JOB)
+        assert (refused.code, key in refused.stderr) == (2, True)
