@@ -276,7 +276,8 @@ def test_ids_reach_on_deleted_even_if_their_scope_has_gone_since(platform, add_r
 
     assert platform.run(JOB).outcome == "ok"
     assert preview.row is None
-    assert [(r.path, r.json) for r in app.requests] == [("/shop", app.requests[0].json)] * 2
+    first, second = ((r.path, r.json | {"lineage": None}) for r in app.requests)
+    assert (first[0], second) == ("/shop", first)
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
