@@ -45,10 +45,40 @@ _PANELS = {
         ("Files waiting", "Old files that the last pass did not move.", "short", _BACKLOG),
         ("Live size", "What the folders hold, and how far past the cap.", "bytes", levels(_SIZES)),
     ],
+    "reap": [
+        ("Reaped", "Scopes that lost their storage, and tenants marked.", "cps", items()),
+        ("Due", "Scopes and tenants that the last pass found due.", "short", levels(".*eligible")),
+        (
+            "Spared",
+            "Waiting for their events to ship, or of unknown age.",
+            "short",
+            levels(".*(waiting|unknown_age)"),
+        ),
+    ],
     "retention": [
         ("Rows", "Rows archived and deleted, and the children that went too.", "cps", items()),
         ("Rows eligible", "What the last pass found that it may delete.", "short", levels()),
         ("Rows left", "Eligible rows that the last pass did not delete.", "short", _BACKLOG),
+    ],
+    "scope-schedules": [
+        ("Operations", "Operations fired, by result, and verdicts recorded.", "cps", items()),
+        ("Freshness", "Event types of all scopes, by verdict.", "short", levels("freshness.+")),
+        (
+            "Not served",
+            "Stores that still have the old key, and scopes left for a later pass.",
+            "short",
+            levels("awaiting_migration|deferred"),
+        ),
+    ],
+    "fan-out": [
+        ("Calls", "Calls, by result.", "cps", items("answered|unreachable|failed|unsupported")),
+        ("Counts", "The sums of what the hook answered.", "cps", items("counts.+")),
+        ("Units", "Units in all, and those that the last pass did not call.", "short", levels()),
+    ],
+    "scope-migration": [
+        ("Rollout", "Stores migrated or failed.", "cps", items()),
+        ("Fleet", "Stores in all, current and pending.", "short", levels("total|current|pending")),
+        ("Stragglers", "Stores that have failed three times.", "short", levels("stragglers")),
     ],
     "schedule-state-migration": [
         ("Migrations", "Stores migrated or failed, and rows carried over.", "cps", items()),

@@ -1,4 +1,3 @@
-from .config.duration import Duration as Duration
 from .config.duration import Period as Period
 from .config.settings import AppSettings as AppSettings
 from .config.settings import Batch as Batch
@@ -34,6 +33,7 @@ from .engine.report import Done as Done
 from .engine.report import Level as Level
 from .engine.report import Oldest as Oldest
 from .engine.report import Report as Report
+from .engine.report import Sums as Sums
 from .engine.restoring import Restored as Restored
 from .engine.restoring import Selection as Selection
 from .errors import PassFailed as PassFailed
@@ -56,11 +56,11 @@ from .sinks.endpoint import Overloaded as Overloaded
 from .state.archives import Entry as Entry
 from .state.quarantine import Refusal as Refusal
 from .toolkit.alter import Rollout as Rollout
-from .toolkit.alter import SchemaChange as SchemaChange
+from .toolkit.alter import Standing as Standing
+from .toolkit.alter import Step as Step
 from .toolkit.alter import alter_stores as alter_stores
 from .toolkit.archive import Archive as Archive
 from .toolkit.catalog import Damaged as Damaged
-from .toolkit.census import Census as Census
 from .toolkit.census import Purged as Purged
 from .toolkit.census import census as census
 from .toolkit.census import purge as purge
@@ -70,6 +70,8 @@ from .toolkit.delete import Rows as Rows
 from .toolkit.delete import delete as delete
 from .toolkit.storage import reap as reap
 from .toolkit.storage import tally_scopes as tally_scopes
+from .toolkit.tombstones import Reaper as Reaper
 from .toolkit.visit import from_random_start as from_random_start
 from .toolkit.visit import least_recently_tried as least_recently_tried
 from .toolkit.visit import visit as visit
+from .toolkit.visit import visit_in_rounds as visit_in_rounds

@@ -17,6 +17,7 @@ from tests.support.layouts import choose_layouts, one_for_each_dialect  # noqa: 
 from tests.support.minio import minio, minio_server  # noqa: E402, F401
 from tests.support.platform import Platform  # noqa: E402
 from tests.support.postgres import Postgres, find_binaries  # noqa: E402
+from tests.support.wheel import installed, wheel  # noqa: E402, F401
 
 
 def pytest_addoption(parser):

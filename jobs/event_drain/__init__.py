@@ -1,6 +1,8 @@
 """Ships an outbox's valid events to a sink, at least once, and quarantines the others."""
 
-from sweeper import Kind, Pass
+from collections.abc import Callable
+
+from sweeper import Kind, Pass, Scope
 
 from .drain import Drain
 from .settings import Drained, Settings
@@ -10,4 +12,8 @@ def run(sweep: Pass, settings: Settings, report: Drained) -> None:
     Drain(sweep, settings, report).run()
 
 
-kind = Kind(Settings, Drained, run)
+def has_work(sweep: Pass, settings: Settings) -> Callable[[Scope], bool]:
+    return Drain(sweep, settings, Drained()).has_shippable
+
+
+kind = Kind(Settings, Drained, run, has_work=has_work)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import datetime
 
-from sweeper import Pass, Refusal, Store, SweeperError, Table, Unit, as_text, visit
+from sweeper import Pass, Refusal, Scope, Store, SweeperError, Table, Unit, as_text, visit
 
 from .deliveries import OBJECT_BYTES
 from .envelopes import Served
@@ -65,11 +65,43 @@ class Drain:
             stores = [outbox.store for outbox in outboxes.values()]
             prune(sweep, stores, self._mapping, age, self._report)
 
+    def has_shippable(self, scope: Scope) -> bool:
+        """Whether the scope has a pending event of its own that does not stand refused."""
+        outbox = self._outbox_of(scope)
+        while not outbox.finished:
+            for lane, keys in outbox.round():
+                for key, row in zip(keys, outbox.read(keys) if keys else (), strict=True):
+                    if not self._stands_refused(outbox, lane, key, row):
+                        return True
+        return outbox.left_out
+
+    def _stands_refused(self, outbox: Outbox, lane: Lane, key: Position, row: object) -> bool:
+        if row is None or not lane.entries or as_text(key[0]) not in lane.entries.all:
+            return False
+        try:
+            self._recheck(outbox, lane, key, row)
+        except Refused:
+            return True
+        return False
+
+    def _outbox_of(self, scope: Scope) -> Outbox:
+        sweep, settings = self._sweep, self._settings
+        if not settings.source:
+            store = sweep.fleet.store_of(scope)
+            outbox = StoreOutbox(sweep, settings, store, self._queries_for, self._refusals)
+            return outbox.narrowed_to(scope)
+        # Read again, for the columns that the app's URL needs.
+        scope = sweep.fleet.directory.lookup([scope.key]).get(scope.id, scope)
+        return AppOutbox(sweep, settings, scope, Served(self._payloads), self._refusals)
+
     def _outboxes(self) -> Iterator[Outbox]:
         sweep, settings = self._sweep, self._settings
         if settings.source:
             envelope = Served(self._payloads)
-            for scope in sweep.fleet.directory.select():
+            directory = sweep.fleet.directory
+            if directory.has(directory.migration_failed, sweep.narrowing):
+                sweep.warn("the events of scopes whose migration has failed wait in their apps")
+            for scope in directory.select(~directory.migration_failed):
                 if scope.has_storage and sweep.selects(scope):
                     yield AppOutbox(sweep, settings, scope, envelope, self._refusals)
         else:

@@ -77,6 +77,14 @@ class StoreOutbox:
     def finished(self) -> bool:
         return self._lanes == []
 
+    def narrowed_to(self, scope: Scope) -> "StoreOutbox":
+        """Offer only this scope's rows. A shared table with no scope_id has none."""
+        if self._is_shared:
+            self._lanes = [self._lane(scope, "only", scope.key_in(self.queries.table))]
+        elif self.store.scope is None:
+            self._lanes = []
+        return self
+
     def round(self) -> Generator[Offer, None, None]:
         """One batch from each scope that has pending rows."""
         if self._lanes is None and self._is_shared:

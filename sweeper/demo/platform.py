@@ -62,10 +62,13 @@ class Platform:
     def fork(self, source: Scope, kind: str, expires_in: timedelta) -> None:
         """Copy a scope with all that it holds, as a platform does for a trial or a review."""
         fork = replace(source, id=ulid())
-        with self.store(source) as original, self.store(fork) as copy:
+        self.copy(source, fork, kind=kind, forked_from=source.id, expires_at=ago(-expires_in))
+
+    def copy(self, source: Scope, scope: Scope, **columns: str) -> None:
+        with self.store(source) as original, self.store(scope) as copy:
             original.backup(copy)
         with self.directory() as db:
-            _register(db, fork, kind=kind, forked_from=source.id, expires_at=ago(-expires_in))
+            _register(db, scope, **columns)
 
     def some(self, count: int) -> list[Scope]:
         return self.random.sample(self.installs, count)

@@ -12,8 +12,8 @@ from sweeper.state.quarantine import Refusal
 
 
 class Corner:
-    def __init__(self, tenure: Tenure, plan: bool) -> None:
-        self.job = tenure.lease.job
+    def __init__(self, tenure: Tenure, plan: bool, job: str | None = None) -> None:
+        self.job = job or tenure.lease.job
         self.state = tenure.state
         self._tenure = tenure
         self._plan = plan

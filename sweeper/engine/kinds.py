@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
@@ -24,6 +24,7 @@ from sweeper.state.jobs import Listing
 if TYPE_CHECKING:
     from sweeper.engine.passes import Pass
     from sweeper.engine.restoring import Restored, Selection
+    from sweeper.fleet.units import Scope
 
 S = TypeVar("S", bound=JobSettings)
 R = TypeVar("R", bound=Report)
@@ -41,6 +42,9 @@ class Kind(Generic[S, R]):
     # A kind that archives gives both: how to put objects back, and what items one of them holds.
     restore: "Callable[[Pass, S, Selection, Restored], None] | None" = None
     unpack: Callable[[Iterator[bytes]], Iterable[Mapping[str, str | None]]] | None = None
+    # For a kind whose work would be lost with a scope's storage. Given a plan of its own job, it
+    # returns the test of whether a scope still has any, which raises if that cannot be told.
+    has_work: "Callable[[Pass, S], Callable[[Scope], bool]] | None" = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Job:
     fleet: FleetSettings | None
     sinks: dict[str, SinkSettings]
     folder: Path
+    configured: Mapping[str, "Job"] = field(repr=False, compare=False)  # all, itself included
 
     @property
     def filters_by_scope(self) -> bool:
@@ -106,12 +111,12 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
         name: file.convert(f"sinks.{name}", table, SinkSettings)
         for name, table in file.entries("sinks")
     }
-    jobs = {}
+    jobs: dict[str, Job] = {}
     for name, table in file.entries("jobs"):
         kind_name = file.convert(f"jobs.{name}.kind", table.get("kind", name), str)
         kind = _kind(file, f"jobs.{name}.kind", kind_name)
         settings = file.convert(f"jobs.{name}", table | {"kind": kind_name}, kind.settings)
-        jobs[name] = Job(name, kind, settings, fleet, sinks, file.folder)
+        jobs[name] = Job(name, kind, settings, fleet, sinks, file.folder, jobs)
         _check_job(file, jobs[name])
     _check_monopolies(file, jobs)
     _check_order(file, jobs)

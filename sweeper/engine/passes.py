@@ -1,10 +1,11 @@
 """The pass: all that a job is given to do its work with."""
 
+import copy
 import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
@@ -35,7 +36,7 @@ from sweeper.redaction import redact
 from sweeper.retry import Retry
 from sweeper.sinks import Sink
 from sweeper.sinks.endpoint import Endpoint
-from sweeper.state import attachments, leases
+from sweeper.state import attachments, leases, unmigrated
 from sweeper.state.incidents import Topic
 from sweeper.state.leases import LeaseLost
 from sweeper.state.runs import Run
@@ -57,10 +58,7 @@ class Pass:
         budget = math.inf if run.restores else settings.budget.total_seconds()
         self.retry = Retry(self._began + budget, shutdown)
 
-        access = Access(
-            settings.statement_timeout.total_seconds(), read_only=run.plan, retry=self.retry
-        )
-        self.fleet = Fleet(job.fleet, settings, job.folder, access)
+        self.fleet = self._open_fleet()
         self.brake = Brake(job.listing(), run, tenure, self.retry, sensors)
         self.corner = Corner(tenure, run.plan)
         self.ledger = Ledger(run, self.corner, self.started_at)
@@ -72,6 +70,17 @@ class Pass:
         self.units_seen = 0
         self.units_total = 0
         self.lock = threading.RLock()  # for what units' threads share
+
+    @contextmanager
+    def as_plan_of(self, job: Job) -> Iterator["Pass"]:
+        """This pass as a plan of another job, which can read what that job would."""
+        view = copy.copy(self)
+        view.job, view.plan = job, True
+        view.fleet = view._open_fleet()
+        view.corner = Corner(self._tenure, plan=True, job=job.name)
+        view.quarantine = Quarantine(view.corner)
+        with closing(view.fleet):
+            yield view
 
     def now(self) -> datetime:
         """The time by the state's clock, which is the same on every worker."""
@@ -208,10 +217,20 @@ class Pass:
         return self.job.sinks[name]
 
     def call(
-        self, hook: HookSettings, unit: Unit, fields: Mapping[str, Any], target: str | None = None
+        self,
+        hook: HookSettings,
+        unit: Unit,
+        fields: Mapping[str, Any],
+        target: str | None = None,
+        *,
+        permitted: bool = False,
     ) -> dict[str, Any]:
-        """Call a hook for `unit`. Its idempotency key is the same for the same target."""
-        self.permit()
+        """Call a hook for `unit`. Its idempotency key is the same for the same target.
+
+        A job that took its permit before a claim says so, lest a stop come between the two.
+        """
+        if self.plan or not permitted:
+            self.permit()
         target = target or unit.target or ""
         fields = {**fields, "lineage": msgspec.to_builtins(lineage.after(self.run))}
         return hooks.call(hook, self.job.name, unit, target, fields, self.retry)
@@ -264,6 +283,15 @@ class Pass:
         return sa.and_(
             sa.true(), *(scopes.id_text(c) == v for c, v in asked.items() if v is not None)
         )
+
+    def _open_fleet(self) -> Fleet:
+        job, timeout = self.job, self.job.settings.statement_timeout.total_seconds()
+        access = Access(timeout, read_only=self.plan, retry=self.retry)
+        return Fleet(job.fleet, job.settings, job.folder, access, self._unmigrated)
+
+    def _unmigrated(self) -> set[str]:
+        with self.corner.read() as tx:
+            return unmigrated.scopes(tx)
 
     def _say(self, lines: list[str], text: str) -> None:
         line = redact(text)

@@ -32,27 +32,32 @@ def reap(sweep: Pass, scope: Scope, condition: Condition, hook: HookSettings | N
     False if it no longer holds, if the guard allows no more, or in a plan, which only checks
     that the storage could be removed. Doing it again after a crash finishes what was left.
     """
-    directory = sweep.fleet.directory
-    scopes = directory.scopes
+    scopes = sweep.fleet.directory.scopes
     if "status" not in scopes:
         raise SweeperError(f"{scopes} has no status column, in which to claim a scope for deletion")
-    remove = _removal(sweep, scope, hook)
-    if sweep.plan:
-        return False
-    sweep.permit(destroying=True)
-    resumed = directory.has(directory.is_scope(scope), scopes.has_status("reaped"))
-    if not (resumed or sweep.guard.take("scopes", 1)):
-        return False
-    claim = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
-    claim = claim.values({scopes["status"]: scopes.spellings("reaped")[0]})
-    if not directory.database.change(claim):
-        sweep.guard.give_back("scopes", 0 if resumed else 1)
+    remove = removal(sweep, scope, hook)
+    if sweep.plan or not claim(sweep, scope, condition):
         return False
     remove()
     return True
 
 
-def _removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[], object]:
+def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
+    """Mark the scope `reaped`, if `condition` holds and the guard allows one more."""
+    directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
+    sweep.permit(destroying=True)
+    resumed = directory.has(directory.is_scope(scope), scopes.has_status("reaped"))
+    if not (resumed or sweep.guard.take("scopes", 1)):
+        return False
+    mark = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
+    mark = mark.values({scopes["status"]: scopes.spellings("reaped")[0]})
+    if not directory.database.change(mark):
+        sweep.guard.give_back("scopes", 0 if resumed else 1)
+        return False
+    return True
+
+
+def removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[], object]:
     """How the storage will go. Whatever would prevent that is raised now, before the claim."""
     if hook:
         return partial(_call_hook, sweep, hook, scope)

@@ -23,22 +23,34 @@ _VARYING = re.compile(
 )
 
 
-def follow(page, folder):
-    """Do in `folder` all that the page says, and return how many commands that was."""
+def write_files(page, folder):
+    for _, title, text in _BLOCK.findall((DOCS / page).read_text()):
+        if title:
+            (folder / title).write_text(text)
+
+
+def follow(page, folder, programs=None):
+    """Do in `folder` all that the page says, and return how many commands that was.
+
+    Commands are taken from the folder `programs` if it has them, such as the fixture `installed`.
+    """
     ids, count = {}, 0
     for language, title, text in _BLOCK.findall((DOCS / page).read_text()):
         if title:
             (folder / title).write_text(text)
         for step in re.split(r"^\$ ", text, flags=re.M)[1:] if language == "console" else []:
             command, _, shown = step.partition("\n")
-            _check(_ID.sub(lambda found: ids[found[0]], command), shown, folder, ids)
+            _check(_ID.sub(lambda found: ids[found[0]], command), shown, folder, ids, programs)
             count += 1
     return count
 
 
-def _check(command, shown, folder, ids):
+def _check(command, shown, folder, ids, programs):
     command, _, code = command.partition("# exits ")
-    result = _run(shlex.split(command), folder)
+    program, *arguments = shlex.split(command)
+    if programs and (programs / program).exists():
+        program = str(programs / program)
+    result = _run([program, *arguments], folder)
     assert result.code == int(code or 0), f"{command}\n{result.stdout}{result.stderr}"
     assert _shape(result.stdout) == _shape(shown), command
     for theirs, ours in zip(_ID.findall(shown), _ID.findall(result.stdout), strict=True):

@@ -1,0 +1,235 @@
+"""Reaping archived scopes and deleted tenants."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from sweeper.toolkit import tombstones
+from tests.support import Reply, ulid, wait_until
+
+JOB = "reap"
+
+
+@pytest.fixture(autouse=True)
+def job(platform):
+    ages = {"archived_after": "30d", "deleting_after": "7d"}
+    platform.configure(JOB, mode="on", delete_hook=platform.delete_hook, **ages)
+
+
+def add_scope(platform, **columns):
+    scope = platform.add_scope(**columns)
+    scope.add_event(drained_at=platform.now())
+    return scope
+
+
+def add_archived(platform, **columns):
+    return add_scope(
+        platform, **{"status": "archived", "archived_at": platform.ago(days=31)} | columns
+    )
+
+
+def add_tenant(platform, **columns):
+    row = {"tenant_id": ulid(), "status": "deleting", "deleting_at": platform.ago(days=8)} | columns
+    platform.directory.insert("tenants", row)
+    return row["tenant_id"]
+
+
+def status_of(platform, tenant):
+    return platform.directory.values("tenants", "status", tenant_id=tenant)[0]
+
+
+def has_storage(scope):
+    return bool(scope.store.rows("outbox")) if scope.store.layout.shared else scope.store.exists()
+
+
+def is_reaped(scope):
+    return scope.row["status"] == "reaped" and not has_storage(scope)
+
+
+def is_intact(scope):
+    return scope.row["status"] != "reaped" and has_storage(scope)
+
+
+def around_claim(monkeypatch, before=lambda: None, after=lambda: None):
+    """Do something at the first claim only."""
+    claim = tombstones.claim
+
+    def once(*arguments):
+        monkeypatch.setattr(tombstones, "claim", claim)
+        before()
+        claimed = claim(*arguments)
+        after()
+        return claimed
+
+    monkeypatch.setattr(tombstones, "claim", once)
+
+
+def crash():
+    raise RuntimeError("crash")
+
+
+@pytest.mark.every_layout
+def test_it_plans_by_default_and_then_reaps_only_what_is_known_to_be_old(platform):
+    leaver, empty = add_tenant(platform), add_tenant(platform)
+    staying = [
+        add_tenant(platform, deleting_at=platform.ago(days=6)),
+        add_tenant(platform, deleting_at=None),
+        add_tenant(platform, status="active"),
+    ]
+    doomed = [add_archived(platform)]
+    doomed += [add_scope(platform, tenant_id=leaver, status=s) for s in ("active", None)]
+    spared = [
+        add_archived(platform, archived_at=platform.ago(days=29)),
+        add_archived(platform, archived_at=None),
+        add_archived(platform, status="active"),
+        *(add_scope(platform, tenant_id=tenant) for tenant in staying),
+    ]
+    platform.configure(JOB, mode=None)
+    plan = platform.run(JOB)
+    assert (plan.outcome, plan.report["scopes"]["eligible"]) == ("planned", 3)
+    assert all(map(is_intact, doomed)) and status_of(platform, empty) == "deleting"
+
+    platform.configure(JOB, mode="on")
+    run = platform.run(JOB)
+
+    assert run.outcome == "ok", run
+    assert [(part["reaped"], part["unknown_age"]) for part in run.report.values()] == [
+        (3, 1),
+        (2, 1),
+    ]
+    assert all(map(is_reaped, doomed)) and all(map(is_intact, spared))
+    statuses = [status_of(platform, tenant) for tenant in (leaver, empty, *staying)]
+    assert statuses == ["reaped", "reaped", "deleting", "deleting", "active"]
+    assert [part["eligible"] for part in platform.run(JOB).report.values()] == [0, 0]
+
+
+@pytest.mark.every_layout
+def test_a_scope_waits_for_its_shippable_events_alone(platform):
+    platform.configure("ship", kind="event-drain", sink="lake")
+    tenant = add_tenant(platform)
+    busy, refused = add_scope(platform, tenant_id=tenant), add_archived(platform)
+    fork = add_archived(platform, forked_from=busy.id)
+    if not platform.layout.shared:
+        fork.add_event(scope_id=busy.id)
+    refused.add_event(pii_class="nonsense")
+    assert platform.run("ship").report["refused"] == 1
+    event = busy.add_event()
+
+    assert platform.run(JOB, "--dry-run").report["scopes"]["waiting"] == 1
+    run = platform.run(JOB)
+
+    assert (run.outcome, run.report["scopes"]["waiting"]) == ("ok", 1)
+    assert is_reaped(refused) and is_reaped(fork) and is_intact(busy)
+    assert status_of(platform, tenant) == "deleting"
+    platform.run("ship")
+    platform.run(JOB)
+    assert [e["id"] for e in platform.lake()] == [event]
+    assert is_reaped(busy) and status_of(platform, tenant) == "reaped"
+
+
+@pytest.mark.parametrize("after", [lambda: None, crash], ids=["at once", "after a crash"])
+def test_an_event_written_just_before_the_claim_undoes_it(platform, monkeypatch, after):
+    platform.configure("event-drain", sink="lake")
+    scope = add_archived(platform)
+    around_claim(monkeypatch, before=scope.add_event, after=after)
+
+    run = platform.run(JOB, "--until-done")
+
+    assert (scope.row["status"], run.report["scopes"]["waiting"]) == ("archived", 1)
+    assert platform.run("event-drain").report["shipped"] == 1
+    assert platform.run(JOB).report["scopes"]["reaped"] == 1
+
+
+def test_an_outbox_that_cannot_be_read_means_waiting(platform, app):
+    platform.configure("event-drain", sink="lake", source={"url": app.url + "/{vertical}"})
+    scope = add_archived(platform)
+
+    for answer, warns in [(Reply(403), True), (Reply(200, [{"id": "1"}]), False)]:
+        app.respond = lambda request, answer=answer: answer
+        run = platform.run(JOB)
+        assert run.report["scopes"]["waiting"] == 1 and is_intact(scope)
+        assert any("cannot read" in warning for warning in run.warnings) == warns
+
+    app.respond = lambda request: Reply(200, [])
+    platform.run(JOB)
+    assert is_reaped(scope)
+
+
+def test_a_restored_tenant_loses_only_the_scope_that_was_claimed(platform, monkeypatch):
+    platform.configure(JOB, concurrency=1)
+    tenant = add_tenant(platform)
+    first, *others = [add_scope(platform, tenant_id=tenant) for _ in range(3)]
+
+    def restore_and_crash():
+        platform.directory.update("tenants", {"status": "active"}, tenant_id=tenant)
+        crash()
+
+    around_claim(monkeypatch, after=restore_and_crash)
+    assert platform.run(JOB).outcome == "partial" and has_storage(first)
+    assert platform.run(JOB).outcome == "ok"
+    assert is_reaped(first) and all(map(is_intact, others))
+    assert status_of(platform, tenant) == "active"
+
+
+@pytest.mark.layouts(dialect="postgresql")
+def test_a_claim_waits_for_a_restore_that_has_yet_to_commit(platform):
+    tenant = add_tenant(platform)
+    scope = add_scope(platform, tenant_id=tenant)
+
+    with ThreadPoolExecutor(1) as pool, platform.directory.transaction() as execute:
+        execute("UPDATE {tenants} SET {tenants.status} = 'active'")
+        run = pool.submit(platform.run, JOB)
+        wait_until(lambda: platform.directory.execute("SELECT 1 FROM pg_locks WHERE NOT granted"))
+
+    assert run.result().outcome == "ok" and is_intact(scope)
+
+
+def test_a_tenant_is_marked_only_after_every_shard_has_removed_its_storage(platform, monkeypatch):
+    tenant = add_tenant(platform)
+    scopes = [add_scope(platform, tenant_id=tenant) for _ in range(4)]
+    platform.configure(JOB, concurrency=1)
+    around_claim(monkeypatch, after=crash)
+
+    for shard in ("0/2", "1/2"):
+        platform.run(JOB, "--shard", shard)
+    assert {scope.row["status"] for scope in scopes} == {"reaped"}
+    assert status_of(platform, tenant) == "deleting"
+
+    platform.advance(timedelta(hours=1))
+    marked = [platform.run(JOB, "--shard", s).report["tenants"]["reaped"] for s in ("0/2", "1/2")]
+    assert sum(marked) == 1 and all(map(is_reaped, scopes))
+
+
+@pytest.mark.layouts(shared=True)
+def test_most_of_the_scopes_or_tenants_go_only_with_approval(platform):
+    tenants = [add_tenant(platform) for _ in range(10)]
+    scopes = platform.add_scopes(10, status="archived", archived_at=platform.ago(days=31))
+    late = add_archived(platform, archived_at=platform.ago(days=30, hours=-1))
+
+    run = platform.run(JOB)
+
+    assert run.outcome == "blocked" and not any(map(is_reaped, scopes))
+    assert "10 of 11 scopes" in run.reason and "10 of 11 tenants" in run.reason
+    assert platform.sweeper("approve", run.reason.split()[1]).code == 0
+    platform.advance(timedelta(hours=2))
+    assert platform.run(JOB).outcome == "ok"
+    assert all(map(is_reaped, scopes)) and is_intact(late)
+    assert {status_of(platform, tenant) for tenant in tenants} == {"reaped"}
+
+
+@pytest.mark.slow
+@pytest.mark.layouts(dialect="sqlite", shared=False)
+def test_the_next_pass_finishes_after_a_kill_at_any_step(platform):
+    platform.configure("event-drain", sink="lake")
+    for step in range(1, 200):
+        tenant = add_tenant(platform)
+        scope = add_scope(platform, tenant_id=tenant)
+        killed = platform.kill_at(step, "run", JOB)
+        assert status_of(platform, tenant) == "deleting" or is_reaped(scope)
+        platform.advance(timedelta(hours=1))
+        platform.run(JOB)
+        assert is_reaped(scope) and status_of(platform, tenant) == "reaped"
+        if not killed:
+            break
+    assert step > 5 and not killed
