@@ -127,3 +127,12 @@ groups:
         annotations:
           summary: "{{ $labels.sweep }} has had a deletion waiting for approval for an hour."
           runbook: docs/runbooks.md#sweeperapprovalwaiting
+
+      - alert: SweeperEventsStale
+        expr: max by (namespace, job, sweep) (sweeper_report_level{field="freshness.stale"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.sweep }} finds that expected events have stopped arriving."
+          runbook: docs/runbooks.md#sweepereventsstale

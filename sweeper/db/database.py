@@ -1,7 +1,7 @@
 """A database, behind the few operations whose SQL differs between SQLite and PostgreSQL."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -66,7 +66,10 @@ class Database(ABC):
         except sa.exc.DBAPIError as error:
             if error.connection_invalidated:  # the pool's others are most likely dead too
                 self.close()
-            raise self._translate(error.orig or error) from None
+            ours = self._translate(error.orig or error)
+            places = getattr(error, "__notes__", [])  # where the caller says that it happened
+            ours.args = (": ".join([*places, str(ours)]),)
+            raise ours from None
         except self._driver_error as error:
             raise self._translate(error) from None
 
@@ -80,7 +83,7 @@ class Database(ABC):
     def rows(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> Sequence[Row]:
         return self.read(lambda connection: connection.execute(query, values).all())
 
-    def stream(self, query: sa.Executable, rows_at_a_time: int) -> Iterator[Row]:
+    def stream(self, query: sa.Executable, rows_at_a_time: int) -> Generator[Row, None, None]:
         """The rows of a query that may have too many to hold. Only its start is retried."""
         with ExitStack() as stack:
 

@@ -1,4 +1,4 @@
-"""The sample platform's apps, answering the provisioning hook on loopback."""
+"""The sample platform's apps, answering the jobs' hooks on loopback."""
 
 import json
 import threading
@@ -11,8 +11,10 @@ from typing import Any
 
 from sweeper.demo.platform import BROKEN_APP, OLD_APP, Platform
 
+Answer = tuple[HTTPStatus, dict[str, Any]]
 
-def reconcile(platform: Platform, app: str, expected: str) -> tuple[HTTPStatus, dict[str, str]]:
+
+def reconcile(platform: Platform, app: str, expected: str) -> Answer:
     if app == BROKEN_APP:
         return HTTPStatus.INTERNAL_SERVER_ERROR, {"error": "the report templates are missing"}
     if app == OLD_APP:
@@ -24,6 +26,18 @@ def reconcile(platform: Platform, app: str, expected: str) -> tuple[HTTPStatus, 
     return HTTPStatus.OK if running == expected else HTTPStatus.CONFLICT, {"version": running}
 
 
+def respond(platform: Platform, path: str, request: dict[str, Any]) -> Answer:
+    _, app, action = path.split("/")
+    if action == "operations":
+        return HTTPStatus.OK, {"ran": request["operation"]}
+    if action == "sync":
+        with platform.directory() as db:
+            query = "UPDATE connections SET unsynced = 0 WHERE id = ?"
+            db.execute(query, [request["row"]["id"]])
+        return HTTPStatus.OK, {"records": request["row"]["unsynced"]}
+    return reconcile(platform, app, request["expectedVersion"])
+
+
 class _Handler(BaseHTTPRequestHandler):
     def __init__(self, platform: Platform, *args: Any) -> None:
         self.platform = platform
@@ -32,10 +46,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         try:
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            app = self.path.split("/")[1]
-            status, answer = reconcile(self.platform, app, request["expectedVersion"])
+            status, answer = respond(self.platform, self.path, request)
         except (ValueError, LookupError, TypeError):
-            status, answer = HTTPStatus.BAD_REQUEST, {"error": "not a request to reconcile an app"}
+            status, answer = HTTPStatus.BAD_REQUEST, {"error": "not a request that an app knows"}
         body = json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("content-type", "application/json")

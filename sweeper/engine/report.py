@@ -17,6 +17,7 @@ _lock = threading.Lock()
 class Role(Enum):
     DONE = auto()
     COUNT = auto()
+    SUMS = auto()
     LEVEL = auto()
     BACKLOG = auto()
     OLDEST = auto()
@@ -26,6 +27,8 @@ class Role(Enum):
 Done = Annotated[int, Role.DONE]
 # Anything else that happened in the pass and should add to `items_total`.
 Count = Annotated[int, Role.COUNT]
+# Counts whose names only the pass can know. Each name is a series, so the job must bound them.
+Sums = Annotated[dict[str, float], Role.SUMS]
 # How things stood at the end of the pass. None where that was not measured, as for the next two.
 Level = Annotated[int | None, Role.LEVEL]
 # The items left to do, and since when the oldest of them has waited.
@@ -46,8 +49,11 @@ def item_names(report: type[Report]) -> list[str]:
     return [path for path, role in _roles(report).items() if role in (Role.DONE, Role.COUNT)]
 
 
-def items(report: Report) -> dict[str, int]:
-    return dict(_values(report, Role.DONE, Role.COUNT))
+def items(report: Report) -> dict[str, float]:
+    found = dict(_values(report, Role.DONE, Role.COUNT))
+    for path, sums in _values(report, Role.SUMS):
+        found |= {f"{path}.{name}": value for name, value in sums.items()}
+    return found
 
 
 def done(report: Report) -> int:

@@ -11,7 +11,7 @@ class Finished:
     """A run has ended."""
 
     run: Run
-    items: Mapping[str, int] = field(default_factory=dict)
+    items: Mapping[str, float] = field(default_factory=dict)
     progress: bool = False
 
 

@@ -62,6 +62,28 @@ def visit(
     return visitor.result
 
 
+def visit_in_rounds(
+    sweep: Pass, units: Iterable[U], work: Callable[[U], object], limit: int
+) -> Visit[U]:
+    """For units that success does not remove. Each gets one turn a round, over as many passes as
+    that takes. A narrowed pass keeps no place, so it takes all of its units.
+    """
+    visitor = _Visitor(sweep, work)
+    rest = sorted(visitor.admit(units, lambda unit: False), key=lambda unit: _natural(unit.id))
+    window = rest
+    if not sweep.run.narrowed:
+        rest = [unit for unit in rest if _natural(unit.id) > sweep.place] or rest
+        window = rest[:limit]
+    visitor.go(window)
+    if visitor.last_begun:
+        last = visitor.last_begun if sweep.stopped else window[-1]
+        place = "" if last is rest[-1] else _natural(last.id)
+        sweep.more |= bool(place)
+        if place != sweep.place:
+            sweep.mark_place(place)
+    return visitor.result
+
+
 def least_recently_tried(sweep: Pass) -> Order:
     """Units never tried come first, so that failing ones cannot crowd out healthy ones."""
 

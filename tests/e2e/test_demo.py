@@ -53,7 +53,10 @@ def test_the_demo_does_all_the_work_that_can_be_done(finished):
 
     keys = "SELECT group_concat(name) FROM (SELECT name FROM pragma_table_info('schedule_state')"
     keys += " WHERE pk ORDER BY pk)"
-    assert set(in_stores(folder, keys)) == {(None,), ("kind,schedule_op",)}
+    assert set(in_stores(folder, keys)) == {("kind,schedule_op",)}
+
+    assert in_stores(folder, "SELECT 1 FROM schedule_state WHERE schedule_op = 'send-invoices'")
+    assert query(directory, "SELECT sum(unsynced) FROM connections") == [(0,)]
 
 
 def test_only_the_broken_app_fails_though_forks_vanish_under_the_other_jobs(finished):

@@ -70,6 +70,11 @@ CASES = {
         ({"open_approvals": 1}, 50, False),
         ({"open_approvals": 0}, 70, False),
     ],
+    "SweeperEventsStale": [
+        ({'report_level{field="freshness.stale"}': 1}, 20, True),
+        ({'report_level{field="freshness.stale"}': 0}, 20, False),
+        ({'report_level{field="freshness.ok"}': 1}, 20, False),
+    ],
     "SweeperPauseForgotten": [
         ({"paused_since_timestamp_seconds": 0}, 25 * HOUR, True),
         ({"paused_since_timestamp_seconds": 0}, 23 * HOUR, False),

@@ -1,0 +1,192 @@
+"""Calls a hook for every scope, or every row of a query, and sums the counts that it answers."""
+
+import re
+from collections import Counter
+from contextlib import closing
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from msgspec import Meta, field
+
+from sweeper import (
+    Batch,
+    Count,
+    DatabaseUrl,
+    Done,
+    HookSettings,
+    JobSettings,
+    Kind,
+    Level,
+    Name,
+    Pass,
+    PassFailed,
+    Report,
+    Sums,
+    TimedOut,
+    Transient,
+    Unit,
+    as_text,
+    sql,
+    visit_in_rounds,
+)
+
+MOST_ROWS = 100_000
+MOST_CHARACTERS = 64 << 20
+MOST_NAMES = 20  # each is a series in Prometheus
+LARGEST_COUNT = 2**53
+NAME = r"\A[A-Za-z][A-Za-z0-9_]{0,39}\Z"
+
+Names = Annotated[list[Annotated[str, Meta(pattern=NAME)]], Meta(max_length=MOST_NAMES)]
+Row = dict[str, Any]
+
+
+class Settings(JobSettings, frozen=True, kw_only=True):
+    hook: HookSettings
+    input: dict[str, Any] = field(default_factory=dict)
+    query: Name | None = None
+    database: DatabaseUrl | None = None
+    key: list[Name] = field(default_factory=list)
+    counts: Names = field(default_factory=list)
+    batch: Batch = 1000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.query is None and (self.database or self.key):
+            raise ValueError("`database` and `key` need a `query`")
+        if ";" in sql.bare(self.select):
+            raise ValueError("`query` must be one SELECT")
+
+    @property
+    def select(self) -> str:
+        return (self.query or "").strip().removesuffix(";")
+
+    @property
+    def only_database(self) -> DatabaseUrl | None:
+        return self.database
+
+
+class Called(Report):
+    """`units` is always `answered + unreachable + failed + unsupported + deferred`."""
+
+    units: Level = None
+    answered: Done = 0
+    unreachable: Count = 0
+    failed: Count = 0
+    unsupported: Count = 0
+    deferred: Level = None
+    backing_off: Level = None
+    skipped: Level = None
+    counts: Sums = field(default_factory=dict)
+    uncounted: Count = 0
+
+
+class Call(Unit, kw_only=True):
+    row: Row
+
+
+def run(sweep: Pass, settings: Settings, report: Called) -> None:
+    memo = sweep.memo("counts")  # so that the limit on names holds over all passes
+    known = set(settings.counts or memo.all())
+    names, unreachable = set(known), set[str]()
+
+    def call(unit: Unit) -> None:
+        if sweep.plan:
+            sweep.note(f"would call the hook for {unit.id}")
+            return
+        body = {"input": settings.input} | ({"row": unit.row} if isinstance(unit, Call) else {})
+        try:
+            answer = sweep.call(settings.hook, unit, body, sweep.run.id)
+        except (Transient, TimedOut):
+            unreachable.add(unit.id)
+            raise
+        with sweep.lock:
+            report.answered += 1
+            for name, value in answer.items():
+                if type(value) in (int, float) and (name in names or not settings.counts):
+                    add(str(name), value)
+
+    def add(name: str, value: float) -> None:
+        has_room = name in names or len(names) < MOST_NAMES
+        if has_room and re.match(NAME, name) and 0 <= value <= LARGEST_COUNT:
+            names.add(name)
+            report.counts[name] = report.counts.get(name, 0) + value
+        else:
+            report.uncounted += 1
+            sweep.warn("some numbers in the answers could not be summed; see `uncounted`")
+
+    visited = visit_in_rounds(sweep, _units(sweep, settings, report), call, settings.batch)
+    report.units, report.backing_off = visited.total, visited.backing_off
+    report.unreachable = sum(unit.id in unreachable for unit in visited.failed)
+    report.failed = len(visited.failed) - report.unreachable
+    report.unsupported = len(visited.unsupported)
+    report.deferred = visited.total - report.answered - len(visited.failed) - report.unsupported
+    memo.put(dict.fromkeys(names - known, True))
+
+
+def _units(sweep: Pass, settings: Settings, report: Called) -> list[Unit]:
+    if settings.query is None:
+        directory = sweep.fleet.directory
+        return list(directory.select(directory.callable, sweep.narrowing))
+    calls = _calls(_rows(sweep, settings), settings.key)
+    if calls and "scope_id" in calls[0].row and not settings.database:
+        directory = sweep.fleet.directory
+        scopes = {scope.id: scope for scope in directory.select(directory.callable)}
+        kept = [call for call in calls if call.scope_id is None or call.scope_id in scopes]
+        report.skipped = sum(map(sweep.selects, calls)) - sum(map(sweep.selects, kept))
+        for call in kept:
+            if scope := scopes.get(call.scope_id or ""):
+                call.tenant_id, call.values = scope.tenant_id, {**scope.values, **call.row}
+        return list(kept)
+    if calls and (sweep.run.scope or (sweep.run.tenant and "tenant_id" not in calls[0].row)):
+        raise PassFailed("the query gives no scope_id, so it cannot be narrowed")
+    return list(calls)
+
+
+def _rows(sweep: Pass, settings: Settings) -> list[Row]:
+    fleet = sweep.fleet
+    database = fleet.database(settings.database) if settings.database else fleet.directory.database
+    # Only what reads can stand as a subquery. An unescaped colon would name a parameter.
+    query = sa.text(f"SELECT * FROM ({settings.select}\n) AS units".replace(":", r"\:"))
+    rows: list[Row] = []
+    size = 0
+    with closing(database.stream(query, 500)) as stream:
+        for row in stream:
+            names = row._fields  # type: ignore[attr-defined]
+            values = [as_text(value) if isinstance(value, bytes) else value for value in row]
+            rows.append(dict(zip(names, values, strict=True)))
+            size += sum(len(str(value)) for value in values)
+            if len(rows[-1]) < len(names):
+                raise PassFailed("two of the query's columns have the same name")
+            if len(rows) > MOST_ROWS or size > MOST_CHARACTERS:
+                raise PassFailed(
+                    f"the query gives more than {MOST_ROWS} rows or {MOST_CHARACTERS >> 20} MiB;"
+                    " add a LIMIT, or select less"
+                )
+    return rows
+
+
+def _calls(rows: list[Row], key: list[str]) -> list[Call]:
+    """One for each key. Rows that share theirs cannot be told apart, and fail as one unit."""
+    if not rows:
+        return []
+    key = key or list(rows[0])[:1]
+    for name in set(key) - rows[0].keys():
+        raise PassFailed(f"the query has no column {name!r}, which `key` names")
+    ids = ["/".join(as_text(row[name]).replace("/", "%2F") for name in key) for row in rows]
+    namesakes = Counter(ids)
+    return [
+        Call(
+            id=unit,
+            scope_id=None if row.get("scope_id") is None else as_text(row["scope_id"]),
+            tenant_id=None if row.get("tenant_id") is None else as_text(row["tenant_id"]),
+            problem=f"{namesakes[unit]} rows have this key; set `key` to columns that differ"
+            if namesakes[unit] > 1
+            else None,
+            values=row,
+            row=row,
+        )
+        for unit, row in dict(zip(ids, rows, strict=True)).items()
+    ]
+
+
+kind = Kind(Settings, Called, run)

@@ -1,0 +1,123 @@
+"""A store's `schedule_state` and newest events, read for many scopes at once."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper import Pass, Scope, Store, SweeperError, Table, sql
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of `schedule_state` as it was last seen, which may be not at all."""
+
+    scope: Scope
+    kind: str
+    key: str
+    exists: bool = False
+    stamp: Any = None  # `last_run_at`, as the store holds it
+    status: str | None = None
+
+
+class Page:
+    """Some scopes of one store."""
+
+    def __init__(self, sweep: Pass, store: Store, scopes: list[Scope], types: list[str]) -> None:
+        self.store = store
+        self._sweep = sweep
+        self._scopes = scopes
+        self._types = types
+        self._lock = threading.Lock()
+        self._rekeyed: bool | None = None
+
+    def open(self) -> bool:
+        """Read it, for whichever scope asks first. False if the store still has the old key."""
+        with self._lock:
+            if self._rekeyed is None:
+                self._rekeyed = self._read()
+            return self._rekeyed
+
+    def entry(self, scope: Scope, kind: str, key: str) -> Entry:
+        found = self._rows.get((scope.id, kind, key))
+        return Entry(scope, kind, key, True, *found) if found else Entry(scope, kind, key)
+
+    def stamp(self, entry: Entry, moment: datetime) -> object:
+        """`moment` in the form of the entry's own time, or else of its neighbours'."""
+        return self.time.write(moment, self._example if entry.stamp is None else entry.stamp)
+
+    def swap(self, entry: Entry, stamp: object, status: str) -> Entry | None:
+        """Write the row, unless someone else has since it was seen."""
+        table = self._table
+        values = {"last_run_at": stamp, "last_status": status}
+        key = {"kind": entry.kind, "schedule_op": entry.key}
+        owner = {"scope_id": entry.scope.key_in(table)} if "scope_id" in table else {}
+        statement: sa.Update | sa.Insert
+        if entry.exists:
+            key |= owner if self._keyed_by_scope else {}
+            statement = sa.update(table.sql).where(
+                table["last_run_at"].is_not_distinct_from(sql.bind(entry.stamp)),
+                *(table[name] == sql.bind(value) for name, value in key.items()),
+            )
+        else:
+            statement, values = _insert_if_absent(table), values | key | owner
+        statement = statement.values({table[name]: sql.bind(v) for name, v in values.items()})
+        if not self.store.database.change(statement):
+            return None
+        return Entry(entry.scope, entry.kind, entry.key, True, stamp, status)
+
+    def _read(self) -> bool:
+        self._table = table = self.store.tables["schedule_state"]
+        self._keyed_by_scope = table.column("scope_id").name in table.shape.primary_key
+        key = set(table.shape.primary_key) - {table.column("scope_id").name}
+        if key == {table.column("schedule_op").name}:
+            return False
+        wanted = ["kind", "schedule_op", *([] if self.store.scope else ["scope_id"])]
+        table.require(*wanted, "last_run_at", "last_status")
+        if len(key) != 2 or not {table.column(n).name for n in wanted} <= {
+            *table.shape.primary_key
+        }:
+            raise SweeperError(f"the primary key of {table} is not ({', '.join(wanted)})")
+        self.time = self._sweep.time(table, "last_run_at")
+        if self.time.column.family == "date":
+            raise SweeperError(f"{table} holds last_run_at as a date, with no time of day")
+        names = [table.text("kind"), table.text("schedule_op")]
+        query = sa.select(*names, table["last_run_at"], table.text("last_status"))
+        rows = self._by_scope(table, query, self._keyed_by_scope)
+        self._rows = {(scope, kind, op): rest for scope, (kind, op, *rest) in rows}
+        self._example = next((at for at, _ in self._rows.values() if self.time.read(at)), None)
+        self.read_at = self._sweep.now()
+        self.newest = self._read_newest() if self._types else {}
+        return True
+
+    def _read_newest(self) -> dict[tuple[str, str], datetime | None]:
+        """By scope and type. None where there are events, but none with a readable time."""
+        outbox = self.store.tables["outbox"]
+        shared = self.store.scope is None
+        outbox.require("type", "occurred_at", *(["scope_id"] if shared else []))
+        time, event_type = self._sweep.time(outbox, "occurred_at"), outbox.text("type")
+        query = sa.select(event_type, sa.func.max(time.instant)).where(event_type.in_(self._types))
+        query = query.group_by(event_type, *([outbox["scope_id"]] if shared else []))
+        rows = self._by_scope(outbox, query, shared)
+        return {(scope, name): time.read_instant(at) for scope, (name, at) in rows}
+
+    def _by_scope(
+        self, table: Table, query: sa.Select[Any], scoped: bool
+    ) -> list[tuple[str, Sequence[Any]]]:
+        database = self.store.database
+        if not scoped:
+            return [(self._scopes[0].id, row) for row in database.rows(query)]
+        keys = [(scope.key_in(table),) for scope in self._scopes]
+        query = query.add_columns(table.id_text("scope_id").label("owner"))
+        rows = database.rows(query.where(table.among([table.column("scope_id")], keys)))
+        return [(row[-1], row[:-1]) for row in rows]
+
+
+def _insert_if_absent(table: Table) -> sa.Insert:
+    from sqlalchemy.dialects import postgresql, sqlite
+
+    insert = sqlite.insert if table.shape.dialect == "sqlite" else postgresql.insert
+    return insert(table.sql).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
