@@ -109,7 +109,7 @@ def test_sqlite_keeps_each_value_and_its_type(platform):
 def test_wide_rows_are_not_held_all_at_once(platform, monkeypatch):
     monkeypatch.setattr(removal, "_OBJECT_BYTES", 1 << 20)
     monkeypatch.setattr("sweeper.sinks.folder.CHUNK", 1 << 16)
-    site = Site(platform, rows=1, batch_pause="1ms")
+    site = Site(platform, rows=1, batch_pause="1ms", max_share=1)
     assert sweep(platform) == 1  # imports are not what is measured
     site.sql(
         "with recursive n(i) as (select 2 union all select i + 1 from n where i < 1201)"
