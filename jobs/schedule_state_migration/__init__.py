@@ -1,13 +1,17 @@
 """Gives each store's `schedule_state` the key (kind, schedule_op)."""
 
+from functools import partial
+
 import sqlalchemy as sa
 
 from sweeper import (
     Count,
     Kind,
+    Level,
     Mode,
     Pass,
     Rollout,
+    Step,
     Store,
     SweeperError,
     Table,
@@ -32,33 +36,34 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
 
 
 class Migrated(Rollout):
+    stores: Level = None
     rows: Count = 0
 
 
 class Rekey:
     target = "kind, schedule_op"
+    app_needs_it = False
 
     def __init__(self, mapping: TableSettings) -> None:
         name = mapping.name or TABLE
         self._mapping = mapping
         self._leftover = name[:-1] + '_new"' if name.endswith('"') else name + "_new"
-        self._found: dict[str, tuple[Table, Table | None]] = {}
         self.rows: dict[str, int] = {}
 
-    def is_needed(self, store: Store) -> bool:
+    def steps(self, store: Store) -> list[Step]:
         table = store.tables.find(TABLE, self._mapping)
         leftover = store.tables.find(self._leftover)
         if leftover:
             store.database.read(lambda connection: _refuse_torn(connection, table, leftover))
         if table is None or is_rekeyed(table):
-            return False
+            return []
         if "kind" in table:
             store.database.read(lambda connection: _refuse_other_kinds(connection, table))
-        self._found[store.id] = table, leftover
-        return True
+        return [partial(self._apply, store, table, leftover)]
 
-    def apply(self, store: Store, connection: sa.Connection) -> None:
-        table, leftover = self._found[store.id]
+    def _apply(
+        self, store: Store, table: Table, leftover: Table | None, connection: sa.Connection
+    ) -> None:
         dialect = sqlite if table.shape.dialect == "sqlite" else postgres
         dialect.lock(connection, table)
         if dialect.key_width(connection, table) != len(table.shape.primary_key):
@@ -99,8 +104,9 @@ def _count(connection: sa.Connection, table: Table, *conditions: sql.Condition) 
 
 def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
     change = Rekey(settings.mapping(sweep.fleet.settings, TABLE))
-    migrated = alter_stores(sweep, change, report)
-    report.rows = sum(change.rows[store.id] for store in migrated)
+    standing = alter_stores(sweep, change, report)
+    report.stores = len(standing.own)
+    report.rows = sum(change.rows[store.id] for store in standing.migrated)
 
 
 kind = Kind(Settings, Migrated, run, migrates=True)

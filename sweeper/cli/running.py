@@ -138,7 +138,13 @@ def run_by_hand(
             last[result.job] = result
         if not request.plan:
             notify(file, state, shutdown)
-    raise typer.Exit(views.exit_code(last.values()))
+    code = views.exit_code(last.values())
+    # A kind whose report has `complete` is done only when that says so.
+    for job, result in last.items():
+        if until_done and (result.report or {}).get("complete") is False:
+            output.aside(f"{job} is not complete{': it only planned' if result.plan else ''}")
+            code = code or 1
+    raise typer.Exit(code)
 
 
 def _shard(text: str) -> dict[str, Any]:

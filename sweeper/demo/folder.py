@@ -14,6 +14,7 @@ DATABASES = ("directory.sqlite", "sweeper.db")
 MADE = (
     "files",
     "lake",
+    "migrations",
     "schemas",
     "scopes",
     "sweeper.toml",

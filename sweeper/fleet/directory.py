@@ -1,6 +1,6 @@
 """The directory: the platform's tables of tenants, scopes and verticals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,10 @@ _ROWS_AT_A_TIME = 5000
 
 
 class Directory:
-    def __init__(self, tables: Tables, placeholders: Sequence[str]) -> None:
+    def __init__(
+        self, tables: Tables, placeholders: Sequence[str], unmigrated: Callable[[], set[str]]
+    ) -> None:
+        self._unmigrated = unmigrated
         self.tables = tables
         self.database = tables.database
         self._values = list(dict.fromkeys(["scope_id", "tenant_id", *placeholders]))
@@ -43,8 +46,15 @@ class Directory:
     @property
     def callable(self) -> Condition:
         """The scopes whose app may be called: active, primary, and with no failed migration."""
-        migrated = self.scopes["migration_failed_version"].is_(None)
-        return sa.and_(self.active, self.primary, migrated)
+        return sa.and_(self.active, self.primary, ~self.migration_failed)
+
+    @cached_property
+    def migration_failed(self) -> Condition:
+        """By the platform's own word, or by that of a job that migrates stores."""
+        flagged = self.scopes["migration_failed_version"].is_not(None)
+        if failed := self._unmigrated():
+            return sa.or_(flagged, self.scopes.text_among("scope_id", failed))
+        return flagged
 
     def is_scope(self, scope: Scope) -> Condition:
         return self.scopes["scope_id"] == bind(scope.key)

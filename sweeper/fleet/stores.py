@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -47,13 +48,19 @@ class Fleet:
     """The databases that one pass works on. They are opened when needed, and closed with it."""
 
     def __init__(
-        self, settings: FleetSettings | None, job: JobSettings, folder: Path, access: Access
+        self,
+        settings: FleetSettings | None,
+        job: JobSettings,
+        folder: Path,
+        access: Access,
+        unmigrated: Callable[[], set[str]],
     ) -> None:
         self.settings = settings if job.needs_fleet else None
         self._locating_columns = self.settings.locating_columns if self.settings else []
         self._job = job
         self._folder = folder
         self._access = access
+        self._unmigrated = unmigrated
         self._pools: dict[str, Database] = {}
 
     @cached_property
@@ -64,7 +71,9 @@ class Fleet:
         urls += [app.url for app in self._job.find(AppSettings)]
         hooks = [name for url in urls for name in placeholders(url)]
         tables = Tables(self.database(self.settings.directory), None, self.settings)
-        directory = Directory(tables, self._locating_columns + hooks + self._job.scope_columns)
+        directory = Directory(
+            tables, self._locating_columns + hooks + self._job.scope_columns, self._unmigrated
+        )
         directory.scopes.require(*self._locating_columns, *self._job.scope_columns)
         return directory
 
@@ -81,6 +90,14 @@ class Fleet:
         if scope.id not in self._housing:
             raise SweeperError("it joined the directory after this pass began")
         return self._housing[scope.id][1]
+
+    def residents(self, store: Store) -> list[str]:
+        """The ids of the scopes that live in a store."""
+        if store.scope:
+            return [store.scope.id]
+        if store.sole:
+            return [scope.id for scope in self.directory.select()]
+        return [scope.id for scope, home in self._housing.values() if home.id == store.id]
 
     def elsewhere(self, url: DatabaseUrl) -> Tables:
         """A database that an operator has named by hand. A SQLite file is made if need be."""

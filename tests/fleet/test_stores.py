@@ -92,7 +92,7 @@ def test_a_store_that_another_job_removes_during_the_pass_is_not_blamed(platform
 
 
 @pytest.mark.layouts("postgres-schemas")
-def test_a_missing_schema_fails_alone_and_no_statement_relies_on_the_search_path(platform):
+def test_a_missing_schema_fails_alone_and_our_own_sql_needs_no_search_path(platform):
     missing, healthy = platform.add_scope(storage=False), platform.add_scope()
     platform.directory.execute(f'CREATE SCHEMA "{missing.store.schema.lower()}"')
     event = add_work(platform, healthy)

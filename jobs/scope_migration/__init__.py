@@ -1,0 +1,121 @@
+"""Applies a folder of numbered SQL files to every store: a canary first, then in waves."""
+
+from collections.abc import Hashable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from sweeper import (
+    Batch,
+    FleetSettings,
+    JobSettings,
+    Kind,
+    Level,
+    Mode,
+    Name,
+    Pass,
+    PassFailed,
+    Rollout,
+    Standing,
+    Store,
+    SweeperError,
+    alter_stores,
+)
+
+from .applying import Migration
+from .files import read_folder
+
+STRAGGLING = 3  # failures running
+
+
+class Settings(JobSettings, frozen=True, kw_only=True):
+    mode: Mode = "plan"
+    folder: Path
+    marker_table: Annotated[str, Meta(pattern=r"^[a-z_][a-z0-9_]{0,62}\Z")] = "sweeper_migrations"
+    canary: Batch | Annotated[list[Name], Meta(min_length=1)] = 1
+    wave: Batch = 20
+    max_failures: Annotated[int, Meta(ge=0)] = 0
+
+    def monopoly(self, fleet: FleetSettings | None) -> Hashable:
+        return self.marker_table
+
+
+class Migrated(Rollout):
+    total: Level = None
+    stragglers: Level = None
+    straggler_ids: list[str] = field(default_factory=list)
+    version: int | None = None
+    stopped: str | None = None
+    complete: bool = False
+
+
+def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
+    stores = sweep.fleet.stores()
+    dialects = {store.database.url.dialect for store in stores if store.place and not store.problem}
+    migration = Migration(sweep, read_folder(settings.folder, dialects), settings.marker_table)
+    report.version = migration.files[-1].number
+    canaries = _canaries(sweep, settings, stores)
+    _ask_witness(sweep, migration, stores)
+
+    standing = alter_stores(sweep, migration, report, partial(_admitted, settings, canaries))
+
+    if migration.witness:
+        sweep.memo("witness").put({"store": migration.witness})
+    report.total = len(standing.own)
+    report.straggler_ids = sorted(
+        store.id for store in standing.own if standing.failures.get(store.id, 0) >= STRAGGLING
+    )
+    report.stragglers = len(report.straggler_ids)
+    report.complete = not sweep.plan and len(standing.current) == len(standing.fleet)
+    report.stopped = _obstacle(settings, canaries, standing)
+    if report.stopped:
+        sweep.warn(f"the rollout is stopped: {report.stopped}")
+    elif not sweep.plan and (waiting := canaries - standing.current):
+        sweep.note(f"the rollout waits for its canary {min(waiting)}")
+
+
+def _canaries(sweep: Pass, settings: Settings, stores: list[Store]) -> set[str]:
+    if isinstance(settings.canary, int):
+        return set(sorted(store.id for store in stores)[: settings.canary])
+    scopes = sweep.fleet.directory.lookup(settings.canary)
+    for name in settings.canary:
+        if name not in scopes or not scopes[name].has_storage:
+            raise PassFailed(f"the canary {name!r} is not a scope with a store")
+    return {sweep.fleet.store_of(scope).id for scope in scopes.values()}
+
+
+def _ask_witness(sweep: Pass, migration: Migration, stores: list[Store]) -> None:
+    """Check the files against the store changed last. A new store would take an edited one."""
+    witness = sweep.memo("witness").get("store")
+    try:
+        for store in stores:
+            if store.id == witness:
+                migration.missing(store)
+    except PassFailed:
+        raise
+    except SweeperError:
+        pass  # that store's own trouble, which its visit reports
+
+
+def _admitted(settings: Settings, canaries: set[str], standing: Standing) -> list[Store]:
+    """The stores that may be tried now. Waves are cut from the whole fleet, whatever the shard."""
+    ids = canaries | standing.failures.keys()
+    if canaries <= standing.current and not _obstacle(settings, canaries, standing):
+        others = sorted(store.id for store in standing.fleet if store.id not in canaries)
+        untried = set(others) - standing.current - standing.failures.keys() - standing.paused
+        first = next((n for n, store in enumerate(others) if store in untried), len(others))
+        ids.update(others[: (first // settings.wave + 1) * settings.wave])
+    return [store for store in standing.fleet if store.id in ids]
+
+
+def _obstacle(settings: Settings, canaries: set[str], standing: Standing) -> str | None:
+    if failed := canaries & standing.failures.keys():
+        return f"the canary {min(failed)} failed"
+    if (count := len(standing.failures)) > settings.max_failures:
+        return f"stores failing: {count}, and `max_failures` is {settings.max_failures}"
+    return None
+
+
+kind = Kind(Settings, Migrated, run, migrates=True)

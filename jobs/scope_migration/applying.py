@@ -1,0 +1,144 @@
+"""Which files a store lacks, and applying one together with its marker."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import sqlalchemy as sa
+
+from sweeper import Pass, PassFailed, Step, Store, SweeperError, instant, sql
+
+from .files import File
+
+_COLUMNS = (
+    "version bigint PRIMARY KEY, name text NOT NULL, checksum text NOT NULL,"
+    " applied_at text NOT NULL"
+)
+
+
+class Migration:
+    app_needs_it = True
+
+    def __init__(self, sweep: Pass, files: list[File], marker_table: str) -> None:
+        self.files = files
+        history = " ".join([marker_table, *(f"{f.number}:{f.checksum}" for f in files)])
+        self.target = f"{files[-1].number}-{hashlib.sha256(history.encode()).hexdigest()[:16]}"
+        self.witness: str | None = None  # a store that has the highest file that was applied
+        self._highest = -1
+        self._sweep = sweep
+        self._marker_table = marker_table
+
+    def steps(self, store: Store) -> list[Step]:
+        missing = self.missing(store)
+        if self._sweep.plan:
+            for file in missing:
+                self._sweep.note(f"would apply {file.name}")
+        return [partial(self._apply, store, file) for file in missing]
+
+    def missing(self, store: Store) -> list[File]:
+        """A folder that contradicts a store's history is at fault, so that ends the pass."""
+        applied = self._history(store)
+        files = {file.number: file for file in self.files}
+        for number, (name, checksum) in applied.items():
+            if number in files and files[number].checksum != checksum:
+                raise PassFailed(
+                    f"{files[number].name} was edited after it was applied to {store.id};"
+                    " put it back, and make the change in a new file"
+                )
+            # A marker past the last file is a newer release's, and no mistake.
+            if number not in files and number < self.files[-1].number:
+                raise PassFailed(f"{name} was applied to {store.id}, but is not in the folder")
+        missing = [file for file in self.files if file.number not in applied]
+        if missing and missing[0].number < (last := max(applied, default=0)):
+            raise PassFailed(
+                f"{missing[0].name} is numbered below {applied[last][0]}, which was applied to"
+                f" {store.id}; give it a number above {last}"
+            )
+        return missing
+
+    def _history(self, store: Store) -> dict[int, tuple[str, str]]:
+        if store.tables.find(self._marker_table) is None:
+            return {}
+        marks = self._markers(store)
+        rows = store.database.rows(sa.select(marks.c.version, marks.c.name, marks.c.checksum))
+        return {number: (name, checksum) for number, name, checksum in rows}
+
+    def _markers(self, store: Store) -> sa.TableClause:
+        names = "version", "name", "checksum", "applied_at"
+        return sa.table(self._marker_table, *map(sa.column, names), schema=store.tables.schema)
+
+    def _apply(self, store: Store, file: File, connection: sa.Connection) -> None:
+        dialect, schema = store.database.url.dialect, store.tables.schema
+        with _keys_checked(connection) if dialect == "sqlite" else _confined(connection, schema):
+            if not self._mark(store, file, connection):
+                return
+            for line, statement in file.statements[dialect]:
+                with _blaming(f"{file.name}, line {line}"):
+                    sql.execute(connection, statement)
+                if "search_path" in statement.lower() and schema:
+                    _check_schema(connection, schema)
+        with self._sweep.lock:
+            if file.number > self._highest:
+                self.witness, self._highest = store.id, file.number
+
+    def _mark(self, store: Store, file: File, connection: sa.Connection) -> bool:
+        """False if the file is applied already, as when the answer to a commit was lost.
+
+        The marker goes in first, so that its key stops a rival before that runs anything.
+        """
+        table = sql.quoted(store.tables.schema, self._marker_table)
+        sql.execute(connection, f"CREATE TABLE IF NOT EXISTS {table} ({_COLUMNS})")
+        marks = self._markers(store)
+        marker = file.number, file.name, file.checksum, instant(self._sweep.now())
+        found = connection.scalar(sa.select(marks.c.checksum).where(marks.c.version == file.number))
+        if found is None:
+            connection.execute(marks.insert().values(marker))
+        elif found != file.checksum:
+            raise SweeperError(f"someone else has just applied another file {file.number}")
+        return found is None
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    """The database turns the error into one of ours later, and puts its notes in front."""
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        error.add_note(place)
+        raise
+
+
+@contextmanager
+def _confined(connection: sa.Connection, schema: str | None) -> Iterator[None]:
+    """Unqualified names mean the store's schema alone, until the transaction ends."""
+    if schema:
+        sql.execute(connection, f"SET LOCAL search_path = {sql.quoted(schema)}")
+        _check_schema(connection, schema)
+    yield
+    sql.execute(connection, "DISCARD TEMP")  # the connection's next store would see them
+
+
+def _check_schema(connection: sa.Connection, schema: str) -> None:
+    path = sa.text("SELECT current_schemas(false) = ARRAY[CAST(:schema AS name)]")
+    if not connection.scalar(path, {"schema": schema}):
+        raise SweeperError(f"the schema {schema!r} is gone, or the file changes the search path")
+
+
+@contextmanager
+def _keys_checked(connection: sa.Connection) -> Iterator[None]:
+    """SQLite's foreign keys are off during DDL. Rows that were orphans before are let be."""
+    before: Counter[tuple[str, str]] = Counter()
+    with suppress(sa.exc.OperationalError):  # a malformed key, which this file may be mending
+        before = _orphans(connection)
+    yield
+    for (child, parent), count in (_orphans(connection) - before).items():
+        raise SweeperError(
+            f"a foreign key would break: {count} rows of {child} would have no row in {parent}"
+        )
+
+
+def _orphans(connection: sa.Connection) -> Counter[tuple[str, str]]:
+    found = connection.exec_driver_sql("PRAGMA foreign_key_check")
+    return Counter((child, parent) for child, _, parent, _ in found)
