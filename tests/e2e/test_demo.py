@@ -37,7 +37,8 @@ def test_the_demo_does_all_the_work_that_can_be_done(finished):
     directory = folder / "directory.sqlite"
 
     behind = """SELECT vertical, count(*) FROM scopes JOIN verticals ON slug = vertical
-        WHERE kind = 'app' AND provisioned_version_id != serving_version_id GROUP BY 1"""
+        WHERE kind = 'app' AND status = 'active' AND provisioned_version_id != serving_version_id
+        GROUP BY 1"""
     assert query(directory, behind) == [("reports", 3), ("wiki", 5)]
 
     stamped = in_stores(folder, "SELECT id FROM outbox WHERE drained_at IS NOT NULL")
