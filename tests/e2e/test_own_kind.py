@@ -7,7 +7,6 @@ import subprocess
 from contextlib import closing
 from datetime import timedelta
 
-import httpx
 import pytest
 
 import sweeper
@@ -71,7 +70,7 @@ def test_a_worker_schedules_the_kind_and_exports_its_report(platform):
     worker = platform.worker()
 
     deleted = 'sweeper_items_total{result="deleted",sweep="old"} 3.0'
-    wait_until(lambda: deleted in httpx.get(f"{worker.url}/metrics").text)
+    wait_until(lambda: deleted in worker.get("/metrics").text)
 
 
 def test_the_reference_has_every_public_name():
