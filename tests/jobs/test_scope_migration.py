@@ -88,6 +88,27 @@ def test_a_failed_store_is_flagged_and_its_app_is_spared_until_it_migrates(platf
     assert platform.run("provision-reconcile").report["reconciled"] == 1
 
 
+@own_stores
+def test_every_job_that_calls_apps_skips_only_the_failed_scope(platform, folder):
+    healthy, failed = platform.add_scopes(2, provisioned_version_id="v0")
+    app = platform.enter_context(App())
+    callers = ("provision-reconcile", "scope-schedules", "fan-out")
+    for job in callers:
+        platform.configure(job, hook={"url": app.url})
+    platform.configure("scope-schedules", schedules=[{"operation": "digest", "every": "1h"}])
+    platform.configure("schedule-state-migration", mode="on")
+    platform.run("schedule-state-migration")
+    spoil(failed)
+
+    for expected in (healthy, failed):
+        platform.run(JOB)
+        assert [platform.run(job).outcome for job in callers] == ["ok"] * 3
+        assert app.scope_ids.count(expected.id) == 3
+        if expected is healthy:
+            assert failed.id not in app.scope_ids
+            mend(failed)
+
+
 def test_a_migration_that_is_turned_off_releases_its_scopes(platform, folder):
     spoil(platform.add_scope(provisioned_version_id="v0"))
     platform.configure("provision-reconcile", hook={"url": platform.enter_context(App()).url})
