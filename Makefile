@@ -6,7 +6,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install demo test lint format generate
+.PHONY: help install demo test bench lint format generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -18,6 +18,10 @@ demo: install ## Build a sample platform in ./sweeper-demo and sweep it
 
 test: install ## Run the tests; ARGS goes to pytest, as in ARGS=--full
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+bench: install ## Measure speed beside baselines; ARGS as in ARGS="retention --scale 0.1"
+	$(UV) sync --locked --quiet --inexact --group bench --python $(PYTHON)
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 lint: install ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -1,24 +1,28 @@
 """What every benchmark shares: fresh copies of a database, timing and the table's rows.
 
-A benchmark is a function that takes a `Bench` and yields a `Comparison` for each case.
+A benchmark is a function that takes a `Bench` and yields a `Comparison` or a `Figure` for each case.
 """
 
+import os
+import re
 import shutil
 import sqlite3
 import statistics
 import subprocess
 import sys
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
 from unittest import mock
 
 import psycopg
 
 from tests.support.postgres import SETTINGS, Postgres, find_binaries
 
-HEADER = "| work | sweeper | baseline | ratio | target |\n| --- | --- | --- | --- | --- |"
+HEADER = "| work | sweeper | baseline | ratio | target | result |\n" + "| --- " * 6 + "|"
 
 # PostgreSQL's own defaults. The tests' server does not sync, which would hide the cost of commits.
 DURABLE = {
@@ -103,18 +107,49 @@ class PostgresOriginal:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two times. The sweeper's is `at_most` so many times as long, or `at_least` as fast."""
+
     work: str
     sweeper: float
     baseline: float
-    at_most: float
+    at_most: float | None = None
+    at_least: float | None = None
 
     def __str__(self):
-        ratio = self.sweeper / self.baseline
-        verdict = "met" if ratio <= self.at_most else "missed"
-        return (
-            f"| {self.work} | {self.sweeper:.2f} s | {self.baseline:.2f} s | {ratio:.2f} "
-            f"| at most {self.at_most}: {verdict} |"
-        )
+        if self.at_least is None:
+            ratio = self.sweeper / self.baseline
+            target, met = f"at most {self.at_most:g} times as long", ratio <= self.at_most
+        else:
+            ratio = self.baseline / self.sweeper
+            target, met = f"at least {self.at_least:g} times as fast", ratio >= self.at_least
+        times = (f"{seconds:.3g} s" for seconds in (self.sweeper, self.baseline))
+        return row(self.work, *times, f"{ratio:.2f}", target, verdict(met))
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A measure with no baseline, which must stay `under` a limit or be `at_most` one."""
+
+    work: str
+    value: float
+    unit: str
+    under: float | None = None
+    at_most: float | None = None
+
+    def __str__(self):
+        if self.under is None:
+            target, met = f"at most {self.at_most:g}", self.value <= self.at_most
+        else:
+            target, met = f"under {self.under:g}", self.value < self.under
+        return row(self.work, f"{self.value:.0f} {self.unit}", "", "", target, verdict(met))
+
+
+def row(*cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def verdict(met):
+    return "met" if met else "**missed**"
 
 
 @dataclass(frozen=True)
@@ -138,10 +173,39 @@ class Bench:
         return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
 
+@dataclass
+class Usage:
+    seconds: float = 0
+    megabytes: float = 0  # resident, at the peak
+    files: int = 0  # the most seen open at once
+    stdout: str = ""
+
+
+def run_python(*argv, codes=(0,)):
+    """What a new Python process uses, start-up included. It must exit with one of `codes`."""
+    usage, ended, started = Usage(), threading.Event(), time.perf_counter()
+    command = [sys.executable, *map(str, argv)]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
+        watcher = threading.Thread(target=_watch, args=(process.pid, usage, ended))
+        watcher.start()
+        try:
+            usage.stdout, stderr = process.communicate()
+            usage.seconds = time.perf_counter() - started
+        finally:
+            ended.set()
+            watcher.join()
+    assert process.returncode in codes, (usage.stdout + stderr)[-4000:]
+    return usage
+
+
 def time_python(*argv):
-    """The wall time of a new Python process, start-up included."""
-    started = time.perf_counter()
-    process = subprocess.run([sys.executable, *map(str, argv)], capture_output=True, text=True)
-    seconds = time.perf_counter() - started
-    assert process.returncode == 0, process.stdout + process.stderr
-    return seconds
+    return run_python(*argv).seconds
+
+
+def _watch(pid, usage, ended):
+    """Reads /proc, since the peak that `wait4` gives is never less than the parent's own."""
+    while not ended.wait(0.02):
+        with suppress(OSError):  # it has just ended
+            for kilobytes in re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+                usage.megabytes = int(kilobytes) * 1024 / 1e6
+            usage.files = max(usage.files, len(os.listdir(f"/proc/{pid}/fd")))
