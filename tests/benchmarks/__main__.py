@@ -14,11 +14,18 @@ from pathlib import Path
 
 import psycopg
 
-from tests.benchmarks import drain
+from tests.benchmarks import drain, reconcile, retention, start_up, stores
 from tests.benchmarks.frame import HEADER, Bench, durable_postgres, row
 
 BENCHMARKS = [
     drain.beside_the_floor,
+    stores.as_sqlite_files,
+    reconcile.few_behind,
+    reconcile.slow_hook,
+    reconcile.mostly_failing,
+    retention.unpaced,
+    retention.paced,
+    start_up.beside_sqlalchemy,
 ]
 
 

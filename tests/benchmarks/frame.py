@@ -1,9 +1,8 @@
 """What every benchmark shares: fresh copies of a database, timing and the table's rows.
 
-A benchmark is a function that takes a `Bench` and yields a `Comparison` or a `Figure` for each case.
+A benchmark is a function that takes a `Bench` and yields a `Comparison` or `Figure` for each case.
 """
 
-import os
 import re
 import shutil
 import sqlite3
@@ -19,9 +18,11 @@ from subprocess import PIPE
 from unittest import mock
 
 import psycopg
+import tomli_w
 
 from tests.support.postgres import SETTINGS, Postgres, find_binaries
 
+BARE = Path(__file__).with_name("bare.py")
 HEADER = "| work | sweeper | baseline | ratio | target | result |\n" + "| --- " * 6 + "|"
 
 # PostgreSQL's own defaults. The tests' server does not sync, which would hide the cost of commits.
@@ -202,10 +203,17 @@ def time_python(*argv):
     return run_python(*argv).seconds
 
 
+def run_sweeper(folder, settings, *argv, codes=(0,)):
+    """Run a command with these settings. Its state is in `folder`, and is kept for the next."""
+    config = folder / f"{threading.get_ident()}.toml"
+    config.write_text(tomli_w.dumps(settings))
+    return run_python("-m", "sweeper", "-c", config, *argv, codes=codes)
+
+
 def _watch(pid, usage, ended):
     """Reads /proc, since the peak that `wait4` gives is never less than the parent's own."""
     while not ended.wait(0.02):
         with suppress(OSError):  # it has just ended
             for kilobytes in re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
                 usage.megabytes = int(kilobytes) * 1024 / 1e6
-            usage.files = max(usage.files, len(os.listdir(f"/proc/{pid}/fd")))
+            usage.files = max(usage.files, len(list(Path(f"/proc/{pid}/fd").iterdir())))
