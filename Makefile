@@ -6,7 +6,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install demo test bench lint format generate
+.PHONY: help install demo test chaos bench lint format generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,6 +22,10 @@ test: install ## Run the tests; ARGS goes to pytest, as in ARGS=--full
 bench: install ## Measure speed beside baselines; ARGS as in ARGS="retention --scale 0.1"
 	$(UV) sync --locked --quiet --inexact --group bench --python $(PYTHON)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+chaos: install ## Run the long form of the fault suite; SEED=N repeats a run's choices
+	@seed=$${SEED:-$$(date +%s)}; echo "seed $$seed"; CHAOS=long SEED=$$seed \
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal --full -raP tests/chaos $(ARGS)
 
 lint: install ## Check style, types and layers
 	$(BIN)/ruff check .

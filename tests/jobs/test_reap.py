@@ -216,20 +216,3 @@ def test_most_of_the_scopes_or_tenants_go_only_with_approval(platform):
     assert platform.run(JOB).outcome == "ok"
     assert all(map(is_reaped, scopes)) and is_intact(late)
     assert {status_of(platform, tenant) for tenant in tenants} == {"reaped"}
-
-
-@pytest.mark.slow
-@pytest.mark.layouts(dialect="sqlite", shared=False)
-def test_the_next_pass_finishes_after_a_kill_at_any_step(platform):
-    platform.configure("event-drain", sink="lake")
-    for step in range(1, 200):
-        tenant = add_tenant(platform)
-        scope = add_scope(platform, tenant_id=tenant)
-        killed = platform.kill_at(step, "run", JOB)
-        assert status_of(platform, tenant) == "deleting" or is_reaped(scope)
-        platform.advance(timedelta(hours=1))
-        platform.run(JOB)
-        assert is_reaped(scope) and status_of(platform, tenant) == "reaped"
-        if not killed:
-            break
-    assert step > 5 and not killed

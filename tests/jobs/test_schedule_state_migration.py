@@ -1,4 +1,3 @@
-import itertools
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -438,29 +437,6 @@ def test_a_copy_that_loses_a_row_is_rolled_back(platform, store):
 
     assert platform.run(JOB).report == report(failed=1)
     assert contents(store) == before
-
-
-@pytest.mark.layouts("sqlite-files", "postgres-shared")
-@pytest.mark.slow
-def test_a_kill_at_any_statement_leaves_the_table_wholly_old_or_wholly_new(platform, store):
-    store.execute("CREATE INDEX by_status ON schedule_state (last_status)")
-    store.execute("CREATE VIEW ops AS SELECT schedule_op FROM schedule_state")
-    old = contents(store)
-
-    for step in itertools.count(1):
-        job = f"try-{step}"  # a job of its own meets no dead pass's lease or backoff
-        platform.configure(job, kind=JOB, mode="on")
-        killed = platform.kill_at(step, "run", job)
-        assert len(store.rows("ops")) == 2
-        assert [i["name"] for i in sa.inspect(store.engine).get_indexes(TABLE)] == ["by_status"]
-        if contents(store) != old:
-            break
-        assert killed, "a whole pass left the table as it was"
-
-    assert step > 4
-    assert is_migrated(store)
-    assert contents(store)[0] == old[0]
-    assert kinds(store) == {"freshness:orders": "freshness", "nightly": "schedule"}
 
 
 @pytest.mark.layouts("postgres-shared")

@@ -268,24 +268,3 @@ def test_a_file_may_rebuild_a_parent_but_not_orphan_its_children(platform, folde
     assert "foreign key would break" in platform.run(JOB).errors[0]["error"]
     assert (versions(scope), scope.store.values("notes", "id")) == ([1, 2], [1])
     assert scope.store.values("tags", "note") == [1, 99]
-
-
-@pytest.mark.slow
-@own_stores
-def test_a_kill_at_any_statement_leaves_each_file_whole_with_its_marker(platform, folder):
-    scope = platform.add_scope()
-    (folder / "2_seed.sql").write_text(
-        "INSERT INTO notes (id) VALUES (1); INSERT INTO notes (id) VALUES (2)"
-    )
-    settings, seen = platform.config["jobs"][JOB] | {"kind": JOB}, set()
-
-    for step in itertools.count(1):
-        job = f"try-{step}"  # a job of its own meets no dead pass's lease or backoff
-        platform.config["jobs"] = {job: settings}
-        killed = platform.kill_at(step, "run", job)
-        rows = tuple(scope.store.values("notes", "id")) if has(scope.store, "notes") else None
-        seen.add((tuple(versions(scope)), rows))
-        if not killed or rows:
-            break
-
-    assert seen == {((), None), ((1,), ()), ((1, 2), (1, 2))}

@@ -1,6 +1,5 @@
 """The half of snapshot-sweep that deletes runs which ended long ago."""
 
-import itertools
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -295,28 +294,6 @@ def test_ids_reach_on_deleted_after_a_kill_that_follows_the_delete(platform, sco
 
     assert platform.run(JOB).outcome == "ok"
     assert announced(app.requests[1:]) == ["a", "b"]
-
-
-@pytest.mark.layouts("sqlite-files")
-@pytest.mark.slow
-def test_after_a_kill_at_any_statement_exactly_the_deleted_runs_are_announced(
-    platform, scope, add_runs, app
-):
-    platform.configure(JOB, forks=False, on_deleted={"url": app.url})
-
-    for step in itertools.count(1):
-        run = f"run-{step}"
-        add_runs(scope, run, machine_key=run)
-        scope.store.insert("run_machines", key=run)
-        if not platform.kill_at(step, "run", JOB):
-            break
-        assert runs_of(scope) == scope.store.values("run_machines", "key")
-        scope.store.update("machine_snapshots", {"status": "live"})  # keep what the kill spared
-        platform.advance(timedelta(hours=2))  # past the dead pass's lease and any backoff
-        assert platform.run(JOB).outcome == "ok"
-        assert (run in announced(app.requests)) == (run not in runs_of(scope))
-
-    assert 0 < len(runs_of(scope)) < step - 1, "kills fell on both sides of the commit"
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")

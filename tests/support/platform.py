@@ -201,13 +201,12 @@ class Platform(ExitStack):
             wait_until(worker.is_healthy)
         return worker
 
-    def kill_at(self, step, *argv):
-        """Run a command and SIGKILL it before its `step`th statement or commit on the user's data.
-
-        False if it finished first. The process sees the time that `advance` has set.
-        """
-        argv = ["-c", self.write_config(), *argv]
-        return crash.kill_at(step, argv, self.state.path.name, self._offset)
+    def fork(self, *argv, **options):
+        """Start any command as a `crash.Child`: a cheap process, on the time `advance` has set."""
+        log = self.root / f"{ulid()}.log"
+        child = crash.Child(["-c", self.write_config(), *argv], log, self._offset, **options)
+        self.callback(child.kill)
+        return child
 
     # Time
 

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import uuid
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -48,16 +49,30 @@ class Postgres:
             subprocess.run([binaries / "initdb", "-D", "data", *initdb], check=True, **options)
 
             server = cls(free_port())
-            log = Path(folder, "log")
             flags = [f"--{k}={v}" for k, v in (SETTINGS | {"port": server.port}).items()]
             command = [binaries / "postgres", "-D", "data", *flags]
-            with log.open("w") as err, subprocess.Popen(command, stderr=err, **options) as process:
+            server._log = Path(folder, "log")
+            with server._log.open("w") as err:
+                server._launch = partial(subprocess.Popen, command, stderr=err, **options)
                 try:
-                    wait_until(lambda: process.poll() is not None or server._answers())
-                    assert process.poll() is None, log.read_text()
+                    server._start()
                     yield server
                 finally:
-                    process.send_signal(signal.SIGQUIT)
+                    server._stop(signal.SIGQUIT)
+
+    def restart(self, signum):
+        """SIGINT is a clean shutdown. SIGQUIT is a crash, from which the server recovers."""
+        self._stop(signum)
+        self._start()
+
+    def _start(self):
+        self._process = self._launch()
+        wait_until(lambda: self._process.poll() is not None or self._answers())
+        assert self._process.poll() is None, self._log.read_text()
+
+    def _stop(self, signum):
+        self._process.send_signal(signum)
+        self._process.wait()
 
     def url(self, database="postgres", user="postgres"):
         return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"

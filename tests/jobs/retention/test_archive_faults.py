@@ -141,19 +141,3 @@ def test_an_archive_on_minio(platform, minio):
     lose_state(platform)
     assert verify(platform) == (0, 2, 0)
     assert (counts(restore(platform)), site.dump()) == ({"restored": 4}, before)
-
-
-@pytest.mark.slow
-@pytest.mark.layouts("sqlite-files", "postgres-shared")
-def test_a_kill_at_any_step_is_undone_by_a_restore(platform):
-    site = Site(platform, rows=2)
-    before = site.dump()
-    for step in itertools.count(1):
-        killed = platform.kill_at(step, "run", "old")
-        platform.advance(timedelta(hours=1))  # the lease lapses
-        restore(platform)
-        assert site.dump() == before, step
-        platform.advance(timedelta(days=31))  # and so does the protection
-        if not killed:
-            break
-    assert step > 10
