@@ -5,6 +5,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 LARGEST_ANSWER = 1 << 20
 _TRY_AGAIN = {408, 429, 502, 503, 504}
+_deadline: ContextVar[float] = ContextVar("deadline")  # of the request that this thread makes
 
 
 class Unanswered(Transient):
@@ -74,9 +76,17 @@ def request(
     waits = httpx.Timeout(timeout, connect=connect or timeout)
 
     def exchange() -> Answer:
+        _deadline.set(deadline)
         try:
-            with _client().stream(method, url, headers=headers, content=body, timeout=waits) as r:
-                answer = Answer(host, r.status_code, _read(r, host, limit, deadline))
+            with _client().stream(
+                method,
+                url,
+                headers=headers,
+                content=body,
+                timeout=waits,
+                extensions={"trace": _bound_reads},
+            ) as r:
+                answer = Answer(host, r.status_code, _read(r, host, limit))
         except (httpx.ConnectTimeout, httpx.ConnectError) as error:
             raise Transient(f"{host} is unreachable: {error}") from None
         except (httpx.NetworkError, httpx.RemoteProtocolError) as error:
@@ -114,14 +124,28 @@ def within(timeout: float, action: Callable[[], T], *, what: str) -> T:
     return result
 
 
-def _read(response: "httpx.Response", host: str, limit: int, deadline: float) -> bytes:
+def _bound_reads(event: str, info: Mapping[str, Any]) -> None:
+    """httpx times each read alone, so endless headers would hold an abandoned thread for ever."""
+    if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+        stream = info["return_value"]
+        read = stream.read
+
+        def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:
+            import httpx
+
+            if (left := _deadline.get() - time.monotonic()) <= 0:
+                raise httpx.ReadTimeout("the deadline has passed")
+            return read(max_bytes, left)
+
+        stream.read = read_in_time
+
+
+def _read(response: "httpx.Response", host: str, limit: int) -> bytes:
     body = bytearray()
     for chunk in response.iter_bytes():
         body += chunk
         if len(body) > limit:
             raise SweeperError(f"{host} answered with more than {limit} bytes")
-        if time.monotonic() > deadline:
-            raise TimedOut(f"{host} timed out in the middle of its answer")
     return bytes(body)
 
 
@@ -130,7 +154,7 @@ def _seconds(retry_after: str) -> float:
         return float(retry_after)
     try:
         return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return 0
 
 

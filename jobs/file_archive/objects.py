@@ -56,6 +56,8 @@ def read(chunks: Iterator[bytes]) -> tuple[Header, Iterator[bytes]]:
         if member is None or not member.isreg() or not (file := tar.extractfile(member)):
             raise ValueError("it holds no file")
         about = json.loads(member.pax_headers["comment"])
+        if not isinstance(about["owner"], str) or not isinstance(about["scope"], str | None):
+            raise ValueError("its comment does not say whose it is")
         header = Header(
             PurePosixPath(member.name),
             about["owner"],
@@ -80,7 +82,7 @@ def _decoding() -> Iterator[None]:
     broken = tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError
     try:
         yield
-    except (*broken, ValueError, KeyError, TypeError, ArithmeticError) as error:
+    except (*broken, ValueError, KeyError, TypeError, ArithmeticError, RecursionError) as error:
         raise Damaged(f"the object cannot be unpacked: {error}") from None
 
 

@@ -44,6 +44,8 @@ def _resolve(reference: str, folder: Path) -> str:
         raise Mistake(f"the environment variable {name} is not set")
     # Secrets made from files end in a newline, which is never part of them.
     value = os.environ.get(name, "").rstrip("\r\n") or interpolate(default or "", folder)
+    if re.search("[\ud800-\udfff]", value):
+        raise Mistake(f"the environment variable {name} is not UTF-8")
     if sounds_secret(name):
         conceal(value)
     return value

@@ -13,6 +13,7 @@ from sweeper.redaction import conceal, sounds_secret
 _SCHEME = re.compile(r"(?P<name>[a-z]+)(?:\+\w+)?://", re.I)
 _QUERY = re.compile(r"\?(?=[a-z_]+=[^@]*$|[a-z_]+=[^/]*$)")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*(?::[0-9]+)?", re.ASCII)
 _LABEL = re.compile(r"[\w-]+", re.ASCII)
 
@@ -28,6 +29,8 @@ class DatabaseUrl:
     @classmethod
     def parse(cls, text: str, folder: Path) -> "DatabaseUrl":
         text = text.strip()
+        if _NOT_TEXT.search(text):
+            raise ValueError("a database URL must be UTF-8, with no NUL character")
         scheme = _SCHEME.match(text)
         name, rest = (scheme["name"].lower(), text[scheme.end() :]) if scheme else ("", "")
         if name in ("postgres", "postgresql"):
@@ -62,6 +65,8 @@ def check_http_url(url: str) -> None:
     """Refuse a URL that no request could be sent to, and conceal the credentials in it."""
     if not re.match(r"https?://[^/\s]", url, re.I):
         raise ValueError("`url` must start with http:// or https:// and name a host")
+    if _NOT_TEXT.search(url):
+        raise ValueError("`url` must be UTF-8, with no NUL character")
     try:
         parts = urlsplit(_PLACEHOLDER.sub("1", url))
         usable = parts.hostname and parts.port != 0 and not re.search(r"\s", parts.netloc)
@@ -107,7 +112,10 @@ def fill_path(template: str, values: Mapping[str, object]) -> str:
 def fill_url(template: str, values: Mapping[str, object]) -> str:
     """Fill a template for a URL. No value can change more than the part that it stands in."""
     if template.lower().startswith("sqlite"):
-        return fill_path(template, values)
+        url = fill_path(template.rstrip(), values)
+        if url != url.rstrip():  # parsing would trim it, to the name of another scope's file
+            raise SweeperError(f"{url!r} cannot name a store, as it ends in white space")
+        return url
     parts = re.match(r"[^:/]+://(?:[^/?#]*@)?([^/?#]*)", template)
     host_start, host_end = parts.span(1) if parts else (0, len(template))
 
@@ -118,7 +126,7 @@ def fill_url(template: str, values: Mapping[str, object]) -> str:
             if not (_HOST if whole else _LABEL).fullmatch(value):
                 raise SweeperError(f"{found[1]} {value!r} cannot be part of a host's name")
             return value
-        if value in (".", ".."):
+        if value in (".", "..") or _NOT_TEXT.search(value):
             raise SweeperError(f"{found[1]} {value!r} cannot be part of a URL's path")
         return quote(value, safe="")
 
