@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs itself, so that `--help` stays quick."""
 
+import atexit
+import gc
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -21,6 +24,7 @@ from sweeper.cli import (
 )
 from sweeper.errors import Mistake, SweeperError
 from sweeper.redaction import redact
+from sweeper.worker.signals import end_on_signal
 
 app = typer.Typer(
     name="sweeper",
@@ -78,6 +82,11 @@ app.add_typer(archive.app, name="archive")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        # Imports and batches make objects by the thousand, and few of them are garbage in cycles.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+        end_on_signal(signal.SIGTERM)
     try:
         app(argv, prog_name="sweeper")
     except SystemExit as end:

@@ -97,8 +97,8 @@ class State:
         if revision is None or revision < migrations.HEAD:
             with self.write() as tx:
                 migrations.upgrade(tx.connection)
-            if url.dialect == "sqlite":
-                self._database.access.retry(self._use_write_ahead_log)
+        if create and url.dialect == "sqlite":  # each time, as its maker may have died just here
+            self._database.access.retry(self._use_write_ahead_log)
 
     def read(self) -> AbstractContextManager[Tx]:
         return self._transaction(write=False)

@@ -1,11 +1,21 @@
 """Turns SIGTERM and SIGINT into an orderly stop."""
 
+import _thread
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def end_on_signal(number: int) -> None:
+    """A signal's default effect, which the kernel withholds from a container's first process."""
+    if os.getpid() == 1:
+        signal.signal(number, lambda *_: os._exit(128 + number))
+    else:
+        signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager
@@ -17,10 +27,11 @@ def shutdown_on_signal() -> Iterator[threading.Event]:
         return
 
     def handle(number: int, frame: object) -> None:
-        # A handler that took the event's lock could interrupt the very code that holds it.
-        threading.Thread(target=shutdown.set).start()
+        # A handler must take no lock, as it may have interrupted the very code that holds it.
+        # Setting the event takes one, and so does starting a `threading.Thread`.
+        _thread.start_new_thread(shutdown.set, ())
         for each in _SIGNALS:
-            signal.signal(each, signal.SIG_DFL)
+            end_on_signal(each)
 
     previous = {number: signal.signal(number, handle) for number in _SIGNALS}
     try:
