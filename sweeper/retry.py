@@ -27,6 +27,18 @@ class Retry:
     shutdown: threading.Event = field(default_factory=threading.Event)
 
     def __call__(self, action: Callable[[], T]) -> T:
+        try:
+            return action()  # nearly always the only try, and quicker than setting tenacity up
+        except Transient as error:
+            failed = [error]
+        return self._again(action, failed)
+
+    def _again(self, action: Callable[[], T], failed: list[Transient]) -> T:
+        def attempt() -> T:
+            if failed:
+                raise failed.pop()
+            return action()
+
         retrying = Retrying(
             retry=retry_if_exception_type(Transient),
             wait=self._wait,
@@ -34,7 +46,7 @@ class Retry:
             sleep=self._sleep,
             reraise=True,
         )
-        return retrying(action)
+        return retrying(attempt)
 
     def _wait(self, call: RetryCallState) -> float:
         error = call.outcome.exception() if call.outcome else None

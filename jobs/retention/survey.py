@@ -36,7 +36,7 @@ class Survey:
         self._groups = self._group_columns()
         chosen = [sql.fragment(settings.where).is_(sa.true())] if settings.where else []
         self._covered = Rows.within(sweep, store, table).where(*chosen)
-        old = self._covered.where(self._time.before(cutoff))
+        old = self._older_than(cutoff)
         self.eligible = self._count(old)
         self.candidates = replace(
             old.where(*(~self.family.is_referenced(link) for link in self.family.referrers)),
@@ -77,12 +77,25 @@ class Survey:
             if not self._is_indexed(table, columns)
         ]
 
+    def _older_than(self, cutoff: datetime) -> Rows:
+        """Where every time can be read, only the delete need check that again.
+
+        IS TRUE keeps the delete off the time's index, where each batch would read every old row.
+        """
+        time, covered = self._time, self._covered
+        old = covered.where(time.before(cutoff, if_readable=not self._count_undated()))
+        return replace(old, recheck=covered.where(time.before(cutoff).is_(sa.true())).condition)
+
+    def _count_undated(self) -> int:
+        """Count the rows that have no time. Returns how many of them hold something else."""
+        undated = self._covered.where(self._time.unreadable)
+        ((stored, total),) = undated.read(sa.func.count(self._time.stored), sa.func.count())
+        self.kept.update(null_time=total - stored, unreadable_time=stored)
+        return int(stored)
+
     def _count(self, rows: Rows) -> int:
         """Count what may go, and each row that stays under the first reason that keeps it."""
-        table, time = self._table, self._time
-        undated = self._covered.where(time.unreadable)
-        ((stored, total),) = undated.read(sa.func.count(time.stored), sa.func.count())
-        self.kept.update(null_time=total - stored, unreadable_time=stored)
+        table = self._table
         if nullable := table.of([column for column in table.key if column.nullable]):
             rows = self._keep(rows, "null_key", sa.or_(*(part.is_(None) for part in nullable)))
         if self._protected:

@@ -1,8 +1,9 @@
 """A database, behind the few operations whose SQL differs between SQLite and PostgreSQL."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -41,6 +42,7 @@ class Database(ABC):
         self.url = url
         self.access = access
         self._pool = self._new_pool() if pooled else None
+        self._kept: dict[int, sa.Connection | None] = {}  # by thread
 
     @staticmethod
     def at(url: DatabaseUrl, access: Access, *, pooled: bool = True) -> "Database":
@@ -60,7 +62,7 @@ class Database(ABC):
             raise SweeperError(f"a plan tried to write to {self.url}")
         _connecting.set(self)
         try:
-            with self._connection() as connection, connection.begin():
+            with self._lend() as connection, connection.begin():
                 self._begin(connection, write=write, ddl=ddl)
                 yield connection
         except sa.exc.DBAPIError as error:
@@ -73,6 +75,20 @@ class Database(ABC):
         except self._driver_error as error:
             raise self._translate(error) from None
 
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Meanwhile this thread's transactions share one connection, if there is no pool."""
+        thread = threading.get_ident()
+        if self._pool or thread in self._kept:
+            yield
+            return
+        self._kept[thread] = None
+        try:
+            yield
+        finally:
+            if connection := self._kept.pop(thread):
+                connection.close()
+
     def read(self, action: Callable[[sa.Connection], T]) -> T:
         """Run `action` in a transaction of its own, and again after a transient error."""
         return self._transact(action, write=False)
@@ -82,6 +98,10 @@ class Database(ABC):
 
     def rows(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> Sequence[Row]:
         return self.read(lambda connection: connection.execute(query, values).all())
+
+    def tuples(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> list[Any]:
+        """As `rows`, but exactly as the driver gives them, which is quicker for thousands."""
+        return self.read(lambda connection: self._fetch(connection, query, values))
 
     def stream(self, query: sa.Executable, rows_at_a_time: int) -> Generator[Row, None, None]:
         """The rows of a query that may have too many to hold. Only its start is retried."""
@@ -115,6 +135,20 @@ class Database(ABC):
                 return action(connection)
 
         return self.access.retry(attempt)
+
+    def _fetch(
+        self, connection: sa.Connection, query: sa.Executable, values: Mapping[str, Any] | None
+    ) -> list[Any]:
+        with connection.execute(query, values) as result:
+            return list(result.cursor.fetchall())
+
+    def _lend(self) -> AbstractContextManager[sa.Connection]:
+        thread = threading.get_ident()
+        if thread in self._kept:
+            kept = self._kept[thread] = self._kept[thread] or self._connection()
+            if not kept.in_transaction():
+                return nullcontext(kept)
+        return self._connection()
 
     def _connection(self) -> sa.Connection:
         engine = _engine(type(self))

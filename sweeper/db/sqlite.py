@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -57,6 +58,21 @@ class SQLite(Database):
             driver.execute(f"PRAGMA foreign_keys = {'OFF' if ddl else 'ON'}")
             # A reader that turns writer fails at once, whatever the timeout.
             driver.execute("BEGIN IMMEDIATE")
+
+    def _fetch(
+        self, connection: sa.Connection, query: sa.Executable, values: Mapping[str, Any] | None
+    ) -> list[Any]:
+        """The driver's own decoding is far quicker, and nearly all text is valid."""
+        driver = _driver(connection)
+        lenient, driver.text_factory = driver.text_factory, str
+        try:
+            return super()._fetch(connection, query, values)
+        except sqlite3.OperationalError as error:
+            if not str(error).startswith("Could not decode"):
+                raise
+        finally:
+            driver.text_factory = lenient
+        return super()._fetch(connection, query, values)
 
     def _translate(self, error: BaseException) -> SweeperError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF

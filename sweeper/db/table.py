@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -127,7 +128,7 @@ class Table:
         if self.shape.dialect == "sqlite":
             return left.in_(_sqlite_set(keys, len(columns)))
         arrays = [
-            sa.cast(bind([key[n] for key in keys]), Declared(column.type + "[]"))
+            sa.cast(bind(_postgres_array([key[n] for key in keys])), Declared(column.type + "[]"))
             for n, column in enumerate(columns)
         ]
         if len(arrays) == 1:
@@ -143,11 +144,22 @@ class Table:
 
 def _sqlite_set(keys: Sequence[Key], width: int) -> Any:
     values = keys if width > 1 else [key[0] for key in keys]
-    if any(type(part) not in (int, str) for key in keys for part in key):
+    if set(map(type, chain.from_iterable(keys))) - {int, str}:
         return values  # JSON carries no bytes, and might round a float
     each = sa.func.json_each(bind(json.dumps(values))).table_valued("value")
     parts = [sa.func.json_extract(each.c.value, f"$[{n}]") for n in range(width)]
     return sa.select(*parts) if width > 1 else sa.select(each.c.value)
+
+
+def _postgres_array(values: list[Any]) -> object:
+    """Whole numbers and text as an array's literal, which psycopg takes far longer to write."""
+    types = set(map(type, values))
+    if types == {int}:
+        return "{" + json.dumps(values)[1:-1] + "}"
+    if types == {str}:
+        escaped = [value.replace("\\", "\\\\").replace('"', '\\"') for value in values]
+        return '{"' + '","'.join(escaped) + '"}'
+    return values
 
 
 def _exactly(name: str) -> str:

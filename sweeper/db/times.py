@@ -47,7 +47,19 @@ _CLOCK = r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,9})?)?"
 _ZONE = " ?(?:Z|UTC|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)"
 _NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,20})?(?:e\+[0-9]{2})?"  # a large float has an exponent
 _is_iso = re.compile(f"{_DAY}(?:{_CLOCK}(?:{_ZONE})?)?").fullmatch
+_in_utc = re.compile(
+    rf"({_DAY})[T ]((?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9])"
+    r"(?:\.([0-9]{1,3}+)[0-9]{0,6})?(?:Z|\+00(?::00)?)"
+).fullmatch
 _is_number = re.compile(_NUMBER).fullmatch
+# The times that programs commonly write, as GLOB patterns, each with the length of its text.
+_USUAL_FORMS: list[tuple[Expression, Expression]] = [
+    (
+        sa.literal_column(str(19 + len(ending))),
+        sa.literal_column(f"'??????????[T ]??:??:??{ending.replace('#', '[0-9]')}'"),
+    )
+    for ending in ("", "Z", ".###", ".###Z", "+00:00", ".######", ".######Z", ".######+00:00")
+]
 
 
 def read(value: object, time_format: str | None, zone: str) -> datetime | None:
@@ -110,13 +122,19 @@ class TimeColumn:
     def read(self, value: object) -> datetime | None:
         return read(value, self.time_format, self.zone)
 
+    def text(self, value: object) -> str | None:
+        """What `read` finds, in UTC with milliseconds. Most times need only be respelt."""
+        if isinstance(value, str) and (parts := _in_utc(value)):
+            day, clock, fraction = parts.groups("")
+            return f"{day}T{clock}.{fraction.ljust(3, '0')}Z"
+        moment = self.read(value)
+        return instant(moment) if moment else None
+
     @property
     def instant(self) -> Expression:
         """The time in a form that sorts, or NULL where it cannot be read."""
         if self.dialect == "sqlite":
-            # Text that is not UTF-8 cannot be handed to Python, and would fail the statement.
-            ascii_only = sa.case((self.stored.op("NOT GLOB")(bind("*[^ -~]*")), self.stored))
-            return sa.Function(FUNCTION, ascii_only, bind(self.time_format), bind(self.zone))
+            return self._sqlite_instant()
         if self.column.family in ("timestamptz", "timestamp", "date"):
             known = self.stored >= bind(_FIRST_DAY)
             zoned = self.column.family == "timestamptz"
@@ -131,13 +149,21 @@ class TimeColumn:
 
     @property
     def unreadable(self) -> Condition:
+        if self.dialect == "sqlite":
+            return sa.case((_is_usual(self.stored), sa.true()), else_=self.instant).is_(None)
         return self.instant.is_(None)
 
-    def before(self, cutoff: datetime) -> Condition:
-        """Exact, and bounded by the bare column as well where that lets an index help."""
+    def before(self, cutoff: datetime, *, if_readable: bool = False) -> Condition:
+        """Exact, and bounded by the bare column as well where that lets an index help.
+
+        `if_readable` is quicker, but says nothing of a time that cannot be read.
+        """
         if self.dialect == "sqlite":
+            long_ago = self.stored < bind(_safely_before(cutoff))
+            if self.time_format or not if_readable:
+                long_ago &= _is_usual(self.stored)
             exact = self.instant < bind((cutoff - _EPOCH) // _MICROSECOND)
-            return sa.and_(self._sqlite_bound(cutoff), exact)
+            return sa.and_(self._sqlite_bound(cutoff), sa.case((long_ago, sa.true()), else_=exact))
         exact = self.instant < bind(cutoff.isoformat())
         if self.column.family == "timestamptz":
             return sa.and_(self.stored >= bind(_FIRST_DAY), self.stored < bind(cutoff.isoformat()))
@@ -173,6 +199,19 @@ class TimeColumn:
     def _epoch(self, moment: datetime) -> int:
         return (moment - _EPOCH) // (_UNITS[self.time_format or ""] * _MICROSECOND)
 
+    def _sqlite_instant(self) -> Expression:
+        stored = self.stored
+        # Text that is not UTF-8 cannot be handed to Python, and would fail the statement.
+        ascii_only = sa.case((stored.op("NOT GLOB")(bind("*[^ -~]*")), stored))
+        how = bind(self.time_format), bind(self.zone)
+        in_python: Expression = sa.Function(FUNCTION, ascii_only, *how)
+        if not self.time_format:
+            return in_python
+        unit = _UNITS[self.time_format]
+        plausible = stored.between(bind(_FIRST_EPOCH // unit), bind(_LAST_EPOCH // unit - 1))
+        whole = sa.and_(sa.func.typeof(stored) == "integer", plausible)
+        return sa.case((whole, stored.op("*")(bind(unit))), else_=in_python)
+
     def _sqlite_bound(self, cutoff: datetime) -> Condition:
         if not self.time_format:
             return self.stored < bind(_safely_after(cutoff))
@@ -205,6 +244,23 @@ def _from_epoch(text: Expression, time_format: str) -> Expression:
     rest = sa.func.mod(count, bind(_SECOND)).op("*")(sa.literal_column("interval '1 microsecond'"))
     plausible = sa.and_(count >= bind(_FIRST_EPOCH), count < bind(_LAST_EPOCH))
     return sa.case((plausible, seconds.op("+")(rest.self_group())))
+
+
+def _is_usual(stored: Expression) -> Condition:
+    """Text that `read` is sure to accept, as SQLite can tell in a fifth of the time of a call.
+
+    The length is in bytes, since GLOB stops at a NUL. `date` moves February 30 and hour 24 on to
+    another day, and finds none where a digit is missing.
+    """
+    length = sa.func.length(sa.cast(stored, sa.BLOB))
+    form = sa.case(*_USUAL_FORMS, value=length)
+    day = sa.func.date(sa.func.julianday(stored)) == sa.func.substr(stored, 1, 10)
+    return sa.and_(stored >= bind(_FIRST_DAY), stored.op("GLOB", is_comparison=True)(form), day)
+
+
+def _safely_before(cutoff: datetime) -> str:
+    """A day such that any time written before it comes before `cutoff`, in any zone."""
+    return (cutoff - timedelta(days=1)).date().isoformat()
 
 
 def _safely_after(cutoff: datetime) -> str:

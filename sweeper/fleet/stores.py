@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -42,6 +43,9 @@ class Store(Unit, kw_only=True):
     @property
     def database(self) -> Database:
         return self.tables.database
+
+    def at_hand(self) -> AbstractContextManager[None]:
+        return self.place.database.kept_open() if self.place else nullcontext()
 
 
 class Fleet:

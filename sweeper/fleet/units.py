@@ -1,6 +1,7 @@
 """Units: what succeeds or fails alone within a pass."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import msgspec
@@ -18,6 +19,10 @@ class Unit(msgspec.Struct, kw_only=True):
     problem: str | None = None
     # What may stand in braces in a template.
     values: Mapping[str, Any] = {}
+
+    def at_hand(self) -> AbstractContextManager[None]:
+        """Holds whatever is worth keeping for as long as the unit is worked on."""
+        return nullcontext()
 
 
 class Scope(Unit, kw_only=True):

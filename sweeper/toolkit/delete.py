@@ -30,6 +30,8 @@ class Rows:
     # An indexed column that the condition bounds. Going by it, a pass reads only its candidates.
     order: Expression | None = None
     store: Store | None = None  # with it, `delete` spares a scope that is paused meanwhile
+    # The condition as a batch repeats it, where another form suits rows that are known by key.
+    recheck: Condition | None = None
 
     @staticmethod
     def within(sweep: Pass, store: Store, table: Table) -> "Rows":
@@ -37,7 +39,8 @@ class Rows:
         return Rows(store.database, table, sweep.within(store, table), store=store)
 
     def where(self, *conditions: Condition) -> "Rows":
-        return replace(self, condition=sa.and_(self.condition, *conditions))
+        recheck = None if self.recheck is None else sa.and_(self.recheck, *conditions)
+        return replace(self, condition=sa.and_(self.condition, *conditions), recheck=recheck)
 
     def among(self, keys: Sequence[Key]) -> "Rows":
         return self.where(self.table.among(self.table.key, keys))
@@ -71,9 +74,9 @@ class Rows:
         query = self.select(*labelled).where(*(part.is_not(None) for part in key))
         if after is not None:
             query = query.where(sql.after(position, after))
-        found = self.database.rows(query.order_by(*position).limit(limit))
-        last = tuple(found[-1]) if len(found) == limit else None
-        return [tuple(row[-len(key) :]) for row in found], last
+        found = self.database.tuples(query.order_by(*position).limit(limit))
+        last, start = found[-1] if len(found) == limit else None, len(position) - len(key)
+        return [row[start:] for row in found], last
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,8 @@ def _unpaused(sweep: Pass, rows: Rows, keys: list[Key]) -> Chosen | None:
         if rows.store.scope_id in sweep.paused_scopes:
             return None
         chosen = chosen.where(sweep.within(rows.store, rows.table))
-    return Chosen(rows.database, rows.table, chosen.condition, keys=keys)
+    condition = chosen.condition if chosen.recheck is None else chosen.recheck
+    return Chosen(rows.database, rows.table, condition, keys=keys)
 
 
 def _within_guard(

@@ -176,7 +176,7 @@ class _Visitor(Generic[U]):
     def _try(self, unit: U) -> None:
         if unit.problem:
             raise SweeperError(unit.problem)
-        with self._sweep.ledger.attempt(unit):
+        with self._sweep.ledger.attempt(unit), unit.at_hand():
             self._work(unit)
 
     def _count(self, unit: U, pile: list[U]) -> None:

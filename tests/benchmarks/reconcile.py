@@ -86,6 +86,7 @@ def mostly_failing(bench):
         passes, waiting = 0, len(healthy - served)
         while waiting and passes < 2 * behind / batch:
             usage = reconcile(bench, url, hook, batch, *flags, codes=(0, 1))
+            assert usage.stdout, "no pass ran"
             for line in usage.stdout.splitlines():
                 passes += waiting > 0
                 waiting -= json.loads(line)["report"]["reconciled"]

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from tests.benchmarks.drain import OUTBOX, TYPES
+from tests.benchmarks.drain_data import OUTBOX, TYPES
 from tests.benchmarks.frame import BARE, Comparison, Figure, run_sweeper, time_python
 from tests.benchmarks.reconcile import fill, scope_id
 

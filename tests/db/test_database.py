@@ -21,6 +21,30 @@ def execute(database, *statements):
         database.write(lambda connection, statement=statement: sql.execute(connection, statement))
 
 
+def test_a_connection_that_is_kept_open_outlives_errors_but_not_its_block(url):
+    database, mark = Database.at(url, Access(), pooled=False), sa.text("SELECT count(*) FROM mark")
+    with database.kept_open():
+        execute(database, "CREATE TEMPORARY TABLE mark (n int)")  # one connection's alone
+        with pytest.raises(SweeperError):
+            execute(database, "INSERT INTO nowhere VALUES (1)")
+        assert database.value(mark) == 0
+        with database.transaction(write=False), pytest.raises(SweeperError, match="mark"):
+            database.value(mark)  # a transaction within another has a connection of its own
+    with pytest.raises(SweeperError, match="mark"):
+        database.value(mark)
+
+
+def test_any_text_serves_as_a_key(database):
+    keys = ["", "NULL", 'a"b', "a\\", '\\"', "a,b", "{a}", " a ", "a\nb", "é", "%s"]
+    execute(database, "CREATE TABLE t (id text PRIMARY KEY)")
+    table = Table(database.shape("t", None), TableSettings())
+    database.change(sa.insert(table.sql), [{"id": key} for key in [*keys, "a", "b"]])
+
+    chosen = sa.select(table["id"]).where(table.among(table.key, [(key,) for key in keys]))
+
+    assert sorted(key for (key,) in database.rows(chosen)) == sorted(keys)
+
+
 def test_a_statement_that_overruns_is_stopped(url):
     with closing(Database.at(url, Access(statement_timeout=0.1))) as database:
         with pytest.raises(TimedOut):

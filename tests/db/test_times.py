@@ -10,6 +10,7 @@ from sweeper.config.settings import TableSettings
 from sweeper.db import sql, times
 from sweeper.db.table import Table
 from sweeper.errors import SweeperError
+from sweeper.plain import instant
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
 SECOND = timedelta(seconds=1)
@@ -213,12 +214,38 @@ def assert_sql_agrees_with_python(database, declared, values, random, **settings
     read = {stored: time.read(stored) for stored, _ in rows}
 
     assert {stored: time.read_instant(instant) for stored, instant in rows} == read, settings
+    unreadable = database.rows(sa.select(time.stored).where(time.unreadable))
+    assert {row[0] for row in unreadable} == {stored for stored in read if not read[stored]}
     moments = [moment for moment in read.values() if moment]
     assert len(moments) > len(read) / 3
     for cutoff in [m + step for m in random.sample(moments, 3) for step in (0 * TICK, TICK)]:
         old = {row[0] for row in database.rows(sa.select(time.stored).where(time.before(cutoff)))}
         assert old == {stored for stored, moment in read.items() if moment and moment < cutoff}
+        quickly = time.before(cutoff, if_readable=True) & ~time.unreadable
+        assert {row[0] for row in database.rows(sa.select(time.stored).where(quickly))} == old
     database.change(sa.text("DROP TABLE t"))
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("declared", ["", "TEXT COLLATE NOCASE", "DATETIME"])
+def test_sqlite_vouches_for_no_time_that_python_cannot_read(database, declared):
+    endings = ["", "Z", ".999", ".120Z", "+00:00", ".999999", ".000001Z", ".123456+00:00"]
+    starts = ["2020-02-29T23:59:59", "1000-01-01 00:00:00", "1900-02-28 20:00:00"]
+    values = [
+        text[:at] + other + text[at + 1 :]
+        for text in (start + ending for start in starts for ending in endings)
+        for at in range(len(text) + 1)
+        for other in ["", *"0123469:-+. TtZzé\0"]
+    ]
+    time = column(database, declared, [], time_zone=ZoneInfo("America/Adak"))
+    blobs = [start.encode() for start in starts]
+    database.change(sa.insert(time.stored.table), [{"at": value} for value in values + blobs])
+
+    for stored, unreadable, old in database.rows(
+        sa.select(time.stored, time.unreadable, time.before(NOON))
+    ):
+        moment = time.read(stored)
+        assert (unreadable, bool(old)) == (not moment, bool(moment and moment < NOON)), stored
 
 
 def test_python_and_the_database_agree_on_every_time(database):
@@ -241,3 +268,17 @@ def test_python_and_the_database_agree_on_every_time(database):
         for declared, values in columns.items():
             settings = {"time_zone": zone, "time_format": time_format}
             assert_sql_agrees_with_python(database, declared, values, random, **settings)
+
+
+def test_a_respelt_time_is_the_time_that_is_read():
+    time = times.TimeColumn(sa.null(), None, "sqlite", None, "Europe/Berlin")
+    in_utc = [
+        f"{day}{clock}{fraction}{zone}"
+        for day in ("2024-02-29T", "2023-02-29T", "9999-12-31 ", "0999-01-01 ")
+        for clock in ("23:59:59", "24:00:00", "00:00:60", "12:00")
+        for fraction in ("", ".", ".5", ".05", ".999", ".9999", ".999999999", ".9999999999")
+        for zone in ("Z", "+00", "+00:00", "+00:30", "Z\n")
+    ]
+    for value in [*SPELLINGS_OF_NOON, *UNREADABLE, *in_utc]:
+        moment = time.read(value)
+        assert time.text(value) == (moment and instant(moment)), value

@@ -393,3 +393,18 @@ def test_a_lock_that_is_never_released_fails_the_run(site):
 
     assert (run.outcome, run.report["deleted"], run.report["backlog"]) == ("failed", 0, 2)
     assert ("database is locked" if site.sqlite else "lock timeout") in str(run)
+
+
+@pytest.mark.layouts("sqlite-renamed")
+def test_a_time_that_becomes_unreadable_after_the_count_keeps_its_row(platform, monkeypatch):
+    site, page = Site(platform), Rows.page
+    site.fill(3)
+
+    def spoil_first(rows, *position):
+        site.make("update t set at = '2020-02-30T00:00:00Z' where id = 2")
+        return page(rows, *position)
+
+    monkeypatch.setattr(Rows, "page", spoil_first)
+
+    assert site.run(max_share=1).report["deleted"] == 2
+    assert site.left() == [2]
