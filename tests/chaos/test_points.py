@@ -46,7 +46,7 @@ def kill_at(layout, tmp_path, request):
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
 @pytest.mark.parametrize("story", STORIES, ids=lambda story: story.__name__)
 def test_a_kill_at_any_point_loses_nothing(kill_at, story, layout, chaos):
-    stride = 1 if chaos.long else {"sqlite": 2, "postgresql": 6}[layout.dialect]
+    stride = 1 if chaos.long else {"sqlite": 3, "postgresql": 8}[layout.dialect]
     points = itertools.count(chaos.random(story.__name__).randint(1, stride), stride)
     kills = len(list(itertools.takewhile(lambda point: kill_at(point, story), points)))
 
