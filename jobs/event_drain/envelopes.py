@@ -5,7 +5,7 @@ The payload is always a row's last value, and `encode` raises `Refused` for a ro
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Protocol
 
@@ -141,7 +141,7 @@ _impersonation = _embedded("impersonation", _Impersonation | None)
 
 
 class _PlatformRules:
-    def __init__(self, read_time: Callable[[Any], datetime | None], payloads: Payloads) -> None:
+    def __init__(self, read_time: Callable[[Any], str | None], payloads: Payloads) -> None:
         self._read_time = read_time
         self._payloads = payloads
 
@@ -154,7 +154,7 @@ class _PlatformRules:
             stored.id,
             stored.type,
             stored.schema_version,
-            instant(occurred_at),
+            occurred_at,
             stored.tenant_id,
             stored.scope_id,
             _actor(stored.actor),
@@ -178,7 +178,7 @@ class Platform(_PlatformRules):
         table.require(*names[: names.index("subject_id")])
         as_stored = ("schema_version", "occurred_at")
         self.columns = [table[name] if name in as_stored else table.text(name) for name in names]
-        super().__init__(table.time("occurred_at").read, payloads)
+        super().__init__(table.time("occurred_at").text, payloads)
 
 
 class Served:
@@ -215,10 +215,10 @@ def _column(field: str, data: bytes) -> object:
         raise _broken(field) from None
 
 
-def _zoned_time(text: object) -> datetime | None:
+def _zoned_time(text: object) -> str | None:
     try:
         moment = msgspec.convert(text, datetime)
-        return moment.astimezone(UTC) if moment.tzinfo else None
+        return instant(moment) if moment.tzinfo else None
     except (ValueError, OverflowError):
         return None
 

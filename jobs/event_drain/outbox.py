@@ -104,13 +104,13 @@ class StoreOutbox:
     def read(self, keys: Sequence[Position]) -> Iterator[tuple[Any, ...] | None]:
         """The rows in the order of their keys, and None for one that is no longer pending."""
         width, database = len(self.queries.key), self.store.database
-        found = {row[:width]: row[width:] for row in database.rows(self.queries.rows(keys))}
+        found = {row[:width]: row[width:] for row in database.tuples(self.queries.rows(keys))}
         for key in keys:
             row = found.get(key)
             if row and row[-1] is not None and len(row[-1]) == INLINE:
                 whole = database.rows(self.queries.whole_payload(key))
                 row = (*row[:-1], whole[0][0]) if whole else None
-            yield row  # type: ignore[misc]
+            yield row
 
     def settle(self, keys: Sequence[Position]) -> None:
         """Stamp or delete exactly these rows. A range would take in rows that committed late."""
@@ -179,8 +179,8 @@ class StoreOutbox:
         limit = self._settings.batch + min(max(ahead, 0), _LONGEST_STEP) + 1
         values = {f"at{n}": value for n, value in enumerate(lane.cursor or ())}
         values |= {"scope": lane.stored_id, "limit": limit}
-        rows = self.store.database.rows(self.queries.page(lane.rows, lane.cursor), values)
-        return self._offer(lane, [row[:] for row in rows], last=len(rows) < limit)
+        rows = self.store.database.tuples(self.queries.page(lane.rows, lane.cursor), values)
+        return self._offer(lane, rows, last=len(rows) < limit)
 
     def _offer(self, lane: Lane, page: Sequence[Any], last: bool) -> Offer:
         return lane, lane.take(page, last, self._settings.batch, len(self.queries.key))
@@ -206,13 +206,15 @@ class StoreOutbox:
                 memo.put({place: reached})
 
     def _scopes_after(self, start: object) -> Iterator[Offer]:
-        after, until = start, None
+        after, until, limit = start, None, _PAGE
         while True:
-            rows = self.store.database.rows(self.queries.survey(after, until, _PAGE))
+            rows = self.store.database.tuples(self.queries.survey(after, until, limit))
             pages = {
                 scope: [row[1:] for row in group] for scope, group in groupby(rows, itemgetter(0))
             }
-            after = rows[-1][0] if len(rows) == _PAGE else None
+            after = rows[-1][0] if len(rows) == limit else None
+            # Where one scope fills a page, the next is likely to, and only its batch is wanted.
+            limit = min(_PAGE, self._settings.batch + 1) if after and len(pages) == 1 else _PAGE
             for lane in self._shared_lanes(list(pages)):
                 yield self._offer(lane, pages[lane.stored_id], last=lane.stored_id != after)
             if after is None:

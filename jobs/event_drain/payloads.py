@@ -28,7 +28,8 @@ class Refused(Exception):
 
 def _exact(number: str) -> float | Decimal:
     """A float where that loses nothing, so that a schema judges the number as it is stored."""
-    return float(number) if len(number) < 16 and "e" not in number.lower() else Decimal(number)
+    short = len(number) < 16 and "e" not in number and "E" not in number
+    return float(number) if short else Decimal(number)
 
 
 def _decode(data: bytes) -> Any:

@@ -44,7 +44,8 @@ def index(tx: Tx, job: str, rules: str) -> Sequence[tuple[str, str, str | None, 
         (q.recheck_at <= tx.now) | (q.rules != rules),
         sa.case((q.discarded_by.is_not(None), q.fingerprint)),
     )
-    return tx.execute(query.where(q.job == job)).all()
+    with tx.execute(query.where(q.job == job)) as result:
+        return list(result.cursor.fetchall())  # the driver's own rows: there may be very many
 
 
 def entries(
