@@ -19,6 +19,11 @@ from tests.benchmarks.frame import HEADER, Bench, durable_postgres, row
 
 BENCHMARKS = [
     drain.beside_the_floor,
+    drain.beside_the_alternatives,
+    drain.ten_times_the_events,
+    drain.large_payloads,
+    drain.idle,
+    drain.behind_a_quarantine,
     stores.as_sqlite_files,
     reconcile.few_behind,
     reconcile.slow_hook,

@@ -1,161 +1,154 @@
 """Draining a shared store, with envelope and payload validated."""
 
 import json
-import random
 import shutil
-from datetime import UTC, datetime, timedelta
+import statistics
 from functools import partial
 from pathlib import Path
 
 import msgspec
 import tomli_w
 
-from tests.benchmarks.frame import Comparison, time_python
-from tests.support import read_lake, ulid
+from tests.benchmarks.drain_data import SCHEMA, fill
+from tests.benchmarks.frame import Comparison, Figure, SqliteOriginal, run_python, time_python
+from tests.support import read_lake
 
-FLOOR = Path(__file__).with_name("drain_floor.py")
-PAYLOAD_BYTES = 400
-WORDS = [
-    "please",
-    "leave",
-    "the",
-    "parcel",
-    "at",
-    "reception",
-    "before",
-    "noon",
-    "and",
-    "ring",
-    "twice",
-    "gift",
-    "wrap",
-    "fragile",
-]
-TYPES = {
-    "sqlite": {"time": "TEXT", "json": "TEXT"},
-    "postgresql": {"time": "timestamptz", "json": "jsonb"},
-}
-OUTBOX = """
-    CREATE TABLE outbox (
-        id text PRIMARY KEY, type text, schema_version integer, occurred_at {time}, tenant_id text,
-        scope_id text, actor {json}, entity_type text, entity_id text, pii_class text,
-        payload {json}, drained_at {time}, subject_id text, "authorization" {json},
-        impersonation {json}, operation text, version text, caused_by text, invocation_id text
-    )
-"""
-COLUMNS = (
-    *("id", "type", "schema_version", "occurred_at", "tenant_id", "scope_id"),
-    *("actor", "entity_type", "entity_id", "pii_class", "payload"),
-)
-SCHEMA = {
-    "type": "object",
-    "required": ["order", "currency", "total", "lines"],
-    "additionalProperties": False,
-    "properties": {
-        "order": {"type": "string", "pattern": "^[0-9a-f]{32}$"},
-        "currency": {"enum": ["EUR", "USD", "SEK"]},
-        "total": {"type": "integer", "minimum": 0},
-        "note": {"type": "string", "maxLength": 1000},
-        "lines": {
-            "type": "array",
-            "minItems": 1,
-            "items": {
-                "type": "object",
-                "required": ["sku", "quantity", "price"],
-                "properties": {
-                    "sku": {"type": "string"},
-                    "quantity": {"type": "integer", "minimum": 1},
-                    "price": {"type": "number"},
-                },
-            },
-        },
-    },
-}
+EVENTS = 200_000
+PENDING = "SELECT count(*) FROM outbox WHERE drained_at IS NULL"
 
 
 def beside_the_floor(bench):
-    events = bench.scaled(200_000)
+    events, sweeper = bench.scaled(EVENTS), Sweeper(bench)
     for database in bench.databases():
         for scopes in (100, bench.scaled(10_000)):
-            fill(database, scopes, events)
-            lakes = {name: bench.folder / name for name in ("lake", "floor")}
+            fill(database, scopes, valid=events)
+            floor = Baseline(bench, "floor")
             seconds = bench.medians(
-                partial(trial, database, sweeper, lakes["lake"]),
-                partial(trial, database, floor, lakes["floor"]),
+                partial(sweeper.seconds, database, events), partial(floor.seconds, database)
             )
-            shipped, expected = (by_id(lake) for lake in lakes.values())
-            assert len(shipped) == events and shipped == expected, "the two lakes differ"
+            shipped = by_id(sweeper.lake)
+            assert len(shipped) == events and shipped == by_id(floor.lake), "the lakes differ"
             work = f"drain {events:,} events, {scopes:,} scopes, {database.dialect}"
-            yield Comparison(work, *seconds, at_most=1.5)
+            yield Comparison(f"{work}, beside the floor", *seconds, at_most=1.5)
 
 
-def trial(database, drain, lake):
-    shutil.rmtree(lake, ignore_errors=True)
-    lake.mkdir()
-    seconds = drain(database.fresh_copy(), lake)
-    assert database.ask_copy("SELECT count(*) FROM outbox WHERE drained_at IS NULL") == 0
-    return seconds
+def beside_the_alternatives(bench):
+    events, sweeper = bench.scaled(EVENTS), Sweeper(bench)
+    dlt, loop = Baseline(bench, "dlt", stamps=False), Baseline(bench, "loop", sweeper.schema)
+    for database in bench.databases():
+        fill(database, 100, valid=events)
+        ours, by_dlt, by_loop = bench.medians(
+            partial(sweeper.seconds, database, events),
+            partial(dlt.seconds, database),
+            partial(loop.seconds, database),
+        )
+        assert [len(read_lake(each.lake, len)) for each in (sweeper, dlt, loop)] == [events] * 3
+        work = f"drain {events:,} events, 100 scopes, {database.dialect}"
+        yield Comparison(f"{work}, beside dlt", ours, by_dlt, at_least=3)
+        yield Comparison(f"{work}, beside a plain loop", ours, by_loop, at_least=10)
 
 
-def sweeper(url, lake):
-    config, schemas = lake.with_name("sweeper.toml"), lake.with_name("schemas")
-    schemas.mkdir(exist_ok=True)
-    (schemas / "order.placed.json").write_text(json.dumps(SCHEMA))
-    settings = {
-        "fleet": {"directory": url},
-        "sinks": {"lake": {"url": str(lake)}},
-        "jobs": {"event-drain": {"sink": "lake", "schemas": "schemas"}},
-    }
-    config.write_text(tomli_w.dumps(settings))
-    return time_python("-m", "sweeper", "-c", config, "run", "event-drain")
+def ten_times_the_events(bench):
+    few, sweeper = bench.scaled(EVENTS), Sweeper(bench)
+    for database in bench.databases():
+        base, _ = sweeper.measure(database, 100, valid=few)
+        seconds, megabytes = sweeper.measure(database, 100, valid=10 * few)
+        work = f"drain {10 * few:,} events, {database.dialect}"
+        yield Comparison(f"{work}, beside {few:,}", seconds, base, at_most=12)
+        yield Figure(f"{work}: memory", megabytes, "MB", under=250)
 
 
-def floor(url, lake):
-    return time_python(FLOOR, url, lake / "events.ndjson.gz")
+def large_payloads(bench):
+    events, sweeper = bench.scaled(300), Sweeper(bench)
+    for database in bench.databases():
+        _, megabytes = sweeper.measure(database, 100, valid=events, payload_bytes=1 << 20)
+        work = f"drain {events:,} events of 1 MiB, {database.dialect}: memory"
+        yield Figure(work, megabytes, "MB", under=250)
+
+
+def idle(bench):
+    many, few, sweeper = bench.scaled(100_000), bench.scaled(1000), Sweeper(bench)
+    for database in bench.databases():
+        seconds = [sweeper.measure(database, n, stamped=10 * n)[0] for n in (many, few)]
+        work = f"idle drain, {many:,} scopes and {10 * many:,} stamped rows, {database.dialect}"
+        yield Comparison(f"{work}, beside {few:,} scopes", *seconds, at_most=2)
+
+
+def behind_a_quarantine(bench):
+    """Few good events, so that shipping them does not hide what the quarantine costs."""
+    invalid, valid = bench.scaled(100_000), bench.scaled(1000)
+    for database in bench.databases():
+        sweeper = Sweeper(bench)
+        clean, _ = sweeper.measure(database, 100, valid=valid)
+        fill(database, 100, invalid=invalid, valid=valid)
+        sweeper.drain(database, shipped=valid, refused=invalid, quarantined=invalid)
+        later = partial(sweeper.drain, database, shipped=valid, refused=0, quarantined=invalid)
+        seconds = statistics.median(later().seconds for _ in range(bench.repeats))
+        work = f"drain {valid:,} events behind {invalid:,} quarantined, {database.dialect}"
+        yield Comparison(f"{work}, beside none", seconds, clean, at_most=2)
+
+
+class Sweeper:
+    """An installation that has run once, so that no trial pays for making the state."""
+
+    def __init__(self, bench):
+        self._repeats = bench.repeats
+        self._folder = emptied(bench.folder / "sweeper")
+        self.lake = self._folder / "lake"
+        self.schema = emptied(self._folder / "schemas") / "order.placed.json"
+        self.schema.write_text(json.dumps(SCHEMA))
+        nothing = SqliteOriginal(self._folder)
+        fill(nothing, 1)
+        self.drain(nothing, shipped=0, quarantined=0)
+
+    def drain(self, database, **expected):
+        """What one pass over a fresh copy uses. Its report must be as expected."""
+        config = self._folder / "sweeper.toml"
+        settings = {
+            "fleet": {"directory": database.fresh_copy()},
+            "sinks": {"lake": {"url": str(emptied(self.lake))}},
+            "jobs": {"event-drain": {"sink": "lake", "schemas": "schemas", "budget": "1h"}},
+        }
+        config.write_text(tomli_w.dumps(settings))
+        usage = run_python("-m", "sweeper", "-c", config, "run", "event-drain", "--json")
+        report = json.loads(usage.stdout)["report"]
+        assert {key: report[key] for key in expected} == expected, report
+        assert database.ask_copy(PENDING) == expected["quarantined"]
+        return usage
+
+    def seconds(self, database, events):
+        return self.drain(database, shipped=events, quarantined=0).seconds
+
+    def measure(self, database, scopes, valid=0, **rows):
+        """Fill the database. The median seconds of draining it, and the most megabytes."""
+        fill(database, scopes, valid=valid, **rows)
+        trials = [self.drain(database, shipped=valid, quarantined=0) for _ in range(self._repeats)]
+        return statistics.median(t.seconds for t in trials), max(t.megabytes for t in trials)
+
+
+class Baseline:
+    """The script `drain_NAME.py`, which takes a database's URL, a folder, and `arguments`."""
+
+    def __init__(self, bench, name, *arguments, stamps=True):
+        self.lake = bench.folder / name
+        self._script = Path(__file__).with_name(f"drain_{name}.py")
+        self._arguments = arguments
+        self._stamps = stamps
+
+    def seconds(self, database):
+        url = database.fresh_copy()
+        seconds = time_python(self._script, url, emptied(self.lake), *self._arguments)
+        assert (database.ask_copy(PENDING) == 0) == self._stamps
+        return seconds
+
+
+def emptied(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    return folder
 
 
 def by_id(lake):
     """Each event's fields as raw JSON, oldest event first."""
     fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
     return sorted(read_lake(lake, fields), key=lambda event: bytes(event["id"]))
-
-
-def fill(database, scope_count, event_count):
-    scopes = [(ulid(), ulid()) for _ in range(scope_count)]
-    with database.filling() as connection:
-        connection.execute("CREATE TABLE scopes (scope_id text PRIMARY KEY, tenant_id text)")
-        connection.execute(OUTBOX.format(**TYPES[database.dialect]))
-        database.insert(connection, "scopes", ("tenant_id", "scope_id"), scopes)
-        database.insert(connection, "outbox", COLUMNS, outbox_rows(scopes, event_count))
-        connection.execute("CREATE INDEX pending ON outbox (scope_id, id) WHERE drained_at IS NULL")
-
-
-def outbox_rows(scopes, count):
-    """Scopes write in turn, so each one's rows lie scattered over the table, as in real use."""
-    dice, start = random.Random(0), datetime(2026, 1, 5, tzinfo=UTC)
-    for number in range(count):
-        moment = start + timedelta(milliseconds=37 * number)
-        occurred_at = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        yield (
-            *(ulid(), "order.placed", 1, occurred_at, *scopes[number % len(scopes)]),
-            *('{"system": "checkout"}', "order", f"order-{number}", "none", payload(dice)),
-        )
-
-
-def payload(dice):
-    order = {
-        "order": dice.randbytes(16).hex(),
-        "currency": dice.choice(["EUR", "USD", "SEK"]),
-        "total": dice.randrange(100_000),
-        "lines": [
-            {
-                "sku": dice.randbytes(5).hex(),
-                "quantity": dice.randint(1, 9),
-                "price": dice.randrange(10_000) / 100,
-            }
-            for _ in range(3)
-        ],
-        "note": "",
-    }
-    room = PAYLOAD_BYTES - len(json.dumps(order))
-    return json.dumps(order | {"note": " ".join(dice.choices(WORDS, k=40))[:room]})

@@ -1,4 +1,4 @@
-"""The least that a drain can cost: `python drain_floor.py DATABASE_URL FILE`.
+"""The least that a drain can cost: `python drain_floor.py DATABASE_URL FOLDER`.
 
 The raw driver, no validation, one gzip stream and one UPDATE. It writes the sweeper's lines as
 durably, but would stamp a row that was committed while it ran, so it is only a yardstick.
@@ -76,4 +76,4 @@ def drain(url, path):
 
 
 if __name__ == "__main__":
-    drain(sys.argv[1], Path(sys.argv[2]))
+    drain(sys.argv[1], Path(sys.argv[2], "events.ndjson.gz"))
