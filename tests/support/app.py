@@ -76,7 +76,10 @@ class App(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        body = self.rfile.read(int(headers.get("content-length", 0)))
+        length = int(headers.get("content-length", 0))
+        body = self.rfile.read(length)
+        if len(body) < length:  # the caller died halfway through its request
+            return
         request = Request(self.command, self.path, headers, body)
         self.server.requests.append(request)
         reply = self.server.respond(request) or Reply()
