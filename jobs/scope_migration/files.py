@@ -11,7 +11,7 @@ from sweeper import PassFailed, SweeperError, as_text, read_text
 
 from .statements import Statement, split
 
-_NUMBERED = re.compile(r"([0-9]{1,18})(?:[-_.].*)?\.sql", re.I)
+_NUMBERED = re.compile(r"([0-9]{1,18})(?:[-_. ].*)?\.sql", re.I)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ def demo(
     """Build a sample platform and sweep it.
 
     Its state is SQLite, or the database at the URL in $SWEEPER_DEMO_STATE.
+
+    Example: sweeper demo --keep-running
     """
     from sweeper.demo import tour
 

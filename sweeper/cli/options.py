@@ -22,7 +22,18 @@ DEFAULT_CONFIG = Path("sweeper.toml")
 def _resolve(context: typer.Context, given: Path) -> Path:
     if given != DEFAULT_CONFIG or context.get_parameter_source("config").name != "DEFAULT":  # type: ignore[union-attr]
         return given
-    return Path(context.obj or os.environ.get("SWEEPER_CONFIG") or DEFAULT_CONFIG)
+    before_command = context.find_root().params["config"]
+    return Path(before_command or os.environ.get("SWEEPER_CONFIG") or DEFAULT_CONFIG)
+
+
+def job_names(context: typer.Context) -> list[str]:
+    """For the shell to complete. A config that cannot be read offers none."""
+    from sweeper.config.file import ConfigFile
+
+    try:
+        return [name for name, _ in ConfigFile(context.params["config"]).entries("jobs")]
+    except Mistake:
+        return []
 
 
 def not_empty(given: str | None) -> str | None:
@@ -44,8 +55,10 @@ Config = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
-JobName = Annotated[str, typer.Argument(metavar="JOB")]
-AnyJob = Annotated[str | None, typer.Argument(metavar="[JOB]", show_default=False)]
+JobName = Annotated[str, typer.Argument(metavar="JOB", autocompletion=job_names)]
+AnyJob = Annotated[
+    str | None, typer.Argument(metavar="[JOB]", show_default=False, autocompletion=job_names)
+]
 RunId = Annotated[
     str, typer.Argument(metavar="RUN", callback=not_empty, help="A run's id, or either end of it.")
 ]

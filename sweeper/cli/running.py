@@ -16,6 +16,7 @@ from sweeper.cli.options import (
     ScopeId,
     TenantId,
     actor,
+    job_names,
     lineage,
 )
 from sweeper.errors import Mistake
@@ -80,7 +81,10 @@ def worker(
 
 
 def run(
-    names: Annotated[list[str] | None, typer.Argument(metavar="JOB...", show_default=False)] = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="JOB...", show_default=False, autocompletion=job_names),
+    ] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Every job that is not off, migrations first.")
     ] = False,

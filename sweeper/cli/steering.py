@@ -45,7 +45,7 @@ def trigger(
 ) -> None:
     """Ask the workers for a pass.
 
-    Example: sweeper trigger provision-reconcile --idempotency-key deploy-42 --wait
+    Example: sweeper trigger event-drain --idempotency-key deploy-42 --wait
     """
     from sweeper.cli import output, views
     from sweeper.engine import requests
@@ -93,7 +93,7 @@ def pause(
 ) -> None:
     """Stop work at its next batch, and keep it from starting.
 
-    Example: sweeper pause --deletes --reason "restoring a backup" --for 2h --wait
+    Example: sweeper pause --deletes --reason "a restore" --for 2h --wait
     """
     from sweeper.cli import output
     from sweeper.engine import steering

@@ -25,7 +25,7 @@ from sweeper.errors import Mistake, describe, suggest
 T = TypeVar("T")
 
 SECTIONS = ("state", "fleet", "sinks", "jobs", "api", "webhooks", "channels")
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
 class ConfigFile:
@@ -69,7 +69,7 @@ class ConfigFile:
         for part in section.split("."):
             tables = tables.get(part, {})
         for name, table in tables.items():
-            if not _NAME.fullmatch(name):
+            if not NAME.fullmatch(name):
                 problem = "a name is up to 63 letters, digits, dots, dashes and underscores"
                 raise self.mistake(f"{section}.{name}", problem)
             if not isinstance(table, dict):
@@ -111,14 +111,21 @@ class ConfigFile:
                 value = interpolate(value, self.folder)
             except Mistake as error:
                 raise self.mistake(key, str(error)) from None
-        if isinstance(expected, inspect.LiteralType) and value not in expected.values:
-            hint = suggest(str(value), map(str, expected.values))
-            raise self.mistake(key, f"{value!r} is not allowed{hint}")
-        return value
+        return self._choice(key, value, expected)
+
+    def _choice(self, key: str, value: Any, expected: inspect.Type | None) -> Any:
+        """The word that `value` spells in any case, if only certain words are allowed."""
+        if not isinstance(expected, inspect.LiteralType) or value in expected.values:
+            return value
+        if (word := str(value).lower()) in expected.values:
+            return word
+        hint = suggest(word, map(str, expected.values))
+        raise self.mistake(key, f"{value!r} is not allowed{hint}")
 
     def _field(self, key: str, name: str, parent: inspect.Type | None) -> inspect.Type | None:
         if isinstance(parent, inspect.DictType):
-            self._prepare(f"{key}.{name}", name, parent.key_type)
+            if (word := self._choice(f"{key}.{name}", name, parent.key_type)) != name:
+                raise self.mistake(f"{key}.{name}", f"unknown key; did you mean {word!r}?")
             return parent.value_type
         if not isinstance(parent, inspect.StructType):
             return None

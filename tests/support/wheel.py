@@ -35,9 +35,13 @@ def wheel(tmp_path_factory):
 @pytest.fixture(scope="session")
 def installed(wheel, tmp_path_factory):
     """The `bin` of an environment with only the wheel, pytest and mypy, at the locked versions."""
-    folder = tmp_path_factory.mktemp("installed")
+    return environment(tmp_path_factory.mktemp("installed"), wheel, "pytest", "mypy")
+
+
+def environment(folder, *requirements):
+    """The `bin` of a new environment with these, at the locked versions."""
     pins = folder / "pins.txt"
     _uv("export", "--frozen", "--no-hashes", "--no-emit-project", "-o", pins, cwd=ROOT)
     _uv("venv", "--python", sys.executable, "env", cwd=folder)
-    _uv("pip", "install", "--python", "env", "-c", pins, wheel, "pytest", "mypy", cwd=folder)
+    _uv("pip", "install", "--python", "env", "-c", pins, *requirements, cwd=folder)
     return folder / "env/bin"

@@ -1,0 +1,157 @@
+"""Each config in examples/, unedited, against data of the shape that it describes."""
+
+import re
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.support import read_lake
+from tests.support.process import invoke
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch):
+    """Run an example as its header says: a plan, which must not change `look()`, then for real."""
+
+    def run_all(config, outcome):
+        result = invoke("-c", config, "run", "--all", "--json")
+        assert result.code == 0, result.stdout + result.stderr
+        assert {run["outcome"] for run in result.lines} == {outcome}
+
+    def follow(name, look, **variables):
+        config = shutil.copy(EXAMPLES / name, tmp_path / "sweeper.toml")
+        for variable in re.findall(r"\$\{(\w+)", config.read_text()):
+            monkeypatch.delenv(variable, raising=False)
+        for variable, value in variables.items():
+            monkeypatch.setenv(variable, value)
+        before = look()
+        run_all(config, "planned")
+        assert look() == before
+        monkeypatch.setenv("MODE", "on")
+        run_all(config, "ok")
+        return look()
+
+    return follow
+
+
+def sqlite(path, script="", query="SELECT 1"):
+    path.parent.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(path)) as db:
+        return db.executescript(script).execute(query).fetchall()
+
+
+def test_debezium_outbox(follow, postgres, tmp_path):
+    header = (EXAMPLES / "debezium-outbox.toml").read_text().replace("#", "")
+    with psycopg.connect(url := postgres.create_database(), autocommit=True) as db:
+        db.execute(re.search(r"CREATE TABLE.*?;", header, re.S)[0])
+        db.execute("""INSERT INTO outboxevent
+            SELECT gen_random_uuid(), 'Order', n, 'OrderCreated', jsonb_build_object('n', n),
+                timestamp '2026-01-05' + n * interval '1s' FROM generate_series(1, 30) n""")
+
+        left = follow(
+            "debezium-outbox.toml",
+            lambda: db.execute("SELECT id FROM outboxevent").fetchall(),
+            DATABASE_URL=url,
+        )
+
+    assert left == []
+    assert [(e["aggregateid"], e["payload"]) for e in read_lake(tmp_path / "lake")] == [
+        (str(n), {"n": n}) for n in range(1, 31)
+    ]
+
+
+@pytest.mark.layouts("sqlite-shared", "postgres-shared")
+def test_app_retention(follow, platform, tmp_path):
+    db, old, new = platform.directory, platform.ago(days=100), platform.ago(days=1)
+    for table in [
+        "sessions (id integer PRIMARY KEY, expires_at timestamptz)",
+        "logins (id integer PRIMARY KEY, user_id integer, created_at timestamptz)",
+        "exports (id integer PRIMARY KEY, status text, finished_at timestamptz)",
+        "export_parts (id integer PRIMARY KEY, export_id integer REFERENCES exports (id))",
+    ]:
+        db.execute(f"CREATE TABLE {table}")
+    db.insert("sessions", {"id": 1, "expires_at": new})
+    db.insert("sessions", {"id": 2, "expires_at": platform.ago(days=-1)})
+    db.insert("logins", *({"id": n, "user_id": min(n, 1), "created_at": old} for n in range(23)))
+    for n, status, at in [(7, "done", old), (8, "running", old), (9, "done", new)]:
+        db.insert("exports", id=n, status=status, finished_at=at)
+        db.insert("export_parts", id=n, export_id=n)
+
+    def ids():
+        return [db.values(t, "id") for t in ("sessions", "logins", "exports", "export_parts")]
+
+    left = follow("app-retention.toml", ids, DATABASE_URL=db.url)
+
+    assert left == [[2], [0, *range(3, 23)], [8, 9], [8, 9]]
+    invoke("-c", tmp_path / "sweeper.toml", "archive", "restore", "exports", "--key", "id=7")
+    assert ids()[2:] == [[7, 8, 9], [7, 8, 9]]
+
+
+def test_sqlite_fleet(follow, tmp_path):
+    sqlite(
+        tmp_path / "main.db",
+        """CREATE TABLE accounts (slug TEXT PRIMARY KEY, state TEXT);
+        INSERT INTO accounts VALUES ('acme', 'paying'), ('bolt', 'trial'), ('gone', 'closed')""",
+    )
+    files = [tmp_path / "accounts/acme.db", tmp_path / "accounts/bolt.db"]
+    for file in files:
+        sqlite(
+            file,
+            f"""CREATE TABLE outbox (id INTEGER PRIMARY KEY, type, payload, sent_at TEXT);
+            INSERT INTO outbox VALUES (1, 'old', '1', '2020-01-01'), (2, 'new', '2', NULL);
+            CREATE TABLE activity (id INTEGER PRIMARY KEY, at INTEGER);
+            INSERT INTO activity VALUES (1, 1500000000), (2, {time.time():.0f})""",
+        )
+    (tmp_path / "migrations").mkdir()
+    (tmp_path / "migrations/0001_add_notes.sql").write_text("CREATE TABLE notes (text)")
+    facts = """SELECT (SELECT group_concat(id || ' ' || (sent_at IS NOT NULL)) FROM outbox),
+        (SELECT group_concat(id) FROM activity),
+        (SELECT name FROM sqlite_master WHERE name = 'notes')"""
+
+    found = follow("sqlite-fleet.toml", lambda: [sqlite(file, query=facts) for file in files])
+
+    assert found == [[("2 1", "2", "notes")]] * 2
+    for account in ("acme", "bolt"):
+        [folder] = (tmp_path / "lake").rglob(f"scope={account}")
+        assert [event["type"] for event in read_lake(folder)] == ["new"]
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_substrat(follow, platform, app, tmp_path):
+    scope = platform.add_scope(provisioned_version_id="v0")
+    fork = platform.add_scope(forked_from=scope.id, expires_at=datetime(2020, 1, 1, tzinfo=UTC))
+    events = scope.add_events(3)
+    scope.store.insert("schedule_state", schedule_op="freshness:order.placed")
+    for store in (scope.store, fork.store):
+        for table in ("outbox", "schedule_state"):
+            store.execute(f"ALTER TABLE {table} RENAME TO _substrat_{table}")
+        for table in ("machine_snapshots", "standing", "run_machines", "hook_log"):
+            store.execute(f"DROP TABLE {table}")
+    data = (tmp_path / "scopes").rename(tmp_path / "data")
+    directory = platform.directory.path.rename(data / "_directory.sqlite")
+    store = data / f"{scope.tenant_id}__{scope.id}.sqlite"
+
+    def look():
+        return (
+            sorted(data.glob("*.sqlite")),
+            sqlite(directory, query="SELECT scope_id, provisioned_version_id FROM scopes"),
+            sqlite(store, query="SELECT id FROM _substrat_outbox WHERE drained_at IS NULL"),
+            [set(row) for row in sqlite(store, query="SELECT * FROM _substrat_schedule_state")],
+        )
+
+    found = follow("substrat.toml", look, VERTICAL_URL=app.url, PLATFORM_SECRET="platform-secret")
+
+    rekeyed = {"freshness", "freshness:order.placed", None}
+    assert found == ([store, directory], [(scope.id, "v1")], [], [rekeyed])
+    assert [event["id"] for event in platform.lake()] == events
+    [call] = app.requests
+    assert (call.path, call.scope_id) == ("/internal/reconcile", scope.id)
+    assert call.headers["x-substrat-platform"] == "platform-secret"
