@@ -3,7 +3,7 @@
 A fenced block with `title="NAME"` is written to that file. In a `console` block each `$ ` line is
 run, and must print the lines below it, but for ids, times, durations and digests. A command that
 ends in `# exits N` must exit so, and any other with 0. An id that the page shows stands for the
-real one in later commands and output.
+real one in later commands and output, and `/srv/demo` stands for the folder.
 """
 
 import re
@@ -16,17 +16,18 @@ from tests.support.process import PATIENCE, Result, invoke
 
 DOCS = Path(__file__).parents[2] / "docs"
 
-_BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.M | re.S)
+BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.M | re.S)
 _ID = re.compile(r"\b[0-9A-HJKMNP-TV-Z]{26}\b")
 _VARYING = re.compile(
-    r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?|\d{4}/\d\d/\d\d|\b(\d+(ms|s|m|h|d))+\b|\b[0-9a-f]{16,}\b"
+    r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?|\d{4}/\d\d/\d\d|\b(\d+(ms|s|m|h|d))+\b( ago)?|\bnow\b"
+    r"|\b[0-9a-f]{16,}\b"
 )
 
 
 def write_files(page, folder):
-    for _, title, text in _BLOCK.findall((DOCS / page).read_text()):
+    for _, title, text in BLOCK.findall((DOCS / page).read_text()):
         if title:
-            (folder / title).write_text(text)
+            _write(folder / title, text)
 
 
 def follow(page, folder, programs=None):
@@ -35,14 +36,19 @@ def follow(page, folder, programs=None):
     Commands are taken from the folder `programs` if it has them, such as the fixture `installed`.
     """
     ids, count = {}, 0
-    for language, title, text in _BLOCK.findall((DOCS / page).read_text()):
+    for language, title, text in BLOCK.findall((DOCS / page).read_text()):
         if title:
-            (folder / title).write_text(text)
+            _write(folder / title, text)
         for step in re.split(r"^\$ ", text, flags=re.M)[1:] if language == "console" else []:
             command, _, shown = step.partition("\n")
             _check(_ID.sub(lambda found: ids[found[0]], command), shown, folder, ids, programs)
             count += 1
     return count
+
+
+def _write(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
 
 
 def _check(command, shown, folder, ids, programs):
@@ -52,7 +58,7 @@ def _check(command, shown, folder, ids, programs):
         program = str(programs / program)
     result = _run([program, *arguments], folder)
     assert result.code == int(code or 0), f"{command}\n{result.stdout}{result.stderr}"
-    assert _shape(result.stdout) == _shape(shown), command
+    assert _shape(result.stdout.replace(str(folder), "/srv/demo")) == _shape(shown), command
     for theirs, ours in zip(_ID.findall(shown), _ID.findall(result.stdout), strict=True):
         assert ids.setdefault(theirs, ours) == ours, f"{command}: {theirs} stands for two ids"
 

@@ -1,0 +1,39 @@
+"""The manual holds together."""
+
+import re
+
+from tests.docs.pages import PAGES, ROOT, Page, page
+
+
+def anchors(page):
+    """As GitHub makes them of headings."""
+    headings = re.findall(r"^#+ (.+)", page.prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    for target in re.findall(r"\]\((?!https?://)(.*?)\)", page.prose):
+        name, _, anchor = target.partition("#")
+        yield (page.path.parent / name).resolve() if name else page.path, anchor
+
+
+def test_every_link_and_anchor_resolves():
+    broken = [
+        f"{page}: {path}#{anchor}"
+        for page in PAGES
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(Page(path)))
+    ]
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = Page(ROOT / "README.md")
+    assert {page.path for page in PAGES} - {path for path, _ in links(readme)} == {readme.path}
+
+
+def test_the_source_files_that_guide_a_maintainer_exist():
+    guides = {page("architecture"): ROOT / "sweeper", Page(ROOT / "CONTRIBUTING.md"): ROOT}
+    for guide, folder in guides.items():
+        named = [span for span in guide.spans if span.endswith(".py")]
+        assert named and [name for name in named if not (folder / name).exists()] == []
