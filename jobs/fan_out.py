@@ -10,6 +10,7 @@ from msgspec import Meta, field
 
 from sweeper import (
     Batch,
+    Checkup,
     Count,
     DatabaseUrl,
     Done,
@@ -142,7 +143,7 @@ def _units(sweep: Pass, settings: Settings, report: Called) -> list[Unit]:
     return list(calls)
 
 
-def _rows(sweep: Pass, settings: Settings) -> list[Row]:
+def _rows(sweep: Pass | Checkup, settings: Settings) -> list[Row]:
     fleet = sweep.fleet
     database = fleet.database(settings.database) if settings.database else fleet.directory.database
     # Only what reads can stand as a subquery. An unescaped colon would name a parameter.
@@ -189,4 +190,11 @@ def _calls(rows: list[Row], key: list[str]) -> list[Call]:
     ]
 
 
-kind = Kind(Settings, Called, run)
+def check(checkup: Checkup, settings: Settings) -> None:
+    with checkup.trying("correct `query` or `key`"):
+        calls = _calls(_rows(checkup, settings), settings.key) if settings.query else []
+        if any(call.problem for call in calls):
+            checkup.problem("some rows of `query` share a key", "set `key` to columns that differ")
+
+
+kind = Kind(Settings, Called, run, check=check)

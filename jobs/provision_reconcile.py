@@ -8,6 +8,7 @@ from msgspec import Meta, field
 
 from sweeper import (
     Backlog,
+    Checkup,
     Count,
     Done,
     HookSettings,
@@ -20,6 +21,7 @@ from sweeper import (
     SweeperError,
     from_random_start,
     least_recently_tried,
+    sql,
     visit,
 )
 
@@ -61,9 +63,9 @@ def run(sweep: Pass, settings: Settings, report: Reconciled) -> None:
         report.add("reconciled")
 
     if settings.window == "fair":
-        behind, order = _behind(sweep), least_recently_tried(sweep)
+        behind, order = _behind(sweep, sweep.narrowing), least_recently_tried(sweep)
     else:
-        listed = list(_behind(sweep))
+        listed = list(_behind(sweep, sweep.narrowing))
         behind, order = iter(listed), from_random_start(listed)
     visited = visit(sweep, behind, reconcile, order=order, limit=settings.batch)
 
@@ -76,7 +78,7 @@ def run(sweep: Pass, settings: Settings, report: Reconciled) -> None:
     report.backing_off = visited.backing_off
 
 
-def _behind(sweep: Pass) -> Iterator[Scope]:
+def _behind(sweep: Pass | Checkup, among: sql.Condition) -> Iterator[Scope]:
     """The scopes that need provisioning, each with its running version as its target."""
     directory = sweep.fleet.directory
     scopes, verticals = directory.scopes, directory.tables.optional("verticals")
@@ -92,9 +94,7 @@ def _behind(sweep: Pass) -> Iterator[Scope]:
         )
     receipt = scopes.text("provisioned_version_id")
     stale = sa.and_(running.is_not(None), receipt.is_distinct_from(running))
-    return directory.select(
-        stale, directory.callable, sweep.narrowing, target=running, source=source
-    )
+    return directory.select(stale, directory.callable, among, target=running, source=source)
 
 
 def _write_receipt(sweep: Pass, scope: Scope) -> None:
@@ -107,4 +107,10 @@ def _write_receipt(sweep: Pass, scope: Scope) -> None:
         raise SweeperError("it was provisioned, but the directory has no row to take the receipt")
 
 
-kind = Kind(Settings, Reconciled, run)
+def check(checkup: Checkup, settings: Settings) -> None:
+    directory = checkup.fleet.directory
+    list(_behind(checkup, sa.false()))  # which needs every table and column, and reads no row
+    checkup.may(directory.database, directory.scopes, "UPDATE", "provisioned_version_id")
+
+
+kind = Kind(Settings, Reconciled, run, check=check)

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from sweeper import (
     Backlog,
+    Checkup,
     DestructiveSettings,
     Done,
     HookSettings,
@@ -18,7 +19,6 @@ from sweeper import (
     Report,
     Rows,
     Scope,
-    Table,
     Tally,
     Unit,
     as_text,
@@ -115,13 +115,15 @@ class Leaving:
         report.cutoff, report.eligible = cutoff, sum(map(sweep.selects, self._units))
         report.unknown_age = sum(map(sweep.selects, _tenants(deleting.where(since.unreadable))))
         eligible = sum(sweep.selects(unit, any_shard=True) for unit in self._units)
-        self.tally = Tally("tenants", eligible, everyone.where(_standing(table)).count, small=10)
+        self.tally = Tally(
+            "tenants", eligible, everyone.where(table.lacks_status("reaped")).count, small=10
+        )
 
     def owns_scope(self, lock: bool) -> sql.Condition:
         """With `lock`, a claim waits for a restore of the tenant that has yet to commit."""
         owner = self._due.where(self._is_owner).select(sa.literal(1))
         owner = owner.with_for_update(read=True) if lock else owner
-        return sa.and_(_standing(self._directory.scopes), owner.exists())
+        return sa.and_(self._directory.scopes.lacks_status("reaped"), owner.exists())
 
     def mark(self, reaper: Reaper) -> None:
         """Every shard tries, so that whichever reaps a tenant's last scope marks it."""
@@ -134,7 +136,7 @@ class Leaving:
             return
         this = self._due.where(table["tenant_id"] == sql.bind(tenant.values["key"]))
         its_own = this.where(self._is_owner).select(sa.literal(1)).exists()
-        remains = sa.exists().where(self._is_owner, _standing(directory.scopes))
+        remains = sa.exists().where(self._is_owner, directory.scopes.lacks_status("reaped"))
         empty = this.where(~remains.correlate(table.sql))
         # In this order, or another shard could claim a scope between the two looks.
         if not empty.count() or directory.has(its_own, reaper.unfinished):
@@ -159,8 +161,20 @@ def _tenants(rows: Rows) -> list[Unit]:
     return [Unit(id=f"tenant:{as_text(k)}", tenant_id=as_text(k), values={"key": k}) for k in keys]
 
 
-def _standing(table: Table) -> sql.Condition:
-    return ~sa.func.coalesce(table.has_status("reaped"), False, type_=sa.Boolean)
+def check(checkup: Checkup, settings: Settings) -> None:
+    directory = checkup.fleet.directory
+    database, scopes = directory.database, directory.scopes
+    scopes.require("status")
+    checkup.may_remove(sa.true(), settings.delete_hook)
+    if settings.archived_after:
+        scopes.require("archived_at")
+        checkup.times(database, scopes, "archived_at")
+    if settings.deleting_after:
+        tenants = directory.tables["tenants"]
+        scopes.require("tenant_id")
+        tenants.require("deleting_at")
+        checkup.may(database, tenants, "UPDATE", "status")
+        checkup.times(database, tenants, "deleting_at")
 
 
-kind = Kind(Settings, Reaped, run)
+kind = Kind(Settings, Reaped, run, check=check)

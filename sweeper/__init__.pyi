@@ -18,12 +18,14 @@ from .config.urls import DatabaseUrl as DatabaseUrl
 from .config.urls import fill_path as fill_path
 from .config.urls import placeholders as placeholders
 from .db import relations as relations
+from .db import samples as samples
 from .db import sql as sql
 from .db.database import Database as Database
 from .db.table import Key as Key
 from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn
 from .disk import free_space as free_space
+from .doctor.checkup import Checkup as Checkup
 from .engine.guard import Tally as Tally
 from .engine.kinds import Kind as Kind
 from .engine.passes import Pass as Pass
@@ -53,6 +55,7 @@ from .sinks import NameTaken as NameTaken
 from .sinks import Sink as Sink
 from .sinks.endpoint import Endpoint as Endpoint
 from .sinks.endpoint import Overloaded as Overloaded
+from .starter import Suggestion as Suggestion
 from .state.archives import Entry as Entry
 from .state.quarantine import Refusal as Refusal
 from .toolkit.alter import Rollout as Rollout

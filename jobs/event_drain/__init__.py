@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from sweeper import Kind, Pass, Scope
 
+from .advice import check, suggest
 from .drain import Drain
 from .settings import Drained, Settings
 
@@ -16,4 +17,4 @@ def has_work(sweep: Pass, settings: Settings) -> Callable[[Scope], bool]:
     return Drain(sweep, settings, Drained()).has_shippable
 
 
-kind = Kind(Settings, Drained, run, has_work=has_work)
+kind = Kind(Settings, Drained, run, has_work=has_work, check=check, suggest=suggest)

@@ -53,6 +53,8 @@ class _Stored(msgspec.Struct, array_like=True, gc=False):
     payload: Any
 
 
+# Those that every outbox of the platform has, beside its payload.
+PLATFORM_COLUMNS = _Stored.__struct_fields__[: _Stored.__struct_fields__.index("subject_id")]
 _RULES = {
     "id": "must be a ULID",
     "type": "must be two lower-case names joined by a dot",
@@ -175,7 +177,7 @@ class _PlatformRules:
 class Platform(_PlatformRules):
     def __init__(self, table: Table, payloads: Payloads) -> None:
         *names, _ = _Stored.__struct_fields__
-        table.require(*names[: names.index("subject_id")])
+        table.require(*PLATFORM_COLUMNS)
         as_stored = ("schema_version", "occurred_at")
         self.columns = [table[name] if name in as_stored else table.text(name) for name in names]
         super().__init__(table.time("occurred_at").text, payloads)

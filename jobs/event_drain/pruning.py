@@ -3,11 +3,13 @@
 from datetime import timedelta
 
 from sweeper import (
+    Database,
     Pass,
     Purged,
     Rows,
     Store,
     SweeperError,
+    Table,
     TableSettings,
     instant,
     purge,
@@ -27,9 +29,7 @@ def prune(
 
     def stamped(store: Store) -> Rows:
         table = store.tables.get("outbox", mapping)
-        for reference in relations.references(store.database, table.shape):
-            if reference.cascades:
-                raise SweeperError(f"pruning {table} would cascade into {reference.table}")
+        refuse_cascades(store.database, table)
         return Rows.within(sweep, store, table).where(
             sweep.time(table, "drained_at").before(cutoff)
         )
@@ -39,3 +39,9 @@ def prune(
     if sweep.plan or sweep.may_destroy():
         purge(sweep, stores, stamped, purged, _BATCH)
     report.prunable, report.pruned = purged.eligible, purged.deleted
+
+
+def refuse_cascades(database: Database, table: Table) -> None:
+    for reference in relations.references(database, table.shape):
+        if reference.cascades:
+            raise SweeperError(f"pruning {table} would cascade into {reference.table}")

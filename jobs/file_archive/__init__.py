@@ -1,8 +1,9 @@
 """Moves old files to a sink, and brings them back."""
 
-from sweeper import Kind, Pass
+from sweeper import Checkup, Kind, Pass
 
 from .archiving import Archiving
+from .owners import Owners
 from .restoring import restore, unpack
 from .settings import Moved, Settings
 
@@ -11,4 +12,10 @@ def run(sweep: Pass, settings: Settings, report: Moved) -> None:
     Archiving(sweep, settings, report).run()
 
 
-kind = Kind(Settings, Moved, run, restore=restore, unpack=unpack)
+def check(checkup: Checkup, settings: Settings) -> None:
+    with checkup.trying("mount the folder, or correct `folder` or `closed_sql`"):
+        Owners(checkup, settings).closed()
+        checkup.may_write(checkup.job.folder / settings.split_folder()[0])
+
+
+kind = Kind(Settings, Moved, run, restore=restore, unpack=unpack, check=check)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from sweeper import Pass, PassFailed, Scope, SweeperError, Unit, as_text, fill_path
+from sweeper import Checkup, Pass, PassFailed, Scope, SweeperError, Unit, as_text, fill_path
 
 from .settings import Settings
 from .tree import Tree, shown
@@ -31,7 +31,7 @@ class Owner(Unit, kw_only=True):
 
 
 class Owners:
-    def __init__(self, sweep: Pass, settings: Settings) -> None:
+    def __init__(self, sweep: Pass | Checkup, settings: Settings) -> None:
         base, self._template = settings.split_folder()
         self._whole = Tree(sweep.job.folder / base, HERE)
         self._sweep = sweep

@@ -17,6 +17,7 @@ from sweeper import (
 )
 
 from . import records
+from .advice import check, suggest
 from .protection import protected
 from .removal import Removal, place, settle_by_looking
 from .restore import Restore
@@ -72,4 +73,6 @@ def restore(sweep: Pass, settings: Settings, selection: Selection, report: Resto
     Restore(sweep, settings, selection, report).run()
 
 
-kind = Kind(Settings, Retained, run, restore=restore, unpack=records.fields)
+kind = Kind(
+    Settings, Retained, run, restore=restore, unpack=records.fields, check=check, suggest=suggest
+)

@@ -20,13 +20,14 @@ class Link:
     parent: Table
     pairs: frozenset[tuple[str, str]]
     cascades: bool = field(default=False, compare=False)
+    deletes: bool = field(default=False, compare=False)
 
     @staticmethod
     def between(
-        child: Table, parent: Table, pairs: Sequence[tuple[str, str]], cascades: bool = False
+        child: Table, parent: Table, pairs: Sequence[tuple[str, str]], *effects: bool
     ) -> "Link":
         real = frozenset((_spelt(child, own), _spelt(parent, theirs)) for own, theirs in pairs)
-        return Link(child, parent, real, cascades)
+        return Link(child, parent, real, *effects)
 
     @property
     def columns(self) -> list[str]:
@@ -66,6 +67,14 @@ class Family:
 
     def is_member(self, table: Table) -> bool:
         return table is self.root or table in self._parents
+
+    def would_cascade(self, link: Link) -> bool:
+        return link.cascades and not self.is_member(link.child)
+
+    def ancestry(self, table: Table) -> list[Link]:
+        """The links from a member up to the root."""
+        link = self._parents.get(table)
+        return [link, *self.ancestry(link.parent)] if link else []
 
     def is_referenced(self, link: Link) -> sql.Condition:
         """The root's rows whose family is pointed at by a row outside that family."""
@@ -108,7 +117,7 @@ class Family:
         for reference in relations.references(anywhere.database, table.shape):
             child = anywhere.named(reference.table)
             child = self._known.setdefault(child.shape, child)
-            yield Link.between(child, table, reference.pairs, reference.cascades)
+            yield Link.between(child, table, reference.pairs, reference.cascades, reference.deletes)
 
     def _adopt(self, ons: dict[Table, dict[str, str]]) -> None:
         """Hang each child on the root, or else on a child nearer to it."""

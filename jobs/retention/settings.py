@@ -4,6 +4,7 @@ from datetime import datetime
 from itertools import accumulate
 from typing import Annotated
 
+import sqlalchemy as sa
 from msgspec import Meta, field
 
 from sweeper import (
@@ -20,6 +21,7 @@ from sweeper import (
     SinkName,
     Store,
     Table,
+    TimeColumn,
     sql,
 )
 
@@ -55,6 +57,20 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
             depths = [0, *accumulate((c == "(") - (c == ")") for c in sql.bare(text or ""))]
             if min(depths) < 0 or depths[-1]:
                 raise ValueError(f"the parentheses of `{key}` do not match")
+
+    @property
+    def chosen(self) -> list[sql.Condition]:
+        return [sql.fragment(self.where).is_(sa.true())] if self.where else []
+
+    def time_in(self, table: Table) -> TimeColumn:
+        if self.age_sql:
+            return table.time_of(self.age_sql)
+        table.require(self.column)
+        return table.time(self.column)
+
+    @property
+    def column(self) -> str:
+        return self.age_column or self.expires_column or ""
 
     def table_in(self, store: Store, fleet: FleetSettings | None) -> Table:
         name = self.table or ""

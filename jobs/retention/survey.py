@@ -7,9 +7,21 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from sweeper import Chosen, Key, Pass, Rows, Store, SweeperError, Table, TimeColumn, relations, sql
+from sweeper import (
+    Chosen,
+    Database,
+    Key,
+    Pass,
+    Rows,
+    Store,
+    SweeperError,
+    Table,
+    TimeColumn,
+    relations,
+    sql,
+)
 
-from .family import Family, Link
+from .family import Family
 from .settings import Settings
 
 
@@ -23,8 +35,7 @@ class Survey:
         cutoff: datetime,
         protected: Set[Key],
     ) -> None:
-        if not table.shape.unique_keys:
-            raise SweeperError(f"{table} has no unique key, so its rows cannot be told apart")
+        require_key(table)
         self.store = store
         self.family = Family(store.tables, table, settings.children)
         self.kept: Counter[str] = Counter()
@@ -34,13 +45,13 @@ class Survey:
         self._protected = protected
         self._time = self._time_column()
         self._groups = self._group_columns()
-        chosen = [sql.fragment(settings.where).is_(sa.true())] if settings.where else []
-        self._covered = Rows.within(sweep, store, table).where(*chosen)
+        self._covered = Rows.within(sweep, store, table).where(*settings.chosen)
         old = self._older_than(cutoff)
         self.eligible = self._count(old)
+        indexed = relations.is_indexed(store.database, table.shape, [self._time.column.name])
         self.candidates = replace(
             old.where(*(~self.family.is_referenced(link) for link in self.family.referrers)),
-            order=self._time.stored if self._is_indexed(table, [self._time.column.name]) else None,
+            order=self._time.stored if indexed else None,
         )
 
     def narrow(self, batch: Chosen) -> Chosen:
@@ -62,20 +73,8 @@ class Survey:
     def remarks(self) -> list[str]:
         """What an operator should know before switching the job on."""
         database = self.store.database
-        wanted = [(link.child, link.columns) for link in self.family.links]
-        if not self._settings.age_sql:
-            wanted.insert(0, (self._table, [self._time.column.name]))
-        if self._settings.per:
-            wanted.append((self._table, [self._table.column(n).name for n in self._settings.per]))
-        return [
-            f"deleting from {table} fires the trigger {trigger}"
-            for table in self.family.members
-            for trigger in relations.delete_triggers(database, table.shape)
-        ] + [
-            f"an index is missing: {relations.create_index(database, table.shape, columns)}"
-            for table, columns in wanted
-            if not self._is_indexed(table, columns)
-        ]
+        missing = missing_indexes(database, self._settings, self.family)
+        return triggers(database, self.family) + [f"an index is missing: {s}" for _, s in missing]
 
     def _older_than(self, cutoff: datetime) -> Rows:
         """Where every time can be read, only the delete need check that again.
@@ -102,9 +101,9 @@ class Survey:
             rows = self._keep(rows, "restored", table.among(table.key, list(self._protected)))
         if self._settings.keep_newest:
             rows = self._keep(rows, "newest", self._is_newest())
-        for link in sorted(self.family.referrers, key=self._would_cascade):
+        for link in sorted(self.family.referrers, key=self.family.would_cascade):
             referenced = self.family.is_referenced(link)
-            if self._would_cascade(link) and (count := rows.where(referenced).count()):
+            if self.family.would_cascade(link) and (count := rows.where(referenced).count()):
                 raise SweeperError(
                     f"deleting {count} of the rows would remove or change rows of {link.child};"
                     " list it under `children` to have them go with their parent"
@@ -116,9 +115,6 @@ class Survey:
     def _keep(self, rows: Rows, reason: str, condition: sql.Condition) -> Rows:
         self.kept[reason] += rows.where(condition).count()
         return rows.where(~condition)
-
-    def _would_cascade(self, link: Link) -> bool:
-        return link.cascades and not self.family.is_member(link.child)
 
     def _is_newest(self, near: list[Key] | None = None) -> sql.Condition:
         """Among the newest of its group. Only the groups of the rows `near` need be ranked."""
@@ -150,15 +146,36 @@ class Survey:
         return [self._table[name] for name in dict.fromkeys(names)]
 
     def _time_column(self) -> TimeColumn:
-        settings = self._settings
-        if settings.age_sql:
-            time = self._table.time_of(settings.age_sql)
-            if self._sweep.plan and time.assumption:
-                self._sweep.note(time.assumption)
-            return time
-        name = settings.age_column or settings.expires_column or ""
-        self._table.require(name)
-        return self._sweep.time(self._table, name)
+        time = self._settings.time_in(self._table)
+        if not self._settings.age_sql:
+            return self._sweep.time(self._table, self._settings.column)
+        if self._sweep.plan and time.assumption:
+            self._sweep.note(time.assumption)
+        return time
 
-    def _is_indexed(self, table: Table, columns: list[str]) -> bool:
-        return relations.is_indexed(self.store.database, table.shape, columns)
+
+def require_key(table: Table) -> None:
+    if not table.shape.unique_keys:
+        raise SweeperError(f"{table} has no unique key, so its rows cannot be told apart")
+
+
+def triggers(database: Database, family: Family) -> list[str]:
+    return [
+        f"deleting from {table} fires the trigger {trigger}"
+        for table in family.members
+        for trigger in relations.delete_triggers(database, table.shape)
+    ]
+
+
+def missing_indexes(
+    database: Database, settings: Settings, family: Family
+) -> list[tuple[Table, str]]:
+    """Each table that lacks one, with the statement that makes it."""
+    root = family.root
+    own = [[] if settings.age_sql else [settings.column], settings.per]
+    wanted = [(root, [root.column(name).name for name in names]) for names in own if names]
+    return [
+        (table, relations.create_index(database, table.shape, columns))
+        for table, columns in [*wanted, *((link.child, link.columns) for link in family.links)]
+        if not relations.is_indexed(database, table.shape, columns)
+    ]

@@ -5,6 +5,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from sweeper import (
+    Checkup,
     Count,
     Kind,
     Level,
@@ -109,4 +110,14 @@ def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
     report.rows = sum(change.rows[store.id] for store in standing.migrated)
 
 
-kind = Kind(Settings, Migrated, run, migrates=True)
+def check(checkup: Checkup, settings: Settings) -> None:
+    mapping = settings.mapping(checkup.fleet.settings, TABLE)
+
+    def look(store: Store) -> None:
+        if Rekey(mapping).steps(store):
+            checkup.may(store.database, store.tables.get(TABLE, mapping), "ALTER")
+
+    checkup.each_store(look)
+
+
+kind = Kind(Settings, Migrated, run, migrates=True, check=check)

@@ -9,6 +9,7 @@ from msgspec import Meta, field
 
 from sweeper import (
     Batch,
+    Checkup,
     FleetSettings,
     JobSettings,
     Kind,
@@ -76,7 +77,7 @@ def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
         sweep.note(f"the rollout waits for its canary {min(waiting)}")
 
 
-def _canaries(sweep: Pass, settings: Settings, stores: list[Store]) -> set[str]:
+def _canaries(sweep: Pass | Checkup, settings: Settings, stores: list[Store]) -> set[str]:
     if isinstance(settings.canary, int):
         return set(sorted(store.id for store in stores)[: settings.canary])
     scopes = sweep.fleet.directory.lookup(settings.canary)
@@ -118,4 +119,12 @@ def _obstacle(settings: Settings, canaries: set[str], standing: Standing) -> str
     return None
 
 
-kind = Kind(Settings, Migrated, run, migrates=True)
+def check(checkup: Checkup, settings: Settings) -> None:
+    with checkup.trying("correct `folder`, or the file in it"):
+        read_folder(settings.folder, {store.database.url.dialect for store in checkup.stores})
+    with checkup.trying("correct `canary`"):
+        _canaries(checkup, settings, checkup.stores)
+    checkup.each_store(checkup.may_create)
+
+
+kind = Kind(Settings, Migrated, run, migrates=True, check=check)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import field
 
 from sweeper import (
+    Checkup,
     Count,
     Done,
     Kind,
@@ -14,12 +15,13 @@ from sweeper import (
     PassFailed,
     Report,
     Scope,
+    Store,
     SweeperError,
     Unsupported,
     visit,
 )
 
-from .page import Page
+from .page import Page, is_rekeyed, outbox_of
 from .settings import Schedule, Settings
 
 HEARTBEAT = timedelta(hours=1)  # after which a verdict that has not changed is recorded again
@@ -168,4 +170,19 @@ def _has_passed(period: timedelta, since: datetime | None, now: datetime) -> boo
     return since is None or now - since >= period
 
 
-kind = Kind(Settings, Fired, run)
+def check(checkup: Checkup, settings: Settings) -> None:
+    def look(store: Store) -> None:
+        database, table = store.database, store.tables["schedule_state"]
+        if not is_rekeyed(store, table):
+            waiting = f"{table.shape.name} has the old key, so nothing fires there"
+            checkup.warn(waiting, "run a schedule-state-migration job")
+        checkup.may(database, table, "INSERT")
+        checkup.may(database, table, "UPDATE", "last_run_at", "last_status")
+        checkup.times(database, table, "last_run_at")
+        if settings.freshness:
+            checkup.times(database, outbox_of(store), "occurred_at")
+
+    checkup.each_store(look)
+
+
+kind = Kind(Settings, Fired, run, check=check)

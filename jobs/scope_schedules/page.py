@@ -72,18 +72,9 @@ class Page:
     def _read(self) -> bool:
         self._table = table = self.store.tables["schedule_state"]
         self._keyed_by_scope = table.column("scope_id").name in table.shape.primary_key
-        key = set(table.shape.primary_key) - {table.column("scope_id").name}
-        if key == {table.column("schedule_op").name}:
+        if not is_rekeyed(self.store, table):
             return False
-        wanted = ["kind", "schedule_op", *([] if self.store.scope else ["scope_id"])]
-        table.require(*wanted, "last_run_at", "last_status")
-        if len(key) != 2 or not {table.column(n).name for n in wanted} <= {
-            *table.shape.primary_key
-        }:
-            raise SweeperError(f"the primary key of {table} is not ({', '.join(wanted)})")
         self.time = self._sweep.time(table, "last_run_at")
-        if self.time.column.family == "date":
-            raise SweeperError(f"{table} holds last_run_at as a date, with no time of day")
         names = [table.text("kind"), table.text("schedule_op")]
         query = sa.select(*names, table["last_run_at"], table.text("last_status"))
         rows = self._by_scope(table, query, self._keyed_by_scope)
@@ -95,9 +86,7 @@ class Page:
 
     def _read_newest(self) -> dict[tuple[str, str], datetime | None]:
         """By scope and type. None where there are events, but none with a readable time."""
-        outbox = self.store.tables["outbox"]
-        shared = self.store.scope is None
-        outbox.require("type", "occurred_at", *(["scope_id"] if shared else []))
+        outbox, shared = outbox_of(self.store), self.store.scope is None
         time, event_type = self._sweep.time(outbox, "occurred_at"), outbox.text("type")
         query = sa.select(event_type, sa.func.max(time.instant)).where(event_type.in_(self._types))
         query = query.group_by(event_type, *([outbox["scope_id"]] if shared else []))
@@ -114,6 +103,26 @@ class Page:
         query = query.add_columns(table.id_text("scope_id").label("owner"))
         rows = database.rows(query.where(table.among([table.column("scope_id")], keys)))
         return [(row[-1], row[:-1]) for row in rows]
+
+
+def is_rekeyed(store: Store, table: Table) -> bool:
+    """False for the old key. Any other shape that cannot serve is refused."""
+    key = set(table.shape.primary_key) - {table.column("scope_id").name}
+    if key == {table.column("schedule_op").name}:
+        return False
+    wanted = ["kind", "schedule_op", *([] if store.scope else ["scope_id"])]
+    table.require(*wanted, "last_run_at", "last_status")
+    if len(key) != 2 or not {table.column(n).name for n in wanted} <= {*table.shape.primary_key}:
+        raise SweeperError(f"the primary key of {table} is not ({', '.join(wanted)})")
+    if table.column("last_run_at").family == "date":
+        raise SweeperError(f"{table} holds last_run_at as a date, with no time of day")
+    return True
+
+
+def outbox_of(store: Store) -> Table:
+    outbox = store.tables["outbox"]
+    outbox.require("type", "occurred_at", *([] if store.scope else ["scope_id"]))
+    return outbox
 
 
 def _insert_if_absent(table: Table) -> sa.Insert:

@@ -4,12 +4,14 @@ from datetime import datetime
 
 from sweeper import (
     Batch,
+    Checkup,
     DestructiveSettings,
     HookSettings,
     Kind,
     Pass,
     Period,
     Report,
+    Store,
     tally_scopes,
 )
 
@@ -55,4 +57,25 @@ def run(sweep: Pass, settings: Settings, report: Swept) -> None:
         runs.run()
 
 
-kind = Kind(Settings, Swept, run)
+def check(checkup: Checkup, settings: Settings) -> None:
+    def look(store: Store) -> None:
+        database, runs = store.database, store.tables["machine_snapshots"]
+        log, machines = store.tables.optional("hook_log"), store.tables.optional("run_machines")
+        for table in filter(None, [runs, log, machines]):
+            checkup.may(database, table, "DELETE")
+        for table in filter(None, [machines, store.tables.optional("standing")]):
+            checkup.may(database, table, "SELECT")
+        checkup.times(database, runs, "updated_at")
+        if log:
+            checkup.times(database, log, "at")
+
+    if settings.retain:
+        checkup.each_store(look)
+    directory = checkup.fleet.directory
+    if settings.forks and directory.has(~directory.primary):
+        checkup.times(directory.database, directory.scopes, "expires_at")
+        checkup.may(directory.database, directory.scopes, "DELETE")
+        checkup.may_remove(~directory.primary, settings.delete_hook)
+
+
+kind = Kind(Settings, Swept, run, check=check)

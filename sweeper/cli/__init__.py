@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from sweeper.cli import (
+    about,
     approvals,
     archive,
     demo,
@@ -20,6 +21,7 @@ from sweeper.cli import (
     looking,
     quarantine,
     running,
+    setup,
     steering,
 )
 from sweeper.errors import Mistake, SweeperError
@@ -37,7 +39,6 @@ app = typer.Typer(
 
 @app.callback()
 def root(
-    context: typer.Context,
     config: Annotated[
         Path | None,
         typer.Option(
@@ -47,16 +48,23 @@ def root(
             help="The config file. By default $SWEEPER_CONFIG, then ./sweeper.toml.",
         ),
     ] = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=about.print_version, is_eager=True, help="Show the version."
+        ),
+    ] = False,
 ) -> None:
     """The maintenance worker of a multi-tenant platform.
 
     Example: sweeper run --all --dry-run
     """
-    context.obj = config
 
 
 for command in (
     demo.demo,
+    setup.init,
+    setup.doctor,
     running.worker,
     running.run,
     steering.trigger,
@@ -75,6 +83,7 @@ for command in (
     steering.resume,
     steering.cancel,
     steering.retry,
+    about.schema,
 ):
     app.command()(command)
 app.add_typer(quarantine.app, name="quarantine")

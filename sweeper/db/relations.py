@@ -15,16 +15,19 @@ from sweeper.db.sql import bare
 _TREE = """WITH RECURSIVE tree AS (SELECT to_regclass(:name)::oid AS oid
     UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)"""
 
-# Each gives a key's schema, table, number, whether it cascades, and then one pair of columns.
+# Each gives a key's schema, table, number, whether it cascades, one pair of columns, and
+# whether it cascades by deleting.
 _REFERENCES = {
     "sqlite": """
         SELECT NULL, m.name, f.id, f.on_delete NOT IN ('NO ACTION', 'RESTRICT'), f."from",
-            coalesce(f."to", (SELECT name FROM pragma_table_info(:name) WHERE pk = f.seq + 1))
+            coalesce(f."to", (SELECT name FROM pragma_table_info(:name) WHERE pk = f.seq + 1)),
+            f.on_delete = 'CASCADE'
         FROM sqlite_master m, pragma_foreign_key_list(m.name) f
         WHERE m.type = 'table' AND f."table" = :name COLLATE NOCASE ORDER BY m.name, f.id, f.seq""",
     # A partition's copy of its table's key is left out. A key to one of our partitions is not.
     "postgresql": f"""{_TREE}
-        SELECT n.nspname, t.relname, c.oid, c.confdeltype NOT IN ('a', 'r'), f.attname, p.attname
+        SELECT n.nspname, t.relname, c.oid, c.confdeltype NOT IN ('a', 'r'), f.attname, p.attname,
+            c.confdeltype = 'c'
         FROM pg_constraint c JOIN pg_class t ON t.oid = c.conrelid
         JOIN pg_namespace n ON n.oid = t.relnamespace
         CROSS JOIN unnest(c.conkey, c.confkey) WITH ORDINALITY k (own, theirs, place)
@@ -54,6 +57,24 @@ _LEADING_COLUMNS = {
         JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
         WHERE i.indrelid = to_regclass(:name) AND i.indisvalid""",
 }
+_INDEXES = {
+    "sqlite": "SELECT sql FROM sqlite_master WHERE type = 'index' AND tbl_name = :name",
+    "postgresql": """
+        SELECT pg_get_indexdef(indexrelid) FROM pg_index
+        WHERE indrelid = to_regclass(:name) AND indisvalid""",
+}
+# The user's own: not the system's, an extension's or a partition.
+_TABLES = {
+    "sqlite": """
+        SELECT NULL, name FROM sqlite_master
+        WHERE type = 'table' AND name NOT GLOB 'sqlite_*' ORDER BY name""",
+    "postgresql": """
+        SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relkind IN ('r', 'p') AND NOT relispartition
+            AND nspname !~ '^(pg_|information_schema$)' AND NOT EXISTS (SELECT FROM pg_depend
+                WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+        ORDER BY nspname <> 'public', nspname, relname""",
+}
 
 
 class Reference(msgspec.Struct, frozen=True):
@@ -62,13 +83,19 @@ class Reference(msgspec.Struct, frozen=True):
     table: str  # as SQL
     pairs: tuple[tuple[str, str], ...]  # each of its columns, with the one that it refers to
     cascades: bool  # a delete would remove or change its rows
+    deletes: bool  # it would remove them
+
+
+def table_names(database: Database) -> list[str]:
+    """As SQL."""
+    return [quoted(*row) for row in database.rows(sa.text(_TABLES[database.url.dialect]))]
 
 
 def references(database: Database, shape: Shape) -> list[Reference]:
-    keys = groupby(_ask(_REFERENCES, database, shape), lambda row: tuple(row[:4]))
+    keys = groupby(_ask(_REFERENCES, database, shape), lambda row: (*row[:4], row[6]))
     found = [
-        Reference(quoted(schema, table), tuple((r[4], r[5]) for r in rows), bool(cascades))
-        for (schema, table, _, cascades), rows in keys
+        Reference(quoted(schema, table), tuple((r[4], r[5]) for r in rows), *map(bool, effects))
+        for (schema, table, _, *effects), rows in keys
     ]
     return list(dict.fromkeys(found))
 
@@ -80,6 +107,13 @@ def delete_triggers(database: Database, shape: Shape) -> list[str]:
 def is_indexed(database: Database, shape: Shape, columns: Sequence[str]) -> bool:
     """Whether some index begins with one of the columns."""
     return any(row[0] in columns for row in _ask(_LEADING_COLUMNS, database, shape))
+
+
+def is_in_an_index(database: Database, shape: Shape, column: str) -> bool:
+    """Whether some index has the column, among its keys or in its WHERE."""
+    word = re.compile(rf"(?<!\w){re.escape(column)}(?!\w)", re.I)
+    texts = (text or "" for (text,) in _ask(_INDEXES, database, shape))
+    return any(word.search(text.partition("(")[2]) for text in texts)
 
 
 def create_index(database: Database, shape: Shape, columns: Sequence[str]) -> str:

@@ -22,9 +22,13 @@ from sweeper.sinks.folder import FolderSink
 from sweeper.state.jobs import Listing
 
 if TYPE_CHECKING:
+    from sweeper.db.table import Table
+    from sweeper.doctor.checkup import Checkup
     from sweeper.engine.passes import Pass
     from sweeper.engine.restoring import Restored, Selection
+    from sweeper.fleet.tables import Tables
     from sweeper.fleet.units import Scope
+    from sweeper.starter import Suggestion
 
 S = TypeVar("S", bound=JobSettings)
 R = TypeVar("R", bound=Report)
@@ -45,6 +49,9 @@ class Kind(Generic[S, R]):
     # For a kind whose work would be lost with a scope's storage. Given a plan of its own job, it
     # returns the test of whether a scope still has any, which raises if that cannot be told.
     has_work: "Callable[[Pass, S], Callable[[Scope], bool]] | None" = None
+    # For `sweeper doctor`, what a job needs; for `sweeper init`, a job for a table, if one fits.
+    check: "Callable[[Checkup, S], None] | None" = None
+    suggest: "Callable[[Tables, Table], Suggestion | None] | None" = None
 
 
 @dataclass(frozen=True)
@@ -150,12 +157,12 @@ def _fleet(file: ConfigFile) -> FleetSettings | None:
 
 
 @cache
-def _installed_kinds() -> EntryPoints:
+def installed_kinds() -> EntryPoints:
     return entry_points(group="sweeper.jobs")
 
 
 def _kind(file: ConfigFile, key: str, name: str) -> Kind[Any, Any]:
-    known = _installed_kinds()
+    known = installed_kinds()
     if ":" not in name and name not in known.names:
         raise file.mistake(key, f"there is no kind {name!r}{suggest(name, known.names)}")
     kind = file.load(key, name if ":" in name else known[name].value)

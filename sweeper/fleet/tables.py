@@ -46,6 +46,11 @@ class Tables:
         shape = self.database.shape(mapping.name or name, self.schema)
         return _table(name, shape, _ByIdentity(mapping)) if shape else None
 
+    def spelling(self, table: Table) -> str:
+        """The plainest name under which `named` finds the table."""
+        plain = self.database.shape(str(table), self.schema) == table.shape
+        return str(table) if plain else table.qualified
+
     def _mapping(self, name: str) -> TableSettings:
         return self._mappings.get(name, _UNMAPPED)
 

@@ -11,7 +11,7 @@ from sweeper.db.sql import Condition, bind
 from sweeper.engine.guard import Tally
 from sweeper.engine.passes import Pass
 from sweeper.errors import SweeperError, Unsupported
-from sweeper.fleet.stores import Store
+from sweeper.fleet.stores import Fleet, Store
 from sweeper.fleet.units import Scope
 from sweeper.toolkit.delete import Rows, delete
 
@@ -19,8 +19,7 @@ from sweeper.toolkit.delete import Rows, delete
 def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
     """The tally of the scopes to `reap`, as a share of those that have not been."""
     directory = sweep.fleet.directory
-    standing = ~sa.func.coalesce(directory.scopes.has_status("reaped"), False, type_=sa.Boolean)
-    fleet = Rows(directory.database, directory.scopes, standing)
+    fleet = Rows(directory.database, directory.scopes, directory.scopes.lacks_status("reaped"))
     chosen = [s for s in doomed if s.scope_id not in sweep.paused_scopes]
     eligible = sum(sweep.selects(scope, any_shard=True) for scope in chosen)
     return Tally("scopes", eligible, fleet.count, small=10)
@@ -61,15 +60,23 @@ def removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[]
     """How the storage will go. Whatever would prevent that is raised now, before the claim."""
     if hook:
         return partial(_call_hook, sweep, hook, scope)
-    store = sweep.fleet.store_of(scope)
+    storage = own_storage(sweep.fleet, scope)
+    if isinstance(storage, Path):
+        return partial(_remove_file, storage)
+    return partial(_remove_rows, sweep, storage)
+
+
+def own_storage(fleet: Fleet, scope: Scope) -> Path | list[Rows]:
+    """What we can remove with no hook: a scope's own file, or its rows in a shared store."""
+    store = fleet.store_of(scope)
     if store.scope and store.database.url.dialect == "sqlite":
-        return partial(_remove_file, _own_file(sweep, store))
-    names = sweep.fleet.settings.scope_tables if sweep.fleet.settings else []
+        return _own_file(fleet, store)
+    names = fleet.settings.scope_tables if fleet.settings else []
     if store.scope:
         raise SweeperError("only a `delete_hook` can remove a scope's own schema or database")
     if not names:
         raise SweeperError("its store is shared; set `scope_tables` in [fleet], or a `delete_hook`")
-    return partial(_remove_rows, sweep, [_own_rows(store, name, scope) for name in names])
+    return [_own_rows(store, name, scope) for name in names]
 
 
 def _call_hook(sweep: Pass, hook: HookSettings, scope: Scope) -> None:
@@ -79,9 +86,9 @@ def _call_hook(sweep: Pass, hook: HookSettings, scope: Scope) -> None:
         raise SweeperError(f"`delete_hook` did not remove its storage: {error}") from None
 
 
-def _own_file(sweep: Pass, store: Store) -> Path:
+def _own_file(fleet: Fleet, store: Store) -> Path:
     path = Path(store.database.url.address)
-    if str(path) == sweep.fleet.directory.database.url.address:
+    if str(path) == fleet.directory.database.url.address:
         raise SweeperError(f"its store {path} is the directory itself")
     if not path.parent.is_dir():  # a volume that is not mounted must not read as "already gone"
         raise SweeperError(f"the folder of its store, {path.parent}, does not exist")

@@ -1,0 +1,89 @@
+"""`sweeper init` and `sweeper doctor`."""
+
+import os
+import shlex
+from collections import Counter
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, database_url
+from sweeper.errors import Mistake, SweeperError
+
+if TYPE_CHECKING:
+    from sweeper.doctor.findings import Finding
+
+
+def init(
+    url: Annotated[
+        str, typer.Argument(metavar="DATABASE_URL", help="postgresql://... or sqlite:///FILE")
+    ],
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Write a first config from a database's tables.
+
+    It only reads the database, never overwrites a file, and puts every job in plan mode.
+
+    Example: sweeper init postgresql://app@localhost/shop
+    """
+    from sweeper.cli import output
+    from sweeper.starter import Starter
+
+    if os.path.lexists(config):
+        raise Mistake(f"{config} exists and was left alone; name another file with -c")
+    database = database_url("DATABASE_URL", url)
+    starter = Starter(database)
+    for line in starter.left_out:
+        output.aside(f"left out: {line}")
+    if not starter.jobs:
+        raise SweeperError(
+            f"{database} has no outbox, and no table with a time column and a unique key;"
+            " nothing was written"
+        )
+    try:
+        with config.open("x", encoding="utf-8") as file:
+            file.write(starter.text)
+    except OSError as error:
+        raise Mistake(f"{config} cannot be written: {error.strerror}") from None
+    output.table(["job", "once it is on"], starter.jobs.items())
+    output.say()
+    output.say(f"Wrote {config}, in which every job only plans. Read it, and then:")
+    for name in starter.variables:
+        output.say(f"  export {name}=...  # as in the URL; the file does not hold it")
+    sweeper = "sweeper" if config == DEFAULT_CONFIG else f"sweeper -c {shlex.quote(str(config))}"
+    output.say(f"  {sweeper} doctor")
+    output.say(f"  {sweeper} run --all")
+
+
+def doctor(as_json: Json = False, config: Config = DEFAULT_CONFIG) -> None:
+    """Check the config, and the databases and sinks it names.
+
+    It changes nothing and calls no hook. It exits 1 on a problem, and 0 on warnings alone.
+
+    Example: sweeper doctor -c production.toml
+    """
+    from sweeper.cli import output
+    from sweeper.doctor.examination import examine
+
+    findings = examine(config)
+    levels = Counter(finding.level for finding in findings)
+    if as_json:
+        output.emit(*findings)
+    else:
+        for subject, group in groupby(findings, lambda finding: finding.subject):
+            output.say(subject)
+            for finding in group:
+                output.say(f"  {finding.level:8} {finding.text}{_where(finding)}")
+                if finding.mend:
+                    output.say(f"  {'':8} mend: {finding.mend}")
+        output.say()
+        output.say(f"problems: {levels['problem']}, warnings: {levels['warning']}")
+    raise typer.Exit(1 if levels["problem"] else 0)
+
+
+def _where(finding: "Finding") -> str:
+    if not finding.stores or finding.level == "ok":
+        return ""
+    first, *others = finding.stores
+    return f" (store {first}{f' and {len(others)} more' if others else ''})"

@@ -1,0 +1,1 @@
+"""Checks a config against what it names, and changes nothing."""

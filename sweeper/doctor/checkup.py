@@ -1,0 +1,130 @@
+"""The checkup: all that a kind is given to check a job with. Its connections only read."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from sweeper.config.settings import HookSettings
+from sweeper.db import rights, samples, times
+from sweeper.db.database import Access, Database
+from sweeper.db.rights import Lack, Privilege
+from sweeper.db.sql import Condition
+from sweeper.db.table import Table
+from sweeper.db.times import TimeColumn
+from sweeper.doctor.findings import Findings, Severity
+from sweeper.engine.kinds import Job
+from sweeper.fleet.stores import Fleet, Store
+from sweeper.retry import Retry
+from sweeper.toolkit.storage import own_storage
+
+T = TypeVar("T")
+
+MOST_STORES = 20
+ONE_TRY = Retry(deadline=0)
+CONNECT = "correct its URL, or start, mount or restore the database"
+RESPELL = "correct the name in the config, or map it under `columns` or [fleet.tables]"
+
+
+class Checkup:
+    def __init__(self, job: Job, findings: Findings) -> None:
+        timeout = job.settings.statement_timeout.total_seconds()
+        access = Access(timeout, read_only=True, retry=ONE_TRY)
+        self.job = job
+        self.fleet = Fleet(job.fleet, job.settings, job.folder, access, set)
+        self._findings = findings
+
+    def problem(self, text: str, mend: str) -> None:
+        """Something that keeps the job from doing its work."""
+        self._findings.add("problem", text, mend)
+
+    def warn(self, text: str, mend: str) -> None:
+        self._findings.add("warning", text, mend)
+
+    def trying(self, mend: str = RESPELL) -> AbstractContextManager[None]:
+        """A `SweeperError` ends the block, and becomes a problem with this mend."""
+        return self._findings.trying(mend)
+
+    def each_store(self, look: Callable[[Store], object]) -> None:
+        """Call `look` for each store that is sampled and answers. Each fails alone."""
+        whole = self._findings
+        for store in self.stores:
+            self._findings = whole.about(whole.subject, None if store.sole else store.id)
+            with self.trying(), store.at_hand():
+                look(store)
+        self._findings = whole
+
+    def may(self, database: Database, table: Table, privilege: Privilege, *columns: str) -> None:
+        """Check a privilege on the table, or on some of its columns."""
+        table.require(*columns)
+        real = [table.column(name).name for name in columns]
+        self._lacks(rights.on_table(database, table.shape, privilege, real), privilege == "SELECT")
+
+    def may_create(self, store: Store) -> None:
+        self._lacks(rights.to_create(store.database, store.tables.schema))
+
+    def may_write(self, path: Path) -> None:
+        self._lacks(rights.on_path(path))
+
+    def may_remove(self, scopes: Condition, hook: HookSettings | None) -> None:
+        """Check that a sample of these scopes could be claimed, and their storage removed."""
+        directory = self.fleet.directory
+        chosen = _spread([scope for scope in directory.select(scopes) if scope.has_storage])
+        if chosen:
+            self.may(directory.database, directory.scopes, "UPDATE", "status")
+        for scope in [] if hook else chosen:
+            with self.trying("set a `delete_hook`, or correct [fleet]"):
+                storage = own_storage(self.fleet, scope)
+                if isinstance(storage, Path):
+                    self.may_write(storage.parent)
+                else:
+                    for rows in storage:
+                        self.may(rows.database, rows.table, "DELETE")
+
+    def times(self, database: Database, table: Table, column: str | TimeColumn) -> None:
+        """Check that the first rows' times can be read. A column that is absent has none."""
+        time = table.time(column) if isinstance(column, str) else column
+        values = samples.first_values(database, table, time.stored)
+        name = f"{table.shape.name}.{time.column.name}"
+        unread = [value for value in values if time.read(value) is None]
+        if unread:
+            guess = samples.time_format(unread)
+            mend = f'set time_format = "{guess}"' if guess else "rewrite them in ISO 8601"
+            if len(unread) == len(values) and time.column.family != "timestamptz":
+                self.problem(f"none of the sampled times in {name} can be read", mend)
+            else:
+                self.warn(f"some times in {name} cannot be read, and so are never old", mend)
+        elif values:
+            zoneless = time.read(values[0]) != times.read(values[0], time.time_format, "Etc/GMT-14")
+            how = f"; with no zone, they are taken as {time.zone}" if zoneless else ""
+            self._findings.add("ok", f"the sampled times in {name} can be read{how}")
+
+    @cached_property
+    def stores(self) -> list[Store]:
+        """The sample of the job's stores, less those that cannot be opened."""
+        every = self.fleet.stores()
+        subject = "fleet" if self.fleet.settings else self._findings.subject
+        sample, open_ones = _spread(every), []
+        if len(sample) < len(every):
+            text = f"only {len(sample)} of the {len(every)} stores are checked; a plan reads all"
+            self._findings.about(subject).add("ok", text)
+        for store in sample:
+            with self._findings.about(subject, None if store.sole else store.id).trying(CONNECT):
+                # To look for any table is to read the catalog, and to miss a scope's schema.
+                store.database.shape("sweeper", store.tables.schema)
+                open_ones.append(store)
+        return open_ones
+
+    def _lacks(self, lacks: Iterable[Lack], even_to_plan: bool = False) -> None:
+        needed = even_to_plan or self.job.settings.mode == "on"
+        level: Severity = "problem" if needed else "warning"
+        for text, mend in lacks:
+            self._findings.add(level, text if needed else f'{text}, which mode = "on" needs', mend)
+
+
+def _spread(items: Sequence[T]) -> list[T]:
+    """From the first to the last, since old and new stores differ most."""
+    if len(items) <= MOST_STORES:
+        return list(items)
+    return [items[n * (len(items) - 1) // (MOST_STORES - 1)] for n in range(MOST_STORES)]

@@ -1,0 +1,114 @@
+"""Checks of what all jobs share: the state, clocks, sinks and the temporary folder."""
+
+import os
+import socket
+import tempfile
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from sweeper.config.sinks import SinkSettings
+from sweeper.config.size import Size
+from sweeper.config.urls import DatabaseUrl
+from sweeper.db import rights
+from sweeper.db.database import Access, Database
+from sweeper.disk import free_space
+from sweeper.doctor.checkup import CONNECT, ONE_TRY
+from sweeper.doctor.findings import Findings, Severity
+from sweeper.engine.kinds import Job
+from sweeper.errors import PassFailed
+from sweeper.sinks.folder import FolderSink
+from sweeper.state import clock, tables
+
+# Seconds by which a server's clock may differ from this host's.
+NOTABLE_SKEW, HARMFUL_SKEW = 5, 300
+_CONNECT_TIMEOUT = 5
+
+
+def check_state(found: Findings, url: DatabaseUrl) -> None:
+    database = Database.at(url, Access(read_only=True, retry=ONE_TRY), pooled=False)
+    with found.trying(CONNECT), database.kept_open():
+        unmade = url.dialect == "sqlite" and not Path(url.address).exists()
+        runs = None if unmade else database.shape(tables.runs.name, None)
+        lacks = [] if runs else list(rights.to_create(database, None))
+        for privilege in ("SELECT", "INSERT", "UPDATE", "DELETE"):
+            lacks += rights.on_table(database, runs, privilege) if runs else ()
+        for lack in lacks:
+            found.add("problem", *lack)
+        if not lacks:
+            found.add("ok", f"{url} can be written" if runs else f"the first run will set up {url}")
+        check_clock(found, url)
+
+
+def check_clock(found: Findings, url: DatabaseUrl) -> None:
+    if url.dialect == "sqlite":  # it has no clock of its own
+        return
+    access = Access(read_only=True, own=True, retry=ONE_TRY)
+    with Database.at(url, access, pooled=False).transaction(write=False) as connection:
+        before, theirs, after = time.time(), clock.read(connection).timestamp(), time.time()
+    skew = max(theirs - after, before - theirs)
+    if skew <= NOTABLE_SKEW:
+        found.add("ok", f"the clock of {url} agrees with this host's")
+        return
+    level: Severity = "problem" if skew > HARMFUL_SKEW else "warning"
+    way = "ahead of" if theirs > after else "behind"
+    found.add(level, f"the clock of {url} is {skew:.0f}s {way} this host's", "run NTP on both")
+
+
+def check_sink(found: Findings, job: Job, name: str) -> None:
+    """Nothing is put there, since a sink can never take anything back."""
+    settings = job.sinks[name]
+    if settings.sort == "HTTP":
+        _check_endpoint(found, settings)
+    elif settings.sort == "folder":
+        _check_folder(found, FolderSink(settings.url, job.folder).root)
+    else:
+        try:
+            next(job.open_sink(name, ONE_TRY).names(f"{job.name}/"), None)
+            found.add("ok", f"{settings.url} can be listed; no write was tried")
+        except PassFailed as error:
+            # Keys that may only write are enough for all but an archive.
+            excused = "AccessDenied" in str(error) and name != job.archive
+            mend = "correct its `url` and `options`, create the bucket, or let its keys list it"
+            found.add("warning" if excused else "problem", str(error), mend)
+
+
+def check_temporary_folder(found: Findings, headroom: Size) -> None:
+    mend = "set TMPDIR to a writable folder with room"
+    try:
+        folder = Path(tempfile.gettempdir())
+    except OSError:
+        found.add("problem", "there is no folder for temporary files", mend)
+        return
+    wanted, free = os.environ.get("TMPDIR"), Size(free_space(folder) or 0)
+    if wanted and Path(wanted).resolve() != folder.resolve():
+        found.add("warning", f"TMPDIR names {wanted}, but {folder} is used", mend)
+    if free < headroom:
+        found.add("warning", f"{folder} has {free} free, under the headroom of {headroom}", mend)
+    else:
+        found.add("ok", f"{folder} has {free} free")
+
+
+def _check_folder(found: Findings, root: Path) -> None:
+    nearest = next(path for path in (root, *root.parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):  # noqa: PTH112 (Path's raises)
+        found.add("problem", f"{nearest} is not a folder", "correct the sink's `url`")
+    elif lack := next(rights.on_path(nearest), None):
+        found.add("problem", *lack)
+    else:
+        found.add("ok", f"{root} can be {'written' if nearest == root else 'made'}")
+
+
+def _check_endpoint(found: Findings, settings: SinkSettings) -> None:
+    url = urlsplit(settings.url)
+    port = url.port or (443 if url.scheme == "https" else 80)
+    place = f"{url.hostname}:{port}"
+    try:
+        socket.create_connection((url.hostname, port), _CONNECT_TIMEOUT).close()
+        found.add("ok", f"{place} takes connections; nothing was sent")
+    except (OSError, UnicodeError) as error:
+        mend = "correct the sink's `url`, or start what listens there"
+        # A pass may still get there, through a proxy.
+        proxied = url.scheme in getproxies() and not proxy_bypass(place)
+        found.add("warning" if proxied else "problem", f"{place} cannot be reached: {error}", mend)
