@@ -28,7 +28,6 @@ from .moving import labels
 from .owners import Owner, Owners
 from .settings import Settings
 
-SHORTEST_PROTECTION = timedelta(days=7)
 BETWEEN_TRIES = timedelta(hours=6)
 # Memos, by owner: since when its files have been moved as closed, and when its restore may be
 # tried again.
@@ -65,7 +64,7 @@ class Restorer:
         self._archive = archive
         self._limits = limits
         self._report = report
-        self._until = sweep.started_at + max(settings.retain, SHORTEST_PROTECTION)
+        self._until = archive.protected_until(settings.retain)
 
     def copies(self, selection: Selection) -> dict[str, list[Entry]]:
         """By owner, the newest selected copy of each file."""

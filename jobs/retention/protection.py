@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 
@@ -11,7 +11,6 @@ from sweeper import Key, Pass, ulid
 from .records import Value, pack, unpack
 
 _TOPIC = "protected"
-SHORTEST = timedelta(days=7)
 
 
 class _Protection(msgspec.Struct):

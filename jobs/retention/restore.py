@@ -41,9 +41,7 @@ class Restore:
         self._selection = selection
         self._report = report
         self._archive = Archive(sweep)
-        self._until = sweep.started_at + max(
-            protection.SHORTEST, settings.retain or protection.SHORTEST
-        )
+        self._until = self._archive.protected_until(settings.retain)
         self._seen: dict[tuple[str, str], set[Key]] = defaultdict(set)
         self._matched = False
 

@@ -50,7 +50,7 @@ def sweep_forks(sweep: Pass, forks: list[Scope], hook: HookSettings | None, repo
             report.add("deleted")
         elif sweep.plan:
             sweep.note(f"would delete the fork {fork.id}")
-        else:
+        elif not directory.has(directory.is_scope(fork), expired):  # or the guard kept it
             renewed.append(fork)
         begun.remove([fork.id])
 

@@ -100,6 +100,10 @@ class Table:
             return sa.true() if "active" in statuses else sa.false()
         return self.text("status").in_([s for status in statuses for s in self.spellings(status)])
 
+    def lacks_status(self, status: Status) -> Condition:
+        """Unlike the negation of `has_status`, true where the status is NULL."""
+        return ~sa.func.coalesce(self.has_status(status), False, type_=sa.Boolean)
+
     def matches(self, name: str, other: "Table", other_name: str) -> Condition:
         """Joins a column to another table's, as text if their types differ."""
         alike = self.column(name).type == other.column(other_name).type

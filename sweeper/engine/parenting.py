@@ -1,20 +1,20 @@
 """Runs several jobs by hand under one parent, by which they are traced and cancelled together."""
 
-import threading
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 
 import msgspec
 
 from sweeper.engine.kinds import Job
 from sweeper.engine.requests import Request
 from sweeper.engine.runner import Runner
+from sweeper.engine.tenure import renewing
 from sweeper.ids import ulid
 from sweeper.state import parents, runs
 from sweeper.state.database import State, StateDown
 from sweeper.state.runs import Outcome, Run
 
-_RENEWALS_PER_TERM = 5
 _WORST_FIRST: Sequence[Outcome] = (
     *("failed", "partial", "interrupted", "lost", "blocked", "busy", "held"),
     *("ok", "planned"),
@@ -31,7 +31,7 @@ def run_together(
         request = msgspec.structs.replace(
             request, root_request_key=parent.root_request_key, caused_by=None, parent=parent.id
         )
-    with _kept(runner.state, parent):
+    with renewing(runner.state, partial(_renew, runner.state, parent)) if parent else nullcontext():
         for job in jobs:
             for run in runner.run_by_hand(job, request, wait, until_done):
                 last[job.name] = run
@@ -59,22 +59,9 @@ def _start(state: State, jobs: Sequence[Job], request: Request) -> Run | None:
     return None
 
 
-@contextmanager
-def _kept(state: State, parent: Run | None) -> Iterator[None]:
-    over, term = threading.Event(), state.settings.lease
-
-    def keep() -> None:
-        while parent and not over.wait(term.total_seconds() / _RENEWALS_PER_TERM):
-            with suppress(StateDown), state.write() as tx:
-                parents.renew(tx, parent.id, term)
-
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
-    try:
-        yield
-    finally:
-        over.set()
-        keeper.join()
+def _renew(state: State, parent: Run) -> None:
+    with state.write() as tx:
+        parents.renew(tx, parent.id, state.settings.lease)
 
 
 def _verdict(last: Collection[Run]) -> tuple[Outcome, str | None]:

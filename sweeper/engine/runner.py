@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import claims, decisions, holding, lineage, report, turns, vigil
-from sweeper.engine.brake import OUT_OF_BUDGET, SHUTDOWN
+from sweeper.engine import claims, decisions, holding, lineage, performing, report, turns, vigil
+from sweeper.engine.brake import SHUTDOWN
 from sweeper.engine.chores import tidy
 from sweeper.engine.holding import Readings, Sensors
 from sweeper.engine.kinds import Job
@@ -14,11 +14,10 @@ from sweeper.engine.passes import Pass
 from sweeper.engine.report import Report
 from sweeper.engine.requests import Request
 from sweeper.engine.tenure import Tenure
-from sweeper.errors import PassFailed, Stopped, SweeperError, describe
-from sweeper.plain import LONGEST_LIST, plain, redacted
-from sweeper.state import approvals, health, holds, jobs, leases, parents, pauses, runs, slots
+from sweeper.errors import describe
+from sweeper.state import approvals, holds, jobs, leases, parents, pauses, runs, slots
 from sweeper.state.database import State, StateDown, Tx
-from sweeper.state.leases import Lease, LeaseLost
+from sweeper.state.leases import Lease
 from sweeper.state.runs import Outcome, Run
 from sweeper.state.shards import Shard
 from sweeper.telemetry.events import Finished, Listener
@@ -188,87 +187,16 @@ class Runner:
         with tenure.kept():
             sweep = Pass(job, run, tenure, self.shutdown, self._sensors_of(job))
             with self._watcher(sweep, result):
-                _work(sweep, result)
-            _conclude(sweep, result)
-            self._record(sweep, result, tenure)
+                performing.work(sweep, result)
+            performing.conclude(sweep, result)
+            performing.record(sweep, result, tenure)
         if run.outcome == "lost":  # whoever buries the run announces it
             log.warning("pass.lease_lost", sweep=job.name, run_id=run.id)
             return Finished(run)
         progress = sweep.advanced or sweep.ledger.first_tries > 0 or report.done(result) > 0
         return self._announce(Finished(run, report.items(result), progress))
 
-    def _record(self, sweep: Pass, result: Report, tenure: Tenure) -> None:
-        """Store the outcome and free the lease, trying for as long as the lease can last."""
-        run, stop = sweep.run, sweep.brake.stop
-        while True:
-            try:
-                with tenure.write() as tx:
-                    runs.end(tx, run, run.outcome, run.reason)
-                    if not run.plan:
-                        sweep.ledger.settle(tx, saw_every_unit=run.whole and stop is None)
-                        sweep.guard.settle(tx)
-                    if run.whole:
-                        health.record(tx, run, report.measures(result))
-                    vigil.after(tx, run)
-                    if stop and stop.resumable:
-                        claims.hand_on(tx, run)
-                    return leases.release(tx, tenure.lease)
-            except (LeaseLost, StateDown) as error:
-                if isinstance(error, LeaseLost) or tenure.lapsed or self.shutdown.wait(_POLL):
-                    run.outcome = "lost" if isinstance(error, LeaseLost) else "failed"
-                    run.reason, run.finished_at = describe(error), sweep.now()
-                    return None
-
     def _announce(self, event: Finished) -> Finished:
         for listener in self._listeners:
             listener(event)
         return event
-
-
-def _work(sweep: Pass, result: Report) -> None:
-    try:
-        sweep.brake.check(budget=False)
-        _check_directory(sweep)
-        sweep.job.kind.run(sweep, sweep.job.settings, result)
-    except (SweeperError, Stopped) as error:
-        sweep.brake.fail(error)
-    except (Exception, SystemExit) as error:
-        log.exception("pass.crashed", sweep=sweep.job.name, run_id=sweep.run.id)
-        sweep.brake.fail(error)
-    finally:
-        sweep.fleet.close()
-
-
-def _check_directory(sweep: Pass) -> None:
-    """A pass that has nothing to look at must not pass for one that found nothing to do."""
-    if sweep.fleet.settings is None or sweep.run.restores:
-        return
-    directory, run = sweep.fleet.directory, sweep.run
-    if run.narrowed and not directory.has(sweep.narrowing):
-        asked = {"scope": run.scope, "tenant": run.tenant}
-        names = " of ".join(f"{what} {name!r}" for what, name in asked.items() if name is not None)
-        raise PassFailed(f"the directory has no {names}")
-    if not directory.has(directory.active) and directory.has():
-        spelt = ", ".join(map(repr, directory.scopes.spellings("active")))
-        sweep.warn(
-            f"the directory has scopes but no active one (status {spelt});"
-            " if it spells that another way, set `values` under [fleet.tables.scopes]"
-        )
-
-
-def _conclude(sweep: Pass, result: Report) -> None:
-    run, stop, ledger = sweep.run, sweep.brake.stop, sweep.ledger
-    run.report = redacted(plain(result, LONGEST_LIST))
-    run.more = sweep.more or ledger.can_retry or (stop is not None and stop.outcome != "failed")
-    if stop and stop.outcome:
-        run.outcome, run.reason = stop.outcome, stop.reason
-    elif run.error_count or ledger.waiting:
-        counts = {"failed": run.error_count, "waiting after an earlier failure": ledger.waiting}
-        run.outcome = "partial"
-        run.reason = "units " + ", ".join(f"{what}: {n}" for what, n in counts.items() if n)
-    else:
-        run.outcome = "planned" if run.plan else "ok"
-    for load, why in sweep.brake.unread.items():
-        sweep.warn(f"holds.{load} could not be read, so the pass ran at its slowest: {why}")
-    if stop is OUT_OF_BUDGET:
-        sweep.note(f"stopped at its budget of {sweep.job.settings.budget}")

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from sweeper.state import jobs, leases
 from sweeper.state.database import State, StateDown, Tx
@@ -20,17 +20,9 @@ class Tenure:
         self._term = state.settings.lease.total_seconds()
         self._renewed = time.monotonic()
 
-    @contextmanager
-    def kept(self) -> Iterator[None]:
+    def kept(self) -> AbstractContextManager[None]:
         """Renew the lease in the background while the block runs."""
-        over = threading.Event()
-        keeper = threading.Thread(target=self._keep, args=[over], daemon=True)
-        keeper.start()
-        try:
-            yield
-        finally:
-            over.set()
-            keeper.join()
+        return renewing(self.state, self._renew)
 
     @contextmanager
     def write(self, *, with_job: bool = False) -> Iterator[Tx]:
@@ -46,11 +38,28 @@ class Tenure:
         """Whether the lease must have run out, even though the state cannot be asked."""
         return time.monotonic() - self._renewed > self._term
 
-    def _keep(self, over: threading.Event) -> None:
+    def _renew(self) -> None:
+        asked = time.monotonic()
+        with self.state.write() as tx:
+            leases.renew(tx, self.lease, self.state.settings.lease)
+        self._renewed = asked
+
+
+@contextmanager
+def renewing(state: State, renew: Callable[[], None]) -> Iterator[None]:
+    """Call `renew` several times in each term of a lease, for as long as the block runs."""
+    over = threading.Event()
+
+    def keep() -> None:
         with suppress(LeaseLost):  # the pass finds that out for itself, at its next check
-            while not over.wait(self._term / _RENEWALS_PER_TERM):
+            while not over.wait(state.settings.lease.total_seconds() / _RENEWALS_PER_TERM):
                 with suppress(StateDown):
-                    asked = time.monotonic()
-                    with self.state.write() as tx:
-                        leases.renew(tx, self.lease, self.state.settings.lease)
-                    self._renewed = asked
+                    renew()
+
+    keeper = threading.Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        over.set()
+        keeper.join()

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from sweeper.errors import Mistake, NotFound
-from sweeper.state.database import Tx, matching
+from sweeper.state.database import Tx, abbreviated, matching
 from sweeper.state.tables import answers, approvals
 
 Answer = Literal["approve", "reject"]
@@ -90,9 +90,8 @@ def lock(tx: Tx, approval_id: str) -> Approval:
 
 def find(tx: Tx, abbreviation: str) -> Approval:
     """The one approval whose id starts or ends with `abbreviation`."""
-    text, ids = abbreviation.strip().upper(), approvals.c.id
-    fits = ids.startswith(text, autoescape=True) | ids.endswith(text, autoescape=True)
-    found = tx.all(approvals.select().where(fits).limit(2), Approval) if text else []
+    fits = abbreviated(approvals.c.id, abbreviation)
+    found = tx.all(approvals.select().where(fits).limit(2), Approval)
     if len(found) > 1:
         raise Mistake(f"more than one approval matches {abbreviation!r}")
     if not found:

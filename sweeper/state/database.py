@@ -1,7 +1,7 @@
 """Opens the state, and hands out its transactions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import cached_property
 from importlib import import_module
@@ -15,6 +15,7 @@ from sweeper.config.settings import StateSettings
 from sweeper.db.database import Access, Database
 from sweeper.errors import Mistake, PassFailed, SweeperError, TimedOut, Transient
 from sweeper.state import clock, migrations
+from sweeper.state.queue import WriteQueue
 
 T = TypeVar("T")
 
@@ -76,12 +77,20 @@ def matching(table: sa.Table, **values: object) -> sa.ColumnElement[bool]:
     return sa.and_(sa.true(), *given)
 
 
+def abbreviated(ids: sa.ColumnElement[str], text: str) -> sa.ColumnElement[bool]:
+    """The ids that start or end with `text`. A blank stands for none of them, not for all."""
+    part = text.strip().upper()
+    fits = ids.startswith(part, autoescape=True) | ids.endswith(part, autoescape=True)
+    return fits if part else sa.false()
+
+
 class State:
     def __init__(self, settings: StateSettings) -> None:
         self.settings = settings
         # A frozen holder must let go of its lease's row soon after the lease runs out.
         idle = min(_TIMEOUT, settings.lease.total_seconds() + 2)
         self._database = Database.at(settings.url, Access(_TIMEOUT, _TIMEOUT, idle, own=True))
+        self._writers = WriteQueue(2 * _TIMEOUT) if settings.url.dialect == "sqlite" else None
 
     def __str__(self) -> str:
         return str(self.settings.url)
@@ -111,8 +120,9 @@ class State:
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
+        turn = self._writers.turn() if write and self._writers else nullcontext()
         try:
-            with self._database.transaction(write=write) as connection:
+            with turn, self._database.transaction(write=write) as connection:
                 yield Tx(connection)
         except SweeperError as error:
             if type(error) in (SweeperError, Transient, TimedOut):

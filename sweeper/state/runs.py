@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from sweeper.errors import NotFound
 from sweeper.ids import ulid_floor
-from sweeper.state.database import Tx, matching
+from sweeper.state.database import Tx, abbreviated, matching
 from sweeper.state.shards import Shard
 from sweeper.state.tables import approvals, pauses, runs
 
@@ -144,11 +144,9 @@ def get(tx: Tx, run_id: str, *, lock: bool = False) -> Run | None:
 
 def find(tx: Tx, abbreviation: str) -> Run:
     """The one run whose id starts or ends with `abbreviation`."""
-    text = abbreviation.strip().upper()
-    if run := get(tx, text):
+    if run := get(tx, abbreviation.strip().upper()):
         return run
-    fits = runs.c.id.startswith(text, autoescape=True) | runs.c.id.endswith(text, autoescape=True)
-    found = tx.all(runs.select().where(fits).limit(2), Run)
+    found = tx.all(runs.select().where(abbreviated(runs.c.id, abbreviation)).limit(2), Run)
     if len(found) == 1:
         return found[0]
     problem = "more than one run matches" if found else "there is no run"

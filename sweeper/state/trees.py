@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sweeper.errors import NotFound
 from sweeper.state import attachments
 from sweeper.state.attachments import Attachment
-from sweeper.state.database import Tx
+from sweeper.state.database import Tx, abbreviated
 from sweeper.state.runs import NO_JOB, ROOT, Outcome
 from sweeper.state.tables import runs
 
@@ -98,16 +98,14 @@ def _key_of(tx: Tx, name: str) -> str:
     of_runs = sa.select(ROOT)
     of_attachments = of_runs.select_from(runs.join(hung, hung.c.run_id == runs.c.id))
 
-    def abbreviates(column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-        text = name.upper()
-        return column.startswith(text, autoescape=True) | column.endswith(text, autoescape=True)
-
     searches = [
         of_runs.where(runs.c.id == name.upper()),
         of_runs.where(runs.c.root_request_key == name),
         of_attachments.where(hung.c.id == name),
-        of_runs.where(abbreviates(runs.c.id)),
-        of_attachments.where(hung.c.kind.in_(["approval", "delivery"]), abbreviates(hung.c.id)),
+        of_runs.where(abbreviated(runs.c.id, name)),
+        of_attachments.where(
+            hung.c.kind.in_(["approval", "delivery"]), abbreviated(hung.c.id, name)
+        ),
     ]
     for search in searches if name and name.isprintable() else []:
         keys: list[str] = sorted(tx.execute(search.distinct().limit(5)).scalars())

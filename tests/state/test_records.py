@@ -1,14 +1,17 @@
 """History, leases and backoff."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
 from sweeper.engine.chores import tidy
+from sweeper.errors import NotFound
 from sweeper.ids import ulid
 from sweeper.state import jobs, leases, runs, setbacks
 from sweeper.state.shards import Shard
 from tests.engine import toy
+from tests.support import wait_until
 
 
 def record(state, outcome, days_ago, job="toy", **fields):
@@ -89,3 +92,30 @@ def test_backoff_doubles_from_a_minute_to_an_hour_with_jitter(tries, minutes):
 
     assert minutes * 0.8 <= min(waits) <= max(waits) <= minutes
     assert len(waits) > 1 or tries <= 2
+
+
+@toy.ONE_STATE
+def test_a_blank_abbreviates_no_run(state):
+    only = record(state, "running", 0)
+    with state.read() as tx:
+        assert runs.find(tx, only[-4:].lower()).id == only
+        with pytest.raises(NotFound):
+            runs.find(tx, " ")
+
+
+@toy.ONE_STATE
+def test_writers_to_sqlite_go_in_the_order_that_they_came(state):
+    order = []
+
+    def write(number):
+        with state.write():
+            order.append(number)
+
+    with ThreadPoolExecutor(5) as pool:
+        with state.write():
+            for number in range(5):
+                pool.submit(write, number)
+                wait_until(lambda number=number: len(state._writers._waiting) == number + 2)
+        write("again")
+
+    assert order == [0, 1, 2, 3, 4, "again"]

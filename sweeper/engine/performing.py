@@ -1,0 +1,91 @@
+"""Performing a pass that has its lease: the work, its outcome, and the record of both."""
+
+from sweeper.engine import claims, report, vigil
+from sweeper.engine.brake import OUT_OF_BUDGET
+from sweeper.engine.passes import Pass
+from sweeper.engine.report import Report
+from sweeper.engine.tenure import Tenure
+from sweeper.errors import PassFailed, Stopped, SweeperError, describe
+from sweeper.plain import LONGEST_LIST, plain, redacted
+from sweeper.state import health, leases, runs
+from sweeper.state.database import StateDown
+from sweeper.state.leases import LeaseLost
+from sweeper.telemetry.logs import log
+
+_BETWEEN_TRIES = 0.2
+
+
+def work(sweep: Pass, result: Report) -> None:
+    try:
+        sweep.brake.check(budget=False)
+        _check_directory(sweep)
+        sweep.job.kind.run(sweep, sweep.job.settings, result)
+    except (SweeperError, Stopped) as error:
+        sweep.brake.fail(error)
+    except (Exception, SystemExit) as error:
+        log.exception("pass.crashed", sweep=sweep.job.name, run_id=sweep.run.id)
+        sweep.brake.fail(error)
+    finally:
+        sweep.fleet.close()
+
+
+def _check_directory(sweep: Pass) -> None:
+    """A pass that has nothing to look at must not pass for one that found nothing to do."""
+    if sweep.fleet.settings is None or sweep.run.restores:
+        return
+    directory, run = sweep.fleet.directory, sweep.run
+    if run.narrowed and not directory.has(sweep.narrowing):
+        asked = {"scope": run.scope, "tenant": run.tenant}
+        names = " of ".join(f"{what} {name!r}" for what, name in asked.items() if name is not None)
+        raise PassFailed(f"the directory has no {names}")
+    if not directory.has(directory.active) and directory.has():
+        spelt = ", ".join(map(repr, directory.scopes.spellings("active")))
+        sweep.warn(
+            f"the directory has scopes but no active one (status {spelt});"
+            " if it spells that another way, set `values` under [fleet.tables.scopes]"
+        )
+
+
+def conclude(sweep: Pass, result: Report) -> None:
+    run, stop, ledger = sweep.run, sweep.brake.stop, sweep.ledger
+    run.report = redacted(plain(result, LONGEST_LIST))
+    run.more = sweep.more or ledger.can_retry or (stop is not None and stop.outcome != "failed")
+    if stop and stop.outcome:
+        run.outcome, run.reason = stop.outcome, stop.reason
+    elif run.error_count or ledger.waiting:
+        counts = {"failed": run.error_count, "waiting after an earlier failure": ledger.waiting}
+        run.outcome = "partial"
+        run.reason = "units " + ", ".join(f"{what}: {n}" for what, n in counts.items() if n)
+    else:
+        run.outcome = "planned" if run.plan else "ok"
+    for load, why in sweep.brake.unread.items():
+        sweep.warn(f"holds.{load} could not be read, so the pass ran at its slowest: {why}")
+    if stop is OUT_OF_BUDGET:
+        sweep.note(f"stopped at its budget of {sweep.job.settings.budget}")
+
+
+def record(sweep: Pass, result: Report, tenure: Tenure) -> None:
+    """Store the outcome and free the lease, trying for as long as the lease can last."""
+    run, stop = sweep.run, sweep.brake.stop
+    while True:
+        try:
+            with tenure.write() as tx:
+                runs.end(tx, run, run.outcome, run.reason)
+                if not run.plan:
+                    sweep.ledger.settle(tx, saw_every_unit=run.whole and stop is None)
+                    sweep.guard.settle(tx)
+                if run.whole:
+                    health.record(tx, run, report.measures(result))
+                vigil.after(tx, run)
+                if stop and stop.resumable:
+                    claims.hand_on(tx, run)
+                return leases.release(tx, tenure.lease)
+        except (LeaseLost, StateDown) as error:
+            if (
+                isinstance(error, LeaseLost)
+                or tenure.lapsed
+                or sweep.retry.shutdown.wait(_BETWEEN_TRIES)
+            ):
+                run.outcome = "lost" if isinstance(error, LeaseLost) else "failed"
+                run.reason, run.finished_at = describe(error), sweep.now()
+                return None
