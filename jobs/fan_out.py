@@ -5,7 +5,6 @@ from collections import Counter
 from contextlib import closing
 from typing import Annotated, Any
 
-import sqlalchemy as sa
 from msgspec import Meta, field
 
 from sweeper import (
@@ -146,11 +145,9 @@ def _units(sweep: Pass, settings: Settings, report: Called) -> list[Unit]:
 def _rows(sweep: Pass | Checkup, settings: Settings) -> list[Row]:
     fleet = sweep.fleet
     database = fleet.database(settings.database) if settings.database else fleet.directory.database
-    # Only what reads can stand as a subquery. An unescaped colon would name a parameter.
-    query = sa.text(f"SELECT * FROM ({settings.select}\n) AS units".replace(":", r"\:"))
     rows: list[Row] = []
     size = 0
-    with closing(database.stream(query, 500)) as stream:
+    with closing(database.stream(sql.query(settings.select), 500)) as stream:
         for row in stream:
             names = row._fields  # type: ignore[attr-defined]
             values = [as_text(value) if isinstance(value, bytes) else value for value in row]

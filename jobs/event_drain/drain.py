@@ -184,7 +184,7 @@ class Drain:
         return lambda unit: not shared_unread and unit.id not in unread
 
     def _measure(self, left: list[Outbox]) -> None:
-        """The backlog of the stores that can be read. The others are among the failing units."""
+        """A store that cannot be read leaves the counts unknown, but hides no other's age."""
         deadline = time.monotonic() + _COUNTING_TIME
         scopes: list[tuple[int, datetime | None]] = []
         counted = 0
@@ -196,10 +196,10 @@ class Drain:
                     return
                 scopes += backlog
                 counted += 1
-        if counted or not any(outbox.store.sole for outbox in left):
+        self._report.oldest_pending_at = min((t for _, t in scopes if t), default=None)
+        if counted == len(left):
             self._report.incomplete = len(scopes)
             self._report.backlog = sum(count for count, _ in scopes)
-            self._report.oldest_pending_at = min((t for _, t in scopes if t), default=None)
 
 
 def _chunks(offers: Iterable[Offer]) -> Iterator[list[tuple[Lane, Position]]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from sweeper import Checkup, Pass, PassFailed, Scope, SweeperError, Unit, as_text, fill_path
+from sweeper import Checkup, Pass, PassFailed, Scope, SweeperError, Unit, as_text, fill_path, sql
 
 from .settings import Settings
 from .tree import Tree, shown
@@ -56,13 +56,8 @@ class Owners:
         query, url, fleet = self._settings.closed_sql, self._settings.database, self._sweep.fleet
         if query is None:
             return lambda owner: True
-        statement = f"SELECT * FROM ({query.strip().rstrip(';')}\n) AS closed"
         try:
-            rows = (fleet.database(url) if url else fleet.directory.database).read(
-                lambda connection: connection.exec_driver_sql(
-                    statement, execution_options={"no_parameters": True}
-                ).all()
-            )
+            rows = (fleet.database(url) if url else fleet.directory.database).rows(sql.query(query))
         except SweeperError as error:
             raise PassFailed(f"`closed_sql` failed: {error}") from None
         names = {shown(as_text(row[0])) for row in rows if row[0] is not None}

@@ -102,7 +102,7 @@ def _remarks(job: JobStatus) -> Iterator[str]:
         yield f"approval {it.id} is {it.status}{until}"
     if run := job.last_run:
         yield from (f"warning: {warning}" for warning in run.warnings)
-        if run.outcome in ("failed", "lost", "blocked"):
+        if run.outcome in ("failed", "lost") or (run.outcome == "blocked" and not job.approvals):
             yield f"{run.outcome}: {run.reason}"
 
 

@@ -56,6 +56,13 @@ def bare(text: str) -> str:
     return re.sub(inert, " ", text, flags=re.DOTALL)
 
 
+def query(text: str, limit: int | None = None) -> sa.TextClause:
+    """The user's own SELECT. Only what reads can stand as a subquery."""
+    inner = text.strip().rstrip(";").replace(":", r"\:")  # or a colon would name a parameter
+    tail = "" if limit is None else f" LIMIT {limit}"
+    return sa.text(f"SELECT * FROM ({inner}\n) AS theirs{tail}")
+
+
 def fragment(text: str) -> Expression:
     """The user's own SQL, in parentheses. The newline ends any comment that it ends with."""
     return sa.literal_column(f"({text}\n)", Untyped())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from sweeper.db import sql
 from sweeper.db.database import Database
 from sweeper.errors import SweeperError
 
@@ -101,9 +102,8 @@ def replica_lag(database: Database) -> float:
 
 def says_hold(database: Database, query: str) -> bool:
     """Whether the user's query gives a first value other than NULL, false, zero or empty text."""
-    first = f"SELECT * FROM (\n{query.strip().rstrip(';')}\n) AS probe LIMIT 1"
     with database.transaction(write=False) as connection:
-        value = connection.exec_driver_sql(first, None, {"no_parameters": True}).scalar()
+        value = connection.scalar(sql.query(query, limit=1))
     with suppress(TypeError, ValueError):
-        return float(value) != 0  # type: ignore[arg-type]
+        return float(value) != 0
     return bool(value) and str(value).lower() not in ("f", "false")
