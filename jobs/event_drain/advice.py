@@ -41,6 +41,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
     if payloads is None or settings.source:
         return
 
+    sink = checkup.job.sinks[settings.sink]
+
     def look(store: Store) -> None:
         table, database = store.tables.get("outbox", mapping), store.database
         Queries(table, settings, payloads)
@@ -52,6 +54,11 @@ def check(checkup: Checkup, settings: Settings) -> None:
         _check_index(checkup, settings, store, table)
         if settings.envelope == "platform":
             checkup.times(database, table, "occurred_at")
+        elif store.scope and "scope_id" not in table and "scope" not in sink.partition_by:
+            checkup.warn(
+                "the events do not say which scope they are of, and scopes share objects",
+                'give the outbox a scope_id, or a folder or bucket sink partition_by = ["scope"]',
+            )
         if settings.after_ship == "stamp":
             _check_stamp(checkup, settings, database, table)
 

@@ -77,10 +77,11 @@ Limit = Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List a
 
 
 def database_url(option: str, text: str) -> "DatabaseUrl":
+    from sweeper.config.interpolation import interpolate
     from sweeper.config.urls import DatabaseUrl, conceal_credentials
 
     try:
-        url = DatabaseUrl.parse(text, Path.cwd())
+        url = DatabaseUrl.parse(interpolate(text, Path.cwd()), Path.cwd())
     except ValueError as error:
         raise Mistake(f"{option}: {error}") from None
     conceal_credentials(url.password, url.address)

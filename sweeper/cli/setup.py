@@ -28,11 +28,14 @@ def init(
     Example: sweeper init postgresql://app@localhost/shop
     """
     from sweeper.cli import output
+    from sweeper.config.interpolation import interpolate
     from sweeper.starter import Starter
 
     if os.path.lexists(config):
         raise Mistake(f"{config} exists and was left alone; name another file with -c")
     database = database_url("DATABASE_URL", url)
+    if database.dialect != "sqlite" and not database.password:
+        database.password = interpolate("${DATABASE_PASSWORD:-}", config.parent) or None
     starter = Starter(database)
     for line in starter.left_out:
         output.aside(f"left out: {line}")
@@ -50,7 +53,7 @@ def init(
     output.say()
     output.say(f"Wrote {config}, in which every job only plans. Read it, and then:")
     for name in starter.variables:
-        output.say(f"  export {name}=...  # as in the URL; the file does not hold it")
+        output.say(f"  export {name}=...  # the file does not hold it")
     sweeper = "sweeper" if config == DEFAULT_CONFIG else f"sweeper -c {shlex.quote(str(config))}"
     output.say(f"  {sweeper} doctor")
     output.say(f"  {sweeper} run --all")

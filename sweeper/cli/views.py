@@ -50,7 +50,7 @@ def show_runs(runs: list[Run]) -> None:
         [
             (
                 run.id,
-                run.job,
+                run.job if run.shards == 1 else f"{run.job} {run.part}",
                 run.outcome,
                 run.trigger,
                 instant(run.started_at or run.requested_at)[:19] + "Z",

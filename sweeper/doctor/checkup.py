@@ -24,6 +24,7 @@ T = TypeVar("T")
 MOST_STORES = 20
 ONE_TRY = Retry(deadline=0)
 CONNECT = "correct its URL, or start, mount or restore the database"
+_RESTORE = "start, mount or restore that store, or correct [fleet] or the scope's row"
 RESPELL = "correct the name in the config, or map it under `columns` or [fleet.tables]"
 
 
@@ -110,7 +111,8 @@ class Checkup:
             text = f"only {len(sample)} of the {len(every)} stores are checked; a plan reads all"
             self._findings.about(subject).add("ok", text)
         for store in sample:
-            with self._findings.about(subject, None if store.sole else store.id).trying(CONNECT):
+            mend = CONNECT if store.sole else _RESTORE
+            with self._findings.about(subject, None if store.sole else store.id).trying(mend):
                 # To look for any table is to read the catalog, and to miss a scope's schema.
                 store.database.shape("sweeper", store.tables.schema)
                 open_ones.append(store)

@@ -38,6 +38,9 @@ def _check_directory(sweep: Pass) -> None:
         asked = {"scope": run.scope, "tenant": run.tenant}
         names = " of ".join(f"{what} {name!r}" for what, name in asked.items() if name is not None)
         raise PassFailed(f"the directory has no {names}")
+    for scope in sweep.paused_scopes:
+        if not directory.has(directory.scopes.id_text("scope_id") == scope):
+            sweep.warn(f"the paused scope {scope!r} is not in the directory; is it misspelt?")
     if not directory.has(directory.active) and directory.has():
         spelt = ", ".join(map(repr, directory.scopes.spellings("active")))
         sweep.warn(

@@ -199,3 +199,13 @@ def test_a_bucket_is_listed_and_left_empty(platform, minio):
     assert minio.store.list().collect() == []
     platform.config["sinks"]["lake"] = minio.sink(secret_access_key="not-the-right-one")
     assert "cannot list" in said(doctor(platform), "problem", "sinks.lake")
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_plain_events_that_could_not_be_told_apart_draw_a_warning(platform):
+    platform.add_scope().store.execute("ALTER TABLE outbox DROP COLUMN scope_id")
+    platform.configure("event-drain", sink="lake", envelope="plain")
+    assert "which scope" in said(doctor(platform), "warning")
+
+    platform.config["sinks"]["lake"]["partition_by"] = ["scope"]
+    assert "which scope" not in said(doctor(platform), "warning")

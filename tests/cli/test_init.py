@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import pytest
 import sqlalchemy as sa
 
+from sweeper.db.postgres import Postgres
 from tests.support.process import invoke
 
 OLD = datetime(2020, 1, 1, tzinfo=UTC).timestamp()
@@ -149,3 +150,18 @@ def test_it_writes_nothing_over_a_file_or_with_nothing_to_suggest(platform):
         assert (result.code, words in result.stderr) == (code, True), result.stderr
 
     assert (taken.read_text(), new.exists(), absent.exists()) == ("mine", False, False)
+
+
+@pytest.mark.layouts("postgres-shared")
+@pytest.mark.parametrize("login", ["@", ":${DATABASE_PASSWORD}@"])
+def test_the_password_may_come_from_the_environment(platform, monkeypatch, login):
+    database = own_database(platform, "CREATE TABLE log (id int PRIMARY KEY, at timestamptz)")
+    monkeypatch.setenv("DATABASE_PASSWORD", "s3cr@t/#x")
+    sent, connect = set(), Postgres._connect
+    monkeypatch.setattr(Postgres, "_connect", lambda db: sent.add(db.url.password) or connect(db))
+    path = platform.root / "first.toml"
+
+    assert invoke("init", database.url.replace("@", login), "-c", path).code == 0
+
+    assert sent == {"s3cr@t/#x"}
+    assert ":${DATABASE_PASSWORD}@" in path.read_text()

@@ -93,3 +93,13 @@ def test_children_are_found_in_each_scopes_own_store(platform, scopes):
 
     assert (run.report["deleted"], run.report["children_deleted"]) == (9, 9), run
     assert not any(store.rows("steps") for store in stores)
+
+
+def test_a_pause_of_a_misspelt_scope_draws_a_warning(platform, scopes):
+    platform.run("old", "--dry-run")  # which makes the state
+    for scope in (scopes[0].id, scopes[1].id.lower()):
+        platform.sweeper("pause", "old", "--scope", scope)
+
+    (warning,) = platform.run("old").warnings
+
+    assert repr(scopes[1].id.lower()) in warning
