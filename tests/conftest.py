@@ -9,6 +9,8 @@ import typer.main
 
 # Otherwise each of the many processes that tests start would compile the sweeper afresh.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# They are meant for this pytest, not for one that a test starts.
+os.environ.pop("PYTEST_ADDOPTS", None)
 
 pytest.register_assert_rewrite("tests.support")
 
