@@ -47,8 +47,11 @@ class Stopped(BaseException):
 def describe(error: BaseException) -> str:
     """One bounded line about `error`, free of secrets."""
     text = str(error) if isinstance(error, SweeperError) else f"{type(error).__name__}: {error}"
-    line = " ".join(redact(text).split())
-    return line if len(line) <= _LONGEST_MESSAGE else line[: _LONGEST_MESSAGE - 1] + "…"
+    return abridged(" ".join(redact(text).split()), _LONGEST_MESSAGE)
+
+
+def abridged(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

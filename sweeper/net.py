@@ -1,27 +1,26 @@
 """HTTP with a bound on everything: time, size, and where the request may go."""
 
-import queue
 import ssl
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import msgspec
 
+from sweeper.background import within
 from sweeper.errors import SweeperError, TimedOut, Transient
 from sweeper.redaction import redact
 
 if TYPE_CHECKING:
     import httpx
 
-T = TypeVar("T")
 
 LARGEST_ANSWER = 1 << 20
 _TRY_AGAIN = {408, 429, 502, 503, 504}
@@ -100,28 +99,6 @@ def request(
         return answer
 
     return within(timeout, exchange, what=host)
-
-
-def within(timeout: float, action: Callable[[], T], *, what: str) -> T:
-    """Run `action` on a thread of its own, and abandon it there if it overruns."""
-    outcome: queue.SimpleQueue[T | BaseException] = queue.SimpleQueue()
-
-    def run() -> None:
-        try:
-            outcome.put(action())
-        except Exception as error:
-            outcome.put(error)
-        except BaseException as error:  # a hook's sys.exit() must not end the worker
-            outcome.put(SweeperError(f"{what} raised {error!r}"))
-
-    threading.Thread(target=run, daemon=True).start()
-    try:
-        result = outcome.get(timeout=timeout)
-    except queue.Empty:
-        raise TimedOut(f"{what} timed out after {timeout:g}s") from None
-    if isinstance(result, BaseException):
-        raise result
-    return result
 
 
 def _bound_reads(event: str, info: Mapping[str, Any]) -> None:

@@ -4,14 +4,16 @@ import json
 import re
 import textwrap
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from sweeper.config.settings import SinkName
+from sweeper.config.section import SinkName
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import relations
 from sweeper.db.database import Access, Database
+from sweeper.db.shape import split_name
 from sweeper.engine.kinds import installed_kinds
 from sweeper.errors import SweeperError, describe
 from sweeper.fleet.tables import Tables
@@ -72,7 +74,7 @@ class Starter:
         return "\n".join(filter(None, [_PREAMBLE, *sinks, *self._sections, *notes]))
 
     def _look(self, tables: Tables) -> None:
-        names = relations.table_names(tables.database)
+        names = self._without_tenants(relations.table_names(tables.database))
         for name in names[:MOST_TABLES]:
             try:
                 self._consider(tables, name)
@@ -80,6 +82,23 @@ class Starter:
                 self.left_out.append(f"{name}: {describe(error)}")
         if len(names) > MOST_TABLES:
             self.left_out.append(f"all but the first {MOST_TABLES} of {len(names)} tables")
+
+    def _without_tenants(self, names: list[str]) -> list[str]:
+        """Where schemas have the same tables, the first stands for all."""
+        schemas: dict[str | None, list[str]] = defaultdict(list)
+        for name in names:
+            schemas[split_name(name)[0]].append(name)
+        alike: dict[frozenset[str], list[str | None]] = defaultdict(list)
+        for schema, own in schemas.items():
+            alike[frozenset(split_name(name)[1] for name in own)].append(schema)
+        for first, *others in alike.values():
+            if others:
+                self.left_out.append(
+                    f"schemas with the same tables as {first}: {len(others)}. If each is a"
+                    " tenant's, describe them with `schema` under [fleet] and take `database` and"
+                    " the schema's name out of its jobs, which then cover them all"
+                )
+        return [name for first, *_ in alike.values() for name in schemas[first]]
 
     def _consider(self, tables: Tables, name: str) -> None:
         table = tables.named(name)

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from sweeper.config.file import ConfigFile
-from sweeper.config.settings import StateSettings
+from sweeper.config.state import StateSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.kinds import choose, load_jobs
 from sweeper.engine.requests import Request

@@ -15,6 +15,7 @@ from sweeper import PassFailed, SweeperError, read_text
 
 _BASE = "file:///schemas/"
 
+_TYPES = "string, number, integer, boolean, object, array or null"
 Validator = Any
 
 
@@ -71,9 +72,17 @@ def _compile(texts: tuple[tuple[str, str], ...], formats: bool) -> Mapping[str, 
                     base_uri=_BASE + quote(name),
                 )
             except (ValueError, jsonschema_rs.ReferencingError) as error:
-                place = "".join(f"/{part}" for part in getattr(error, "instance_path", []))
-                raise SweeperError(f"{name}#{place}: {str(error).splitlines()[0]}") from None
+                raise SweeperError(f"{name}#{_flaw(error)}") from None
     return validators
+
+
+def _flaw(error: Any) -> str:
+    """Where a schema is wrong, and how. Of a bad `type`, the validator only says "anyOf"."""
+    path = list(getattr(error, "instance_path", []))
+    problem = str(error).splitlines()[0]
+    if path[-1:] == ["type"] and "'anyOf'" in problem:
+        problem = f"{json.dumps(error.instance, default=str)} is not one of {_TYPES}"
+    return f"{''.join(f'/{part}' for part in path)}: {problem}"
 
 
 def _parse(name: str, text: str) -> Any:

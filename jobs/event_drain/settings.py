@@ -11,6 +11,7 @@ from sweeper import (
     Backlog,
     Batch,
     Count,
+    DestructiveSettings,
     DestructiveTableSettings,
     Done,
     FleetSettings,
@@ -62,6 +63,9 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
             raise ValueError(
                 '`prune_after` removes stamped rows; after_ship = "delete" leaves none'
             )
+        for key in ("max_share", "max_rows", "approval", "batch_pause"):
+            if not self.prune_after and getattr(self, key) != getattr(DestructiveSettings(), key):
+                raise ValueError(f"`{key}` applies to `prune_after`, which is not set")
         if self.schemas and not self.schemas.is_dir():
             raise ValueError(f"`schemas` names {self.schemas}, which is not a folder")
         if self.unknown_types == "quarantine" and not self.schemas:

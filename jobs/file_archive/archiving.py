@@ -8,14 +8,25 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import PurePosixPath
 
-from sweeper import Archive, Pass, PassFailed, Restored, Size, SweeperError, Tally, instant, visit
+from sweeper import (
+    Archive,
+    Pass,
+    PassFailed,
+    Restored,
+    Size,
+    SweeperError,
+    Tally,
+    instant,
+    protected,
+    visit,
+)
 
 from .limits import Limits, NoRoom, clear_scratch
 from .moving import Changed, Mover
 from .owners import Owner, Owners
-from .restoring import AWAY, Protection, Restorer
+from .restoring import AWAY, Restorer
 from .settings import Moved, Settings
-from .tree import PARTIAL
+from .tree import PARTIAL, shown
 
 
 class Archiving:
@@ -30,6 +41,7 @@ class Archiving:
         self._away = sweep.memo(AWAY)
         self._cutoff = report.cutoff = sweep.guard.as_of - settings.retain
         self._eligible: Counter[str] = Counter()  # by owner
+        self._restored: set[tuple[str, str]] = set()  # owner and path
 
     def run(self) -> None:
         sweep, report = self._sweep, self._report
@@ -40,7 +52,7 @@ class Archiving:
         self._mend(owners)
         self._reopen([o for o in owners if o.id in away and not is_closed(o)], away)
 
-        self._is_protected = Protection(sweep).in_force()
+        self._restored = {(o, path) for o, paths in protected(sweep).items() for path in paths}
         report.files = report.eligible = report.eligible_bytes = report.live_bytes = 0
         elsewhere = Moved()  # other shards' files count for the guard alone
         with sweep.unhurried():
@@ -154,7 +166,7 @@ class Archiving:
             return "link"
         if not stat.S_ISREG(found.st_mode):
             return "special"
-        return "restored" if self._is_protected(owner, path) else None
+        return "restored" if (owner.id, shown(path)) in self._restored else None
 
     @contextmanager
     def _alone(self, name: str) -> Iterator[None]:

@@ -1,11 +1,9 @@
 """Bringing files back: by hand, or because their owner has reopened."""
 
-import hashlib
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
@@ -20,6 +18,7 @@ from sweeper import (
     Selection,
     SweeperError,
     instant,
+    protect,
 )
 
 from . import objects
@@ -34,28 +33,6 @@ BETWEEN_TRIES = timedelta(hours=6)
 AWAY, RETRY = "away", "retry"
 
 
-class Protection:
-    """Until when each restored file must stay."""
-
-    def __init__(self, sweep: Pass) -> None:
-        self._memo = sweep.memo("protected")
-        self._now = sweep.started_at
-
-    def give(self, owner: Owner, path: PurePosixPath, until: datetime) -> None:
-        self._memo.put({_key(owner, path): instant(until)})
-
-    def in_force(self) -> Callable[[Owner, PurePosixPath], bool]:
-        given = self._memo.all()
-        over = {key for key, until in given.items() if datetime.fromisoformat(until) <= self._now}
-        self._memo.remove(over)
-        keys = given.keys() - over
-        return lambda owner, path: bool(keys) and _key(owner, path) in keys
-
-
-def _key(owner: Owner, path: PurePosixPath) -> str:
-    return hashlib.sha256(owner.id.encode() + b"\0" + bytes(path)).hexdigest()
-
-
 class Restorer:
     def __init__(
         self, sweep: Pass, settings: Settings, archive: Archive, limits: Limits, report: Restored
@@ -64,7 +41,7 @@ class Restorer:
         self._archive = archive
         self._limits = limits
         self._report = report
-        self._until = archive.protected_until(settings.retain)
+        self._retain = settings.retain
 
     def copies(self, selection: Selection) -> dict[str, list[Entry]]:
         """By owner, the newest selected copy of each file."""
@@ -139,11 +116,11 @@ class Restorer:
             return "restorable"
         self._sweep.permit()
         with self._limits.room(owner.tree.root / header.path.parent, header.size):
-            Protection(self._sweep).give(owner, header.path, self._until)
+            until = protect(self._sweep, owner.id, [entry.labels["path"]], self._retain)
             with owner.tree.spot(header.path, create=True) as spot:
                 if not spot.create(header, self._limits.paced(content)):
                     return "differing"
-        self._report.protected_until = self._until
+        self._report.protected_until = until
         return "restored"
 
     def _fail(self, what: str, error: Exception) -> None:

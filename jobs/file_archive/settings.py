@@ -3,6 +3,8 @@
 from datetime import datetime
 from pathlib import PurePosixPath
 
+from msgspec import field
+
 from sweeper import (
     Backlog,
     Count,
@@ -65,7 +67,7 @@ class Moved(Report):
     files: Level = None  # all that the survey found, whatever their age
     eligible: Level = None
     eligible_bytes: Level = None
-    kept: dict[str, int] = {}  # noqa: RUF012
+    kept: dict[str, int] = field(default_factory=dict)
     archived: Done = 0
     archived_bytes: int = 0
     changed: Count = 0  # it changed while it was being moved, and so stayed

@@ -12,13 +12,13 @@ from sweeper import (
     Store,
     census,
     delete,
+    protected,
     tally_rows,
     visit,
 )
 
 from . import records
 from .advice import check, suggest
-from .protection import protected
 from .removal import Removal, place, settle_by_looking
 from .restore import Restore
 from .settings import Retained, Settings
@@ -37,7 +37,8 @@ def run(sweep: Pass, settings: Settings, report: Retained) -> None:
         for entry in leftovers:
             if archive and entry.store == place(store) and sweep.selects(store):
                 settle_by_looking(archive, entry, store, table)
-        survey = Survey(sweep, settings, store, table, cutoff, spared[place(store)])
+        restored = {tuple(map(records.unpack, key)) for key in spared[place(store)]}
+        survey = Survey(sweep, settings, store, table, cutoff, restored)
         if sweep.selects(store):
             _add(sweep, survey, report)
         return survey

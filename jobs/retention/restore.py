@@ -20,9 +20,10 @@ from sweeper import (
     SweeperError,
     TimedOut,
     Transient,
+    protect,
 )
 
-from . import protection, records
+from . import records
 from .insertion import Destination, Taken
 from .records import Header, Record
 from .removal import live_rows, place, settle_by_looking
@@ -41,7 +42,6 @@ class Restore:
         self._selection = selection
         self._report = report
         self._archive = Archive(sweep)
-        self._until = self._archive.protected_until(settings.retain)
         self._seen: dict[tuple[str, str], set[Key]] = defaultdict(set)
         self._matched = False
 
@@ -95,9 +95,8 @@ class Restore:
         if absent and not sweep.plan:
             sweep.permit(destroying=True)
             destination.prepare()
-            keys = list(map(header.table.key_of, absent))
-            protection.protect(sweep, header.store, keys, self._until)
-            report.protected_until = self._until
+            keys = [[record.row[name] for name in header.table.key] for record in absent]
+            report.protected_until = protect(sweep, header.store, keys, self._settings.retain)
             self._insert(header, destination, absent)
             sweep.sleep(self._settings.batch_pause.total_seconds())
 

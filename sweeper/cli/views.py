@@ -6,9 +6,8 @@ from typing import Any
 from sweeper.cli.output import relative, say, span, table
 from sweeper.plain import instant
 from sweeper.state.overview import JobStatus, Overview
-from sweeper.state.runs import Run
+from sweeper.state.runs import Run, worst
 
-# The most serious first, which is the one that a command with several runs exits with.
 _EXIT_CODES = {
     "failed": 1,
     "partial": 1,
@@ -23,8 +22,7 @@ _EXIT_CODES = {
 
 
 def exit_code(runs: Iterable[Run]) -> int:
-    outcomes = {run.outcome for run in runs}
-    return next((code for outcome, code in _EXIT_CODES.items() if outcome in outcomes), 0)
+    return _EXIT_CODES.get(worst(runs), 0)
 
 
 def show_run(run: Run, *, detailed: bool = False) -> None:
@@ -74,7 +72,7 @@ def show_status(view: Overview) -> None:
                 "running" if job.running else job.last_run and job.last_run.outcome,
                 relative(job.last_success_at, view.now) or "never",
                 _next(job, view),
-                job.backlog,
+                _backlog(job, view),
                 job.failing_units,
                 job.quarantined_events,
             )
@@ -85,6 +83,15 @@ def show_status(view: Overview) -> None:
     remarks += [f"{job.job}: {remark}" for job in view.jobs for remark in _remarks(job)]
     for line in ["", *remarks] if remarks else []:
         say(line)
+
+
+def _backlog(job: JobStatus, view: Overview) -> int | str | None:
+    """With its age if a pass has failed since, or an old zero would read as all being well."""
+    run = job.last_run
+    if job.backlog is None or not (job.measured_at and run and run.outcome in ("failed", "lost")):
+        return job.backlog
+    stale = job.measured_at < (run.started_at or run.requested_at)
+    return f"{job.backlog} ({relative(job.measured_at, view.now)})" if stale else job.backlog
 
 
 def _next(job: JobStatus, view: Overview) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from sweeper.config.file import ConfigFile
-from sweeper.config.settings import Section
+from sweeper.config.section import Section
 from sweeper.errors import suggest
 from sweeper.redaction import conceal
 

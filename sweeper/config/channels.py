@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from sweeper.config.api import guard_secret
 from sweeper.config.file import ConfigFile
-from sweeper.config.settings import Section
+from sweeper.config.section import Section
 from sweeper.config.urls import check_http_url
 from sweeper.redaction import conceal
 

@@ -16,8 +16,9 @@ from msgspec import inspect
 
 from sweeper.config.duration import Duration
 from sweeper.config.interpolation import interpolate
-from sweeper.config.settings import Headers, SinkName, StateSettings
+from sweeper.config.section import Headers, SinkName
 from sweeper.config.size import Size
+from sweeper.config.state import StateSettings
 from sweeper.config.text import read_text
 from sweeper.config.urls import DatabaseUrl, conceal_credentials
 from sweeper.errors import Mistake, describe, suggest

@@ -13,9 +13,12 @@ from sweeper.config.api import Token, Webhook
 from sweeper.config.channels import Channel
 from sweeper.config.duration import Duration
 from sweeper.config.file import NAME
-from sweeper.config.settings import FleetSettings, Headers, JobSettings, Section, StateSettings
+from sweeper.config.fleet import FleetSettings
+from sweeper.config.jobs import JobSettings
+from sweeper.config.section import Headers, Section
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.size import Size
+from sweeper.config.state import StateSettings
 
 Schema = dict[str, Any]
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import field
 
 from sweeper.config.duration import Period
-from sweeper.config.settings import Headers, Name, Section
+from sweeper.config.section import Headers, Name, Section
 from sweeper.config.urls import check_http_url
 from sweeper.errors import suggest
 from sweeper.redaction import conceal, sounds_secret

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
-from sweeper.config.settings import TimeFormat
+from sweeper.config.fleet import TimeFormat
 from sweeper.db import times
 from sweeper.db.database import Database
 from sweeper.db.shape import Column

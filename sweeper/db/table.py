@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper.config.settings import Status, TableSettings
+from sweeper.config.fleet import Status, TableSettings
 from sweeper.db.shape import Column, Shape, quoted
 from sweeper.db.sql import Condition, Declared, Expression, Untyped, bind, fragment
 from sweeper.db.times import TimeColumn

@@ -4,8 +4,6 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from string import Template
 
@@ -14,6 +12,7 @@ from sweeper.demo.parts import PARTS
 from sweeper.demo.platform import TENANTS, Platform
 from sweeper.demo.screen import Screen
 from sweeper.errors import SweeperError
+from sweeper.worker.signals import shutdown_on_signal
 
 CONFIG = """\
 # Written by `sweeper demo`, and replaced by the next one. Paths are relative to this file.
@@ -42,7 +41,9 @@ def give(path: Path, *, keep_running: bool, listen: str | None) -> None:
         text = CONFIG + "".join(part.config for part in PARTS)
         config.write_text(Template(text).safe_substitute(app=app_url))
         address = listen or worker.free_address()
-        with _stop_request() as stop, worker.start(config, address) as running:
+        # Whatever ended the demo at once would orphan the worker.
+        signalled = shutdown_on_signal(signal.SIGHUP, patient=True)
+        with signalled as stop, worker.start(config, address) as running:
             screen.heading(f"Running `sweeper worker`, with metrics at http://{address}/metrics")
             _follow_until_done(running, screen, stop)
             if keep_running and not stop.is_set():
@@ -97,16 +98,3 @@ def _tell_news(running: worker.Worker, screen: Screen) -> set[str]:
         if not run["more"]:
             done.add(job)
     return done
-
-
-@contextmanager
-def _stop_request() -> Iterator[threading.Event]:
-    """Turn the signals that would orphan the worker into a request to stop."""
-    stop = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from sweeper.config.settings import HookSettings
+from sweeper.config.hooks import HookSettings
 from sweeper.db import rights, samples, times
 from sweeper.db.database import Access, Database
 from sweeper.db.rights import Lack, Privilege

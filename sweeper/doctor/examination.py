@@ -7,7 +7,8 @@ from pathlib import Path
 from sweeper.config.api import load_callers
 from sweeper.config.channels import load_channels
 from sweeper.config.file import ConfigFile
-from sweeper.config.settings import JobSettings, SinkName
+from sweeper.config.jobs import JobSettings
+from sweeper.config.section import SinkName
 from sweeper.doctor import surroundings
 from sweeper.doctor.checkup import CONNECT, RESPELL, Checkup
 from sweeper.doctor.findings import Finding, Findings

@@ -1,8 +1,9 @@
 """Keeps the state from growing without end."""
 
-from sweeper.engine import vigil
+from sweeper.engine import decisions, vigil
 from sweeper.engine.requests import LONGEST_QUEUE
 from sweeper.state import (
+    approvals,
     attachments,
     deliveries,
     holds,
@@ -13,7 +14,7 @@ from sweeper.state import (
     runs,
     workers,
 )
-from sweeper.state.database import State
+from sweeper.state.database import State, Tx
 
 
 def tidy(state: State) -> bool:
@@ -26,9 +27,7 @@ def tidy(state: State) -> bool:
         vigil.watch_pauses(tx)
         if alive := workers.alive(tx):
             for job in jobs.retire_all_but(tx, {job for worker in alive for job in worker.jobs}):
-                vigil.dismiss(tx, job)
-                for request in runs.queue(tx, job, LONGEST_QUEUE, lock=True):
-                    runs.end(tx, request, "held", "no worker serves this job any more")
+                _wind_up(tx, job)
         names = jobs.names(tx)
     with state.write() as tx:
         pruned = deliveries.prune(tx, tx.now - state.settings.keep_runs)
@@ -39,3 +38,13 @@ def tidy(state: State) -> bool:
     with state.write() as tx:
         attachments.prune(tx)
     return not pruned
+
+
+def _wind_up(tx: Tx, job: str) -> None:
+    """End all that waits on a job which has left the workers' config."""
+    for seen in approvals.live(tx, job):
+        if (approval := approvals.lock(tx, seen.id)).status in approvals.LIVE:
+            decisions.end(tx, approval, "cancelled", "the job has left the config")
+    vigil.dismiss(tx, job)
+    for request in runs.queue(tx, job, LONGEST_QUEUE, lock=True):
+        runs.end(tx, request, "held", "no worker serves this job any more")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from sweeper.config.settings import DestructiveSettings
+from sweeper.config.jobs import DestructiveSettings
 from sweeper.engine import decisions
 from sweeper.engine.brake import Stop
 from sweeper.engine.tenure import Tenure

@@ -10,7 +10,8 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from sweeper.config.settings import SinkName
+from sweeper import background
+from sweeper.config.section import SinkName
 from sweeper.config.size import Size
 from sweeper.db.database import Access, Database
 from sweeper.disk import free_space
@@ -86,7 +87,7 @@ class Sensors:
         for name, probe in self._probes.items():
             # One that hangs, as on a dead mount, is not asked again until it has answered.
             if name not in self._asked or self._asked[name].done():
-                self._asked[name] = _in_background(probe)
+                self._asked[name] = background.start(probe)
         wait(self._asked.values(), _PATIENCE)
         readings = Readings()
         for name, answer in self._asked.items():
@@ -142,16 +143,3 @@ class Sensors:
 def _late(what: str, read: Callable[[], float], limit: timedelta) -> str | None:
     seconds = read()
     return f"{what} by {seconds:.1f}s, over {limit}" if seconds > limit.total_seconds() else None
-
-
-def _in_background(probe: Probe) -> Future[str | None]:
-    answer: Future[str | None] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(probe())
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=ask, daemon=True).start()
-    return answer

@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import msgspec
 
 from sweeper.config.file import ConfigFile
-from sweeper.config.settings import FleetSettings, HookSettings, JobSettings, SinkName
+from sweeper.config.fleet import FleetSettings
+from sweeper.config.hooks import HookSettings
+from sweeper.config.jobs import JobSettings
+from sweeper.config.section import SinkName
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.report import Report

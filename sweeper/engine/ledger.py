@@ -91,11 +91,11 @@ class Ledger:
                 self._run.errors.append(UnitError(what, describe(error)))
 
     @property
-    def waiting(self) -> int:
+    def waiting(self) -> list[str]:
         """The units that this pass met but did not try, whose last try was a failure."""
         tried = self.failed | self._succeeded
         met = self._met.items()
-        return sum(1 for unit, last in met if last and not last.unsupported and unit not in tried)
+        return sorted(u for u, last in met if last and not last.unsupported and u not in tried)
 
     def settle(self, tx: Tx, saw_every_unit: bool) -> None:
         """Forget the setbacks of units that succeeded, have a new target, or need no more work."""

@@ -15,11 +15,6 @@ from sweeper.state import parents, runs
 from sweeper.state.database import State, StateDown
 from sweeper.state.runs import Outcome, Run
 
-_WORST_FIRST: Sequence[Outcome] = (
-    *("failed", "partial", "interrupted", "lost", "blocked", "busy", "held"),
-    *("ok", "planned"),
-)
-
 
 def run_together(
     runner: Runner, jobs: Sequence[Job], request: Request, wait: bool, until_done: bool
@@ -66,6 +61,5 @@ def _renew(state: State, parent: Run) -> None:
 
 def _verdict(last: Collection[Run]) -> tuple[Outcome, str | None]:
     """A parent fares as the worst of its jobs' last passes."""
-    worst = min((run.outcome for run in last), key=_WORST_FIRST.index)
     troubled = [f"{run.job}: {run.outcome}" for run in last if run.outcome not in ("ok", "planned")]
-    return worst, ", ".join(troubled) or None
+    return runs.worst(last), ", ".join(troubled) or None

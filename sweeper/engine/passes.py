@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from sweeper.config.settings import AppSettings, HookSettings
+from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.db.database import Access
 from sweeper.db.sql import Condition
@@ -291,7 +291,7 @@ class Pass:
 
     def _unmigrated(self) -> set[str]:
         with self.corner.read() as tx:
-            return unmigrated.scopes(tx)
+            return unmigrated.scopes(tx, self.job.configured)
 
     def _say(self, lines: list[str], text: str) -> None:
         line = redact(text)

@@ -5,14 +5,16 @@ from sweeper.engine.brake import OUT_OF_BUDGET
 from sweeper.engine.passes import Pass
 from sweeper.engine.report import Report
 from sweeper.engine.tenure import Tenure
-from sweeper.errors import PassFailed, Stopped, SweeperError, describe
+from sweeper.errors import PassFailed, Stopped, SweeperError, abridged, describe
 from sweeper.plain import LONGEST_LIST, plain, redacted
+from sweeper.redaction import redact
 from sweeper.state import health, leases, runs
 from sweeper.state.database import StateDown
 from sweeper.state.leases import LeaseLost
 from sweeper.telemetry.logs import log
 
 _BETWEEN_TRIES = 0.2
+_LONGEST_NAME = 100
 
 
 def work(sweep: Pass, result: Report) -> None:
@@ -56,15 +58,22 @@ def conclude(sweep: Pass, result: Report) -> None:
     if stop and stop.outcome:
         run.outcome, run.reason = stop.outcome, stop.reason
     elif run.error_count or ledger.waiting:
-        counts = {"failed": run.error_count, "waiting after an earlier failure": ledger.waiting}
-        run.outcome = "partial"
-        run.reason = "units " + ", ".join(f"{what}: {n}" for what, n in counts.items() if n)
+        run.outcome, run.reason = "partial", _shortfall(run.error_count, ledger.waiting)
     else:
         run.outcome = "planned" if run.plan else "ok"
     for load, why in sweep.brake.unread.items():
         sweep.warn(f"holds.{load} could not be read, so the pass ran at its slowest: {why}")
     if stop is OUT_OF_BUDGET:
         sweep.note(f"stopped at its budget of {sweep.job.settings.budget}")
+
+
+def _shortfall(failed: int, waiting: list[str]) -> str:
+    """Those that failed are named among the run's errors, and those that wait only here."""
+    parts = [f"failed: {failed}"] if failed else []
+    if waiting:
+        first = abridged(redact(waiting[0]), _LONGEST_NAME) + (", …" if waiting[1:] else "")
+        parts.append(f"waiting after an earlier failure: {len(waiting)} [{first}]")
+    return f"units {', '.join(parts)}"
 
 
 def record(sweep: Pass, result: Report, tenure: Tenure) -> None:

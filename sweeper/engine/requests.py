@@ -1,6 +1,5 @@
 """Requests for a pass, and the queue in which they wait for a worker."""
 
-import time
 from datetime import datetime, timedelta
 
 import msgspec
@@ -16,7 +15,6 @@ from sweeper.state.runs import Run
 
 LONGEST_QUEUE = 100
 LONGEST_KEY = 200
-_POLL = 0.1
 
 
 class QueueFull(SweeperError):
@@ -110,10 +108,4 @@ def _lock(tx: Tx, name: str) -> Listing:
 
 def wait_for(state: State, run_id: str, timeout: timedelta) -> Run:
     """The run once it has ended, or as it stands when time runs out."""
-    deadline = time.monotonic() + timeout.total_seconds()
-    while True:
-        with state.read() as tx:
-            run = runs.find(tx, run_id)
-        if run.finished or time.monotonic() >= deadline:
-            return run
-        time.sleep(_POLL)
+    return state.watch(lambda tx: runs.find(tx, run_id), lambda run: run.finished, timeout)

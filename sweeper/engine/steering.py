@@ -1,6 +1,5 @@
 """What operators do to jobs and runs, through whichever door."""
 
-import time
 from collections.abc import Collection
 from datetime import timedelta
 
@@ -13,8 +12,6 @@ from sweeper.state import jobs, leases, parents, pauses, runs, streaks
 from sweeper.state.database import State, Tx
 from sweeper.state.pauses import Pause, Subject
 from sweeper.state.runs import Run
-
-_POLL = 0.1
 
 
 class Paused(msgspec.Struct):
@@ -78,10 +75,8 @@ def passes_under(tx: Tx, what: Subject) -> set[str]:
 
 def wait_for(state: State, run_ids: set[str], timeout: timedelta) -> set[str]:
     """Wait until the runs have stopped, and give those that have not when time runs out."""
-    deadline = time.monotonic() + timeout.total_seconds()
-    while True:
-        with state.read() as tx:
-            running = run_ids & {*parents.live(tx), *(lease.run_id for lease in leases.live(tx))}
-        if not running or time.monotonic() >= deadline:
-            return running
-        time.sleep(_POLL)
+
+    def running(tx: Tx) -> set[str]:
+        return run_ids & {*parents.live(tx), *(lease.run_id for lease in leases.live(tx))}
+
+    return state.watch(running, lambda left: not left, timeout)

@@ -6,7 +6,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from sweeper import net
-from sweeper.config.settings import AppSettings
+from sweeper.config.hooks import AppSettings
 from sweeper.config.urls import fill_url
 from sweeper.errors import SweeperError, Unsupported
 from sweeper.fleet.units import Unit

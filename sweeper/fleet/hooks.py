@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from sweeper import net
-from sweeper.config.settings import HookSettings
+from sweeper import background, net
+from sweeper.config.hooks import HookSettings
 from sweeper.config.urls import fill_url
 from sweeper.errors import SweeperError, Unsupported
 from sweeper.fleet.units import Unit
@@ -60,7 +60,7 @@ def _call_function(
         if entry in _running:
             raise SweeperError(f"an earlier call of {name} for this unit is still running")
         _running.add(entry)
-    result = net.within(hook.timeout.total_seconds(), enter, what=name)
+    result = background.within(hook.timeout.total_seconds(), enter, what=name)
     if result is not None and not isinstance(result, dict):
         raise SweeperError(f"{name} returned {type(result).__name__}, not a dict or None")
     return result or {}

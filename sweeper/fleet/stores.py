@@ -7,13 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
-from sweeper.config.settings import (
-    AppSettings,
-    FleetSettings,
-    HookSettings,
-    JobSettings,
-    StoresInColumn,
-)
+from sweeper.config.fleet import FleetSettings, StoresInColumn
+from sweeper.config.hooks import AppSettings, HookSettings
+from sweeper.config.jobs import JobSettings
 from sweeper.config.urls import DatabaseUrl, conceal_credentials, fill_name, fill_url, placeholders
 from sweeper.db.database import Access, Database
 from sweeper.errors import PassFailed, SweeperError

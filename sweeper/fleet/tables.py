@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from sweeper.config.settings import PLATFORM_TABLES, FleetSettings, TableSettings
+from sweeper.config.fleet import PLATFORM_TABLES, FleetSettings, TableSettings
 from sweeper.db.database import Database
 from sweeper.db.shape import Shape
 from sweeper.db.table import Table
@@ -35,7 +35,7 @@ class Tables:
     def named(self, name: str, mapping: TableSettings | None = None) -> Table:
         """Any table of the user's, of which none of the platform's columns is expected."""
         mapping = mapping or self._mapping(name)
-        return self.get("", mapping if mapping.name else _called(name))
+        return self.get("", mapping if mapping.name else TableSettings(name=name))
 
     def optional(self, name: str) -> Table | None:
         """A table that the platform need not have, unless the config names it."""
@@ -44,7 +44,7 @@ class Tables:
     def find(self, name: str, mapping: TableSettings | None = None) -> Table | None:
         mapping = mapping or self._mapping(name)
         shape = self.database.shape(mapping.name or name, self.schema)
-        return _table(name, shape, _ByIdentity(mapping)) if shape else None
+        return _table(name, shape, mapping) if shape else None
 
     def spelling(self, table: Table) -> str:
         """The plainest name under which `named` finds the table."""
@@ -56,28 +56,10 @@ class Tables:
 
 
 @lru_cache(maxsize=256)
-def _called(name: str) -> TableSettings:
-    return TableSettings(name=name)
-
-
-class _ByIdentity:
-    """Lets settings, which hold dicts, be part of a cache's key."""
-
-    def __init__(self, mapping: TableSettings) -> None:
-        self.mapping = mapping
-
-    def __hash__(self) -> int:
-        return id(self.mapping)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and other.mapping is self.mapping
-
-
-@lru_cache(maxsize=256)
-def _table(name: str, shape: Shape, settings: _ByIdentity) -> Table:
+def _table(name: str, shape: Shape, mapping: TableSettings) -> Table:
     """Stores of one shape share one `Table`, and so the statements compiled from it."""
-    table = Table(shape, settings.mapping)
+    table = Table(shape, mapping)
     required = PLATFORM_TABLES.get(name, ("", ""))[0].split()
-    mapped = [c for c in settings.mapping.columns if (name, c) not in _ADDED_BY_MIGRATION]
+    mapped = [c for c in mapping.columns if (name, c) not in _ADDED_BY_MIGRATION]
     table.require(*required, *mapped)
     return table

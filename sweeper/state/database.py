@@ -1,8 +1,9 @@
 """Opens the state, and hands out its transactions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from sweeper.config.settings import StateSettings
+from sweeper.config.state import StateSettings
 from sweeper.db.database import Access, Database
 from sweeper.errors import Mistake, PassFailed, SweeperError, TimedOut, Transient
 from sweeper.state import clock, migrations
@@ -20,6 +21,7 @@ from sweeper.state.queue import WriteQueue
 T = TypeVar("T")
 
 _TIMEOUT = 10
+_BETWEEN_LOOKS = 0.1
 
 
 class StateDown(PassFailed):
@@ -114,6 +116,16 @@ class State:
 
     def write(self) -> AbstractContextManager[Tx]:
         return self._transaction(write=True)
+
+    def watch(self, look: Callable[[Tx], T], done: Callable[[T], bool], timeout: timedelta) -> T:
+        """What `look` finds once that is `done`, or when time runs out."""
+        deadline = time.monotonic() + timeout.total_seconds()
+        while True:
+            with self.read() as tx:
+                found = look(tx)
+            if done(found) or time.monotonic() >= deadline:
+                return found
+            time.sleep(_BETWEEN_LOOKS)
 
     def close(self) -> None:
         self._database.close()

@@ -18,13 +18,13 @@ class Measures(msgspec.Struct, kw_only=True):
 
 
 class Health(Measures, kw_only=True):
+    measured_at: datetime | None = None
     last_success_at: datetime | None = None
     last_completed_at: datetime | None = None
 
 
 class _Row(Health, kw_only=True):
     shards: int
-    measured_at: datetime | None
     first_completed_at: datetime | None
 
 
@@ -58,7 +58,7 @@ def read(tx: Tx, job: str) -> Health:
     sets = _sets(tx, job)
     measured = {time: group for group in sets if (time := _oldest(group, "measured_at"))}
     total = _add_up(measured[max(measured)]) if measured else Health()
-    for name in ("last_success_at", "last_completed_at"):
+    for name in ("measured_at", "last_success_at", "last_completed_at"):
         times = [time for group in sets if (time := _oldest(group, name))]
         setattr(total, name, max(times, default=None))
     return total

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import msgspec
 import sqlalchemy as sa
 
+from sweeper.errors import abridged
 from sweeper.ids import ulid
 from sweeper.redaction import redact
 from sweeper.state.database import Tx, matching
@@ -115,8 +116,7 @@ def _notify(tx: Tx, incident: str, event: Event, message: str) -> None:
 
 
 def _fit(message: str) -> str:
-    text = redact(message)
-    return text if len(text) <= _LONGEST_MESSAGE else text[: _LONGEST_MESSAGE - 1] + "…"
+    return abridged(redact(message), _LONGEST_MESSAGE)
 
 
 def _locked(tx: Tx, job: str, topic: Topic) -> Incident | None:

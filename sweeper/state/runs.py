@@ -1,5 +1,6 @@
 """Runs: the stored record of each pass, from its request to its outcome."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -26,6 +27,10 @@ Outcome = Literal[
     "running",
 ]
 UNFINISHED = ("queued", "running")
+_WORST_FIRST: tuple[Outcome, ...] = (
+    *("failed", "partial", "interrupted", "lost", "blocked", "busy", "held"),
+    *("queued", "running", "ok", "planned"),
+)
 NO_JOB = "(jobs)"  # a parent's
 # The root request key, also of a run that was stored without one.
 ROOT = sa.func.coalesce(runs.c.root_request_key, runs.c.id)
@@ -101,6 +106,11 @@ class Run(msgspec.Struct, kw_only=True):
     @property
     def finished(self) -> bool:
         return self.outcome not in UNFINISHED
+
+
+def worst(some: Iterable[Run]) -> Outcome:
+    """The outcome that speaks for several runs."""
+    return min((run.outcome for run in some), key=_WORST_FIRST.index)
 
 
 def save(tx: Tx, run: Run) -> None:

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from sweeper import background
 from sweeper.errors import describe
 from sweeper.state.database import State, StateDown
 from sweeper.state.holds import HOLDS
@@ -113,18 +114,11 @@ class _StateCollector(Collector):
         """Scrapes share the read under way, so a state that hangs ties up only one thread."""
         with self._lock:
             if self._reading is None or self._reading.done():
-                self._reading = Future()
-                threading.Thread(target=self._read, args=[self._reading], daemon=True).start()
+                self._reading = background.start(lambda: overview(self._state))
             reading = self._reading
         if not wait([reading], _PATIENCE).done:
             raise StateDown(f"the state did not answer within {_PATIENCE}s")
         return reading.result()
-
-    def _read(self, reading: Future[Overview]) -> None:
-        try:
-            reading.set_result(overview(self._state))
-        except Exception as error:
-            reading.set_exception(error)
 
 
 def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:

@@ -10,7 +10,7 @@ After a crash in between, the next pass finds the entry among `leftovers`.
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +28,6 @@ from sweeper.toolkit.visit import visit
 
 # Another shard may still be writing the last object of the month.
 _MONTH_ENDS_AFTER = timedelta(hours=1)
-_SHORTEST_PROTECTION = timedelta(days=7)
 
 
 class Archive(Catalog):
@@ -98,10 +97,6 @@ class Archive(Catalog):
         except msgspec.DecodeError:
             self._sweep.warn(f"the receipt {receipt} cannot be read")
         self._record(entry)
-
-    def protected_until(self, retain: timedelta | None) -> datetime:
-        """What a restore brings back is as old as ever. No pass may take it again before this."""
-        return self._sweep.started_at + max(retain or timedelta(), _SHORTEST_PROTECTION)
 
     def leftovers(self) -> list[Entry]:
         """The objects of which nobody has yet said what was deleted. A plan has none."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from sweeper.config.settings import DestructiveSettings
+from sweeper.config.jobs import DestructiveSettings
 from sweeper.db import sql
 from sweeper.db.database import Database, Row
 from sweeper.db.sql import Condition, Expression

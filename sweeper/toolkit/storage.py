@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from sweeper.config.settings import HookSettings
+from sweeper.config.hooks import HookSettings
 from sweeper.db.sql import Condition, bind
 from sweeper.engine.guard import Tally
 from sweeper.engine.passes import Pass

@@ -7,8 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-
 
 def end_on_signal(number: int) -> None:
     """A signal's default effect, which the kernel withholds from a container's first process."""
@@ -19,9 +17,9 @@ def end_on_signal(number: int) -> None:
 
 
 @contextmanager
-def shutdown_on_signal() -> Iterator[threading.Event]:
-    """An event that the first signal sets. A second one ends the process at once."""
-    shutdown = threading.Event()
+def shutdown_on_signal(*also: int, patient: bool = False) -> Iterator[threading.Event]:
+    """An event that the first signal sets. Unless `patient`, a second ends the process at once."""
+    shutdown, numbers = threading.Event(), (signal.SIGTERM, signal.SIGINT, *also)
     if threading.current_thread() is not threading.main_thread():
         yield shutdown  # only the main thread can have handlers
         return
@@ -30,10 +28,10 @@ def shutdown_on_signal() -> Iterator[threading.Event]:
         # A handler must take no lock, as it may have interrupted the very code that holds it.
         # Setting the event takes one, and so does starting a `threading.Thread`.
         _thread.start_new_thread(shutdown.set, ())
-        for each in _SIGNALS:
+        for each in () if patient else numbers:
             end_on_signal(each)
 
-    previous = {number: signal.signal(number, handle) for number in _SIGNALS}
+    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield shutdown
     finally:

@@ -1,5 +1,6 @@
 """The worker: APScheduler wakes each job, and the runner does the rest."""
 
+import gc
 import logging
 import os
 import secrets
@@ -136,6 +137,7 @@ class Worker:
         if self.ready and time.monotonic() > self._tidy_at:
             with suppress(StateDown):  # the heartbeat reports that
                 finished = tidy(self.state)
+                gc.collect()  # left to itself, it lets thousands of passes' cycles pile up
                 self._tidy_at = time.monotonic() + (_TIDY_EVERY if finished else 0)
 
     def _notify(self, channel: str) -> None:

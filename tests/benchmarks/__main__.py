@@ -40,6 +40,7 @@ def main():
     parser.add_argument("names", nargs="*", help=f"any part of: {', '.join(named)}")
     parser.add_argument("--scale", type=float, default=1, help="0.1 is a tenth of the rows")
     parser.add_argument("--repeats", type=int, default=3, help="trials behind each median")
+    parser.add_argument("--profile", action="store_true", help="say where each run's time goes")
     options = parser.parse_args()
     for part in options.names:
         if not any(part in name for name in named):
@@ -49,6 +50,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, durable_postgres() as postgres:
         # An installed program starts from cached bytecode. The first trial writes it.
         os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{folder}/bytecode")
+        os.environ["BENCH_SAMPLES"] = f"{folder}/samples" if options.profile else ""
         bench = Bench(Path(folder), postgres, options.scale, options.repeats)
         print(describe(bench), HEADER, sep="\n\n", flush=True)
         finished = [measure(name, named[name], bench) for name in chosen]

@@ -3,6 +3,7 @@
 A benchmark is a function that takes a `Bench` and yields a `Comparison` or `Figure` for each case.
 """
 
+import os
 import re
 import shutil
 import sqlite3
@@ -20,6 +21,7 @@ from unittest import mock
 import psycopg
 import tomli_w
 
+from tests.benchmarks import profile
 from tests.support.postgres import SETTINGS, Postgres, find_binaries
 
 BARE = Path(__file__).with_name("bare.py")
@@ -186,6 +188,8 @@ def run_python(*argv, codes=(0,)):
     """What a new Python process uses, start-up included. It must exit with one of `codes`."""
     usage, ended, started = Usage(), threading.Event(), time.perf_counter()
     command = [sys.executable, *map(str, argv)]
+    if (samples := os.environ.get("BENCH_SAMPLES")) and "sweeper" in command:
+        command = profile.sampled(command, samples)
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
         watcher = threading.Thread(target=_watch, args=(process.pid, usage, ended))
         watcher.start()
@@ -196,6 +200,9 @@ def run_python(*argv, codes=(0,)):
             ended.set()
             watcher.join()
     assert process.returncode in codes, (usage.stdout + stderr)[-4000:]
+    if samples and "sweeper" in command:
+        usage.stdout = re.sub(r"(?m)^py-spy>.*\n+", "", usage.stdout).strip()
+        print(f"{usage.seconds:.2f} s: {profile.summary(Path(samples))}", file=sys.stderr)
     return usage
 
 

@@ -101,6 +101,18 @@ def test_the_platforms_outbox_gets_its_envelope(platform):
     assert plan(path)["outbox"]["eligible"] == 2
 
 
+@pytest.mark.layouts("postgres-shared")
+def test_one_tenants_schema_stands_for_the_others(platform):
+    log = "CREATE SCHEMA {0}; CREATE TABLE {0}.{1} (id int PRIMARY KEY, at timestamptz)"
+    tables = [("acme", "log"), ("billing", "calls"), ("globex", "log"), ("initech", "log")]
+    database = own_database(platform, ";".join(log.format(*table) for table in tables))
+
+    path, jobs = init(platform, database.url)
+
+    assert [job["table"] for job in jobs.values()] == ["acme.log", "billing.calls"]
+    assert "schemas with the same tables as acme: 2" in path.read_text()
+
+
 def test_any_name_of_a_table_gives_a_job_on_that_table(platform):
     names = ["order", "Order Lines", "order_lines", "a.b", "q\"uo'te", "${HOME}", "日本", "語"]
     names += ["new\nline]", "back\\slash\x7f", "main.x", "100%", "é" * 30]

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from sweeper.config.settings import TableSettings
+from sweeper.config.fleet import TableSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
 from sweeper.db.database import Access, Database

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 import sqlalchemy as sa
 
-from sweeper.config.settings import TableSettings
+from sweeper.config.fleet import TableSettings
 from sweeper.db import sql, times
 from sweeper.db.table import Table
 from sweeper.errors import SweeperError

@@ -15,15 +15,11 @@ from sweeper.config.api import Token, Webhook, load_callers
 from sweeper.config.channels import Channel, load_channels
 from sweeper.config.duration import Duration
 from sweeper.config.file import SECTIONS, ConfigFile
-from sweeper.config.settings import (
-    PLATFORM_TABLES,
-    DestructiveSettings,
-    FleetSettings,
-    JobSettings,
-    StateSettings,
-)
+from sweeper.config.fleet import PLATFORM_TABLES, FleetSettings
+from sweeper.config.jobs import DestructiveSettings, JobSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.size import Size
+from sweeper.config.state import StateSettings
 from sweeper.engine.kinds import load_jobs
 from tests.docs.pages import PAGES, page
 from tests.support.docs import write_files

@@ -86,8 +86,9 @@ def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished)
 @pytest.mark.slow
 def test_a_repeated_demo_keeps_producing_work_until_it_is_stopped(tmp_path):
     folder, address = tmp_path / "my 100% demo?", f"127.0.0.1:{free_port()}"
-    (folder / "scopes").mkdir(parents=True)
-    for name in (".sweeper-demo", "scopes/earlier.sqlite", "sweeper.db", "notes.txt"):
+    earlier = ["scopes/earlier.sqlite", "vault/earlier"]
+    for name in (".sweeper-demo", *earlier, "sweeper.db", "notes.txt"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("from before")
 
     demo = Process(["demo", folder, "--keep-running", "--listen", address], tmp_path)
@@ -105,7 +106,7 @@ def test_a_repeated_demo_keeps_producing_work_until_it_is_stopped(tmp_path):
     assert "sweeper_runs_total" in metrics
     assert (rival.code, "is running" in rival.stderr) == (2, True)
     assert (folder / "notes.txt").read_text() == "from before"
-    assert not (folder / "scopes/earlier.sqlite").exists()
+    assert not any((folder / name).exists() for name in earlier)
     with pytest.raises(httpx.ConnectError):
         httpx.get(f"http://{address}/healthz", trust_env=False)
 

@@ -156,6 +156,17 @@ def test_a_worker_meets_a_deadline_between_passes(platform, scopes):
     assert ([run["actor"] for run in continuations(platform)], left(scopes)) == (["timeout"], 0)
 
 
+def test_a_request_ends_when_its_job_leaves_the_workers_config(platform, scopes):
+    id, first = ask(platform), platform.worker()
+    wait_until(lambda: first.get("/readyz").is_success)
+    first.stop()
+    platform.config["jobs"]["new"] = platform.config["jobs"].pop("old")
+
+    platform.worker(wait=False)
+
+    assert wait_until(lambda: look(platform, id)["ending"]) == "the job has left the config"
+
+
 def test_the_next_pass_by_hand_continues_and_spares_what_came_of_age_since(platform, scopes):
     add(scopes, 1, platform.ago(days=29))
     platform.sweeper("approve", id := ask(platform))

@@ -40,6 +40,7 @@ def test_a_failing_unit_backs_off_from_its_second_failure_until_it_succeeds(plat
         (1, "partial", 0, False),
     ]
     assert app.scope_ids == list("ababb")
+    assert runs[2].reason == "units waiting after an earlier failure: 1 [a]"
     refuse(app, "")
     platform.advance(timedelta(seconds=61))
     assert (platform.run("toy").outcome, toy.failing(platform)) == ("ok", {})
@@ -201,3 +202,16 @@ def test_a_state_that_is_down_fails_the_run_without_its_password(platform, app):
 
     assert (run.code, run.outcome, app.requests) == (1, "failed", [])
     assert "hunter22" not in run.reason + run.stderr
+
+
+def test_status_gives_the_age_of_a_backlog_that_a_failed_pass_could_not_count(platform):
+    platform.add_scope()
+    platform.configure("event-drain", sink="lake")
+    platform.run("event-drain")
+    platform.advance(timedelta(hours=20))
+    assert "0 (" not in platform.sweeper("status").stdout
+
+    platform.directory.execute("ALTER TABLE scopes RENAME TO gone")
+
+    assert platform.run("event-drain").outcome == "failed"
+    assert "0 (20h ago)" in platform.sweeper("status").stdout

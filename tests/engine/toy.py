@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from sweeper.config.file import ConfigFile
-from sweeper.config.settings import HookSettings, JobSettings
+from sweeper.config.hooks import HookSettings
+from sweeper.config.jobs import JobSettings
 from sweeper.engine.kinds import Kind, load_jobs
 from sweeper.engine.report import Backlog, Done, Report
 from sweeper.engine.runner import Runner

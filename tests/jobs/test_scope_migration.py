@@ -109,6 +109,17 @@ def test_every_job_that_calls_apps_skips_only_the_failed_scope(platform, folder)
             mend(failed)
 
 
+def test_a_migration_that_leaves_the_config_releases_its_scopes(platform, folder):
+    spoil(platform.add_scope(provisioned_version_id="v0"))
+    platform.configure("provision-reconcile", hook={"url": platform.enter_context(App()).url})
+    platform.run(JOB)
+    assert platform.run("provision-reconcile").report["reconciled"] == 0
+
+    del platform.config["jobs"][JOB]
+
+    assert platform.run("provision-reconcile").report["reconciled"] == 1
+
+
 def test_a_migration_that_is_turned_off_releases_its_scopes(platform, folder):
     spoil(platform.add_scope(provisioned_version_id="v0"))
     platform.configure("provision-reconcile", hook={"url": platform.enter_context(App()).url})

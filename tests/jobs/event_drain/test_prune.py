@@ -97,3 +97,10 @@ def test_it_is_refused_where_no_stamped_row_can_be_reached(drain):
     assert "prune_after" in drain.refusal()
     drain.configure(after_ship=None, source={"url": "http://127.0.0.1:1"})
     assert "prune_after" in drain.refusal()
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_a_limit_on_pruning_does_not_pass_for_one_on_shipping(drain):
+    drain.configure(max_rows=10)
+
+    assert "max_rows: applies to `prune_after`" in drain.refusal()

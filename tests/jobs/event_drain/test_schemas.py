@@ -129,6 +129,12 @@ def test_a_broken_schema_is_named_and_counts_against_no_event(platform, drain, s
     assert (drain.shipped(), drain.quarantined()) == ([], {})
 
 
+def test_a_misspelt_type_is_told_the_real_ones(platform, drain, scope):
+    drain.add_schema("order.placed", {"properties": {"total": {"type": "int"}}})
+
+    assert '#/properties/total/type: "int" is not one of string, number' in drain.run().reason
+
+
 def test_very_deep_input_does_not_reach_a_recursive_schema(platform, drain, scope):
     drain.add_schema("order.placed", {"items": {"$ref": "#"}})
     deep, deepest_allowed = (scope.add_event(payload=Raw("[" * n + "]" * n)) for n in (90_000, 200))
