@@ -1,3 +1,4 @@
+from .caching import cached_property as cached_property
 from .config.duration import Period as Period
 from .config.fleet import FleetSettings as FleetSettings
 from .config.fleet import TableSettings as TableSettings

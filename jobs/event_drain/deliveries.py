@@ -5,10 +5,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cached_property
 from typing import Protocol
 
-from sweeper import Endpoint, NameTaken, Overloaded, Pass, PassFailed, Scope, Sink, instant, ulid
+from sweeper import (
+    Endpoint,
+    NameTaken,
+    Overloaded,
+    Pass,
+    PassFailed,
+    Scope,
+    Sink,
+    cached_property,
+    instant,
+    ulid,
+)
 
 from .partitions import Partitions
 from .settings import Settings

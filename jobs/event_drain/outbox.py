@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from datetime import datetime
-from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Protocol
 
 import sqlalchemy as sa
 
-from sweeper import Pass, Scope, Store, SweeperError, as_text
+from sweeper import Pass, Scope, Store, SweeperError, as_text, cached_property
 
 from .envelopes import Envelope
 from .lanes import Lane

@@ -3,10 +3,20 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from pathlib import PurePosixPath
 
-from sweeper import Checkup, Pass, PassFailed, Scope, SweeperError, Unit, as_text, fill_path, sql
+from sweeper import (
+    Checkup,
+    Pass,
+    PassFailed,
+    Scope,
+    SweeperError,
+    Unit,
+    as_text,
+    cached_property,
+    fill_path,
+    sql,
+)
 
 from .settings import Settings
 from .tree import Tree, shown

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import zip_longest
 
 from sweeper import (
@@ -20,6 +19,7 @@ from sweeper import (
     SweeperError,
     TimedOut,
     Transient,
+    cached_property,
     protect,
 )
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, TypeVar
 import sqlalchemy as sa
 
 from sweeper.config.urls import DatabaseUrl
+from sweeper.db.queue import WriteQueue
 from sweeper.db.shape import Shape
 from sweeper.errors import SweeperError
 from sweeper.retry import Retry
@@ -43,6 +44,9 @@ class Database(ABC):
         self.access = access
         self._pool = self._new_pool() if pooled else None
         self._kept: dict[int, sa.Connection | None] = {}  # by thread
+        self._writers = (
+            WriteQueue(url, 2 * access.lock_timeout) if url.dialect == "sqlite" else None
+        )
 
     @staticmethod
     def at(url: DatabaseUrl, access: Access, *, pooled: bool = True) -> "Database":
@@ -61,8 +65,9 @@ class Database(ABC):
         if write and self.access.read_only:
             raise SweeperError(f"a plan tried to write to {self.url}")
         _connecting.set(self)
+        turn = self._writers.turn() if write and self._writers else nullcontext()
         try:
-            with self._lend() as connection, connection.begin():
+            with turn, self._lend() as connection, connection.begin():
                 self._begin(connection, write=write, ddl=ddl)
                 yield connection
         except sa.exc.DBAPIError as error:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from sweeper.caching import cached_property
 from sweeper.config.hooks import HookSettings
 from sweeper.db import rights, samples, times
 from sweeper.db.database import Access, Database

@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
+from sweeper.caching import cached_property
 from sweeper.config.file import ConfigFile
 from sweeper.config.fleet import FleetSettings
 from sweeper.config.hooks import HookSettings

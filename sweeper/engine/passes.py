@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
+from sweeper.caching import cached_property
 from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.db.database import Access

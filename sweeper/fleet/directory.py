@@ -1,11 +1,11 @@
 """The directory: the platform's tables of tenants, scopes and verticals."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
+from sweeper.caching import cached_property
 from sweeper.db.database import Row
 from sweeper.db.sql import Condition, Expression, bind
 from sweeper.db.table import Table

@@ -4,9 +4,9 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from pathlib import Path
 
+from sweeper.caching import cached_property
 from sweeper.config.fleet import FleetSettings, StoresInColumn
 from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.jobs import JobSettings

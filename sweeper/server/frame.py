@@ -9,7 +9,6 @@ import hmac
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
@@ -18,6 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
+from sweeper.caching import cached_property
 from sweeper.config.api import Callers, Role
 from sweeper.engine.requests import QueueFull
 from sweeper.errors import Mistake, NotFound, describe

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
-from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,11 +11,11 @@ from typing import Any, TypeVar
 import msgspec
 import sqlalchemy as sa
 
+from sweeper.caching import cached_property
 from sweeper.config.state import StateSettings
 from sweeper.db.database import Access, Database
 from sweeper.errors import Mistake, PassFailed, SweeperError, TimedOut, Transient
 from sweeper.state import clock, migrations
-from sweeper.state.queue import WriteQueue
 
 T = TypeVar("T")
 
@@ -92,7 +91,6 @@ class State:
         # A frozen holder must let go of its lease's row soon after the lease runs out.
         idle = min(_TIMEOUT, settings.lease.total_seconds() + 2)
         self._database = Database.at(settings.url, Access(_TIMEOUT, _TIMEOUT, idle, own=True))
-        self._writers = WriteQueue(2 * _TIMEOUT) if settings.url.dialect == "sqlite" else None
 
     def __str__(self) -> str:
         return str(self.settings.url)
@@ -132,9 +130,8 @@ class State:
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
-        turn = self._writers.turn() if write and self._writers else nullcontext()
         try:
-            with turn, self._database.transaction(write=write) as connection:
+            with self._database.transaction(write=write) as connection:
                 yield Tx(connection)
         except SweeperError as error:
             if type(error) in (SweeperError, Transient, TimedOut):

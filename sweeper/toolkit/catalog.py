@@ -7,11 +7,12 @@ sink, and failing that by its name, so that losing the state loses nothing.
 import hashlib
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from sweeper.caching import cached_property
 from sweeper.engine.kinds import Job
 from sweeper.engine.restoring import Selection
 from sweeper.errors import Mistake, PassFailed

@@ -69,6 +69,7 @@ class SqliteOriginal:
 
     def fresh_copy(self):
         shutil.copy(self._original, self._copy)
+        os.sync()  # or the trial's first sync would pay for writing the copy
         return f"sqlite:///{self._copy}"
 
     def ask_copy(self, query):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 RATE = 100  # samples a second
 # What every job works through, so that naming it would say nothing of the job.
-PLUMBING = r"db/|retry|background|net|state/database|engine/(passes|tenure|corner)"
-OURS = re.compile(rf"(\S+) \((?:.*/)?(?:sweeper|jobs)/(?!{PLUMBING})([\w/]+)\.py")
+PLUMBING = "db/|retry|background|state/|engine/(?:passes|tenure|corner)|cli/|__main__"
+OURS = re.compile(rf"(\w+) \([^;]*/(?:sweeper|jobs)/(?!{PLUMBING})[\w/]+\.py")
 WAITING = re.compile(r"\((?:.*/)?(threading|concurrent/futures/thread)\.py[^;]*$")
 
 
@@ -25,7 +25,6 @@ def summary(path):
     for line in path.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
         if not WAITING.search(stack):  # for another thread, whose own work is counted
-            function, module = [("start-up", ""), *OURS.findall(stack)][-1]
-            starting = "importlib" in stack or module.startswith(("cli", "__main__"))
-            seconds[f"{module}:{function}" if module and not starting else "start-up"] += int(count)
+            callers = [] if "importlib" in stack else OURS.findall(stack)
+            seconds[">".join(callers[-2:]) or "start-up"] += int(count)
     return ", ".join(f"{place} {count / RATE:.2f} s" for place, count in seconds.most_common(14))

@@ -51,7 +51,7 @@ def few_behind(bench):
 
 
 def slow_hook(bench):
-    behind = bench.scaled(480)
+    behind = bench.scaled(2000)
 
     def one_shard(url, hook):
         return reconcile(bench, url, hook, behind).seconds

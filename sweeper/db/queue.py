@@ -1,6 +1,7 @@
-"""A queue for one process's writers to a SQLite state.
+"""A queue for one process's writers to a SQLite file.
 
-SQLite has waiters poll for its lock, so busy threads can keep it from a lease's renewal for good.
+SQLite has waiters poll for its lock, so threads sleep while it is free, and busy ones can keep it
+from another, such as a lease's renewal, for good.
 """
 
 import threading
@@ -8,11 +9,12 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sweeper.errors import TimedOut
+from sweeper.errors import Transient
 
 
 class WriteQueue:
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, name: object, timeout: float) -> None:
+        self._name = name
         self._timeout = timeout
         self._lock = threading.Lock()
         self._waiting: deque[threading.Event] = deque()  # the first has its turn
@@ -24,7 +26,7 @@ class WriteQueue:
             self._waiting[0].set()
         try:
             if not called.wait(self._timeout):
-                raise TimedOut(f"other writers kept it busy for {self._timeout:g}s")
+                raise Transient(f"{self._name}: database is locked, by the sweeper's other writers")
             yield
         finally:
             with self._lock:
