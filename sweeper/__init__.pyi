@@ -58,6 +58,7 @@ from .sinks.endpoint import Endpoint as Endpoint
 from .sinks.endpoint import Overloaded as Overloaded
 from .starter import Suggestion as Suggestion
 from .state.archives import Entry as Entry
+from .state.quarantine import Quarantined as Quarantined
 from .state.quarantine import Refusal as Refusal
 from .toolkit.alter import Rollout as Rollout
 from .toolkit.alter import Standing as Standing

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweeper import Scope, Unit, as_text
+from sweeper import Quarantined, Scope, Unit, as_text
 
 from .queries import Position
-from .refusals import Entries
 
 NO_SCOPE = Unit(id="")
 
@@ -17,7 +16,7 @@ class Lane:
     scope: Scope | None
     rows: str  # which of the table's rows are the scope's; see `Queries.page`
     stored_id: Any  # the scope's id as the table holds it
-    entries: Entries | None
+    entries: Quarantined | None
     # Within one pass only. Ids are handed out before commit, so one kept longer would lose rows.
     cursor: Position | None = None
     finished: bool = False

@@ -15,6 +15,7 @@ from .settings import Settings
 DEEPEST = 200
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.S)
+_LF, _CR = b"\n\r"
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
@@ -74,7 +75,9 @@ class Payloads:
 
 def one_line(data: bytes) -> msgspec.Raw:
     """In valid JSON a line break can only be spacing, and NDJSON has no room for it."""
-    return msgspec.Raw(data.replace(b"\n", b" ").replace(b"\r", b" "))
+    if _LF in data or _CR in data:  # far quicker than replacing nothing
+        data = data.replace(b"\n", b" ").replace(b"\r", b" ")
+    return msgspec.Raw(data)
 
 
 def _check_depth(data: bytes) -> None:

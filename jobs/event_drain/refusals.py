@@ -4,10 +4,9 @@ import hashlib
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from datetime import timedelta
 
-from sweeper import Pass, Refusal, Unit
+from sweeper import Pass, Quarantined, Refusal, Unit
 
 from .payloads import Refused
 from .settings import Drained, Skipped
@@ -16,34 +15,15 @@ RECHECK_AFTER = timedelta(hours=1)
 _LISTED = 50
 
 
-@dataclass
-class Entries:
-    """One scope's entries, by event id."""
-
-    tenant_id: str | None = None
-    all: set[str] = field(default_factory=set)
-    due: set[str] = field(default_factory=set)
-    discarded: dict[str, str] = field(default_factory=dict)  # with each row's fingerprint
-    met: set[str] = field(default_factory=set)  # still pending in the outbox
-
-
 class Refusals:
     def __init__(self, sweep: Pass, report: Drained, rules: object) -> None:
         self._sweep = sweep
         self._report = report
         self._rules = _digest(rules)
-        self._scopes: dict[str, Entries] = defaultdict(Entries)
+        self._scopes = defaultdict(Quarantined, sweep.quarantine.index(self._rules))
         self._by_apps: dict[str, Skipped] = {}
-        for scope, event, tenant, due, discarded in sweep.quarantine.index(self._rules):
-            entries = self._scopes[scope]
-            entries.tenant_id = tenant
-            entries.all.add(event)
-            if due:
-                entries.due.add(event)
-            if discarded:
-                entries.discarded[event] = discarded
 
-    def of(self, scope_id: str) -> Entries | None:
+    def of(self, scope_id: str) -> Quarantined | None:
         return self._scopes.get(scope_id)
 
     def stays_discarded(self, unit: Unit, event_id: str, row: object) -> bool:
@@ -116,7 +96,7 @@ class Refusals:
             event_ids=heapq.nsmallest(_LISTED, ours.union(theirs.event_ids)),
         )
 
-    def _units(self) -> list[tuple[Unit, Entries]]:
+    def _units(self) -> list[tuple[Unit, Quarantined]]:
         units = (
             (Unit(id=scope, scope_id=scope or None, tenant_id=entries.tenant_id), entries)
             for scope, entries in sorted(self._scopes.items())

@@ -8,7 +8,7 @@ from sweeper.engine.tenure import Tenure
 from sweeper.state import incidents, memos, quarantine
 from sweeper.state.database import Tx
 from sweeper.state.incidents import Topic
-from sweeper.state.quarantine import Refusal
+from sweeper.state.quarantine import Quarantined, Refusal
 
 
 class Corner:
@@ -81,7 +81,7 @@ class Quarantine:
     def __init__(self, corner: Corner) -> None:
         self._corner = corner
 
-    def index(self, rules: str) -> Sequence[tuple[str, str, str | None, bool, str | None]]:
+    def index(self, rules: str) -> dict[str, Quarantined]:
         with self._corner.read() as tx:
             return quarantine.index(tx, self._corner.job, rules)
 

@@ -24,6 +24,19 @@ class Refusal(msgspec.Struct, kw_only=True):
     job: str = ""
 
 
+class Quarantined(msgspec.Struct):
+    """One scope's refused events, by id."""
+
+    tenant_id: str | None = None
+    all: set[str] = set()
+    due: set[str] = set()  # to be checked again
+    discarded: dict[str, str] = {}  # with each row's fingerprint
+    met: set[str] = set()  # for the pass to fill: those that are still pending
+
+
+_ids = msgspec.json.Decoder(set[str]).decode
+
+
 def put(tx: Tx, job: str, refusals: Sequence[Refusal]) -> None:
     """Record the refusals. An event refused before keeps its age, and stays discarded."""
     rows = [msgspec.structs.asdict(refusal) | {"job": job} for refusal in refusals]
@@ -34,18 +47,22 @@ def remove(tx: Tx, job: str, keys: Iterable[tuple[str, str]]) -> None:
     tx.remove(quarantine, [{"job": job, "scope_id": s, "event_id": e} for s, e in keys])
 
 
-def index(tx: Tx, job: str, rules: str) -> Sequence[tuple[str, str, str | None, bool, str | None]]:
-    """Scope, event, tenant, whether to check it again, and its fingerprint if it is discarded."""
+def index(tx: Tx, job: str, rules: str) -> dict[str, Quarantined]:
+    """By scope. The ids come as JSON, since there may be very many."""
     q = quarantine.c
-    query = sa.select(
-        q.scope_id,
-        q.event_id,
-        q.tenant_id,
-        (q.recheck_at <= tx.now) | (q.rules != rules),
-        sa.case((q.discarded_by.is_not(None), q.fingerprint)),
-    )
-    with tx.execute(query.where(q.job == job)) as result:
-        return list(result.cursor.fetchall())  # the driver's own rows: there may be very many
+    sqlite = tx.connection.dialect.name == "sqlite"
+    ids = (sa.func.json_group_array if sqlite else sa.func.json_agg)(q.event_id)
+    due = ids.filter((q.recheck_at <= tx.now) | (q.rules != rules))
+    lists = [sa.func.coalesce(sa.cast(each, sa.Text), "[]") for each in (ids, due)]
+    query = sa.select(q.scope_id, sa.func.max(q.tenant_id), *lists).where(q.job == job)
+    found = {
+        scope: Quarantined(tenant, _ids(every), _ids(again))
+        for scope, tenant, every, again in tx.execute(query.group_by(q.scope_id))
+    }
+    query = sa.select(q.scope_id, q.event_id, q.fingerprint).where(_chosen(job, None, None, True))
+    for scope, event, fingerprint in tx.execute(query):
+        found.setdefault(scope, Quarantined()).discarded[event] = fingerprint
+    return found
 
 
 def entries(
