@@ -39,6 +39,8 @@ from .engine.report import Report as Report
 from .engine.report import Sums as Sums
 from .engine.restoring import Restored as Restored
 from .engine.restoring import Selection as Selection
+from .errors import Denied as Denied
+from .errors import Mistake as Mistake
 from .errors import PassFailed as PassFailed
 from .errors import SweeperError as SweeperError
 from .errors import TimedOut as TimedOut

@@ -13,7 +13,7 @@ class SweeperError(Exception):
 
 
 class Mistake(SweeperError):
-    """Bad usage or config. No run is made, and the command exits 2."""
+    """Bad usage or config. Outside a pass, the command exits 2."""
 
 
 class NotFound(Mistake):
@@ -30,6 +30,10 @@ class Transient(SweeperError):
 
 class TimedOut(SweeperError):
     """A statement or a call overran its timeout. The same one would only overrun again."""
+
+
+class Denied(SweeperError):
+    """The database's role lacks a privilege."""
 
 
 class PassFailed(SweeperError):

@@ -21,6 +21,7 @@ from .envelopes import PLATFORM_COLUMNS
 from .payloads import Payloads
 from .pruning import refuse_cascades
 from .queries import Queries
+from .schemas import Schemas
 from .settings import Settings
 
 # What outboxes call our columns, in lower case and without underscores. The likeliest is first.
@@ -38,6 +39,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
     payloads, mapping = None, settings.mapping(checkup.fleet.settings, "outbox")
     with checkup.trying("correct that schema, or take it out of the folder"):
         payloads = Payloads(settings)
+        _check_schemas(checkup, settings, payloads.schemas)
     if payloads is None or settings.source:
         return
 
@@ -63,6 +65,13 @@ def check(checkup: Checkup, settings: Settings) -> None:
             _check_stamp(checkup, settings, database, table)
 
     checkup.each_store(look)
+
+
+def _check_schemas(checkup: Checkup, settings: Settings, schemas: Schemas) -> None:
+    for doubt in schemas.doubts:
+        checkup.warn(doubt, "correct it, or begin a key of your own with x-")
+    if settings.schemas and not schemas.validators:
+        checkup.warn(f"{settings.schemas} holds no schema", "add one for each type, as TYPE.json")
 
 
 def _check_stamp(checkup: Checkup, settings: Settings, database: Database, table: Table) -> None:

@@ -57,6 +57,7 @@ class Drain:
         if not sweep.stopped:
             self._refusals.release_vanished(self._was_read_through([o.store for o in left]))
         self._refusals.summarise()
+        self._remark_on_schemas()
         if sweep.plan:
             self._report.incomplete = len(self._shipping)
         elif not sweep.retry.shutdown.is_set():
@@ -182,6 +183,14 @@ class Drain:
         unread = {store.id for store in left} | set(self._sweep.paused_scopes)
         shared_unread = any(store.scope is None for store in left)
         return lambda unit: not shared_unread and unit.id not in unread
+
+    def _remark_on_schemas(self) -> None:
+        schemas = self._payloads.schemas
+        for doubt in schemas.doubts:
+            self._sweep.warn(doubt)
+        fate = "are not checked" if self._settings.unknown_types == "ship" else "are refused"
+        for file in schemas.wanted() if self._settings.schemas else ():
+            self._sweep.note(f"there is no schema {file}, so events of that type {fate}")
 
     def _measure(self, left: list[Outbox]) -> None:
         """A store that cannot be read leaves the counts unknown, but hides no other's age."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper import Table, sql
+from sweeper import SweeperError, Table, sql
 
 from .envelopes import Plain, Platform
 from .payloads import Payloads
@@ -20,8 +20,12 @@ Query = sa.Select[*tuple[Any, ...]]
 
 class Queries:
     def __init__(self, table: Table, settings: Settings, payloads: Payloads) -> None:
-        stamps = settings.after_ship == "stamp"
-        table.require(settings.order_by, *(["drained_at"] if stamps else []))
+        table.require(settings.order_by)
+        if settings.after_ship == "stamp" and "drained_at" not in table:
+            raise SweeperError(
+                f"the table {table} has no column 'drained_at' to take the stamp; add a time"
+                ' column, name yours under `columns`, or set after_ship = "delete"'
+            )
         # A plain row is whole without a payload, unless the settings speak of one.
         if (
             settings.envelope == "platform"

@@ -13,6 +13,8 @@ import jsonschema_rs
 
 from sweeper import PassFailed, SweeperError, read_text
 
+from .keywords import misspelt
+
 _BASE = "file:///schemas/"
 
 _TYPES = "string, number, integer, boolean, object, array or null"
@@ -25,7 +27,7 @@ class Schemas:
     def __init__(self, folder: Path | None, formats: bool) -> None:
         try:
             texts = _read(folder) if folder else ()
-            self._validators = _compile(texts, formats)
+            self.validators, self.doubts = _compile(texts, formats)
         except (SweeperError, OSError) as error:
             raise PassFailed(f"the schemas in {folder} cannot be used: {error}") from None
         self.digest = hashlib.sha256(repr(texts).encode()).hexdigest()
@@ -35,10 +37,15 @@ class Schemas:
         try:
             return self._found[type, version]
         except KeyError:
-            found = self._validators.get(f"{type}.v{version}") or self._validators.get(str(type))
+            found = self.validators.get(f"{type}.v{version}") or self.validators.get(str(type))
             if len(self._found) < 10_000:
                 self._found[type, version] = found
             return found
+
+    def wanted(self) -> list[str]:
+        """The files that were looked for and are not there."""
+        types = {str(type) for (type, _), found in self._found.items() if found is None}
+        return sorted(f"{quote(type[:200], safe='', errors='replace')}.json" for type in types)
 
 
 def _read(folder: Path) -> tuple[tuple[str, str], ...]:
@@ -51,8 +58,10 @@ def _read(folder: Path) -> tuple[tuple[str, str], ...]:
 
 
 @lru_cache(maxsize=8)
-def _compile(texts: tuple[tuple[str, str], ...], formats: bool) -> Mapping[str, Validator]:
-    """A validator for each file at the top of the folder, by its name less `.json`."""
+def _compile(
+    texts: tuple[tuple[str, str], ...], formats: bool
+) -> tuple[Mapping[str, Validator], list[str]]:
+    """A validator for each file at the top of the folder, by its type; and what looks misspelt."""
     documents = {name: _parse(name, text) for name, text in texts}
     known = _addresses(documents)
 
@@ -65,7 +74,7 @@ def _compile(texts: tuple[tuple[str, str], ...], formats: bool) -> Mapping[str, 
     for name, document in documents.items():
         if "/" not in name:
             try:
-                validators[name[: -len(".json")]] = jsonschema_rs.validator_for(
+                validators[unquote(name[: -len(".json")])] = jsonschema_rs.validator_for(
                     document,
                     validate_formats=formats,
                     retriever=retrieve,
@@ -73,7 +82,12 @@ def _compile(texts: tuple[tuple[str, str], ...], formats: bool) -> Mapping[str, 
                 )
             except (ValueError, jsonschema_rs.ReferencingError) as error:
                 raise SweeperError(f"{name}#{_flaw(error)}") from None
-    return validators
+    doubts = [
+        f"{name}#{path} is no keyword, and checks nothing; did you mean {meant!r}?"
+        for name, document in documents.items()
+        for path, meant in misspelt(document)
+    ]
+    return validators, doubts
 
 
 def _flaw(error: Any) -> str:

@@ -87,8 +87,10 @@ class Owners:
         return [Owner(id=".", tree=self._whole, deep=False), *owners]
 
     def _scopes(self) -> list[Owner]:
-        owners = [self._of(scope) for scope in self._sweep.fleet.directory.select()]
-        sharers = Counter(owner.tree for owner in owners)
+        directory = self._sweep.fleet.directory
+        owners = [self._of(scope) for scope in directory.select()]
+        others = map(self._of, directory.select(~directory.included, excluded_too=True))
+        sharers = Counter(owner.tree for owner in [*owners, *others])
         for owner in owners:
             if sharers[owner.tree] > 1 and not owner.problem:
                 owner.problem = f"another scope has the same folder, {owner.name(HERE)}"

@@ -12,6 +12,7 @@ from sweeper import (
     Damaged,
     Entry,
     MissingObject,
+    Mistake,
     Pass,
     PassFailed,
     Restored,
@@ -131,9 +132,9 @@ class Restorer:
 
 def restore(sweep: Pass, settings: Settings, selection: Selection, report: Restored) -> None:
     if selection.into:
-        raise PassFailed("files go back to their folder, so --into does not apply")
+        raise Mistake("files go back to their folder, so --into does not apply")
     for key in selection.keys.keys() - {"owner", "path"}:
-        raise PassFailed(f"files are chosen by `path` or `owner`, not by {key!r}")
+        raise Mistake(f"files are chosen by `path` or `owner`, not by {key!r}")
     owners = Owners(sweep, settings)
     limits = Limits(sweep, settings)
     restorer = Restorer(sweep, settings, Archive(sweep), limits, report)

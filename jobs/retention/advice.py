@@ -55,6 +55,8 @@ def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Fa
         checkup.may(database, member, "DELETE")
         if settings.archive or family.links:  # which lock their rows first
             checkup.may(database, member, "UPDATE")
+        if settings.archive:
+            checkup.may_restore(database, member)
     for table, statement in missing_indexes(database, settings, family):
         checkup.warn(f"an index on {table} is missing, so all of it is read", statement)
     for remark in triggers(database, family):

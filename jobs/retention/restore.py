@@ -8,6 +8,7 @@ from itertools import zip_longest
 from sweeper import (
     Archive,
     Damaged,
+    Denied,
     Entry,
     Key,
     MissingObject,
@@ -43,7 +44,6 @@ class Restore:
         self._report = report
         self._archive = Archive(sweep)
         self._seen: dict[tuple[str, str], set[Key]] = defaultdict(set)
-        self._matched = False
 
     def run(self) -> None:
         sweep = self._sweep
@@ -63,8 +63,6 @@ class Restore:
                     raise
                 sweep.ledger.add_error(entry.name, error)
             sweep.units_seen += 1
-        if not (self._matched or sweep.run.error_count):
-            raise PassFailed("nothing in the archive matches; `sweeper archive list` shows it")
 
     def _restore_object(self, entry: Entry) -> None:
         header, archived = records.read(self._archive.read(entry))
@@ -78,7 +76,6 @@ class Restore:
             else:
                 chosen.append(record)
                 seen.add(key)
-        self._matched |= bool(chosen)
         for start in range(0, len(chosen), _AT_A_TIME):
             self._restore_rows(header, chosen[start : start + _AT_A_TIME])
 
@@ -96,8 +93,9 @@ class Restore:
             sweep.permit(destroying=True)
             destination.prepare()
             keys = [[record.row[name] for name in header.table.key] for record in absent]
-            report.protected_until = protect(sweep, header.store, keys, self._settings.retain)
+            until = protect(sweep, header.store, keys, self._settings.retain)
             self._insert(header, destination, absent)
+            report.protected_until = until if report.restored else None
             sweep.sleep(self._settings.batch_pause.total_seconds())
 
     def _absent(
@@ -127,7 +125,7 @@ class Restore:
         """Halves what the database refuses, so that one row with no parent costs only itself."""
         try:
             altered = destination.insert(rows)
-        except (Transient, TimedOut):
+        except (Transient, TimedOut, Denied):
             raise
         except SweeperError as error:
             if len(rows) > 1:

@@ -1,7 +1,6 @@
 """Retention's settings and report."""
 
 from datetime import datetime
-from itertools import accumulate
 from typing import Annotated
 
 import sqlalchemy as sa
@@ -53,9 +52,7 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
         if self.per and self.keep_newest is None:
             raise ValueError("`per` goes with `keep_newest`")
         for key, text in (("where", self.where), ("age_sql", self.age_sql)):
-            # `a) OR (b` would get out of our parentheses, and so past the cutoff.
-            depths = [0, *accumulate((c == "(") - (c == ")") for c in sql.bare(text or ""))]
-            if min(depths) < 0 or depths[-1]:
+            if not sql.is_balanced(text or ""):
                 raise ValueError(f"the parentheses of `{key}` do not match")
 
     @property

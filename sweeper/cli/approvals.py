@@ -15,6 +15,7 @@ from sweeper.cli.options import (
     existing_state,
     not_empty,
 )
+from sweeper.errors import Mistake
 
 if TYPE_CHECKING:
     from sweeper.engine.decisions import Answered
@@ -39,6 +40,9 @@ def approvals(
         str | None, typer.Option("--job", metavar="JOB", help="This job's only.")
     ] = None,
     ended: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
+    withdraw: Annotated[
+        bool, typer.Option("--withdraw", help="Cancel ID, even if it has been approved.")
+    ] = False,
     limit: Limit = 50,
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
@@ -48,13 +52,19 @@ def approvals(
     Example: sweeper approvals --job old-exports --all
     """
     from sweeper.cli import output
+    from sweeper.engine import decisions
     from sweeper.state.approvals import history, record
 
-    with existing_state(config, job) as state, state.read() as tx:
-        if approval_id:
-            return (output.emit if as_json else _show)(record(tx, approval_id))
-        found = history(tx, job, ended, limit)
-        return output.emit(*found) if as_json else _list(found, tx.now)
+    if withdraw and approval_id is None:
+        raise Mistake("--withdraw needs an approval's ID")
+    with existing_state(config, job) as state, (state.write if withdraw else state.read)() as tx:
+        if withdraw and approval_id:
+            decisions.withdraw(tx, approval_id, f"withdrawn by {actor()}")
+        now, one = tx.now, approval_id and record(tx, approval_id)
+        found = [] if one else history(tx, job, ended, limit)
+    if one:
+        return (output.emit if as_json else _show)(one)
+    return output.emit(*found) if as_json else _list(found, now)
 
 
 def approve(

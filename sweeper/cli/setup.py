@@ -24,6 +24,7 @@ def init(
     """Write a first config from a database's tables.
 
     It only reads the database, never overwrites a file, and puts every job in plan mode.
+    A URL with no password takes $DATABASE_PASSWORD.
 
     Example: sweeper init postgresql://app@localhost/shop
     """
@@ -40,8 +41,9 @@ def init(
     for line in starter.left_out:
         output.aside(f"left out: {line}")
     if not starter.jobs:
+        others = ", but for those left out" if starter.left_out else ""
         raise SweeperError(
-            f"{database} has no outbox, and no table with a time column and a unique key;"
+            f"{database} has no outbox, and no table with a time column and a unique key{others};"
             " nothing was written"
         )
     try:

@@ -65,6 +65,7 @@ class FleetSettings(Section, frozen=True):
     directory: DatabaseUrl
     stores: str | StoresInColumn | None = None
     schema: Name | None = None
+    where: Name | None = None
     scope_tables: list[Name] = field(default_factory=list)
     tables: dict[str, TableSettings] = field(default_factory=dict)
 

@@ -12,7 +12,7 @@ from psycopg.types.string import TextLoader
 
 from sweeper.db.database import Database
 from sweeper.db.shape import Column, Family, Shape, quoted, split_name
-from sweeper.errors import SweeperError, TimedOut, Transient
+from sweeper.errors import Denied, SweeperError, TimedOut, Transient
 
 CONNECT_TIMEOUT = 5
 # The server enforces the statement timeout. This is how much longer we wait for a frozen one.
@@ -119,6 +119,8 @@ class Postgres(Database):
         message = f"{self.url}: {str(problem).replace(self.url.address, str(self.url))}"
         if code == _QUERY_CANCELED:
             return TimedOut(message)
+        if "permission denied for" in message:  # its code also stands for a policy on one row
+            return Denied(message)
         disconnected = not code and isinstance(error, psycopg.OperationalError)
         refused = any(words in message for words in _PERMANENT_AT_CONNECT)
         transient = code.startswith(_TRANSIENT) or (disconnected and not refused)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import sqlalchemy as sa
@@ -54,6 +55,12 @@ def bare(text: str) -> str:
     """SQL without its comments, strings and quoted names, so that what is left is all syntax."""
     inert = r"""--[^\n]*|/\*.*?\*/|\b[Ee]'(?:\\.|[^'\\])*'|(['"`]|\$\w*\$).*?\1"""
     return re.sub(inert, " ", text, flags=re.DOTALL)
+
+
+def is_balanced(text: str) -> bool:
+    """`a) OR (b` would get out of a fragment's parentheses, and so past our own conditions."""
+    depths = [0, *accumulate((c == "(") - (c == ")") for c in bare(text))]
+    return min(depths) == depths[-1] == 0
 
 
 def query(text: str, limit: int | None = None) -> sa.TextClause:

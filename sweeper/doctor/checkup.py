@@ -62,6 +62,10 @@ class Checkup:
         real = [table.column(name).name for name in columns]
         self._lacks(rights.on_table(database, table.shape, privilege, real), privilege == "SELECT")
 
+    def may_restore(self, database: Database, table: Table) -> None:
+        for text, mend in rights.on_table(database, table.shape, "INSERT"):
+            self.warn(f"{text}, which a restore needs", mend)
+
     def may_create(self, store: Store) -> None:
         self._lacks(rights.to_create(store.database, store.tables.schema))
 

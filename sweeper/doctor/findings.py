@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from sweeper.errors import SweeperError, TimedOut, describe
+from sweeper.errors import Denied, SweeperError, TimedOut, describe
 
 Severity = Literal["ok", "warning", "problem"]
 
@@ -48,7 +48,8 @@ class Findings:
             yield
         except TimedOut as error:
             self.add("problem", describe(error), "add an index, or raise `statement_timeout`")
+        except Denied as error:
+            grant = "let the role read it: GRANT USAGE ON SCHEMA, and GRANT SELECT ON the table"
+            self.add("problem", describe(error), grant)
         except SweeperError as error:
-            denied = "permission denied for" in str(error)
-            grant = "GRANT the role SELECT on that table, or USAGE on that schema"
-            self.add("problem", describe(error), grant if denied else mend)
+            self.add("problem", describe(error), mend)

@@ -12,6 +12,7 @@ from sweeper.state import (
     parents,
     pauses,
     runs,
+    setbacks,
     workers,
 )
 from sweeper.state.database import State, Tx
@@ -42,9 +43,9 @@ def tidy(state: State) -> bool:
 
 def _wind_up(tx: Tx, job: str) -> None:
     """End all that waits on a job which has left the workers' config."""
-    for seen in approvals.live(tx, job):
-        if (approval := approvals.lock(tx, seen.id)).status in approvals.LIVE:
-            decisions.end(tx, approval, "cancelled", "the job has left the config")
+    for approval in approvals.live(tx, job):
+        decisions.withdraw(tx, approval.id, "the job has left the config")
+    setbacks.forget(tx, job, [setback.unit for setback in setbacks.of(tx, job)])
     vigil.dismiss(tx, job)
     for request in runs.queue(tx, job, LONGEST_QUEUE, lock=True):
         runs.end(tx, request, "held", "no worker serves this job any more")

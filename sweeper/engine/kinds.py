@@ -18,6 +18,7 @@ from sweeper.config.jobs import JobSettings
 from sweeper.config.section import SinkName
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
+from sweeper.db import sql
 from sweeper.engine.report import Report
 from sweeper.errors import Mistake, PassFailed, suggest
 from sweeper.retry import Retry
@@ -157,6 +158,8 @@ def _fleet(file: ConfigFile) -> FleetSettings | None:
     fleet = file.section("fleet", FleetSettings)
     if fleet and isinstance(fleet.stores, str):
         file.convert("fleet.stores", fleet.stores.replace("${", "$${"), DatabaseUrl)
+    if fleet and not sql.is_balanced(fleet.where or ""):
+        raise file.mistake("fleet.where", "its parentheses do not match")
     return fleet
 
 

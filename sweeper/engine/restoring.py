@@ -9,7 +9,7 @@ from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.kinds import Job, Kind
 from sweeper.engine.passes import Pass
 from sweeper.engine.report import Count, Done, Report
-from sweeper.errors import describe
+from sweeper.errors import Mistake, describe
 from sweeper.plain import instant
 from sweeper.state.archives import Entry
 
@@ -77,12 +77,16 @@ def restoring(job: Job, selection: Selection) -> Job:
         alarm, what = sweep.alarm("restore"), f"the restore of {selection}"
         try:
             restore(sweep, settings, selection, report)
+        except Mistake:  # whoever made it is there to read of it
+            raise
         except Exception as error:
             alarm.sound(what, f"{what} failed: {describe(error)}")
             raise
         if errors := sweep.run.errors:
             alarm.sound(what, f"{what} failed at {errors[0].unit}: {errors[0].error}")
         elif not sweep.stopped:
+            if not (report.restorable or report.restored or report.present or report.differing):
+                raise Mistake("nothing in the archive matches; `sweeper archive list` shows it")
             alarm.clear(None if selection == Selection() else what, f"{what} has succeeded")
 
     kind: Kind[Any, Restored] = replace(job.kind, report=Restored, run=run)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from sweeper.caching import cached_property
 from sweeper.db.database import Row
-from sweeper.db.sql import Condition, Expression, bind
+from sweeper.db.sql import Condition, Expression, bind, fragment
 from sweeper.db.table import Table
 from sweeper.errors import PassFailed, SweeperError
 from sweeper.fleet.tables import Tables
@@ -18,8 +18,14 @@ _ROWS_AT_A_TIME = 5000
 
 class Directory:
     def __init__(
-        self, tables: Tables, placeholders: Sequence[str], unmigrated: Callable[[], set[str]]
+        self,
+        tables: Tables,
+        where: str | None,
+        placeholders: Sequence[str],
+        unmigrated: Callable[[], set[str]],
     ) -> None:
+        # The rows that are the sweeper's to work on.
+        self.included = fragment(where).is_(sa.true()) if where else sa.true()
         self._unmigrated = unmigrated
         self.tables = tables
         self.database = tables.database
@@ -64,15 +70,20 @@ class Directory:
         *conditions: Condition,
         target: Expression | None = None,
         source: sa.FromClause | None = None,
+        excluded_too: bool = False,
     ) -> Iterator[Scope]:
-        """The scopes that meet the conditions, streamed, each with `target` if one is given."""
+        """The scopes that meet the conditions, streamed, each with `target` if one is given.
+
+        Those that `where` excludes are as if they had no storage, but may share another's store.
+        """
         query = sa.select(
             self.forked,
-            self.scopes.has_status("provisioning", "reaped"),
+            sa.or_(self.scopes.has_status("provisioning", "reaped"), ~self.included),
             sa.null() if target is None else target,
             *(self.scopes[name].label(f"value_{n}") for n, name in enumerate(self._values)),
         )
         query = query.select_from(self.scopes.sql if source is None else source).where(*conditions)
+        query = query if excluded_too else query.where(self.included)
         try:
             yield from map(self._scope, self.database.stream(query, _ROWS_AT_A_TIME))
         except SweeperError as error:
@@ -86,11 +97,11 @@ class Directory:
             chosen = scopes.among([scopes.column("scope_id")], [(key,) for key in spellings])
         else:  # a cast to the column's type would fail on a stray id
             chosen = scopes.text_among("scope_id", map(as_text, keys))
-        return {scope.id: scope for scope in self.select(chosen)}
+        return {scope.id: scope for scope in self.select(chosen, excluded_too=True)}
 
     def has(self, *conditions: Condition) -> bool:
         any_row = sa.select(sa.literal(1)).select_from(self.scopes.sql).where(*conditions)
-        return self.database.value(any_row.limit(1)) is not None
+        return self.database.value(any_row.where(self.included).limit(1)) is not None
 
     def _scope(self, row: Row) -> Scope:
         forked, no_storage, target, key, tenant = row[:5]

@@ -71,9 +71,8 @@ class Fleet:
         urls += [app.url for app in self._job.find(AppSettings)]
         hooks = [name for url in urls for name in placeholders(url)]
         tables = Tables(self.database(self.settings.directory), None, self.settings)
-        directory = Directory(
-            tables, self._locating_columns + hooks + self._job.scope_columns, self._unmigrated
-        )
+        columns = self._locating_columns + hooks + self._job.scope_columns
+        directory = Directory(tables, self.settings.where, columns, self._unmigrated)
         directory.scopes.require(*self._locating_columns, *self._job.scope_columns)
         return directory
 
@@ -133,7 +132,7 @@ class Fleet:
         """Each scope and its store. Scopes that resolve to one place share one store."""
         housing: dict[str, tuple[Scope, Store]] = {}
         residents: dict[str, list[tuple[Scope, Tables]]] = defaultdict(list)
-        for scope in self.directory.select():
+        for scope in self.directory.select(excluded_too=True):
             try:
                 place = self._locate(scope)
                 residents[_label(place)].append((scope, place))

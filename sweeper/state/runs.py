@@ -189,9 +189,10 @@ def history(
 
 
 def last_pass(tx: Tx, job: str, shard: Shard | None = None) -> Run | None:
-    """The newest run that started and has ended."""
+    """The newest run that started and has ended. A restore says nothing of the job's own work."""
     query = runs.select().where(
         matching(runs, **(shard.key(job) if shard else {"job": job})),
+        runs.c.trigger != "restore",
         runs.c.started_at.is_not(None),
         runs.c.finished_at.is_not(None),
     )

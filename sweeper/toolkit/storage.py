@@ -19,7 +19,8 @@ from sweeper.toolkit.delete import Rows, delete
 def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
     """The tally of the scopes to `reap`, as a share of those that have not been."""
     directory = sweep.fleet.directory
-    fleet = Rows(directory.database, directory.scopes, directory.scopes.lacks_status("reaped"))
+    standing = sa.and_(directory.included, directory.scopes.lacks_status("reaped"))
+    fleet = Rows(directory.database, directory.scopes, standing)
     chosen = [s for s in doomed if s.scope_id not in sweep.paused_scopes]
     eligible = sum(sweep.selects(scope, any_shard=True) for scope in chosen)
     return Tally("scopes", eligible, fleet.count, small=10)
@@ -48,7 +49,7 @@ def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
     resumed = directory.has(directory.is_scope(scope), scopes.has_status("reaped"))
     if not (resumed or sweep.guard.take("scopes", 1)):
         return False
-    mark = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
+    mark = sa.update(scopes.sql).where(directory.is_scope(scope), directory.included, condition)
     mark = mark.values({scopes["status"]: scopes.spellings("reaped")[0]})
     if not directory.database.change(mark):
         sweep.guard.give_back("scopes", 0 if resumed else 1)

@@ -46,6 +46,7 @@ FAULTS = {
     "html": answer(b"200 OK\r\ncontent-type: text/html", PAGE),
     "cut": answer(b"200 OK\r\ncontent-length: 100", b"{}"),
     "flood": endless(b"HTTP/1.1 200 OK\r\n\r\n", b" " * (256 << 10)),
+    "rant": endless(b"HTTP/1.1 500 Internal Server Error\r\n\r\n", b" " * (256 << 10)),
     "drip": endless(b"HTTP/1.1 200 OK\r\n\r\n", b" "),
     "headers": endless(b"HTTP/1.1 200 OK\r\nx: ", b"x"),
     "interim": endless(b"", b"HTTP/1.1 102 Processing\r\n\r\n"),

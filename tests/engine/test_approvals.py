@@ -5,6 +5,7 @@ from datetime import timedelta
 import httpx
 import pytest
 
+from sweeper import Chosen
 from tests.engine import toy
 from tests.engine.racing import die_at, race
 from tests.support import wait_until
@@ -165,6 +166,32 @@ def test_a_request_ends_when_its_job_leaves_the_workers_config(platform, scopes)
     platform.worker(wait=False)
 
     assert wait_until(lambda: look(platform, id)["ending"]) == "the job has left the config"
+
+
+def test_an_approval_that_is_withdrawn_covers_nothing(platform, scopes):
+    answer(platform, "approve", id := ask(platform))
+
+    assert platform.sweeper("approvals", id, "--withdraw").code == 0
+
+    assert look(platform, id)["ending"] == "withdrawn by first"
+    assert [run["outcome"] for run in continuations(platform)] == ["interrupted"]
+    assert (ask(platform) != id, left(scopes)) == (True, 12)
+
+
+def test_a_pass_deletes_no_further_batch_once_its_approval_is_withdrawn(
+    platform, scopes, monkeypatch
+):
+    platform.configure("old", batch=2, concurrency=1)
+    answer(platform, "approve", id := ask(platform))
+    remove = Chosen.remove
+
+    def withdraw_in_mid_batch(batch):
+        platform.sweeper("approvals", id, "--withdraw")
+        return remove(batch)
+
+    monkeypatch.setattr(Chosen, "remove", withdraw_in_mid_batch)
+
+    assert (platform.run("old").report["deleted"], left(scopes)) == (2, 10)
 
 
 def test_the_next_pass_by_hand_continues_and_spares_what_came_of_age_since(platform, scopes):

@@ -215,3 +215,17 @@ def test_status_gives_the_age_of_a_backlog_that_a_failed_pass_could_not_count(pl
 
     assert platform.run("event-drain").outcome == "failed"
     assert "0 (20h ago)" in platform.sweeper("status").stdout
+
+
+def test_units_stop_failing_when_their_job_leaves_the_workers_config(platform, app):
+    toy.add(platform, app, every="1h")
+    refuse(app, "a")
+    first = platform.worker(env=toy.ENV)
+    wait_until(lambda: first.get("/readyz").is_success and toy.failing(platform))
+    first.stop()
+    platform.config["jobs"].clear()
+    toy.add(platform, app, "other")
+
+    platform.worker(env=toy.ENV, wait=False)
+
+    wait_until(lambda: not toy.failing(platform))

@@ -215,3 +215,37 @@ def test_a_schema_does_not_make_a_shared_file_a_forks_own(platform):
 
     assert platform.run(SWEEP).report["forks"]["deleted"] == 1
     assert primary.store.values("outbox", "id") == [event]
+
+
+@pytest.mark.every_layout
+def test_a_scope_that_where_leaves_out_is_not_drained_or_reaped_and_stops_failing(platform):
+    old = {"status": "archived", "archived_at": platform.ago(days=31)}
+    (ours, theirs), gone = platform.add_scopes(2, **old), platform.add_scope(storage=False)
+    platform.configure(DRAIN, sink="lake")
+    platform.configure("reap", mode="on", archived_after="1d", delete_hook=platform.delete_hook)
+    platform.run(DRAIN)
+    shipped, _ = ours.add_event(), theirs.add_event()
+    column = platform.layout.column("scopes", "scope_id")
+    platform.config["fleet"]["where"] = f"\"{column}\" NOT IN ('{theirs.id}', '{gone.id}')"
+
+    runs = [platform.run(job) for job in (DRAIN, "reap")]
+
+    assert [(run.outcome, run.error_count) for run in runs] == [("ok", 0)] * 2
+    assert [event["id"] for event in platform.lake()] == [shipped]
+    assert [scope.row["status"] for scope in (ours, theirs)] == ["reaped", "archived"]
+    assert platform.sweeper("failing", "--json").json["count"] == 0
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_a_file_shared_with_a_scope_that_is_left_out_is_not_the_others_to_lose(platform):
+    ours = platform.add_scope(status="archived", archived_at=platform.ago(days=31))
+    theirs = platform.add_scope()
+    locate_by_column(platform, dict.fromkeys([ours.id, theirs.id], ours.store.url))
+    platform.config["fleet"]["where"] = "status = 'archived'"
+    platform.configure("reap", mode="on", archived_after="1d")
+
+    assert "its store is shared" in platform.run("reap").errors[0]["error"]
+    assert ours.store.exists()
+
+    platform.config["fleet"]["where"] = "1) OR (1"
+    assert "fleet.where: its parentheses" in platform.sweeper("run", "reap").stderr

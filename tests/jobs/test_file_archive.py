@@ -221,6 +221,7 @@ def test_a_failed_restore_waits_six_hours_unless_asked_for(platform, files):
         path.parent.rmdir()
         path.parent.touch()
     assert platform.run(JOB).report["returned"]["failed"] == 2
+    assert platform.sweeper("incidents", "--json").json["topic"] == "restore"
 
     for path in paths:
         path.parent.unlink()
@@ -229,6 +230,19 @@ def test_a_failed_restore_waits_six_hours_unless_asked_for(platform, files):
     assert restore(platform, "--key", "owner=a").report["restored"] == 1
     platform.advance(timedelta(hours=1, minutes=1))
     assert platform.run(JOB).outcome == "ok" and all(path.exists() for path in paths)
+    assert platform.sweeper("incidents", "--json").json["ended_at"]
+
+
+def test_a_finished_month_of_files_is_sealed(platform, files):
+    put(files / "a/one")
+    platform.run(JOB)
+    platform.advance(timedelta(days=32))
+
+    assert platform.run(JOB).outcome == "ok"
+
+    audit = platform.sweeper("archive", "verify", JOB, "--json").json
+    assert (audit["verified"], audit["manifests"], audit["error_count"]) == (1, 1, 0)
+    assert "nothing in the archive matches" in restore(platform, "--key", "owner=b").reason
 
 
 def test_what_does_not_fit_or_cannot_be_read_holds_only_itself(platform, files, monkeypatch):

@@ -81,6 +81,18 @@ def test_a_request_waits_for_a_worker_and_its_key_holds_until_pruned(platform, a
     assert trigger(platform, "--idempotency-key", "k").json["id"] != first.json["id"]
 
 
+def test_a_request_covers_every_shard_and_is_held_by_a_job_that_is_off(platform, app):
+    toy.add(platform, app, shards=3, units="abcdef")
+    toy.look(platform)
+    trigger(platform)
+
+    assert (toy.look(platform).outcome, sorted(app.scope_ids)) == ("ok", list("abcdef"))
+
+    platform.configure("toy", mode="off")
+    trigger(platform)
+    assert (toy.look(platform).outcome, len(app.requests)) == ("held", 6)
+
+
 def test_the_api_steers_and_answers_as_its_document_says(platform, app):
     toy.add(platform, app)
     _, api = start(platform)

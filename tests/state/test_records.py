@@ -115,7 +115,9 @@ def test_writers_to_sqlite_go_in_the_order_that_they_came(state):
         with state.write():
             for number in range(5):
                 pool.submit(write, number)
-                wait_until(lambda number=number: len(state._writers._waiting) == number + 2)
+                wait_until(
+                    lambda number=number: len(state._database._writers._waiting) == number + 2
+                )
         write("again")
 
     assert order == [0, 1, 2, 3, 4, "again"]

@@ -1,5 +1,7 @@
 """Payloads against the folder of JSON Schemas."""
 
+import re
+
 import pytest
 
 from tests.jobs.event_drain.drain import NEEDS_TOTAL, pending
@@ -133,6 +135,36 @@ def test_a_misspelt_type_is_told_the_real_ones(platform, drain, scope):
     drain.add_schema("order.placed", {"properties": {"total": {"type": "int"}}})
 
     assert '#/properties/total/type: "int" is not one of string, number' in drain.run().reason
+
+
+def test_a_misspelt_keyword_draws_a_warning_and_a_field_of_that_name_does_not(platform, drain):
+    fields = {"requierd": {"minLenght": 1}, "lines": {"items": [{"Type": "string"}]}}
+    harmless = {"title": "t", "example": {"typ": 1}, "x-items": 1, "nullable": True}
+    draft = {"$schema": "http://json-schema.org/draft-07/schema#"}
+    drain.add_schema("order.placed", draft | harmless | {"requierd": [], "properties": fields})
+
+    warnings = drain.run().warnings
+
+    assert {re.search(r"#(\S+) .* '(\w+)'", warning).groups() for warning in warnings} == {
+        ("/requierd", "required"),
+        ("/properties/requierd/minLenght", "minLength"),
+        ("/properties/lines/items/0/Type", "type"),
+    }
+    assert warnings[0] in platform.sweeper("doctor").stdout
+
+
+def test_a_run_names_the_file_that_a_type_with_a_slash_needs(platform, drain, scope):
+    drain.configure(envelope="plain")
+    drain.add_schema("other", {})
+    scope.add_event(type="/topic/paid")
+
+    notes = drain.run("--dry-run").notes
+    assert (
+        "there is no schema %2Ftopic%2Fpaid.json, so events of that type are not checked" in notes
+    )
+
+    drain.add_schema("%2Ftopic%2Fpaid", False)
+    assert drain.run().report["quarantined"] == 1
 
 
 def test_very_deep_input_does_not_reach_a_recursive_schema(platform, drain, scope):

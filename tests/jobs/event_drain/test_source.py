@@ -162,6 +162,21 @@ def test_a_mark_that_does_not_hold_fails_the_scope(platform, drain, app, served,
     assert drain.shipped() in ([event], [event, event])
 
 
+def test_a_failing_app_backs_off_and_a_spent_budget_leaves_more(
+    platform, drain, app, served, scope
+):
+    events = [served.add(scope) for _ in range(2)]
+    app.respond = lambda request: Reply(500)
+    assert [drain.run().outcome for _ in range(3)] == ["partial"] * 3
+    assert len(app.requests) == 2
+
+    app.respond = served
+    platform.sweeper("retry", "event-drain")
+    drain.configure(batch=1, budget="1ms")
+
+    assert (drain.run().more, drain.shipped()) == (True, events[:1])
+
+
 def test_an_app_that_takes_no_marks_raises_a_warning(drain, app, served, scope):
     served.add(scope)
     app.respond = lambda request: served(request) if request.method == "GET" else Reply(501)

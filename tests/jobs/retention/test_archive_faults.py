@@ -31,6 +31,10 @@ def verify(platform):
     return result.code, result.lines[0]["verified"], result.lines[0]["error_count"]
 
 
+def troubles(platform):
+    return [it["topic"] for it in platform.sweeper("status", "--json").json["jobs"][0]["incidents"]]
+
+
 def test_a_family_that_changes_stays_and_its_stale_copy_is_never_restored(platform, meanwhile):
     site = Site(platform)
     changes = [
@@ -53,7 +57,8 @@ def test_a_corrupted_object_deletes_nothing(platform, meanwhile):
     before = site.dump()
     meanwhile(lambda path: path.write_bytes(path.read_bytes()[:-1]))
     assert (platform.run("old").outcome, site.dump()) == ("failed", before)
-    assert sweep(platform) == 4
+    assert troubles(platform) == ["verification"]
+    assert (sweep(platform), troubles(platform)) == (4, [])
     assert verify(platform) == (0, 1, 0)
     assert (restore(platform).code, site.dump()) == (0, before)
 
@@ -107,9 +112,11 @@ def test_a_month_is_sealed_and_an_unreadable_manifest_stops_deletion(platform):
     site.add(5)
     manifest.write_text("{")
     assert (platform.run("old").outcome, site.ids()) == ("failed", [5])
+    assert troubles(platform) == ["verification"]
     assert verify(platform) == (1, 2, 1)
     manifest.unlink()
     assert (sweep(platform), verify(platform)) == (1, (0, 3, 0))
+    assert troubles(platform) == []
 
 
 def test_a_damaged_object_costs_a_restore_only_its_own_rows(platform):

@@ -143,3 +143,35 @@ def test_a_running_pass_yields(platform):
     running.wait()
     assert "held" in [run["outcome"] for run in platform.sweeper("runs", "--json").lines]
     assert {1, 40} <= set(site.ids())
+
+
+def test_selecting_nothing_fails_but_troubles_nobody_else(platform):
+    Site(platform)
+    sweep(platform)
+
+    run = restore(platform, "--key", "id=99999")
+
+    assert (run.code, "nothing in the archive matches" in run.reason) == (1, True)
+    [job] = platform.sweeper("status", "--json").json["jobs"]
+    assert (job["incidents"], job["last_run"]["outcome"]) == ([], "ok")
+
+
+@pytest.mark.layouts("postgres-shared")
+def test_a_role_that_may_not_insert_is_warned_beforehand_and_told_once(platform):
+    site = Site(platform)
+    sweep(platform)
+    configure(platform, database=site.db.read_only_url(), children=["parts"])
+
+    assert "may not INSERT parts, which a restore needs" in platform.sweeper("doctor").stdout
+    run = restore(platform)
+
+    assert (run.code, run.error_count, run.report["protected_until"]) == (1, 1, None)
+
+
+def test_a_measured_hold_does_not_stop_it(platform):
+    site = Site(platform)
+    sweep(platform)
+    configure(platform, database=site.db.url, children=["parts"], holds={"sql": "SELECT 1"})
+
+    assert platform.run("old").outcome == "held"
+    assert counts(restore(platform)) == {"restored": 4}
