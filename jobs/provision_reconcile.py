@@ -19,6 +19,7 @@ from sweeper import (
     Report,
     Scope,
     SweeperError,
+    Table,
     from_random_start,
     least_recently_tried,
     sql,
@@ -59,7 +60,7 @@ def run(sweep: Pass, settings: Settings, report: Reconciled) -> None:
             raise SweeperError(
                 f"the app provisioned version {answer['version']}, not {scope.target}"
             )
-        _write_receipt(sweep, scope)
+        _write_receipt(sweep, receipt, scope)
         report.add("reconciled")
 
     if settings.window == "fair":
@@ -67,6 +68,7 @@ def run(sweep: Pass, settings: Settings, report: Reconciled) -> None:
     else:
         listed = list(_behind(sweep, sweep.narrowing))
         behind, order = iter(listed), from_random_start(listed)
+    receipt = _receipt(sweep.fleet.directory.scopes)
     visited = visit(sweep, behind, reconcile, order=order, limit=settings.batch)
 
     report.behind = visited.total
@@ -97,13 +99,17 @@ def _behind(sweep: Pass | Checkup, among: sql.Condition) -> Iterator[Scope]:
     return directory.select(stale, directory.callable, among, target=running, source=source)
 
 
-def _write_receipt(sweep: Pass, scope: Scope) -> None:
+def _receipt(scopes: Table) -> sa.Update:
+    """One statement for the pass, since making it takes longer than running it."""
+    this = sa.update(scopes.sql).where(scopes["scope_id"] == sql.bind(name="sweeper_scope"))
+    return this.values({scopes["provisioned_version_id"]: sql.bind(name="sweeper_version")})
+
+
+def _write_receipt(sweep: Pass, receipt: sa.Update, scope: Scope) -> None:
     """The version that was read before the call. One promoted since then stays behind."""
-    directory = sweep.fleet.directory
-    scopes = directory.scopes
-    receipt = sa.update(scopes.sql).values({scopes["provisioned_version_id"]: scope.target})
+    values = {"sweeper_scope": scope.key, "sweeper_version": scope.target}
     sweep.confirm()
-    if not directory.database.change(receipt.where(directory.is_scope(scope))):
+    if not sweep.fleet.directory.database.change(receipt, values):
         raise SweeperError("it was provisioned, but the directory has no row to take the receipt")
 
 

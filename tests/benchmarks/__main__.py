@@ -53,17 +53,18 @@ def main():
         os.environ["BENCH_SAMPLES"] = f"{folder}/samples" if options.profile else ""
         bench = Bench(Path(folder), postgres, options.scale, options.repeats)
         print(describe(bench), HEADER, sep="\n\n", flush=True)
-        finished = [measure(name, named[name], bench) for name in chosen]
+        finished = [measure(name, named[name], bench, options.profile) for name in chosen]
     return 0 if all(finished) else 1
 
 
-def measure(name, benchmark, bench):
+def measure(name, benchmark, bench, profiling):
     """Print a benchmark's rows, and say whether it ran to its end. Its files go with it."""
     started = time.monotonic()
     try:
         with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
             for result in benchmark(replace(bench, folder=Path(folder))):
-                print(result, flush=True)
+                # Under a profiler, the figures are not the sweeper's own.
+                print(f"for {result.work}" if profiling else result, flush=True)
     except Exception:
         traceback.print_exc()
         print(row(name, "", "", "", "", "**crashed**"), flush=True)

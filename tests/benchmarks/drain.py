@@ -77,23 +77,25 @@ def idle(bench):
 def behind_a_quarantine(bench):
     """Few good events, so that shipping them does not hide what the quarantine costs."""
     invalid, valid = bench.scaled(100_000), bench.scaled(1000)
-    for database in bench.databases():
-        sweeper = Sweeper(bench)
-        clean, _ = sweeper.measure(database, 100, valid=valid)
+    for database, clean in zip(bench.databases(), bench.databases("clean"), strict=True):
+        sweeper, untroubled = Sweeper(bench), Sweeper(bench, "untroubled")
+        fill(clean, 100, valid=valid)
         fill(database, 100, invalid=invalid, valid=valid)
         sweeper.drain(database, shipped=valid, refused=invalid, quarantined=invalid)
-        later = partial(sweeper.drain, database, shipped=valid, refused=0, quarantined=invalid)
-        seconds = statistics.median(later().seconds for _ in range(bench.repeats))
+        seconds = bench.medians(
+            partial(sweeper.seconds, database, valid, quarantined=invalid),
+            partial(untroubled.seconds, clean, valid),
+        )
         work = f"drain {valid:,} events behind {invalid:,} quarantined, {database.dialect}"
-        yield Comparison(f"{work}, beside none", seconds, clean, at_most=2)
+        yield Comparison(f"{work}, beside none", *seconds, at_most=2)
 
 
 class Sweeper:
     """An installation that has run once, so that no trial pays for making the state."""
 
-    def __init__(self, bench):
+    def __init__(self, bench, name="sweeper"):
         self._repeats = bench.repeats
-        self._folder = emptied(bench.folder / "sweeper")
+        self._folder = emptied(bench.folder / name)
         self.lake = self._folder / "lake"
         self.schema = emptied(self._folder / "schemas") / "order.placed.json"
         self.schema.write_text(json.dumps(SCHEMA))
@@ -116,8 +118,8 @@ class Sweeper:
         assert database.ask_copy(PENDING) == expected["quarantined"]
         return usage
 
-    def seconds(self, database, events):
-        return self.drain(database, shipped=events, quarantined=0).seconds
+    def seconds(self, database, events, quarantined=0):
+        return self.drain(database, shipped=events, refused=0, quarantined=quarantined).seconds
 
     def measure(self, database, scopes, valid=0, **rows):
         """Fill the database. The median seconds of draining it, and the most megabytes."""

@@ -53,8 +53,8 @@ class SqliteOriginal:
 
     dialect = "sqlite"
 
-    def __init__(self, folder):
-        self._original, self._copy = folder / "original.db", folder / "copy.db"
+    def __init__(self, folder, name="original"):
+        self._original, self._copy = folder / f"{name}.db", folder / "copy.db"
 
     @contextmanager
     def filling(self):
@@ -80,13 +80,13 @@ class SqliteOriginal:
 class PostgresOriginal:
     dialect = "postgresql"
 
-    def __init__(self, server):
-        self._server = server
+    def __init__(self, server, name):
+        self._server, self._name = server, name
 
     @contextmanager
     def filling(self):
-        self._create("original", "template0")
-        with psycopg.connect(self._server.url("original"), autocommit=True) as connection:
+        self._create(self._name, "template0")
+        with psycopg.connect(self._server.url(self._name), autocommit=True) as connection:
             yield connection
             connection.execute("VACUUM ANALYZE")
 
@@ -96,7 +96,7 @@ class PostgresOriginal:
                 copy.write_row(row)
 
     def fresh_copy(self):
-        self._create("trial", "original")
+        self._create("trial", self._name)
         return self._server.url("trial")
 
     def ask_copy(self, query):
@@ -145,7 +145,8 @@ class Figure:
             target, met = f"at most {self.at_most:g}", self.value <= self.at_most
         else:
             target, met = f"under {self.under:g}", self.value < self.under
-        return row(self.work, f"{self.value:.0f} {self.unit}", "", "", target, verdict(met))
+        unit = self.unit.replace("passes", "pass") if self.value == 1 else self.unit
+        return row(self.work, f"{self.value:.0f} {unit}", "", "", target, verdict(met))
 
 
 def row(*cells):
@@ -166,10 +167,10 @@ class Bench:
     def scaled(self, count):
         return max(1, round(count * self.scale))
 
-    def databases(self):
-        yield SqliteOriginal(self.folder)
+    def databases(self, name="original"):
+        yield SqliteOriginal(self.folder, name)
         if self.postgres:
-            yield PostgresOriginal(self.postgres)
+            yield PostgresOriginal(self.postgres, name)
 
     def medians(self, *trials):
         """The median seconds of each trial. They take turns, so that noise falls on all alike."""
