@@ -24,7 +24,8 @@ def summary(path):
     seconds = Counter()
     for line in path.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
-        if not WAITING.search(stack):  # for another thread, whose own work is counted
+        # A sample may be torn. A thread may be waiting for another, whose own work is counted.
+        if count.isdecimal() and not WAITING.search(stack):
             callers = [] if "importlib" in stack else OURS.findall(stack)
             seconds[">".join(callers[-2:]) or "start-up"] += int(count)
     return ", ".join(f"{place} {count / RATE:.2f} s" for place, count in seconds.most_common(14))
