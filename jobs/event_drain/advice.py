@@ -51,6 +51,11 @@ def check(checkup: Checkup, settings: Settings) -> None:
         checkup.may(database, table, "SELECT")
         if settings.after_ship == "delete" or settings.prune_after:
             checkup.may(database, table, "DELETE")
+            if relations.reuses_ids(database, table.shape, table.column("id")):
+                checkup.warn(
+                    f"{table} reuses deleted rows' ids, so new events would pass for duplicates",
+                    "declare its id AUTOINCREMENT, or stamp its rows and keep them",
+                )
         if not table.shape.unique_keys:
             checkup.warn(f"{table} has no unique key", "make its id the primary key")
         _check_index(checkup, settings, store, table)

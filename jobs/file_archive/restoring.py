@@ -74,6 +74,7 @@ class Restorer:
                 continue
             self._report.add(result)
             if result == "restored":
+                self._report.add("restorable")
                 self._sweep.checkpoint()
         return whole
 

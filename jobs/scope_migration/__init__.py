@@ -27,6 +27,7 @@ from sweeper import (
 
 from .applying import Migration
 from .files import read_folder
+from .history import History
 
 STRAGGLING = 3  # failures running
 
@@ -55,10 +56,11 @@ class Migrated(Rollout):
 def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
     stores = sweep.fleet.stores()
     dialects = {store.database.url.dialect for store in stores if store.place and not store.problem}
-    migration = Migration(sweep, read_folder(settings.folder, dialects), settings.marker_table)
-    report.version = migration.files[-1].number
+    history = History(read_folder(settings.folder, dialects), settings.marker_table)
+    migration = Migration(sweep, history)
+    report.version = history.files[-1].number
     canaries = _canaries(sweep, settings, stores)
-    _ask_witness(sweep, migration, stores)
+    _ask_witness(sweep, history, stores)
 
     standing = alter_stores(sweep, migration, report, partial(_admitted, settings, canaries))
 
@@ -87,13 +89,13 @@ def _canaries(sweep: Pass | Checkup, settings: Settings, stores: list[Store]) ->
     return {sweep.fleet.store_of(scope).id for scope in scopes.values()}
 
 
-def _ask_witness(sweep: Pass, migration: Migration, stores: list[Store]) -> None:
+def _ask_witness(sweep: Pass, history: History, stores: list[Store]) -> None:
     """Check the files against the store changed last. A new store would take an edited one."""
     witness = sweep.memo("witness").get("store")
     try:
         for store in stores:
             if store.id == witness:
-                migration.missing(store)
+                history.missing(store)
     except PassFailed:
         raise
     except SweeperError:
@@ -121,7 +123,10 @@ def _obstacle(settings: Settings, canaries: set[str], standing: Standing) -> str
 
 def check(checkup: Checkup, settings: Settings) -> None:
     with checkup.trying("correct `folder`, or the file in it"):
-        read_folder(settings.folder, {store.database.url.dialect for store in checkup.stores})
+        dialects = {store.database.url.dialect for store in checkup.stores}
+        history = History(read_folder(settings.folder, dialects), settings.marker_table)
+        for store in checkup.stores:
+            history.missing(store)
     with checkup.trying("correct `canary`"):
         _canaries(checkup, settings, checkup.stores)
     checkup.each_store(checkup.may_create)

@@ -1,4 +1,4 @@
-"""Which files a store lacks, and applying one together with its marker."""
+"""Applying a file to a store, together with its marker."""
 
 import hashlib
 from collections import Counter
@@ -8,9 +8,10 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from sweeper import Pass, PassFailed, Step, Store, SweeperError, instant, sql
+from sweeper import Pass, Step, Store, SweeperError, instant, sql
 
 from .files import File
+from .history import History
 
 _COLUMNS = (
     "version bigint PRIMARY KEY, name text NOT NULL, checksum text NOT NULL,"
@@ -21,53 +22,21 @@ _COLUMNS = (
 class Migration:
     app_needs_it = True
 
-    def __init__(self, sweep: Pass, files: list[File], marker_table: str) -> None:
-        self.files = files
-        history = " ".join([marker_table, *(f"{f.number}:{f.checksum}" for f in files)])
-        self.target = f"{files[-1].number}-{hashlib.sha256(history.encode()).hexdigest()[:16]}"
+    def __init__(self, sweep: Pass, history: History) -> None:
+        files = history.files
+        summary = " ".join([history.marker_table, *(f"{f.number}:{f.checksum}" for f in files)])
+        self.target = f"{files[-1].number}-{hashlib.sha256(summary.encode()).hexdigest()[:16]}"
         self.witness: str | None = None  # a store that has the highest file that was applied
         self._highest = -1
         self._sweep = sweep
-        self._marker_table = marker_table
+        self._history = history
 
     def steps(self, store: Store) -> list[Step]:
-        missing = self.missing(store)
+        missing = self._history.missing(store)
         if self._sweep.plan:
             for file in missing:
                 self._sweep.note(f"would apply {file.name}")
         return [partial(self._apply, store, file) for file in missing]
-
-    def missing(self, store: Store) -> list[File]:
-        """A folder that contradicts a store's history is at fault, so that ends the pass."""
-        applied = self._history(store)
-        files = {file.number: file for file in self.files}
-        for number, (name, checksum) in applied.items():
-            if number in files and files[number].checksum != checksum:
-                raise PassFailed(
-                    f"{files[number].name} was edited after it was applied to {store.id};"
-                    " put it back, and make the change in a new file"
-                )
-            # A marker past the last file is a newer release's, and no mistake.
-            if number not in files and number < self.files[-1].number:
-                raise PassFailed(f"{name} was applied to {store.id}, but is not in the folder")
-        missing = [file for file in self.files if file.number not in applied]
-        if missing and missing[0].number < (last := max(applied, default=0)):
-            raise PassFailed(
-                f"{missing[0].name} is numbered below {applied[last][0]}, which was applied to"
-                f" {store.id}; give it a number above {last}"
-            )
-        return missing
-
-    def _history(self, store: Store) -> dict[int, tuple[str, str]]:
-        if store.tables.find(self._marker_table) is None:
-            return {}
-        marks = self._markers(store)
-        rows = store.database.rows(sa.select(marks.c.version, marks.c.name, marks.c.checksum))
-        return {number: (name, checksum) for number, name, checksum in rows}
-
-    def _markers(self, store: Store) -> sa.TableClause:
-        names = "version", "name", "checksum", "applied_at"
-        return sa.table(self._marker_table, *map(sa.column, names), schema=store.tables.schema)
 
     def _apply(self, store: Store, file: File, connection: sa.Connection) -> None:
         dialect, schema = store.database.url.dialect, store.tables.schema
@@ -88,9 +57,9 @@ class Migration:
 
         The marker goes in first, so that its key stops a rival before that runs anything.
         """
-        table = sql.quoted(store.tables.schema, self._marker_table)
+        table = sql.quoted(store.tables.schema, self._history.marker_table)
         sql.execute(connection, f"CREATE TABLE IF NOT EXISTS {table} ({_COLUMNS})")
-        marks = self._markers(store)
+        marks = self._history.markers(store)
         marker = file.number, file.name, file.checksum, instant(self._sweep.now())
         found = connection.scalar(sa.select(marks.c.checksum).where(marks.c.version == file.number))
         if found is None:

@@ -15,7 +15,7 @@ from sweeper.cli.options import (
     existing_state,
     not_empty,
 )
-from sweeper.errors import Mistake
+from sweeper.errors import Mistake, SweeperError
 
 if TYPE_CHECKING:
     from sweeper.engine.decisions import Answered
@@ -58,8 +58,10 @@ def approvals(
     if withdraw and approval_id is None:
         raise Mistake("--withdraw needs an approval's ID")
     with existing_state(config, job) as state, (state.write if withdraw else state.read)() as tx:
-        if withdraw and approval_id:
-            decisions.withdraw(tx, approval_id, f"withdrawn by {actor()}")
+        why = f"withdrawn by {actor()}"
+        if withdraw and approval_id and not decisions.withdraw(tx, approval_id, why):
+            status = record(tx, approval_id).approval.status
+            raise SweeperError(f"it is {status} already, so nothing was withdrawn")
         now, one = tx.now, approval_id and record(tx, approval_id)
         found = [] if one else history(tx, job, ended, limit)
     if one:

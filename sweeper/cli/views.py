@@ -108,9 +108,9 @@ def _remarks(job: JobStatus) -> Iterator[str]:
         until = f" until {instant(it.deadline)}" if it.status == "open" else ""
         yield f"approval {it.id} is {it.status}{until}"
     if run := job.last_run:
-        yield from (f"warning: {warning}" for warning in run.warnings)
+        yield from (f"its last run had a warning: {warning}" for warning in run.warnings)
         if run.outcome in ("failed", "lost") or (run.outcome == "blocked" and not job.approvals):
-            yield f"{run.outcome}: {run.reason}"
+            yield f"its last run ended {run.outcome}: {run.reason}"
 
 
 def _took(run: Run) -> str | None:

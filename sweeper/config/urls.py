@@ -36,7 +36,9 @@ class DatabaseUrl:
         if name in ("postgres", "postgresql"):
             return cls("postgresql", *_without_password(rest))
         if name != "sqlite":
-            raise ValueError("a database URL starts with sqlite:/// or postgresql://")
+            raise ValueError(
+                "a database URL starts with sqlite:///relative, sqlite:////absolute or postgresql://"
+            )
         if not rest.startswith("/") or rest in ("/", "/:memory:"):
             raise ValueError("a SQLite URL names a file: sqlite:///relative or sqlite:////absolute")
         if re.search(r"\?\w+=", rest):  # they would become part of the file's name

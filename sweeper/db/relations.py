@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from sweeper.db.database import Database, Row
-from sweeper.db.shape import Shape, quoted
+from sweeper.db.shape import Column, Shape, quoted
 from sweeper.db.sql import bare
 
 # The table, with its partitions and the tables that inherit from it.
@@ -63,6 +63,7 @@ _INDEXES = {
         SELECT pg_get_indexdef(indexrelid) FROM pg_index
         WHERE indrelid = to_regclass(:name) AND indisvalid""",
 }
+_DEFINITION = {"sqlite": "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = :name"}
 # The user's own: not the system's, an extension's or a partition.
 _TABLES = {
     "sqlite": """
@@ -114,6 +115,15 @@ def is_in_an_index(database: Database, shape: Shape, column: str) -> bool:
     word = re.compile(rf"(?<!\w){re.escape(column)}(?!\w)", re.I)
     texts = (text or "" for (text,) in _ask(_INDEXES, database, shape))
     return any(word.search(text.partition("(")[2]) for text in texts)
+
+
+def reuses_ids(database: Database, shape: Shape, column: Column) -> bool:
+    """Whether a deleted row's value comes again, as SQLite's own row ids do."""
+    automatic = shape.primary_key == (column.name,) and column.type.upper() == "INTEGER"
+    if shape.dialect != "sqlite" or not automatic:
+        return False
+    definitions = _ask(_DEFINITION, database, shape)
+    return not any(re.search(r"\bAUTOINCREMENT\b", bare(text), re.I) for (text,) in definitions)
 
 
 def create_index(database: Database, shape: Shape, columns: Sequence[str]) -> str:

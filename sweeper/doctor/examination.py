@@ -105,6 +105,9 @@ def _check_directory(found: Findings, checkup: Checkup) -> None:
     else:
         mend = "if it spells that status another way, set `values` under [fleet.tables.scopes]"
         found.add("warning", "the directory has no active scope", mend)
+    if strange := ", ".join(map(repr, directory.unknown_statuses())):
+        mend = "map them with `values` under [fleet.tables.scopes]"
+        found.add("warning", f"some scopes have a status that means nothing here: {strange}", mend)
 
 
 def _check_holds(found: Findings, job: Job) -> None:

@@ -117,12 +117,14 @@ def end(tx: Tx, approval: Approval, status: Status, why: str) -> None:
         runs.end(tx, waiting, "interrupted", f"its approval is {status}: {why}")
 
 
-def withdraw(tx: Tx, abbreviation: str, why: str) -> None:
-    """End an approval if it is live. A pass that is deleting under it can draw no more."""
+def withdraw(tx: Tx, abbreviation: str, why: str) -> bool:
+    """End an approval, if it is live. A pass that is deleting under it can draw no more."""
     found = approvals.find(tx, abbreviation)
     jobs.lock(tx, found.job)
-    if (approval := approvals.lock(tx, found.id)).status in approvals.LIVE:
+    approval = approvals.lock(tx, found.id)
+    if live := approval.status in approvals.LIVE:
         end(tx, approval, "cancelled", why)
+    return live
 
 
 def continuation(tx: Tx, run: Run) -> Run | None:

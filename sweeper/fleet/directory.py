@@ -103,6 +103,14 @@ class Directory:
         any_row = sa.select(sa.literal(1)).select_from(self.scopes.sql).where(*conditions)
         return self.database.value(any_row.where(self.included).limit(1)) is not None
 
+    def unknown_statuses(self) -> list[str]:
+        """A few of those that no spelling covers."""
+        known = self.scopes.has_status("provisioning", "active", "suspended", "archived", "reaped")
+        query = sa.select(self.scopes.text("status")).select_from(self.scopes.sql).distinct()
+        return sorted(
+            row[0] for row in self.database.rows(query.where(self.included, ~known).limit(5))
+        )
+
     def _scope(self, row: Row) -> Scope:
         forked, no_storage, target, key, tenant = row[:5]
         scope_id = as_text(key)

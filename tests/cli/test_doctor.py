@@ -209,3 +209,24 @@ def test_plain_events_that_could_not_be_told_apart_draw_a_warning(platform):
 
     platform.config["sinks"]["lake"]["partition_by"] = ["scope"]
     assert "which scope" not in said(doctor(platform), "warning")
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_an_outbox_that_would_reuse_ids_draws_a_warning(platform):
+    database = platform.create_database("app")
+    drain = {"kind": "event-drain", "database": database.url, "envelope": "plain", "sink": "lake"}
+    for name, key in {"reusing": "/* AUTOINCREMENT */", "counting": "autoincrement"}.items():
+        database.execute(f"CREATE TABLE {name} (id integer PRIMARY KEY {key}, payload text)")
+        platform.configure(name, **drain, table=name, after_ship="delete")
+
+    warnings = said(doctor(platform), "warning")
+
+    assert ("reusing reuses" in warnings, "counting reuses" in warnings) == (True, False)
+
+
+def test_a_status_that_is_not_mapped_is_named(platform):
+    platform.add_scope()
+    platform.add_scope(status="Left")
+    platform.configure("event-drain", sink="lake")
+
+    assert "means nothing here: 'Left' =>" in said(doctor(platform), "warning")

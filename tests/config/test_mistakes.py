@@ -30,7 +30,7 @@ MISTAKES = [
     (DRAIN + 'table = "${NOT_SET}"', "jobs.event-drain.table", "NOT_SET is not set"),
     (DRAIN + '[jobs.b]\nkind = "event-drain"\nsink = "lake"', "jobs.b", "the same table"),
     (DRAIN + '[jobs.b]\nkind = "event-drain"\nsink = "lak"', "jobs.b.sink", "mean 'lake'"),
-    (DRAIN + '[state]\nurl = "mysql://db"', "state.url", "sqlite:/// or postgresql://"),
+    (DRAIN + '[state]\nurl = "mysql://db"', "state.url", "absolute or postgresql://"),
     (DRAIN + '[state]\nurl = "sqlite:///s.db?mode=ro"', "state.url", "no options"),
     (FLEET + '[jobs.snapshot-sweep]\nretain = "0d"', "jobs.snapshot-sweep.retain", "than zero"),
     (FLEET + "[fleet.tables.scope]", "fleet.tables.scope", "did you mean 'scopes'"),

@@ -174,6 +174,7 @@ def test_an_approval_that_is_withdrawn_covers_nothing(platform, scopes):
     assert platform.sweeper("approvals", id, "--withdraw").code == 0
 
     assert look(platform, id)["ending"] == "withdrawn by first"
+    assert platform.sweeper("approvals", id, "--withdraw").code == 1
     assert [run["outcome"] for run in continuations(platform)] == ["interrupted"]
     assert (ask(platform) != id, left(scopes)) == (True, 12)
 

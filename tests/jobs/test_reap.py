@@ -216,3 +216,15 @@ def test_most_of_the_scopes_or_tenants_go_only_with_approval(platform):
     assert platform.run(JOB).outcome == "ok"
     assert all(map(is_reaped, scopes)) and is_intact(late)
     assert {status_of(platform, tenant) for tenant in tenants} == {"reaped"}
+
+
+def test_the_plan_and_the_run_warn_of_quarantined_events_that_go_with_a_scope(platform):
+    _, scope = add_scope(platform), add_archived(platform)
+    scope.add_event(type="not a type")
+    platform.configure("event-drain", sink="lake")
+    platform.run("event-drain")
+
+    runs = [platform.run(JOB, "--dry-run"), platform.run(JOB)]
+
+    warning = f"1 quarantined events of {scope.id} go with its storage"
+    assert ([run.warnings for run in runs], is_reaped(scope)) == ([[warning]] * 2, True)

@@ -218,6 +218,7 @@ def test_history_cannot_be_rewritten_even_for_a_new_store(platform, folder):
     (folder / "2_late.sql").unlink()
     (folder / "1_notes.sql").write_text(NOTES + "SELECT 1")
     assert "1_notes.sql was edited" in platform.run(JOB).reason
+    assert "1_notes.sql was edited" in platform.sweeper("doctor").stdout
     (folder / "1_notes.sql").unlink()
     assert "is not in the folder" in platform.run(JOB).reason
     assert versions(new) == []
