@@ -36,6 +36,7 @@ def reference(name, definitions):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.layouts("postgres-shared")
 def test_a_worker_ships_the_examples_that_fit_their_schema_and_quarantines_the_rest(
     platform, octokit

@@ -157,6 +157,7 @@ def test_a_worker_meets_a_deadline_between_passes(platform, scopes):
     assert ([run["actor"] for run in continuations(platform)], left(scopes)) == (["timeout"], 0)
 
 
+@pytest.mark.slow
 def test_a_request_ends_when_its_job_leaves_the_workers_config(platform, scopes):
     id, first = ask(platform), platform.worker()
     wait_until(lambda: first.get("/readyz").is_success)

@@ -127,6 +127,7 @@ def test_a_timeout_or_a_kill_is_ambiguous_and_is_not_repeated(platform, pager, m
     assert heard(pager) == [("disk", "began"), ("disk", "ended")]
 
 
+@pytest.mark.slow
 def test_replicas_send_each_once_and_a_restart_repeats_none(platform, pager):
     token = "t" * 20
     platform.config["api"] = {"tokens": {"look": {"token": token, "role": "read-only"}}}

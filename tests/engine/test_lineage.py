@@ -4,6 +4,7 @@ import json
 from contextlib import closing, contextmanager
 from datetime import timedelta
 
+import pytest
 import sqlalchemy as sa
 
 from sweeper.config.file import ConfigFile
@@ -128,6 +129,7 @@ def test_a_follow_up_is_caused_by_the_pass_that_it_finishes(platform, app):
     assert shape(tree(platform, third.id)["nodes"]) == [(asked, 0), (second.id, 1), (third.id, 2)]
 
 
+@pytest.mark.slow
 def test_a_trigger_joins_the_tree_that_it_presents(platform, app, monkeypatch):
     toy.add(platform, app, units="a")
     _, api = start(platform)
@@ -163,6 +165,7 @@ def test_a_trigger_joins_the_tree_that_it_presents(platform, app, monkeypatch):
     assert api.get("/api/lineage", params={"id": "\0"}).status_code == 404
 
 
+@pytest.mark.slow
 def test_ten_thousand_levels_orphans_and_loops(platform, app):
     toy.add(platform, app, units="a")
     first = platform.run("toy").id

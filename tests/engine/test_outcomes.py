@@ -217,6 +217,7 @@ def test_status_gives_the_age_of_a_backlog_that_a_failed_pass_could_not_count(pl
     assert "0 (20h ago)" in platform.sweeper("status").stdout
 
 
+@pytest.mark.slow
 def test_units_stop_failing_when_their_job_leaves_the_workers_config(platform, app):
     toy.add(platform, app, every="1h")
     refuse(app, "a")

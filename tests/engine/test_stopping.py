@@ -122,6 +122,7 @@ def test_a_signal_interrupts_a_run_by_hand_and_frees_its_lease(platform, app):
     assert toy.status(platform)["running"] == []
 
 
+@pytest.mark.slow
 def test_a_unit_that_kills_the_process_is_found_and_backed_off_from(platform, app):
     toy.add(platform, app, kills="a")
     platform.config["state"]["lease"] = "1h"

@@ -92,6 +92,7 @@ def test_a_failure_waits_its_cadence_and_holds_up_nothing_else(platform, app):
     assert platform.sweeper("failing", "--json").lines[0]["count"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_run", [False, True])
 def test_two_sweepers_with_separate_states_never_fire_one_twice(platform, app, has_run):
     """Each has read that all are due, and claimed one, before either may go on."""

@@ -147,6 +147,7 @@ def test_the_api_steers_and_answers_as_its_document_says(platform, app):
     assert len(toy.history(platform)) == 3
 
 
+@pytest.mark.slow
 def test_requests_queue_behind_a_pass_and_waiters_end_on_sigterm(platform, app):
     toy.add(platform, app, dawdles=True)
     worker, api = start(platform)
@@ -167,6 +168,7 @@ def test_requests_queue_behind_a_pass_and_waiters_end_on_sigterm(platform, app):
     assert len(toy.history(platform, "--outcome", "queued")) >= 45
 
 
+@pytest.mark.slow
 def test_a_delivery_runs_once_across_replicas_and_is_logged(platform, app):
     toy.add(platform, app)
     (_, one), (_, other) = start(platform, tokens=False), start(platform, tokens=False)

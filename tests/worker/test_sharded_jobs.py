@@ -74,6 +74,7 @@ def two_rounds(platform, app, seed, shards):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [drain, snapshots, reconcile, migration])
 def test_the_shards_add_up_to_the_whole(platform, app, seed, request, monkeypatch):
     server = request.getfixturevalue("postgres") if platform.layout.shared else None

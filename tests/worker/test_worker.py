@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.engine import toy
 from tests.support import wait_until
 
@@ -14,6 +16,7 @@ def start(platform):
     return worker
 
 
+@pytest.mark.slow
 def test_a_slow_job_stops_no_other_and_sigterm_hands_it_on(platform, app):
     toy.add(platform, app, "toy", every="1000d", dawdles=True)
     toy.add(platform, app, "quick", every="200ms", units="q")
