@@ -1,6 +1,5 @@
 """The worker: APScheduler wakes each job, and the runner does the rest."""
 
-import gc
 import logging
 import os
 import secrets
@@ -25,6 +24,7 @@ from sweeper.state.database import StateDown
 from sweeper.state.shards import Shard
 from sweeper.telemetry.logs import log
 from sweeper.telemetry.notifier import Notifier
+from sweeper.worker import memory
 from sweeper.worker.trigger import SlotTrigger
 
 # The timer ticks each second. This much silence means that its thread is dead, not merely late.
@@ -135,9 +135,9 @@ class Worker:
 
     def _tidy(self) -> None:
         if self.ready and time.monotonic() > self._tidy_at:
+            memory.release()
             with suppress(StateDown):  # the heartbeat reports that
                 finished = tidy(self.state)
-                gc.collect()  # left to itself, it lets thousands of passes' cycles pile up
                 self._tidy_at = time.monotonic() + (_TIDY_EVERY if finished else 0)
 
     def _notify(self, channel: str) -> None:
