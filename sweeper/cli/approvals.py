@@ -20,6 +20,7 @@ from sweeper.errors import Mistake, SweeperError
 if TYPE_CHECKING:
     from sweeper.engine.decisions import Answered
     from sweeper.state.approvals import Answer, Approval, Record
+    from sweeper.state.database import State
 
 _ID = "An approval's id, or either end of it."
 ApprovalId = Annotated[str, typer.Argument(metavar="ID", callback=not_empty, help=_ID)]
@@ -52,21 +53,18 @@ def approvals(
     Example: sweeper approvals --job old-exports --all
     """
     from sweeper.cli import output
-    from sweeper.engine import decisions
     from sweeper.state.approvals import history, record
 
     if withdraw and approval_id is None:
         raise Mistake("--withdraw needs an approval's ID")
-    with existing_state(config, job) as state, (state.write if withdraw else state.read)() as tx:
-        why = f"withdrawn by {actor()}"
-        if withdraw and approval_id and not decisions.withdraw(tx, approval_id, why):
-            status = record(tx, approval_id).approval.status
-            raise SweeperError(f"it is {status} already, so nothing was withdrawn")
-        now, one = tx.now, approval_id and record(tx, approval_id)
-        found = [] if one else history(tx, job, ended, limit)
-    if one:
-        return (output.emit if as_json else _show)(one)
-    return output.emit(*found) if as_json else _list(found, now)
+    with existing_state(config, job) as state:
+        if withdraw and approval_id:
+            _withdraw(state, approval_id)
+        with state.read() as tx:
+            if approval_id:
+                return (output.emit if as_json else _show)(record(tx, approval_id))
+            found = history(tx, job, ended, limit)
+            return output.emit(*found) if as_json else _list(found, tx.now)
 
 
 def approve(
@@ -97,6 +95,16 @@ def reject(
     Example: sweeper reject 01KE6RZ3 --comment "retain should be 90d"
     """
     _answer(config, approval_id, "reject", comment, digest, key, as_json)
+
+
+def _withdraw(state: "State", approval_id: str) -> None:
+    from sweeper.engine import decisions
+    from sweeper.state.approvals import find
+
+    with state.write() as tx:
+        if not decisions.withdraw(tx, approval_id, f"withdrawn by {actor()}"):
+            status = find(tx, approval_id).status
+            raise SweeperError(f"it is {status} already, so nothing was withdrawn")
 
 
 def _answer(
