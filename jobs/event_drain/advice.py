@@ -111,6 +111,11 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     columns = _recognise(table)
     if "outbox" not in table.shape.name.lower() and not {"payload", "drained_at"} <= columns.keys():
         return None
+    if "drained_at" not in columns and (flag := _flag(table)):
+        raise SweeperError(
+            f"it looks like an outbox whose {flag} says what was sent, which a drain cannot go by."
+            " Add a nullable drained_at, and set it on the rows that were sent"
+        )
     if "id" not in columns:
         raise SweeperError("it looks like an outbox, but has no id and no key of one column")
     samples.first_values(tables.database, table, table[columns["id"]])  # it must be readable
@@ -147,6 +152,12 @@ def _recognise(table: Table) -> dict[str, str]:
     if not found["id"] and table.shape.unique_keys and len(table.key) == 1:
         found["id"] = table.key[0]
     return {ours: column.name for ours, column in found.items() if column}
+
+
+def _flag(table: Table) -> str | None:
+    """A column that tells sent rows from pending ones, but is no time."""
+    flag = re.compile(f"status|state|(is_?)?({_STAMPS})", re.I)
+    return next((c.name for c in table.shape.columns if flag.fullmatch(c.name)), None)
 
 
 def _time_format(tables: Tables, table: Table, stamp: str | None) -> str | None:

@@ -56,6 +56,11 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
                 raise ValueError(f"the parentheses of `{key}` do not match")
 
     @property
+    def deletes_from(self) -> str | None:
+        names = [child.table if isinstance(child, Child) else child for child in self.children]
+        return f"{self.table} (and their rows in {', '.join(names)})" if names else self.table
+
+    @property
     def chosen(self) -> list[sql.Condition]:
         return [sql.fragment(self.where).is_(sa.true())] if self.where else []
 

@@ -103,6 +103,8 @@ def retry(
         if event_id is not None:
             scope = _one(tx, job, scope, event_id).scope_id
         count = quarantine.retry(tx, job, scope, event_id)
+    if scope and not count:
+        raise Mistake(f"{job} has no quarantined event of the scope {scope!r}")
     if as_json:
         output.emit({"job": job, "retried": count})
     else:

@@ -19,6 +19,7 @@ from sweeper.cli.options import (
     lineage,
 )
 from sweeper.config.duration import period
+from sweeper.errors import Mistake
 
 Deletes = Annotated[bool, typer.Option("--deletes", help="All destruction; drains go on.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every job.")]
@@ -185,6 +186,8 @@ def retry(
 
     with existing_state(config, job) as state, state.write() as tx:
         count = setbacks.retry_now(tx, job, scope)
+    if scope and not count:
+        raise Mistake(f"{scope!r} is not failing in {job}; `sweeper failing` lists what is")
     if as_json:
         output.emit({"job": job, "cleared": count})
     else:

@@ -103,6 +103,11 @@ class DestructiveSettings(JobSettings, frozen=True, kw_only=True):
     max_rows: Annotated[int, Meta(ge=0)] | None = None
     approval: ApprovalSettings = ApprovalSettings()
 
+    @property
+    def deletes_from(self) -> str | None:
+        """Where the job deletes, in words for the person who is asked to approve it."""
+        return None
+
 
 class _OnOneTable:
     """A job on one table, which is in one `database` or else in every store.
@@ -155,3 +160,7 @@ class DestructiveTableSettings(_OnOneTable, DestructiveSettings, frozen=True, kw
     columns: dict[str, Name] = field(default_factory=dict)
     time_format: TimeFormat | None = None
     time_zone: ZoneInfo | None = None
+
+    @property
+    def deletes_from(self) -> str | None:
+        return self.table

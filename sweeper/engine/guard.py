@@ -162,7 +162,7 @@ class Guard:
     ) -> Approval:
         assert self._limits
         job, run = self._sweep.job, self._sweep.run
-        plan = _in_words(self._sweep, cutoff, counts, reasons)
+        plan = self._in_words(cutoff, counts, reasons)
         facts = msgspec.json.encode([plan, instant(cutoff), counts, job.digest])
         approval = Approval(
             id=ulid(tx.now),
@@ -186,6 +186,18 @@ class Guard:
         incidents.begin(tx, job.name, decisions.INCIDENT, approval.id, ask, run.id)
         return approval
 
+    def _in_words(self, cutoff: datetime, counts: dict[str, int], reasons: list[str]) -> str:
+        assert self._limits
+        job, run = self._sweep.job, self._sweep.run
+        what = " and ".join(f"{count} {what}" for what, count in counts.items())
+        places = {"from": self._limits.deletes_from, "of scope": run.scope, "of tenant": run.tenant}
+        where = "".join(f" {word} {name}" for word, name in places.items() if name)
+        fate = f"after archiving them to {job.archive}" if job.archive else "with no archive"
+        return (
+            f"{job.name} would delete {what}{where}, up to the cutoff {instant(cutoff)}, {fate}."
+            f" It asks because {'; '.join(reasons)}."
+        )
+
     def _last(self, tx: Tx) -> Approval | None:
         run = self._sweep.run
         last = approvals.latest(tx, run.job, run.scope, run.tenant)
@@ -200,16 +212,3 @@ def _reasons(limits: DestructiveSettings, tallies: Sequence[Tally]) -> list[str]
     if eligible and limits.approval.always:
         reasons.append("the job always asks")
     return reasons
-
-
-def _in_words(sweep: "Pass", cutoff: datetime, counts: dict[str, int], reasons: list[str]) -> str:
-    job, run = sweep.job, sweep.run
-    what = " and ".join(f"{count} {what}" for what, count in counts.items())
-    table = getattr(job.settings, "table", None)
-    places = {"from": table, "of scope": run.scope, "of tenant": run.tenant}
-    where = "".join(f" {word} {name}" for word, name in places.items() if name)
-    fate = f"after archiving them to {job.archive}" if job.archive else "with no archive"
-    return (
-        f"{job.name} would delete {what}{where}, up to the cutoff {instant(cutoff)}, {fate}."
-        f" It asks because {'; '.join(reasons)}."
-    )

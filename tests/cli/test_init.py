@@ -90,6 +90,21 @@ def test_outboxes_get_drains_that_fit_them(platform):
     assert all(database.values("messages", "publishedAt"))
 
 
+@pytest.mark.parametrize("flag", ["status", "is_sent"])
+def test_an_outbox_that_flags_its_sent_rows_is_not_offered_for_deletion(platform, flag):
+    database = own_database(
+        platform,
+        f"""
+        CREATE TABLE outbox (id int PRIMARY KEY, payload text, {flag} int);
+        CREATE TABLE orders (id int PRIMARY KEY, created_at timestamp)""",
+    )
+
+    path, jobs = init(platform, database.url)
+
+    assert list(jobs) == ["orders"]
+    assert f"whose {flag} says what was sent" in path.read_text()
+
+
 @pytest.mark.layouts("sqlite-shared", "postgres-shared")
 def test_the_platforms_outbox_gets_its_envelope(platform):
     platform.add_scope().add_events(2)

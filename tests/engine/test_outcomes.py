@@ -55,7 +55,7 @@ def test_scope_and_retry_each_override_the_backoff(platform, app):
     assert len(app.requests) == 2
 
     platform.run("toy", "--scope", "a")
-    platform.sweeper("retry", "toy")
+    assert [platform.sweeper("retry", "toy", "--scope", id).code for id in "ab"] == [0, 2]
     platform.run("toy")
 
     assert toy.failing(platform)["a"]["tries"] == len(app.requests) == 4

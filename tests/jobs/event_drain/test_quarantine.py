@@ -159,6 +159,7 @@ def test_retry_checks_one_event_one_scope_or_the_whole_job(platform, drain, scop
         assert drain.quarantine("retry", *selector).code == 0
         assert drain.run().report["quarantined"] == 3 - done
         assert drain.shipped() == ids[:done]
+    assert drain.quarantine("retry", "--scope", "mistyped").code == 2
 
 
 def test_an_entry_goes_with_its_row(platform, drain, scope):

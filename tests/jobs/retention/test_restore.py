@@ -175,3 +175,13 @@ def test_a_measured_hold_does_not_stop_it(platform):
 
     assert platform.run("old").outcome == "held"
     assert counts(restore(platform)) == {"restored": 4}
+
+
+def test_an_approver_is_told_of_the_children_and_the_archive(platform):
+    Site(platform, max_rows=1)
+
+    assert platform.run("old").outcome == "blocked"
+
+    plan = platform.sweeper("approvals", "--json").lines[0]["plan"]
+    assert "4 rows from exports (and their rows in parts)" in plan
+    assert "after archiving them to lake" in plan
