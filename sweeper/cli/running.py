@@ -55,9 +55,11 @@ def worker(
     from sweeper.telemetry.logs import RunLog, capture_libraries, log
     from sweeper.telemetry.metrics import Metrics
     from sweeper.telemetry.notifier import Notifier
+    from sweeper.worker import memory
     from sweeper.worker.signals import shutdown_on_signal
     from sweeper.worker.worker import Worker
 
+    memory.use_one_heap()
     file = ConfigFile(config)
     jobs, callers = load_jobs(file), load_callers(file)
     channels = load_channels(file)

@@ -3,9 +3,24 @@
 import ctypes
 import gc
 
+_M_ARENA_MAX = -8
+
+
+def use_one_heap() -> None:
+    """Call before any thread starts.
+
+    glibc gives threads heaps of their own. Each pass has new threads, so what outlives one is
+    strewn over all those heaps, and each creeps up to the most that any pass has needed.
+    """
+    _glibc("mallopt", _M_ARENA_MAX, 1)
+
 
 def release() -> None:
     gc.collect()  # left to itself, it lets thousands of passes' cycles pile up
-    # glibc gives threads heaps of their own, and keeps each at the most that it ever held.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(ctypes.c_size_t(0))
+    _glibc("malloc_trim", ctypes.c_size_t(0))
+
+
+def _glibc(name: str, *arguments: object) -> None:
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "gnu_get_libc_version"):
+        getattr(libc, name)(*arguments)

@@ -13,6 +13,7 @@ from functools import partial
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.interval import IntervalTrigger
 
 from sweeper.config.schedule import Schedule
 from sweeper.engine.chores import tidy
@@ -86,11 +87,12 @@ class Worker:
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
         scheduler = BackgroundScheduler(
             timezone=UTC,
-            executors={"default": ThreadPoolExecutor(len(tasks))},
+            executors={"default": ThreadPoolExecutor(len(tasks) + 1)},
             job_defaults={"coalesce": True, "misfire_grace_time": None, "max_instances": 1},
         )
         for task, schedule in tasks:
             scheduler.add_job(task, SlotTrigger(schedule, lambda: self._skew))
+        scheduler.add_job(memory.release, IntervalTrigger(minutes=1, timezone=UTC))
         return scheduler
 
     def _tick(self) -> None:
@@ -135,7 +137,6 @@ class Worker:
 
     def _tidy(self) -> None:
         if self.ready and time.monotonic() > self._tidy_at:
-            memory.release()
             with suppress(StateDown):  # the heartbeat reports that
                 finished = tidy(self.state)
                 self._tidy_at = time.monotonic() + (_TIDY_EVERY if finished else 0)

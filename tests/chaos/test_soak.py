@@ -17,7 +17,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not Path("/proc").exists(), r
 
 class Footprint(NamedTuple):
     passes: int
-    memory_kib: int
     threads: int
     handles: int
     state_kib: int
@@ -26,6 +25,16 @@ class Footprint(NamedTuple):
 def passes(worker):
     counts = re.findall(r"^sweeper_runs_total\S* (\S+)", worker.get("/metrics").text, re.M)
     return int(sum(map(float, counts)))
+
+
+def least_memory_until(worker, count):
+    """In KiB. Memory rises between a worker's releases of it, so the low points are compared."""
+    status, seen = Path(f"/proc/{worker.pid}/status"), []
+    while not seen or passes(worker) < count:
+        assert worker.poll() is None
+        seen.append(int(re.search(r"VmRSS:\s*(\d+)", status.read_text())[1]))
+        threading.Event().wait(0.5)  # a scrape is not free
+    return min(seen)
 
 
 def footprint(platform, worker, by_hand):
@@ -45,7 +54,6 @@ def footprint(platform, worker, by_hand):
     )
     found = Footprint(
         passes(worker),
-        int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]),
         len(list((process / "task").iterdir())),
         len(list((process / "fd").iterdir())),
         (pages - free) * size >> 10,
@@ -88,19 +96,19 @@ def test_memory_threads_handles_and_state_stay_flat(platform, app, chaos):
     platform.configure("provision-reconcile", hook={"url": app.url}, **often)
     platform.configure("failing", kind="retention", table="none", age_column="at", retain="1d")
     platform.configure("failing", database=site.db.url, mode="on", **often)
-    worker, samples = platform.worker(), []
+    worker, memory, samples = platform.worker(), [], []
 
     with supplying(scopes, site) as ids:
-        for share in (0.3, 1):
-            while passes(worker) < total * share:
-                assert worker.poll() is None
-                threading.Event().wait(0.5)  # a scrape is not free
-            samples.append(footprint(platform, worker, by_hand=not chaos.long))
+        for fifth in range(1, 6):
+            memory.append(least_memory_until(worker, total * fifth // 5))
+            if fifth in (2, 5):
+                samples.append(footprint(platform, worker, by_hand=not chaos.long))
     wait_until(lambda: {event["id"] for event in platform.lake()} == set(ids))
 
-    print(*samples, json.dumps({"events": len(ids), "calls": len(app.requests)}), sep="\n")
+    print(*samples, json.dumps({"memory_kib": memory, "events": len(ids)}), sep="\n")
     warm, last = samples
-    assert last.memory_kib - warm.memory_kib < 10 << 10
+    # The quick form ends while the worker is still warming up.
+    assert memory[-1] - memory[2] < (1 if chaos.long else 10) << 10
     assert last.threads - warm.threads <= 4  # the timer's pool fills as it is needed
     assert last.handles - warm.handles <= 8  # and so do the pools of connections
     assert last.state_kib - warm.state_kib < 64
