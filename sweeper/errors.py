@@ -28,6 +28,10 @@ class Transient(SweeperError):
         self.retry_after = retry_after
 
 
+class Locked(Transient):
+    """Another transaction holds a lock that this one needs."""
+
+
 class TimedOut(SweeperError):
     """A statement or a call overran its timeout. The same one would only overrun again."""
 

@@ -12,14 +12,14 @@ from psycopg.types.string import TextLoader
 
 from sweeper.db.database import Database
 from sweeper.db.shape import Column, Family, Shape, quoted, split_name
-from sweeper.errors import Denied, SweeperError, TimedOut, Transient
+from sweeper.errors import Denied, Locked, SweeperError, TimedOut, Transient
 
 CONNECT_TIMEOUT = 5
 # The server enforces the statement timeout. This is how much longer we wait for a frozen one.
 _GRACE = 2
-_QUERY_CANCELED = "57014"
-# Lost connections, deadlocks and serialisation failures, lock timeouts, too many clients, restarts.
-_TRANSIENT = ("08", "40", "55P03", "53300", "57P0", "25P03")
+_QUERY_CANCELED, _LOCK_NOT_AVAILABLE = "57014", "55P03"
+# Lost connections, deadlocks and serialisation failures, too many clients, restarts.
+_TRANSIENT = ("08", "40", "53300", "57P0", "25P03")
 _PERMANENT_AT_CONNECT = ("authentication failed", "does not exist", "no password", "pg_hba.conf")
 
 _SETTINGS = """
@@ -119,6 +119,8 @@ class Postgres(Database):
         message = f"{self.url}: {str(problem).replace(self.url.address, str(self.url))}"
         if code == _QUERY_CANCELED:
             return TimedOut(message)
+        if code == _LOCK_NOT_AVAILABLE:
+            return Locked(message)
         if "permission denied for" in message:  # its code also stands for a policy on one row
             return Denied(message)
         disconnected = not code and isinstance(error, psycopg.OperationalError)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sweeper.errors import Transient
+from sweeper.errors import Locked
 
 
 class WriteQueue:
@@ -26,7 +26,7 @@ class WriteQueue:
             self._waiting[0].set()
         try:
             if not called.wait(self._timeout):
-                raise Transient(f"{self._name}: database is locked, by the sweeper's other writers")
+                raise Locked(f"{self._name}: database is locked, by the sweeper's other writers")
             yield
         finally:
             with self._lock:

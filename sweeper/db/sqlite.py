@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from sweeper.db import times
 from sweeper.db.database import Database
 from sweeper.db.shape import Column, Family, Shape, split_name
-from sweeper.errors import SweeperError, TimedOut, Transient
+from sweeper.errors import Locked, SweeperError, TimedOut
 
 # Some tens of milliseconds of work. Each look at the clock has to take Python's lock.
 _STEPS_BETWEEN_CHECKS = 2_000_000
@@ -81,7 +81,7 @@ class SQLite(Database):
         if code == sqlite3.SQLITE_INTERRUPT:
             return TimedOut(f"{self.url}: timed out after {self.access.statement_timeout:g}s")
         busy = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
-        return (Transient if busy else SweeperError)(f"{self.url}: {error}")
+        return (Locked if busy else SweeperError)(f"{self.url}: {error}")
 
 
 def _driver(connection: sa.Connection) -> sqlite3.Connection:

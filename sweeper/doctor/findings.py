@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from sweeper.errors import Denied, SweeperError, TimedOut, describe
+from sweeper.errors import Denied, Locked, SweeperError, TimedOut, describe
 
 Severity = Literal["ok", "warning", "problem"]
 
@@ -48,6 +48,8 @@ class Findings:
             yield
         except TimedOut as error:
             self.add("problem", describe(error), "add an index, or raise `statement_timeout`")
+        except Locked as error:
+            self.add("problem", describe(error), "try again, or end what holds the lock")
         except Denied as error:
             grant = "let the role read it: GRANT USAGE ON SCHEMA, and GRANT SELECT ON the table"
             self.add("problem", describe(error), grant)

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from sweeper.caching import cached_property
 from sweeper.config.state import StateSettings
 from sweeper.db.database import Access, Database
-from sweeper.errors import Denied, Mistake, PassFailed, SweeperError, TimedOut, Transient
+from sweeper.errors import Denied, Locked, Mistake, PassFailed, SweeperError, TimedOut, Transient
 from sweeper.state import clock, migrations
 
 T = TypeVar("T")
@@ -134,7 +134,7 @@ class State:
             with self._database.transaction(write=write) as connection:
                 yield Tx(connection)
         except SweeperError as error:
-            if type(error) in (SweeperError, Transient, TimedOut, Denied):
+            if type(error) in (SweeperError, Transient, Locked, TimedOut, Denied):
                 raise StateDown(f"the state is unavailable: {error}") from None
             raise
 

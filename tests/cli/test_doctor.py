@@ -148,6 +148,24 @@ def test_a_large_fleet_is_sampled_and_a_missing_store_is_named(platform, monkeyp
     assert ("does not exist" in problem["text"], problem["stores"]) == (True, [missing.id])
 
 
+@pytest.mark.slow
+@pytest.mark.layouts("sqlite-files", "postgres-schemas")
+def test_a_locked_store_is_not_taken_for_a_lost_or_misnamed_one(platform):
+    store = platform.add_scope().store
+    platform.configure("event-drain", sink="lake")
+
+    with store.transaction() as execute:
+        if platform.layout.dialect == "sqlite":
+            execute("PRAGMA locking_mode = EXCLUSIVE")
+            execute("BEGIN EXCLUSIVE")
+        else:
+            execute("LOCK TABLE {outbox}")
+        findings = doctor(platform)
+
+    [problem] = [finding for finding in findings if finding["level"] == "problem"]
+    assert "holds the lock" in problem["mend"]
+
+
 @pytest.mark.layouts("postgres-shared")
 def test_the_grants_that_it_names_are_enough_to_run(platform):
     platform.add_scope().add_events(1)
