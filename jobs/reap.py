@@ -63,6 +63,7 @@ class Reaped(Report):
 
 def run(sweep: Pass, settings: Settings, report: Reaped) -> None:
     directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
+    scopes.require("status")
     report.scopes = counts = Scopes()
     archived: sql.Condition = sa.false()
     leaving = None

@@ -75,9 +75,9 @@ from .toolkit.census import tally_rows as tally_rows
 from .toolkit.delete import Chosen as Chosen
 from .toolkit.delete import Rows as Rows
 from .toolkit.delete import delete as delete
+from .toolkit.delete import refuse_cascades as refuse_cascades
 from .toolkit.protection import protect as protect
 from .toolkit.protection import protected as protected
-from .toolkit.storage import reap as reap
 from .toolkit.storage import tally_scopes as tally_scopes
 from .toolkit.tombstones import Reaper as Reaper
 from .toolkit.visit import from_random_start as from_random_start

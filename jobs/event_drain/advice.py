@@ -12,6 +12,7 @@ from sweeper import (
     SweeperError,
     Table,
     Tables,
+    refuse_cascades,
     relations,
     samples,
     sql,
@@ -19,7 +20,6 @@ from sweeper import (
 
 from .envelopes import PLATFORM_COLUMNS
 from .payloads import Payloads
-from .pruning import refuse_cascades
 from .queries import Queries
 from .schemas import Schemas
 from .settings import Settings
@@ -51,6 +51,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
         checkup.may(database, table, "SELECT")
         if settings.after_ship == "delete" or settings.prune_after:
             checkup.may(database, table, "DELETE")
+            with checkup.trying("only stamp its rows, and prune with a retention job's `children`"):
+                refuse_cascades(database, table)
             if relations.reuses_ids(database, table.shape, table.column("id")):
                 checkup.warn(
                     f"{table} reuses deleted rows' ids, so new events would pass for duplicates",
@@ -87,8 +89,6 @@ def _check_stamp(checkup: Checkup, settings: Settings, database: Database, table
         time.write(datetime.now(UTC), next(iter(earlier), None))
     if settings.prune_after:
         checkup.times(database, table, time)
-        with checkup.trying("remove `prune_after`, and prune with a retention job's `children`"):
-            refuse_cascades(database, table)
 
 
 def _check_index(checkup: Checkup, settings: Settings, store: Store, table: Table) -> None:

@@ -68,6 +68,8 @@ class Drain:
 
     def has_shippable(self, scope: Scope) -> bool:
         """Whether the scope has a pending event of its own that does not stand refused."""
+        if entries := self._refusals.of(scope.id):
+            entries.due |= entries.all  # a row may have been repaired since it was last checked
         outbox = self._outbox_of(scope)
         while not outbox.finished:
             for lane, keys in outbox.round():
@@ -135,7 +137,7 @@ class Drain:
             for number, chunk in enumerate(_chunks(offers)):
                 if number:
                     self._sweep.checkpoint()
-                outbox.check_stamp()
+                outbox.check_settling()
                 self._ship(outbox, chunk)
 
     def _ship(self, outbox: Outbox, chunk: list[tuple[Lane, Position]]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
-from sweeper import Pass, Scope, Store, SweeperError, as_text, cached_property
+from sweeper import Pass, Scope, Store, SweeperError, as_text, cached_property, refuse_cascades
 
 from .envelopes import Envelope
 from .lanes import Lane
@@ -39,7 +39,7 @@ class Outbox(Protocol):
 
     def read(self, keys: Sequence[Position]) -> Iterator[Any]: ...
 
-    def check_stamp(self) -> None: ...
+    def check_settling(self) -> None: ...
 
     def settle(self, keys: Sequence[Position]) -> None: ...
 
@@ -124,10 +124,12 @@ class StoreOutbox:
         if changed < len(keys) and database.rows(sa.select(table["id"]).where(chosen).limit(1)):
             raise SweeperError(f"a trigger or policy on {table} kept shipped events pending")
 
-    def check_stamp(self) -> None:
-        """Fail before shipping if the stamp cannot be written, or each pass would ship again."""
+    def check_settling(self) -> None:
+        """Fail before shipping if the rows could not be settled, or each pass would ship again."""
         if self._settings.after_ship == "stamp":
             self.queries.table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)
+        else:
+            refuse_cascades(self.store.database, self.queries.table)
 
     def backlog(self) -> Iterator[tuple[int, datetime | None]]:
         """For each scope with shippable rows left: how many, and the time of the oldest."""

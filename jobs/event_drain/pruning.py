@@ -3,17 +3,14 @@
 from datetime import timedelta
 
 from sweeper import (
-    Database,
     Pass,
     Purged,
     Rows,
     Store,
-    SweeperError,
-    Table,
     TableSettings,
     instant,
     purge,
-    relations,
+    refuse_cascades,
 )
 
 from .settings import Drained
@@ -39,9 +36,3 @@ def prune(
     if sweep.plan or sweep.may_destroy():
         purge(sweep, stores, stamped, purged, _BATCH)
     report.prunable, report.pruned = purged.eligible, purged.deleted
-
-
-def refuse_cascades(database: Database, table: Table) -> None:
-    for reference in relations.references(database, table.shape):
-        if reference.cascades:
-            raise SweeperError(f"pruning {table} would cascade into {reference.table}")

@@ -21,6 +21,7 @@ class Refusals:
         self._report = report
         self._rules = _digest(rules)
         self._scopes = defaultdict(Quarantined, sweep.quarantine.index(self._rules))
+        self._explained: set[tuple[str, str]] = set()
         self._by_apps: dict[str, Skipped] = {}
 
     def of(self, scope_id: str) -> Quarantined | None:
@@ -39,6 +40,9 @@ class Refusals:
             entries = self._scopes[unit.id]
         if event_id not in entries.all:
             self._report.add("refused")
+        if self._sweep.plan and (why.field, why.rule) not in self._explained:
+            self._explained.add((why.field, why.rule))  # a plan leaves no quarantine to look in
+            self._sweep.note(f"would refuse {event_id}, for one: {why.field} {why.rule}")
         entries.tenant_id = unit.tenant_id
         entries.all.add(event_id)
         entries.met.add(event_id)

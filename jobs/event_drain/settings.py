@@ -73,12 +73,15 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
                 "`unknown_types` would quarantine every event, as `schemas` is not set"
             )
 
+    def deletes_from(self, fleet: FleetSettings | None) -> str:
+        return self.mapping(fleet, "outbox").name or "outbox"
+
     def monopoly(self, fleet: FleetSettings | None) -> Hashable:
         """Two drains would share one stamp, and so each ship only part of the table."""
         if self.source:
             return self.source.url
         place = self.database or (fleet and (fleet.stores or fleet.directory))
-        table = (self.mapping(fleet, "outbox").name or "outbox").replace('"', "").lower()
+        table = self.deletes_from(fleet).replace('"', "").lower()
         return str(place), table.removeprefix("public.")
 
 

@@ -77,7 +77,7 @@ class AppOutbox:
     def read(self, keys: Sequence[Position]) -> Iterator[bytes]:
         return (self._events.pop(event_id) for (event_id,) in keys)
 
-    def check_stamp(self) -> None:
+    def check_settling(self) -> None:
         """Only a mark can tell whether the app takes marks."""
 
     def settle(self, keys: Sequence[Position]) -> None:

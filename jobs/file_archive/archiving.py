@@ -80,6 +80,9 @@ class Archiving:
                 if objects.is_relative_to(root) or root.is_relative_to(objects):
                     raise PassFailed(f"the sink {sink} and the folder {root} overlap")
         chosen = [owner for owner in owners if self._sweep.selects(owner, any_shard=True)]
+        self._sweep.guard.uncounted.update(
+            owner.id for owner in chosen if owner.problem or owner.scope_id in paused
+        )
         return [owner for owner in chosen if owner.scope_id not in paused]
 
     def _mend(self, owners: list[Owner]) -> None:
@@ -119,7 +122,8 @@ class Archiving:
             if reason := self._why_kept(owner, path, found) if closed else "open_owner":
                 report.kept[reason] = report.kept.get(reason, 0) + 1
             else:
-                self._eligible[owner.id] += 1
+                self._eligible[owner.id] += sweep.guard.covers(owner)
+                sweep.more |= own and not sweep.guard.covers(owner)
                 report.add("eligible")
                 report.add("eligible_bytes", found.st_size)
 
@@ -142,7 +146,8 @@ class Archiving:
             if self._is_old(found) and not self._why_kept(owner, path, found)
         )
         for count, (path, found) in enumerate(islice(files, self._eligible[owner.id]), 1):
-            if not self._sweep.guard.take("files", 1):
+            paused = owner.scope_id in self._sweep.paused_scopes
+            if paused or not self._sweep.guard.take("files", 1):
                 return
             with self._alone(owner.name(path)):
                 try:

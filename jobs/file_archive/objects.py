@@ -56,6 +56,8 @@ def read(chunks: Iterator[bytes]) -> tuple[Header, Iterator[bytes]]:
         if member is None or not member.isreg() or not (file := tar.extractfile(member)):
             raise ValueError("it holds no file")
         about = json.loads(member.pax_headers["comment"])
+        if about["sweeper_file"] != 1:
+            raise ValueError("its format is not one that this release knows")
         if not isinstance(about["owner"], str) or not isinstance(about["scope"], str | None):
             raise ValueError("its comment does not say whose it is")
         header = Header(

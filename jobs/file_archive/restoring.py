@@ -64,15 +64,18 @@ class Restorer:
         whole = True
         for entry in entries:
             self._sweep.brake.check(budget=False)
+            name = f"{entry.labels['path']} of {owner.id}"
             try:
                 result = self._restore(owner, entry)
             except (SweeperError, OSError) as error:
                 if isinstance(error, PassFailed) and not isinstance(error, Damaged | MissingObject):
                     raise
-                self._fail(f"{entry.labels['path']} of {owner.id}", error)
+                self._fail(name, error)
                 whole = False
                 continue
             self._report.add(result)
+            if result == "differing":
+                self._sweep.warn(f"{name} was not restored: another file has its place")
             if result == "restored":
                 self._report.add("restorable")
                 self._sweep.checkpoint()
@@ -139,7 +142,10 @@ def restore(sweep: Pass, settings: Settings, selection: Selection, report: Resto
     owners = Owners(sweep, settings)
     limits = Limits(sweep, settings)
     restorer = Restorer(sweep, settings, Archive(sweep), limits, report)
-    for name, entries in restorer.copies(selection).items():
+    copies = restorer.copies(selection)
+    met = {key for own in copies.values() for e in own for key in selection.met_by(e, {})}
+    selection.warn_of_unmet(sweep, met)
+    for name, entries in copies.items():
         if restorer.restore(owners.named(name), entries):
             sweep.memo(RETRY).remove([name])
     limits.review()

@@ -19,7 +19,7 @@ from sweeper import (
 
 from . import records
 from .advice import check, suggest
-from .removal import Removal, place, settle_by_looking
+from .removal import Removal, settle_by_looking
 from .restore import Restore
 from .settings import Retained, Settings
 from .survey import Survey
@@ -35,9 +35,11 @@ def run(sweep: Pass, settings: Settings, report: Retained) -> None:
     def look(store: Store) -> Survey:
         table = settings.table_in(store, sweep.fleet.settings)
         for entry in leftovers:
-            if archive and entry.store == place(store) and sweep.selects(store):
+            if archive and entry.store in store.names and sweep.selects(store):
                 settle_by_looking(archive, entry, store, table)
-        restored = {tuple(map(records.unpack, key)) for key in spared[place(store)]}
+        restored = {
+            tuple(map(records.unpack, key)) for name in store.names for key in spared.get(name, ())
+        }
         survey = Survey(sweep, settings, store, table, cutoff, restored)
         if sweep.selects(store):
             _add(sweep, survey, report)

@@ -87,6 +87,8 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
         job = Suggestion(f"Deletes the rows of {table} whose {column.name} has passed.")
     else:
         job = Suggestion(f"Deletes the rows of {table} whose {column.name} is a year old.")
+    if status := next((c for c in ("status", "state") if c in table), None):
+        job.summary += f" Add a `where` if rows of some {status} must stay."
     job.set("every", "1h")
     job.set("expires_column" if expires else "age_column", column.name)
     job.set("retain", not expires and "365d", "How long a row is kept. Only you can know.")

@@ -99,8 +99,12 @@ class Family:
             return table.among(table.key, keys)
         link = self._parents[table]
         own, theirs = zip(*link.sides(), strict=True)
-        parents = sa.select(*theirs).where(self.rows_of(link.parent, keys)).correlate(None)
-        return sa.tuple_(*own).in_(parents)
+        chosen = [self.rows_of(link.parent, keys)]
+        if table.shape.dialect == "sqlite":
+            # A foreign key compares by the parent's collation, where IN would by the child's.
+            own = theirs = tuple(table.of([table.address] if table.has_null_keys else table.key))
+            chosen += link.joins()
+        return sa.tuple_(*own).in_(sa.select(*theirs).where(*chosen).correlate(None))
 
     def lock(self, connection: sa.Connection, keys: Sequence[Key]) -> None:
         """After this, the rows cannot change and nothing can come to refer to them."""

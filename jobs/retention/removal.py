@@ -34,11 +34,6 @@ _FIRST_READ = 16
 Lines = dict[Key, bytes]
 
 
-def place(store: Store) -> str:
-    """What the archive calls a store. A job's only database may move, so that has no name."""
-    return "" if store.sole else store.id
-
-
 class Removal:
     def __init__(
         self, sweep: Pass, store: Store, family: Family, archive: Archive | None, report: Retained
@@ -107,7 +102,7 @@ class Removal:
             sweeper_archive=1,
             job=self._sweep.job.name,
             run_id=self._sweep.run.id,
-            store=place(store),
+            store=store.names[0],
             scope_id=store.scope_id,
             dialect=root.shape.dialect,
             rows=len(lines),

@@ -27,7 +27,7 @@ from sweeper import (
 from . import records
 from .insertion import Destination, Taken
 from .records import Header, Record
-from .removal import live_rows, place, settle_by_looking
+from .removal import live_rows, settle_by_looking
 from .settings import Settings
 
 # Rows in one transaction, during which a SQLite application cannot write.
@@ -44,6 +44,7 @@ class Restore:
         self._report = report
         self._archive = Archive(sweep)
         self._seen: dict[tuple[str, str], set[Key]] = defaultdict(set)
+        self._met: set[str] = set()
 
     def run(self) -> None:
         sweep = self._sweep
@@ -63,6 +64,7 @@ class Restore:
                     raise
                 sweep.ledger.add_error(entry.name, error)
             sweep.units_seen += 1
+        self._selection.warn_of_unmet(sweep, self._met)
 
     def _restore_object(self, entry: Entry) -> None:
         header, archived = records.read(self._archive.read(entry))
@@ -82,7 +84,10 @@ class Restore:
     def _takes(self, entry: Entry, header: Header, record: Record) -> bool:
         if not self._selection.looks_inside:
             return True
-        return self._selection.takes(entry, records.as_typed(header, record))
+        fields = records.as_typed(header, record)
+        if taken := self._selection.takes(entry, fields):
+            self._met.update(self._selection.met_by(entry, fields))
+        return taken
 
     def _restore_rows(self, header: Header, chosen: list[Record]) -> None:
         sweep, report = self._sweep, self._report
@@ -120,6 +125,7 @@ class Restore:
     def _differs(self, header: Header, record: Record) -> None:
         self._report.differing += 1
         self._sweep.warn(f"{_named(header, record)} was not restored: other data has its place")
+        self._sweep.note("a copy whose place is taken can be restored `--into` another database")
 
     def _insert(self, header: Header, destination: Destination, rows: Sequence[Record]) -> None:
         """Halves what the database refuses, so that one row with no parent costs only itself."""
@@ -159,7 +165,7 @@ class Restore:
 
     @cached_property
     def _stores(self) -> dict[str, Store]:
-        return {place(store): store for store in self._sweep.fleet.stores()}
+        return {name: store for store in self._sweep.fleet.stores() for name in store.names}
 
 
 def _with_other_children(

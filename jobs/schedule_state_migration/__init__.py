@@ -50,6 +50,7 @@ class Rekey:
         self._mapping = mapping
         self._leftover = name[:-1] + '_new"' if name.endswith('"') else name + "_new"
         self.rows: dict[str, int] = {}
+        self.leftovers: dict[str, Table] = {}
 
     def steps(self, store: Store) -> list[Step]:
         table = store.tables.find(TABLE, self._mapping)
@@ -60,6 +61,8 @@ class Rekey:
             return []
         if "kind" in table:
             store.database.read(lambda connection: _refuse_other_kinds(connection, table))
+        if leftover:
+            self.leftovers[store.id] = leftover
         return [partial(self._apply, store, table, leftover)]
 
     def _apply(
@@ -106,6 +109,8 @@ def _count(connection: sa.Connection, table: Table, *conditions: sql.Condition) 
 def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
     change = Rekey(settings.mapping(sweep.fleet.settings, TABLE))
     standing = alter_stores(sweep, change, report)
+    for store, leftover in change.leftovers.items():
+        sweep.note(f"migrating {store} drops {leftover}, as the leftover of a rebuild")
     report.stores = len(standing.own)
     report.rows = sum(change.rows[store.id] for store in standing.migrated)
 

@@ -1,5 +1,6 @@
 """Deletes expired forks and previews, and the snapshots of runs that ended long ago."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from sweeper import (
@@ -10,13 +11,15 @@ from sweeper import (
     Kind,
     Pass,
     Period,
+    Reaper,
     Report,
     Store,
+    instant,
     tally_scopes,
 )
 
 from .forks import Forks, expired_forks, sweep_forks
-from .runs import Runs, RunSweep
+from .runs import Runs, RunSweep, check_cascades
 
 
 class Settings(DestructiveSettings, frozen=True, kw_only=True):
@@ -41,18 +44,25 @@ class Swept(Report):
 
 
 def run(sweep: Pass, settings: Settings, report: Swept) -> None:
-    forks = expired_forks(sweep) if settings.forks else []
-    tallies, runs = [tally_scopes(sweep, forks)], None
+    with Reaper(sweep, settings.delete_hook, disposable=True) as reaper:
+        _sweep(sweep, settings, reaper, report)
+
+
+def _sweep(sweep: Pass, settings: Settings, reaper: Reaper, report: Swept) -> None:
+    forks = expired_forks(sweep, reaper) if settings.forks else []
+    expired = f"forks that expired before {instant(sweep.guard.as_of)}"
+    tallies, runs = [replace(tally_scopes(sweep, forks), detail=expired)], None
     if settings.retain:
         report.cutoff, report.runs = sweep.guard.as_of - settings.retain, Runs()
         going = {fork.id for fork in forks}
         stores = [store for store in sweep.fleet.stores() if store.scope_id not in going]
         runs = RunSweep(sweep, report.cutoff, settings.on_deleted, report.runs, stores)
         tallies += runs.tallies
-    sweep.guard.check(report.cutoff or sweep.guard.as_of, *tallies)
+    old_runs = runs and any(tally.eligible for tally in runs.tallies)
+    sweep.guard.check(report.cutoff if report.cutoff and old_runs else sweep.guard.as_of, *tallies)
     if settings.forks:
         report.forks = Forks()
-        sweep_forks(sweep, forks, settings.delete_hook, report.forks)
+        sweep_forks(sweep, forks, reaper, report.forks)
     if runs:
         runs.run()
 
@@ -65,6 +75,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
             checkup.may(database, table, "DELETE")
         for table in filter(None, [machines, store.tables.optional("standing")]):
             checkup.may(database, table, "SELECT")
+        with checkup.trying("remove `retain`, and use a retention job with `children`"):
+            check_cascades(store)
         checkup.times(database, runs, "updated_at")
         if log:
             checkup.times(database, log, "at")

@@ -5,67 +5,83 @@ import sqlalchemy as sa
 from sweeper import (
     Backlog,
     Done,
-    HookSettings,
     Level,
     Pass,
+    Reaper,
     Report,
     Scope,
     SweeperError,
-    instant,
+    cached_property,
     least_recently_tried,
-    reap,
+    relations,
     sql,
     visit,
 )
-
-# The forks that a pass set out to delete. Once claimed, one is finished even if renewed too late.
-_BEGUN = "forks"
 
 
 class Forks(Report):
     eligible: Level = None
     deleted: Done = 0
+    waiting: Level = None  # for another job to finish its work there
     unreadable: Level = None  # kept, because their expiry cannot be read
     backlog: Backlog = None
 
 
-def expired_forks(sweep: Pass) -> list[Scope]:
-    return list(sweep.fleet.directory.select(_expired(sweep)))
+def expired_forks(sweep: Pass, reaper: Reaper) -> list[Scope]:
+    """Once claimed, one is finished even if it was renewed too late."""
+    directory = sweep.fleet.directory
+    return list(directory.select(sa.or_(_expired(sweep), reaper.unfinished), ~directory.primary))
 
 
-def sweep_forks(sweep: Pass, forks: list[Scope], hook: HookSettings | None, report: Forks) -> None:
-    directory, begun, expired = sweep.fleet.directory, sweep.memo(_BEGUN), _expired(sweep)
-    scopes = directory.scopes
+def sweep_forks(sweep: Pass, forks: list[Scope], reaper: Reaper, report: Forks) -> None:
+    directory, expired, cascades = sweep.fleet.directory, _expired(sweep), _Cascades(sweep)
     renewed = []
 
     def delete(fork: Scope) -> None:
-        begun.put({fork.id: instant(sweep.now())})
-        if reap(sweep, fork, expired, hook):
-            claimed = sa.and_(directory.is_scope(fork), scopes.has_status("reaped"))
-            sweep.confirm()
-            if not directory.database.change(
-                sa.delete(scopes.sql).where(claimed, ~directory.primary)
-            ):
-                raise SweeperError("its storage is gone, but its row was changed after the claim")
-            report.add("deleted")
+        cascades.check(fork)
+        if (fate := reaper.reap(fork, expired)) != "kept":
+            report.add("deleted" if fate == "reaped" else "waiting")
         elif sweep.plan:
             sweep.note(f"would delete the fork {fork.id}")
         elif not directory.has(directory.is_scope(fork), expired):  # or the guard kept it
             renewed.append(fork)
-        begun.remove([fork.id])
 
-    # What a crash left after its last step, or a renewal after a claim that failed.
-    begun.remove(filter(sweep.run.part.owns, begun.all().keys() - {fork.id for fork in forks}))
-    expiry = sweep.time(scopes, "expires_at")
+    reaper.forget_all_but(forks)
+    expiry = sweep.time(directory.scopes, "expires_at")
     unreadable = sa.and_(~directory.primary, expiry.stored.is_not(None), expiry.unreadable)
     report.unreadable = sum(map(sweep.selects, directory.select(unreadable, sweep.narrowing)))
+    report.waiting = 0
     report.eligible = visit(sweep, forks, delete, order=least_recently_tried(sweep)).total
     report.backlog = report.eligible - report.deleted - len(renewed)
 
 
 def _expired(sweep: Pass) -> sql.Condition:
     directory = sweep.fleet.directory
-    scopes = directory.scopes
-    past = scopes.time("expires_at").before(sweep.guard.as_of)
-    begun = scopes.text_among("scope_id", sweep.memo(_BEGUN).all())
-    return sa.and_(~directory.primary, sa.or_(past, sa.and_(scopes.has_status("reaped"), begun)))
+    past = directory.scopes.time("expires_at").before(sweep.guard.as_of)
+    return sa.and_(~directory.primary, past)
+
+
+class _Cascades:
+    """What a fork's row takes with it from other tables is the fork's own. Another scope is not."""
+
+    def __init__(self, sweep: Pass) -> None:
+        self._sweep, self._directory = sweep, sweep.fleet.directory
+
+    def check(self, fork: Scope) -> None:
+        directory, scopes = self._directory, self._directory.scopes
+        for reference in self._references:
+            if reference.table != scopes.qualified:
+                self._sweep.note(f"deleting a fork's row cascades into {reference.table}")
+                continue
+            other = scopes.sql.alias()
+            pairs = [
+                scopes[theirs] == other.c[scopes.column(own).name]
+                for own, theirs in reference.pairs
+            ]
+            if directory.has(directory.is_scope(fork), sa.exists().where(*pairs)):
+                raise SweeperError("deleting its row would cascade into a scope that refers to it")
+
+    @cached_property
+    def _references(self) -> list[relations.Reference]:
+        found = relations.references(self._directory.database, self._directory.scopes.shape)
+        return [reference for reference in found if reference.cascades]

@@ -20,6 +20,7 @@ from sweeper import (
     Table,
     census,
     delete,
+    refuse_cascades,
     sql,
     tally_rows,
     visit,
@@ -97,7 +98,10 @@ class RunSweep:
         report = self._report if self._sweep.selects(store) else Runs()  # another shard's
         log = store.tables.optional("hook_log")
         runs = self._count_runs(store, report)
-        return _Found(runs, self._count_log(store, log, report) if log else None)
+        found = _Found(runs, self._count_log(store, log, report) if log else None)
+        if runs[1] or (found.lines and found.lines[1]):
+            check_cascades(store)
+        return found
 
     def _count_runs(self, store: Store, report: Runs) -> tuple[Rows, int]:
         sweep = self._sweep
@@ -154,6 +158,16 @@ class RunSweep:
         report.hook_log.add("eligible", eligible)
         report.hook_log.add("unreadable", unreadable)
         return old, eligible
+
+
+def check_cascades(store: Store) -> None:
+    """A run that `standing` lists is never deleted, nor is a machine that a run uses."""
+    tables, runs = store.tables, store.tables["machine_snapshots"]
+    refuse_cascades(store.database, runs, tables.optional("standing"))
+    if machines := tables.optional("run_machines"):
+        refuse_cascades(store.database, machines, runs)
+    if log := tables.optional("hook_log"):
+        refuse_cascades(store.database, log)
 
 
 def _same_scope(one: Table, other: Table) -> list[sql.Condition]:

@@ -42,7 +42,7 @@ def approvals(
     ] = None,
     ended: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
     withdraw: Annotated[
-        bool, typer.Option("--withdraw", help="Cancel ID, even if it has been approved.")
+        bool, typer.Option("--withdraw", help="Take back ID, or the answer to it.")
     ] = False,
     limit: Limit = 50,
     as_json: Json = False,
@@ -174,11 +174,12 @@ def _list(found: list["Approval"], now: datetime) -> None:
 def _show(record: "Record") -> None:
     from sweeper.cli.output import say
     from sweeper.engine.decisions import decision
-    from sweeper.plain import instant
+    from sweeper.plain import LONGEST_LIST, instant
 
     it = record.approval
     facts = [
         ("plan", it.plan),
+        ("left out", ", ".join(it.uncounted[:LONGEST_LIST])),
         ("digest", it.digest),
         ("asked", f"{instant(it.asked_at)}, by run {it.run_id}"),
         ("deadline", instant(it.deadline)),

@@ -80,7 +80,7 @@ def show_status(view: Overview) -> None:
         ],
     )
     remarks = [str(pause) for pause in view.pauses]
-    remarks += [f"{job.job}: {remark}" for job in view.jobs for remark in _remarks(job)]
+    remarks += [f"{job.job}: {remark}" for job in view.jobs for remark in _remarks(job, view)]
     for line in ["", *remarks] if remarks else []:
         say(line)
 
@@ -101,7 +101,10 @@ def _next(job: JobStatus, view: Overview) -> str | None:
     return "due" if due else relative(job.next_due_at, view.now)
 
 
-def _remarks(job: JobStatus) -> Iterator[str]:
+def _remarks(job: JobStatus, view: Overview) -> Iterator[str]:
+    serving = {w.settings[job.job]: w.id for w in view.workers if job.job in w.settings}
+    if len(serving) > 1:
+        yield f"its settings differ between the workers {' and '.join(serving.values())}"
     yield from (hold.reason for hold in job.holds if hold.name not in ("off", "paused"))
     yield from (f"incident ({it.topic}): {it.message}" for it in job.incidents)
     for it in job.approvals:

@@ -103,8 +103,7 @@ class DestructiveSettings(JobSettings, frozen=True, kw_only=True):
     max_rows: Annotated[int, Meta(ge=0)] | None = None
     approval: ApprovalSettings = ApprovalSettings()
 
-    @property
-    def deletes_from(self) -> str | None:
+    def deletes_from(self, fleet: FleetSettings | None) -> str | None:
         """Where the job deletes, in words for the person who is asked to approve it."""
         return None
 
@@ -161,6 +160,5 @@ class DestructiveTableSettings(_OnOneTable, DestructiveSettings, frozen=True, kw
     time_format: TimeFormat | None = None
     time_zone: ZoneInfo | None = None
 
-    @property
-    def deletes_from(self) -> str | None:
-        return self.table
+    def deletes_from(self, fleet: FleetSettings | None) -> str | None:
+        return self.table and self.mapping(fleet, self.table).name

@@ -17,7 +17,7 @@ ROWS = 1000
 
 _TIME_TYPE = re.compile(r"date|timestamp", re.I)
 _TIME_NAME = re.compile(
-    r"(?i:time|date|expir|created|modified|(?:^|_)(?:at|on|ts|utc|ms)$)|[a-z](?:At|On|Utc)$"
+    r"(?i:time|date|expir|created|modified|last_?seen|(?:^|_)(?:at|on|ts|utc|ms)$)|[a-z](?:At|On|Utc)$"
 )
 
 

@@ -6,6 +6,8 @@ from itertools import accumulate
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from sweeper.db.shape import quoted as quoted
 
@@ -67,9 +69,31 @@ def query(text: str, limit: int | None = None) -> sa.TextClause:
     """The user's own SELECT. Only what reads can stand as a subquery."""
     inner = text.strip().rstrip(";").replace(":", r"\:")  # or a colon would name a parameter
     tail = "" if limit is None else f" LIMIT {limit}"
-    return sa.text(f"SELECT * FROM ({inner}\n) AS theirs{tail}")
+    return _Query(f"SELECT * FROM ({inner}\n) AS theirs{tail}")
 
 
 def fragment(text: str) -> Expression:
     """The user's own SQL, in parentheses. The newline ends any comment that it ends with."""
-    return sa.literal_column(f"({text}\n)", Untyped())
+    return _Fragment(f"({text}\n)", Untyped(), is_literal=True)
+
+
+class _Query(sa.TextClause):
+    inherit_cache = True
+
+
+class _Fragment(sa.ColumnClause[Any]):
+    inherit_cache = True
+
+
+@compiles(_Query, "sqlite")
+@compiles(_Fragment, "sqlite")
+def _strictly(element: _Query | _Fragment, compiler: SQLCompiler, **options: Any) -> str:
+    """SQLite takes a misspelt name in double quotes for a string, but not one in backticks."""
+
+    def requote(token: re.Match[str]) -> str:
+        name = token[1]
+        return token[0] if name is None else "`" + name.replace('""', '"').replace("`", "``") + "`"
+
+    text = getattr(compiler, f"visit_{element.__visit_name__}")(element, **options)
+    tokens = r"""--[^\n]*|/\*.*?\*/|'[^']*'|`[^`]*`|\[[^\]]*\]|"((?:[^"]|"")*)\""""
+    return re.sub(tokens, requote, text, flags=re.DOTALL)

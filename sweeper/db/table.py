@@ -121,7 +121,16 @@ class Table:
         columns = {column.name: column for column in self.shape.columns}
         keys = [[columns[name] for name in key] for key in self.shape.unique_keys]
         keys.sort(key=lambda key: any(column.nullable for column in key))
-        return keys[0] if keys else [_ROW_ADDRESS[self.shape.dialect]]
+        return keys[0] if keys else [self.address]
+
+    @property
+    def has_null_keys(self) -> bool:
+        """Whether `key` allows NULL, and so may miss some rows."""
+        return any(column.nullable for column in self.key)
+
+    @property
+    def address(self) -> Column:
+        return _ROW_ADDRESS[self.shape.dialect]
 
     def of(self, columns: Sequence[Column]) -> list[Expression]:
         return [self.sql.c[column.name] for column in columns]

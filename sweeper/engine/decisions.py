@@ -118,23 +118,28 @@ def end(tx: Tx, approval: Approval, status: Status, why: str) -> None:
 
 
 def withdraw(tx: Tx, abbreviation: str, why: str) -> bool:
-    """End an approval, if it is live. A pass that is deleting under it can draw no more."""
+    """Take back a request or its answer. A pass that is deleting under it can draw no more."""
     found = approvals.find(tx, abbreviation)
     jobs.lock(tx, found.job)
     approval = approvals.lock(tx, found.id)
-    if live := approval.status in approvals.LIVE:
-        end(tx, approval, "cancelled", why)
-    return live
+    if in_force := approval.status in (*approvals.LIVE, "rejected"):
+        end(tx, approval, "withdrawn", why)
+    return in_force
 
 
-def continuation(tx: Tx, run: Run) -> Run | None:
-    """The continuation that no worker has taken, for a pass by hand to be."""
-    by_hand = run.trigger == "manual"
-    approval = approvals.latest(tx, run.job, run.scope, run.tenant) if by_hand else None
-    waiting = _queued_continuation(tx, approval) if approval else None
-    return waiting and msgspec.structs.replace(
-        waiting, shard=run.shard, shards=run.shards, parent=run.parent
-    )
+def continuation(tx: Tx, run: Run) -> Run:
+    """The run as it is under an approval: in that one's tree, or by hand its very continuation."""
+    approval = approvals.latest(tx, run.job, run.scope, run.tenant)
+    if approval is None or approval.status != "approved":
+        return run
+    if run.trigger == "manual" and (waiting := _queued_continuation(tx, approval)):
+        return msgspec.structs.replace(
+            waiting, shard=run.shard, shards=run.shards, parent=run.parent
+        )
+    # A request has been told its root key already.
+    if run.trigger in ("manual", "schedule") and run.root_request_key == run.id:
+        run.root_request_key, run.caused_by = approval.root_request_key, approval.run_id
+    return run
 
 
 def _verdict(tx: Tx, approval: Approval, reply: Reply) -> tuple[Result, str] | None:
@@ -146,7 +151,7 @@ def _verdict(tx: Tx, approval: Approval, reply: Reply) -> tuple[Result, str] | N
         return "conflict", f"the idempotency key already stands for {said}"
     if reply.digest not in (None, approval.digest):
         return "refused", f"the digest is stale; this request's is {approval.digest}"
-    if approval.status in ("cancelled", "expired"):
+    if approval.status in ("cancelled", "expired", "withdrawn"):
         return "refused", f"it is {approval.status}: {approval.ending}"
     if approval.decided_by:
         result: Result = "adopted" if approval.answer == reply.answer else "conflict"

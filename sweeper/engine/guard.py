@@ -16,6 +16,7 @@ from sweeper.engine import decisions
 from sweeper.engine.brake import Stop
 from sweeper.engine.tenure import Tenure
 from sweeper.errors import PassFailed
+from sweeper.fleet.units import Unit
 from sweeper.ids import ulid
 from sweeper.plain import instant
 from sweeper.state import approvals, incidents
@@ -34,6 +35,10 @@ class Tally:
     eligible: int
     total: Callable[[int], int]  # counts all there are, and may stop at the number it is given
     small: int = 1000  # a total under this is exempt from `max_share`
+    detail: str = ""  # for whoever is asked to approve it
+
+    def __str__(self) -> str:
+        return f"{self.eligible} {self.what}" + (f" ({self.detail})" if self.detail else "")
 
     def excess(self, share: float) -> str | None:
         """A total of `enough` shows the share to be safe, so the count goes no further."""
@@ -48,6 +53,7 @@ class Tally:
 
 class Guard:
     def __init__(self, sweep: "Pass", tenure: Tenure) -> None:
+        self.uncounted: set[str] = set()  # before `check`, add the units that its tallies lack
         self._sweep = sweep
         self._tenure = tenure
         self._lock = threading.Lock()
@@ -61,11 +67,16 @@ class Guard:
             with tenure.state.read() as tx:
                 last = self._last(tx)
             self._granted = last if last and last.status == "approved" else None
+        self._uncovered = set(self._granted.uncounted if self._granted else ())
 
     @property
     def as_of(self) -> datetime:
         """The time to count a cutoff back from. An approval holds it at that of its request."""
         return self._granted.as_of if self._granted else self._sweep.started_at
+
+    def covers(self, unit: Unit) -> bool:
+        """False for one that the approval in force did not count, and that has to wait."""
+        return unit.id not in self._uncovered
 
     def check(self, cutoff: datetime, *tallies: Tally) -> None:
         """Call once, with all that the pass would destroy. If that is too much, the pass stops."""
@@ -75,12 +86,12 @@ class Guard:
         self._left = Counter()
         if sweep.stopped:  # so the count may be unfinished
             return None
-        counts = {tally.what: tally.eligible for tally in tallies if tally.eligible}
+        found = [tally for tally in tallies if tally.eligible]
         if self._granted:
             sweep.note(f"under approval {self._granted.id}, {decisions.decision(self._granted)}")
-        elif reasons := _reasons(self._limits, tallies):
-            return self._block(cutoff, counts, reasons)
-        self._left.update(counts)
+        elif reasons := _reasons(self._limits, found) or self._unfinished_business(bool(found)):
+            return self._block(cutoff, found, reasons)
+        self._left.update({tally.what: tally.eligible for tally in found})
         self._counted = self._left.total()
         self._passed = True
         return None
@@ -118,10 +129,25 @@ class Guard:
         ):
             decisions.end(tx, approval, "spent", why)
 
+    def _unfinished_business(self, anything_eligible: bool) -> list[str]:
+        """Why a count within the limits is not enough: it may be of the very rows in question."""
+        with self._tenure.state.read() as tx:
+            last, decided = self._last(tx), self._last(tx, decided=True)
+        if anything_eligible and decided and decided.is_veto:
+            return [f"the last answer was no ({decided.ending})"]
+        if last and last.status == "open" and (missing := self._missing_from(last)):
+            return [f"{min(missing)} was counted for it, and cannot be counted now"]
+        return []
+
+    def _missing_from(self, approval: Approval) -> set[str]:
+        return self.uncounted.difference(approval.uncounted)
+
     def _is_spent(self, tx: Tx, approval: Approval) -> str | None:
         assert self._left is not None and approval.decided_at
-        if not any(map(approval.left, approval.counts)) or not self._left.total():
+        if not (self._left.total() or self._missing_from(approval)):
             return "all that it covered is gone"
+        if not any(map(approval.left, approval.counts)):
+            return "its count is used up"
         # Or one unit that always fails would hold the job at an old cutoff for ever.
         stuck = self._left.total() == self._counted and not self._sweep.stopped
         if stuck and tx.now > approval.decided_at + (approval.deadline - approval.asked_at):
@@ -137,15 +163,18 @@ class Guard:
                 count = min(count, approval.left(what))
                 approval.used[what] = approval.used.get(what, 0) + count
                 approvals.save(tx, approval)
+            if approval.status == "withdrawn":
+                reason = f"approval {approval.id} was {approval.ending}"
+                self._sweep.brake.pull(Stop("interrupted", reason, resumable=False))
         self._left[what] -= count
         return count
 
-    def _block(self, cutoff: datetime, counts: dict[str, int], reasons: list[str]) -> None:
+    def _block(self, cutoff: datetime, found: list[Tally], reasons: list[str]) -> None:
         sweep = self._sweep
         if sweep.plan:
             return sweep.warn(f"a real pass would be blocked: {'; '.join(reasons)}")
         with self._tenure.write(with_job=True) as tx:
-            approval = self._standing(tx) or self._ask(tx, cutoff, counts, reasons)
+            approval = self._standing(tx) or self._ask(tx, cutoff, found, reasons)
         outlook = decisions.decision(approval) if approval.answer else "open"
         reason = f"approval {approval.id} is {outlook}: {'; '.join(reasons)}"
         return sweep.brake.pull(Stop("blocked", reason, resumable=False))
@@ -157,12 +186,11 @@ class Guard:
             return last if tx.now < last.decided_at + self._limits.approval.deadline else None
         return last if last and last.status in approvals.LIVE else None
 
-    def _ask(
-        self, tx: Tx, cutoff: datetime, counts: dict[str, int], reasons: list[str]
-    ) -> Approval:
+    def _ask(self, tx: Tx, cutoff: datetime, found: list[Tally], reasons: list[str]) -> Approval:
         assert self._limits
         job, run = self._sweep.job, self._sweep.run
-        plan = self._in_words(cutoff, counts, reasons)
+        plan = self._in_words(cutoff, found, reasons)
+        counts = {tally.what: tally.eligible for tally in found}
         facts = msgspec.json.encode([plan, instant(cutoff), counts, job.digest])
         approval = Approval(
             id=ulid(tx.now),
@@ -175,6 +203,7 @@ class Guard:
             as_of=self.as_of,
             cutoff=cutoff,
             counts=counts,
+            uncounted=sorted(self.uncounted),
             settings=job.digest,
             digest=hashlib.sha256(facts).hexdigest()[:16],
             asked_at=tx.now,
@@ -186,21 +215,22 @@ class Guard:
         incidents.begin(tx, job.name, decisions.INCIDENT, approval.id, ask, run.id)
         return approval
 
-    def _in_words(self, cutoff: datetime, counts: dict[str, int], reasons: list[str]) -> str:
+    def _in_words(self, cutoff: datetime, found: list[Tally], reasons: list[str]) -> str:
         assert self._limits
         job, run = self._sweep.job, self._sweep.run
-        what = " and ".join(f"{count} {what}" for what, count in counts.items())
-        places = {"from": self._limits.deletes_from, "of scope": run.scope, "of tenant": run.tenant}
+        what, source = " and ".join(map(str, found)), self._limits.deletes_from(job.fleet)
+        places = {"from": source, "of scope": run.scope, "of tenant": run.tenant}
         where = "".join(f" {word} {name}" for word, name in places.items() if name)
         fate = f"after archiving them to {job.archive}" if job.archive else "with no archive"
+        rest = f" It leaves out the units that could not be counted: {len(self.uncounted)}."
         return (
             f"{job.name} would delete {what}{where}, up to the cutoff {instant(cutoff)}, {fate}."
-            f" It asks because {'; '.join(reasons)}."
+            f" It asks because {'; '.join(reasons)}.{rest if self.uncounted else ''}"
         )
 
-    def _last(self, tx: Tx) -> Approval | None:
+    def _last(self, tx: Tx, *, decided: bool = False) -> Approval | None:
         run = self._sweep.run
-        last = approvals.latest(tx, run.job, run.scope, run.tenant)
+        last = approvals.latest(tx, run.job, run.scope, run.tenant, decided=decided)
         return last if last and last.settings == self._sweep.job.digest else None
 
 

@@ -15,7 +15,7 @@ from sweeper.config.file import ConfigFile
 from sweeper.config.fleet import FleetSettings
 from sweeper.config.hooks import HookSettings
 from sweeper.config.jobs import JobSettings
-from sweeper.config.section import SinkName
+from sweeper.config.section import Headers, Section, SinkName
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
@@ -83,11 +83,11 @@ class Job:
 
     @cached_property
     def digest(self) -> str:
-        """Of all that decides what it does. A database's password is no part of that."""
+        """Of all that decides what it does. Passwords and headers are no part of that."""
         archive = self.archive and self.sinks[self.archive].url
         fleet = self.fleet if self.settings.needs_fleet else None
-        facts = msgspec.json.encode([self.settings, fleet, archive], enc_hook=str, order="sorted")
-        return hashlib.sha256(facts).hexdigest()
+        facts = _chosen([self.settings, fleet, archive])
+        return hashlib.sha256(msgspec.json.encode(facts, enc_hook=str, order="sorted")).hexdigest()
 
     def open_sink(self, name: str, retry: Retry) -> Sink:
         settings = self.sinks[name]
@@ -151,6 +151,23 @@ def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) ->
     for job in chosen:
         if narrowed and not job.filters_by_scope:
             raise Mistake(f"{job.name} cannot be narrowed to a scope or a tenant")
+    return chosen
+
+
+def _chosen(value: object) -> object:
+    """Settings without their defaults, so that a release with a new key changes no digest."""
+    if isinstance(value, list):
+        return list(map(_chosen, value))
+    if isinstance(value, dict):
+        return {name: _chosen(item) for name, item in value.items()}
+    if not isinstance(value, Section):
+        return value
+    chosen = {}
+    for key in msgspec.structs.fields(value):
+        item, make = getattr(value, key.name), key.default_factory
+        default = make() if callable(make) else key.default
+        if item != default and not isinstance(item, Headers):
+            chosen[key.name] = _chosen(item)
     return chosen
 
 

@@ -20,6 +20,7 @@ _LONGEST_NAME = 100
 def work(sweep: Pass, result: Report) -> None:
     try:
         sweep.brake.check(budget=False)
+        _check_pauses(sweep)
         _check_directory(sweep)
         sweep.job.kind.run(sweep, sweep.job.settings, result)
     except (SweeperError, Stopped) as error:
@@ -29,6 +30,15 @@ def work(sweep: Pass, result: Report) -> None:
         sweep.brake.fail(error)
     finally:
         sweep.fleet.close()
+
+
+def _check_pauses(sweep: Pass) -> None:
+    """The pause may be older than the job's first run, or than its settings."""
+    if sweep.paused_scopes and not sweep.job.filters_by_scope:
+        raise PassFailed(
+            f"the scope {sweep.paused_scopes[0]!r} is paused, but this job cannot tell scopes"
+            " apart; resume that scope"
+        )
 
 
 def _check_directory(sweep: Pass) -> None:

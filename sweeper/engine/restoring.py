@@ -43,6 +43,16 @@ class Selection:
         in_scope = self.scope in (None, entry.scope_id or item.get("scope_id"))
         return in_scope and all(fields.get(name) in values for name, values in self.keys.items())
 
+    def met_by(self, entry: Entry, item: Mapping[str, str | None]) -> set[str]:
+        """Which of its keys an item that it takes has, each as COLUMN=VALUE."""
+        return {f"{name}={item.get(name, entry.labels.get(name))}" for name in self.keys}
+
+    def warn_of_unmet(self, sweep: Pass, met: set[str]) -> None:
+        """One key that is found must not pass for all that were asked for."""
+        asked = {f"{name}={value}" for name, values in self.keys.items() for value in values}
+        for key in sorted(asked - met) if met else ():
+            sweep.warn(f"nothing that was selected has {key}")
+
     def __str__(self) -> str:
         times = {"since": self.since, "until": self.until}
         given = [("run", self.run), ("scope", self.scope), ("into", self.into)]

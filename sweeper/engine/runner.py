@@ -141,7 +141,7 @@ class Runner:
         if refusal is None:
             if not (run.plan or run.restores):
                 decisions.lapse(tx, job)
-                run = decisions.continuation(tx, run) or run
+                run = decisions.continuation(tx, run)
             return run, claims.start(tx, run, self.state.settings.lease)
         if refusal[0] != "busy" or not wait:
             runs.end(tx, run, *refusal)

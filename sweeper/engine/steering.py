@@ -42,7 +42,14 @@ def subject(job: str | None, scope: str | None, deletes: bool, everything: bool)
 
 
 def pause(tx: Tx, what: Subject, actor: str, reason: str | None, span: timedelta | None) -> Pause:
+    """Returns the pause in force, which is an earlier one if that lasts longer."""
+    if what.scope and (job := jobs.get(tx, what.job)) and job.filters_by_scope is False:
+        raise Mistake(f"{job.name} cannot tell scopes apart; pause the whole job")
     until = tx.now + span if span else None
+    for other in pauses.in_force(tx):
+        same = (other.target, other.job, other.scope) == (what.target, what.job, what.scope)
+        if same and until and (other.until is None or other.until > until):
+            return other
     reason = reason and redact(reason)
     made = Pause(
         what.target, what.job, what.scope, actor=actor, reason=reason, since=tx.now, until=until

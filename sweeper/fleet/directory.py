@@ -33,7 +33,10 @@ class Directory:
 
     @cached_property
     def scopes(self) -> Table:
-        return self.tables["scopes"]
+        table = self.tables["scopes"]
+        if not table.is_unique("scope_id"):
+            self._refuse_namesakes(table)
+        return table
 
     @property
     def active(self) -> Condition:
@@ -110,6 +113,16 @@ class Directory:
         return sorted(
             row[0] for row in self.database.rows(query.where(self.included, ~known).limit(5))
         )
+
+    def _refuse_namesakes(self, table: Table) -> None:
+        """A scope is known by its id alone, so one would be deleted for the other."""
+        key = table["scope_id"]
+        repeated = sa.select(key).where(key.is_not(None)).group_by(key).having(sa.func.count() > 1)
+        for (found,) in self.database.rows(repeated.limit(1)):
+            raise PassFailed(
+                f"{table} has the scope_id {as_text(found)!r} more than once;"
+                " map scope_id to a column that tells all scopes apart"
+            )
 
     def _scope(self, row: Row) -> Scope:
         forked, no_storage, target, key, tenant = row[:5]

@@ -1,9 +1,10 @@
 """Stores, and the fleet that finds them. This module alone knows how a platform is laid out."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from os.path import realpath
 from pathlib import Path
 
 from sweeper.caching import cached_property
@@ -24,6 +25,9 @@ class Store(Unit, kw_only=True):
     place: Tables | None  # None if it is out of reach, or `problem` says why it cannot be found
     scope: Scope | None = None  # the scope that has it to itself
     sole: bool = False  # the job has no other, so its failure is the pass's
+    # What an archive calls it, and then what one may have while it had more or fewer scopes.
+    # A job's only store may move, so that has no name.
+    names: Sequence[str] = ("",)
 
     @staticmethod
     def out_of_reach(scope: Scope) -> "Store":
@@ -98,6 +102,9 @@ class Fleet:
             return [scope.id for scope in self.directory.select()]
         return [scope.id for scope, home in self._housing.values() if home.id == store.id]
 
+    def shares_its_file(self, store: Store) -> bool:
+        return self._files[realpath(store.database.url.address)] > 1
+
     def elsewhere(self, url: DatabaseUrl) -> Tables:
         """A database that an operator has named by hand. A SQLite file is made if need be."""
         if url.dialect == "sqlite" and not self._access.read_only:
@@ -140,9 +147,27 @@ class Fleet:
                 housing[scope.id] = scope, _own_store(scope, None, f"no store: {error}")
         for label, group in residents.items():
             first, place = group[0]
-            store = _own_store(first, place) if len(group) == 1 else Store(id=label, place=place)
+            name = self._name(first, label)
+            if len(group) == 1:
+                store = _own_store(first, place, also=[name])
+            else:
+                store = Store(id=label, place=place, names=[name, *(s.id for s, _ in group)])
             housing.update({scope.id: (scope, store) for scope, _ in group})
         return housing
+
+    def _name(self, scope: Scope, label: str) -> str:
+        """By what the directory says of the place, unless that is a URL, which may be secret."""
+        assert self.settings
+        if isinstance(self.settings.stores, StoresInColumn):
+            return label
+        return "/".join(f"{name}={scope.values[name]}" for name in self._locating_columns)
+
+    @cached_property
+    def _files(self) -> Counter[str]:
+        """How many stores, and the directory, reach each SQLite file, through whatever links."""
+        places = {store.id: store.place for _, store in self._housing.values()}
+        databases = [self.directory.database, *(p.database for p in places.values() if p)]
+        return Counter(realpath(d.url.address) for d in databases if d.url.dialect == "sqlite")
 
     def _locate(self, scope: Unit) -> Tables:
         assert self.settings
@@ -176,7 +201,9 @@ class _UnspokenUrl(DatabaseUrl):
         return f"{name}~{hashlib.sha256(self.address.encode()).hexdigest()[:12]}"
 
 
-def _own_store(scope: Scope, place: Tables | None, problem: str | None = None) -> Store:
+def _own_store(
+    scope: Scope, place: Tables | None, problem: str | None = None, also: Sequence[str] = ()
+) -> Store:
     return Store(
         id=scope.id,
         scope_id=scope.id,
@@ -185,6 +212,7 @@ def _own_store(scope: Scope, place: Tables | None, problem: str | None = None) -
         values=scope.values,
         place=place,
         scope=scope,
+        names=[scope.id, *also],
     )
 
 

@@ -13,7 +13,7 @@ from sweeper.state.database import Tx, abbreviated, matching
 from sweeper.state.tables import answers, approvals
 
 Answer = Literal["approve", "reject"]
-Status = Literal["open", "approved", "spent", "rejected", "expired", "cancelled"]
+Status = Literal["open", "approved", "spent", "rejected", "expired", "cancelled", "withdrawn"]
 Result = Literal["accepted", "adopted", "conflict", "refused"]
 LIVE = ("open", "approved")
 _STANDING = ("accepted", "adopted")
@@ -32,6 +32,7 @@ class Question(msgspec.Struct, kw_only=True):
     as_of: datetime  # the time from which the pass counted back to its cutoff
     cutoff: datetime
     counts: dict[str, int]
+    uncounted: list[str]  # the units that are not in the counts, and so are not covered
     settings: str  # the digest of the job's
     digest: str
     asked_at: datetime
@@ -50,6 +51,13 @@ class Approval(Question, kw_only=True):
     used: dict[str, int] = {}  # of `counts`
     ended_at: datetime | None = None
     ending: str | None = None  # why it is no longer live
+
+    @property
+    def is_veto(self) -> bool:
+        """A person's no, which holds even once the count is within the limits."""
+        if self.status == "withdrawn":
+            return self.answer == "approve"
+        return self.status == "rejected" and self.decided_by is not None
 
     def left(self, what: str) -> int:
         return self.counts.get(what, 0) - self.used.get(what, 0) if self.status == "approved" else 0
@@ -110,9 +118,16 @@ def history(tx: Tx, job: str | None, ended_too: bool, limit: int) -> list[Approv
     return tx.all(query.order_by(approvals.c.id.desc()).limit(limit), Approval)
 
 
-def latest(tx: Tx, job: str, scope: str | None, tenant: str | None) -> Approval | None:
-    """The newest one for passes that are narrowed in just this way."""
-    same = approvals.c.job == job, approvals.c.scope == scope, approvals.c.tenant == tenant
+def latest(
+    tx: Tx, job: str, scope: str | None, tenant: str | None, *, decided: bool = False
+) -> Approval | None:
+    """The newest one for passes that are narrowed in just this way.
+
+    With `decided`, the newest that was approved, or that a person rejected.
+    """
+    same = [approvals.c.job == job, approvals.c.scope == scope, approvals.c.tenant == tenant]
+    if decided:
+        same.append(approvals.c.decided_by.is_not(None) | (approvals.c.answer == "approve"))
     query = (
         approvals.select().where(*same).order_by(approvals.c.asked_at.desc(), approvals.c.id.desc())
     )

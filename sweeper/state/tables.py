@@ -63,6 +63,7 @@ workers = _table(
     Column("jobs", JSON, nullable=False),
     Column("started_at", Instant, nullable=False),
     Column("expires_at", Instant, nullable=False),
+    Column("settings", JSON, nullable=False, server_default="{}"),
 )
 
 leases = _table(
@@ -275,6 +276,7 @@ approvals = _table(
     Column("as_of", Instant, nullable=False),
     Column("cutoff", Instant, nullable=False),
     Column("counts", JSON, nullable=False),
+    Column("uncounted", JSON, nullable=False, server_default="[]"),
     Column("settings", Text, nullable=False),
     Column("digest", Text, nullable=False),
     Column("asked_at", Instant, nullable=False),

@@ -13,6 +13,7 @@ class Presence(msgspec.Struct):
     jobs: list[str]
     started_at: datetime
     expires_at: datetime
+    settings: dict[str, str] = {}  # the digest of each job's
 
 
 def announce(tx: Tx, presence: Presence) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import msgspec
 
 from sweeper.engine.restoring import Selection
-from sweeper.errors import describe
+from sweeper.errors import SweeperError, describe
 from sweeper.plain import LONGEST_LIST
 from sweeper.sinks import MissingObject
 from sweeper.state import incidents
@@ -49,7 +49,17 @@ def audit(catalog: Catalog, selection: Selection) -> Audit:
                 if (sealed.name, sealed.sha256) not in seen:
                     catalog.verify(sealed)
             result.manifests += 1
+    if not (result.verified or result.manifests or result.error_count):
+        _refuse_emptiness(catalog, selection)
     return result
+
+
+def _refuse_emptiness(catalog: Catalog, selection: Selection) -> None:
+    """A quiet week is sound. A run or a row that cannot be found is not."""
+    if selection.run or selection.looks_inside:
+        raise SweeperError(f"nothing in the archive matches {selection}")
+    if catalog.state is None:
+        raise SweeperError(f"{catalog.sink} has no such object, and there is no state to go by")
 
 
 def record(tx: Tx, job: str, result: Audit, selection: Selection) -> None:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -41,7 +42,7 @@ class Sealed(msgspec.Struct):
 class Seal(msgspec.Struct):
     """The manifest of a finished month, as the sink holds it."""
 
-    sweeper_manifest: int
+    sweeper_manifest: Literal[1]
     job: str
     month: str
     objects: list[Sealed]

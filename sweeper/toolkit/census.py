@@ -22,33 +22,38 @@ T = TypeVar("T")
 
 @dataclass
 class Census(Generic[U, T]):
-    units: list[U]  # this pass's that could be counted, and so the only ones to delete in
-    own: dict[str, T]  # what was found in those, by their ids
-    all: list[T]  # and in the other shards' units too
+    units: list[U]  # the only ones to delete in: this pass's, counted, and covered by any approval
+    own: dict[str, T]  # what was found in this pass's units, by their ids
+    all: list[T]  # for the guard: what was found in covered units, other shards' too
     complete: bool  # none of this pass's was left out
 
 
 def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U, T]:
     """Call `count` for every unit of the job, whatever the shard and the budget."""
-    listed = list(units)
+    listed = [unit for unit in units if sweep.selects(unit, any_shard=True)]
     own: dict[str, T] = {}
+    theirs: dict[str, T] = {}
 
-    def count_anothers(unit: U) -> list[T]:
+    def count_anothers(unit: U) -> None:
         sweep.brake.check(budget=False)
         try:
-            return [count(unit)]
+            theirs[unit.id] = count(unit)
         except PassFailed:
             raise
         except SweeperError:  # its own shard reports that, and deletes nothing there
-            return []
+            pass
 
     with sweep.unhurried():
         visited = visit(sweep, listed, lambda unit: own.update({unit.id: count(unit)}))
-        others = [u for u in listed if sweep.selects(u, any_shard=True) and not sweep.selects(u)]
+        others = [u for u in listed if not sweep.selects(u)]
         others = [u for u in others if not (u.problem or u.scope_id in sweep.paused_scopes)]
         with ThreadPoolExecutor(1 if sweep.slowed else sweep.job.settings.concurrency) as pool:
-            theirs = [found for each in pool.map(count_anothers, others) for found in each]
-    return Census(visited.done, own, [*own.values(), *theirs], len(own) == visited.total)
+            list(pool.map(count_anothers, others))
+    found, covers = own | theirs, sweep.guard.covers
+    sweep.guard.uncounted.update(unit.id for unit in listed if unit.id not in found)
+    sweep.more |= not all(map(covers, visited.done))
+    covered = [found[unit.id] for unit in listed if unit.id in found and covers(unit)]
+    return Census(list(filter(covers, visited.done)), own, covered, len(own) == visited.total)
 
 
 def tally_rows(sweep: Pass, counted: Sequence[tuple[Rows, int]], what: str = "rows") -> Tally:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from sweeper.config.jobs import DestructiveSettings
-from sweeper.db import sql
+from sweeper.db import relations, sql
 from sweeper.db.database import Database, Row
+from sweeper.db.shape import Column
 from sweeper.db.sql import Condition, Expression
 from sweeper.db.table import Key, Table
 from sweeper.engine.passes import Pass
@@ -32,18 +33,23 @@ class Rows:
     store: Store | None = None  # with it, `delete` spares a scope that is paused meanwhile
     # The condition as a batch repeats it, where another form suits rows that are known by key.
     recheck: Condition | None = None
+    by_address: bool = False  # for rows whose key is NULL
 
     @staticmethod
     def within(sweep: Pass, store: Store, table: Table) -> "Rows":
         """The rows of a store's table that this pass may touch."""
         return Rows(store.database, table, sweep.within(store, table), store=store)
 
+    @property
+    def key(self) -> list[Column]:
+        return [self.table.address] if self.by_address else self.table.key
+
     def where(self, *conditions: Condition) -> "Rows":
         recheck = None if self.recheck is None else sa.and_(self.recheck, *conditions)
         return replace(self, condition=sa.and_(self.condition, *conditions), recheck=recheck)
 
     def among(self, keys: Sequence[Key]) -> "Rows":
-        return self.where(self.table.among(self.table.key, keys))
+        return self.where(self.table.among(self.key, keys))
 
     def select(self, *columns: Expression) -> sa.Select[*tuple[object, ...]]:
         return sa.select(*columns).select_from(self.table.sql).where(self.condition)
@@ -68,7 +74,7 @@ class Rows:
 
     def page(self, after: Key | None, limit: int) -> tuple[list[Key], Key | None]:
         """The keys of the next rows, and where the page after them starts."""
-        key = self.table.of(self.table.key)
+        key = self.table.of(self.key)
         position = key if self.order is None else [self.order, *key]
         labelled = [part.label(f"p{n}") for n, part in enumerate(position)]
         query = self.select(*labelled).where(*(part.is_not(None) for part in key))
@@ -109,12 +115,34 @@ def delete(
     They are drawn from the guard's tally of `what`; None is for the rows of something that has
     passed it already. `remove` is for a batch that is more than one statement, `narrow` for a
     condition too costly to page by, and `batch` for a job whose setting of that name means
-    something else. A batch that times out is tried again at half the size.
+    something else. A batch that times out is tried again at half the size. A `remove` of your own
+    is never given a row whose key is NULL.
     """
-    settings = sweep.job.settings
-    pause = getattr(settings, "batch_pause", _DEFAULT_PAUSE).total_seconds()
-    size = largest = batch or settings.batch
-    after = None
+    size = batch or sweep.job.settings.batch
+    yield from _batches(sweep, rows, remove, what, narrow, size)
+    if remove is Chosen.remove and rows.table.has_null_keys:
+        keyless = rows.where(sa.or_(*(part.is_(None) for part in rows.table.of(rows.key))))
+        yield from _batches(sweep, replace(keyless, by_address=True), remove, what, narrow, size)
+
+
+def refuse_cascades(database: Database, table: Table, *harmless: Table | None) -> None:
+    """What a cascade removes or changes would be in no plan, count or archive."""
+    exempt = {other.qualified for other in harmless if other}
+    for reference in relations.references(database, table.shape):
+        if reference.cascades and reference.table not in exempt:
+            raise SweeperError(f"deleting from {table} would cascade into {reference.table}")
+
+
+def _batches(
+    sweep: Pass,
+    rows: Rows,
+    remove: Callable[[Chosen], int],
+    what: str | None,
+    narrow: Callable[[Chosen], Chosen],
+    largest: int,
+) -> Iterator[int]:
+    pause = getattr(sweep.job.settings, "batch_pause", _DEFAULT_PAUSE).total_seconds()
+    size, after = largest, None
     while not sweep.plan and (what is None or sweep.guard.left(what)):
         if after is not None or size < largest:
             # Short batches alone do not let SQLite's other writers in.
@@ -149,7 +177,7 @@ def _unpaused(sweep: Pass, rows: Rows, keys: list[Key]) -> Chosen | None:
             return None
         chosen = chosen.where(sweep.within(rows.store, rows.table))
     condition = chosen.condition if chosen.recheck is None else chosen.recheck
-    return Chosen(rows.database, rows.table, condition, keys=keys)
+    return Chosen(rows.database, rows.table, condition, by_address=rows.by_address, keys=keys)
 
 
 def _within_guard(
@@ -166,7 +194,7 @@ def _within_guard(
     except BaseException:
         with suppress(SweeperError):  # part of it may have gone all the same
             table = batch.table
-            stayed = Rows(batch.database, table, table.among(table.key, batch.keys)).count()
+            stayed = Rows(batch.database, table, table.among(batch.key, batch.keys)).count()
             sweep.guard.give_back(what, min(allowed, stayed))
         raise
     sweep.guard.give_back(what, allowed - gone)

@@ -17,29 +17,15 @@ from sweeper.toolkit.delete import Rows, delete
 
 
 def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
-    """The tally of the scopes to `reap`, as a share of those that have not been."""
+    """The tally of the scopes to reap, as a share of those that have not been."""
     directory = sweep.fleet.directory
     standing = sa.and_(directory.included, directory.scopes.lacks_status("reaped"))
     fleet = Rows(directory.database, directory.scopes, standing)
-    chosen = [s for s in doomed if s.scope_id not in sweep.paused_scopes]
-    eligible = sum(sweep.selects(scope, any_shard=True) for scope in chosen)
+    chosen = [scope for scope in doomed if sweep.selects(scope, any_shard=True)]
+    paused = {scope.id for scope in chosen}.intersection(sweep.paused_scopes)
+    sweep.guard.uncounted |= paused
+    eligible = sum(scope.id not in paused and sweep.guard.covers(scope) for scope in chosen)
     return Tally("scopes", eligible, fleet.count, small=10)
-
-
-def reap(sweep: Pass, scope: Scope, condition: Condition, hook: HookSettings | None) -> bool:
-    """Mark the scope `reaped` if `condition` still holds, and then remove its storage.
-
-    False if it no longer holds, if the guard allows no more, or in a plan, which only checks
-    that the storage could be removed. Doing it again after a crash finishes what was left.
-    """
-    scopes = sweep.fleet.directory.scopes
-    if "status" not in scopes:
-        raise SweeperError(f"{scopes} has no status column, in which to claim a scope for deletion")
-    remove = removal(sweep, scope, hook)
-    if sweep.plan or not claim(sweep, scope, condition):
-        return False
-    remove()
-    return True
 
 
 def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
@@ -47,7 +33,7 @@ def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
     directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
     sweep.permit(destroying=True)
     resumed = directory.has(directory.is_scope(scope), scopes.has_status("reaped"))
-    if not (resumed or sweep.guard.take("scopes", 1)):
+    if not (resumed or (sweep.guard.covers(scope) and sweep.guard.take("scopes", 1))):
         return False
     mark = sa.update(scopes.sql).where(directory.is_scope(scope), directory.included, condition)
     mark = mark.values({scopes["status"]: scopes.spellings("reaped")[0]})
@@ -91,6 +77,10 @@ def _own_file(fleet: Fleet, store: Store) -> Path:
     path = Path(store.database.url.address)
     if str(path) == fleet.directory.database.url.address:
         raise SweeperError(f"its store {path} is the directory itself")
+    if fleet.shares_its_file(store):
+        raise SweeperError(f"its store {path} is, through a link, another database of the fleet")
+    if path.is_symlink():
+        raise SweeperError(f"its store {path} is a link, so only a `delete_hook` can remove it")
     if not path.parent.is_dir():  # a volume that is not mounted must not read as "already gone"
         raise SweeperError(f"the folder of its store, {path.parent}, does not exist")
     return path
@@ -111,3 +101,5 @@ def _remove_rows(sweep: Pass, tables: list[Rows]) -> None:
     for rows in tables:
         if sum(delete(sweep, rows, what=None)):
             sweep.advanced = True
+        if rows.count(limit=1):
+            raise SweeperError(f"some of its rows are still in {rows.table}")

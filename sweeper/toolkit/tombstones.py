@@ -1,15 +1,16 @@
-"""Reaping scopes whose rows stay, once no other job has work left in them."""
+"""Reaping scopes, once no other job has work left in them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Literal
 
 import sqlalchemy as sa
 
+from sweeper.caching import cached_property
 from sweeper.config.hooks import HookSettings
 from sweeper.db.sql import Condition, bind
 from sweeper.engine.passes import Pass
-from sweeper.errors import PassFailed, SweeperError
+from sweeper.errors import PassFailed, SweeperError, TimedOut, Transient
 from sweeper.fleet.units import Scope
 from sweeper.toolkit.storage import claim, removal
 
@@ -20,19 +21,16 @@ class Reaper(ExitStack):
     An entry is written before the claim and removed after the storage. It holds the status that
     the scope `was` in, and whether other jobs are still to be asked, which ends with the first
     attempt at removal.
+
+    A `disposable` scope, such as a fork, leaves no tombstone. It is meant to go however broken it
+    is, so it waits only for work that a job which is switched on can read.
     """
 
-    def __init__(self, sweep: Pass, hook: HookSettings | None) -> None:
+    def __init__(self, sweep: Pass, hook: HookSettings | None, *, disposable: bool = False) -> None:
         super().__init__()
-        self._sweep, self._hook = sweep, hook
+        self._sweep, self._hook, self._disposable = sweep, hook, disposable
         self._directory, self._begun = sweep.fleet.directory, sweep.memo("reaping")
         self._reaped = self._directory.scopes.has_status("reaped")
-        self._directory.scopes.require("status")
-        self._others = {
-            name: job.kind.has_work(self.enter_context(sweep.as_plan_of(job)), job.settings)
-            for name, job in sweep.job.configured.items()
-            if job.kind.has_work and job.settings.works_on_scopes
-        }
 
     @property
     def unfinished(self) -> Condition:
@@ -48,6 +46,8 @@ class Reaper(ExitStack):
     def reap(self, scope: Scope, due: Condition) -> Literal["reaped", "waiting", "kept"]:
         """It is "kept" in a plan, if it is no longer `due`, or if the guard allows no more."""
         sweep, directory, status = self._sweep, self._directory, self._directory.scopes["status"]
+        if "status" not in directory.scopes:
+            raise SweeperError(f"{directory.scopes} has no status column, in which to claim it")
         this = directory.is_scope(scope)
         unbuilt = directory.scopes.has_status("provisioning")
         found = directory.database.rows(sa.select(status, self._reaped, unbuilt).where(this))
@@ -55,8 +55,9 @@ class Reaper(ExitStack):
             return "kept"
         was, resumed, provisioning = found[0]
         entry = self._begun.get(scope.id) if resumed else {"was": was, "ask": not provisioning}
-        if entry is None:  # someone else has reaped it
+        if entry is None and not self._disposable:  # someone else has reaped it
             return "kept"
+        entry = entry or {"was": was, "ask": False}
         remove = removal(sweep, scope, self._hook)
         if (sweep.plan or not resumed) and entry["ask"] and self._has_work(scope):
             return "waiting"
@@ -76,8 +77,26 @@ class Reaper(ExitStack):
             return "waiting"
         self._begun.put({scope.id: entry | {"ask": False}})
         remove()
+        if self._disposable:
+            self._remove_row(scope)
         self._begun.remove([scope.id])
         return "reaped"
+
+    def _remove_row(self, scope: Scope) -> None:
+        directory = self._directory
+        claimed = directory.is_scope(scope), self._reaped, ~directory.primary
+        self._sweep.confirm()
+        if not directory.database.change(sa.delete(directory.scopes.sql).where(*claimed)):
+            raise SweeperError("its storage is gone, but its row was changed after the claim")
+
+    @cached_property
+    def _others(self) -> dict[str, Callable[[Scope], bool]]:
+        return {
+            name: job.kind.has_work(self.enter_context(self._sweep.as_plan_of(job)), job.settings)
+            for name, job in self._sweep.job.configured.items()
+            if job.kind.has_work and job.settings.works_on_scopes
+            if job.settings.mode == "on" or not self._disposable
+        }
 
     def _has_work(self, scope: Scope) -> bool:
         for name, has_work in self._others.items():
@@ -88,6 +107,9 @@ class Reaper(ExitStack):
             except PassFailed:
                 raise
             except SweeperError as error:
-                self._sweep.warn(f"the scope {scope.id} waits, as {name} cannot read it: {error}")
-                return True
+                waits = not self._disposable or isinstance(error, Transient | TimedOut)
+                fate = "waits, as" if waits else "goes, although"
+                self._sweep.warn(f"the scope {scope.id} {fate} {name} cannot read it: {error}")
+                if waits:
+                    return True
         return False

@@ -23,6 +23,7 @@ from sweeper.errors import describe
 from sweeper.state import jobs, slots, workers
 from sweeper.state.database import StateDown
 from sweeper.state.shards import Shard
+from sweeper.state.workers import Presence
 from sweeper.telemetry.logs import log
 from sweeper.telemetry.notifier import Notifier
 from sweeper.worker import memory
@@ -163,9 +164,9 @@ class Worker:
             self._skew = tx.now - datetime.now(UTC)
             self._started_at = self._started_at or tx.now
             expires_at = tx.now + max(self.state.settings.lease, timedelta(seconds=5))
-            workers.announce(
-                tx, workers.Presence(self.id, list(self.jobs), self._started_at, expires_at)
-            )
+            digests = {name: job.digest[:16] for name, job in self.jobs.items()}
+            presence = Presence(self.id, list(self.jobs), self._started_at, expires_at, digests)
+            workers.announce(tx, presence)
 
     def _lose_state(self, error: StateDown) -> None:
         self._connected.clear()

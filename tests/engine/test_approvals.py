@@ -1,5 +1,6 @@
 """Asking, answering, and what an approval covers."""
 
+from contextlib import contextmanager
 from datetime import timedelta
 
 import httpx
@@ -111,6 +112,121 @@ def test_a_rejection_stands_for_a_while_and_its_key_for_good(platform, scopes):
     assert (look(platform, id)["results"], left(scopes)) == (["accepted", "adopted"], 12)
 
 
+def shrink_to_three(scopes):
+    for scope in scopes:
+        for run_id in scope.store.values("machine_snapshots", "run_id")[1:]:
+            scope.store.delete("machine_snapshots", run_id=run_id)
+
+
+def test_a_rejection_holds_within_the_limits_until_a_later_approval(platform, scopes):
+    answer(platform, "reject", ask(platform))
+    shrink_to_three(scopes)
+
+    assert platform.run("old").outcome == "blocked"
+    assert "would be blocked" in platform.run("old", "--dry-run").warnings[0]
+    platform.advance(LATE)
+    expired = ask(platform)
+    platform.advance(LATE)
+    id = ask(platform)
+    assert (id != expired, left(scopes)) == (True, 3)
+
+    answer(platform, "approve", id)
+    assert platform.run("old").report["deleted"] == 3
+    add(scopes, 1, platform.ago(days=90))
+    assert platform.run("old").report["deleted"] == 3
+
+
+def test_withdrawing_a_rejection_leaves_only_the_limits(platform, scopes):
+    answer(platform, "reject", id := ask(platform))
+    shrink_to_three(scopes)
+
+    assert platform.sweeper("approvals", id, "--withdraw").code == 0
+
+    assert (platform.run("old").outcome, left(scopes)) == ("ok", 0)
+
+
+def test_what_a_withdrawn_approval_leaves_is_asked_about_however_little(platform, scopes):
+    answer(platform, "approve", id := ask(platform))
+    platform.sweeper("approvals", id, "--withdraw")
+    shrink_to_three(scopes)
+
+    assert "withdrawn by first" in look(platform, ask(platform))["plan"]
+    assert left(scopes) == 3
+
+
+@contextmanager
+def away(*scopes):
+    for scope in scopes:
+        scope.store.execute("ALTER TABLE machine_snapshots RENAME TO away")
+    yield
+    for scope in scopes:
+        scope.store.execute("ALTER TABLE away RENAME TO machine_snapshots")
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_a_request_stays_open_while_a_store_that_it_counted_is_away(platform, scopes):
+    id = ask(platform)
+
+    with away(*scopes[1:]):
+        run = platform.run("old")
+
+    assert (run.outcome, look(platform, id)["status"], left(scopes)) == ("blocked", "open", 12)
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_an_approval_is_not_spent_while_its_stores_are_away(platform, scopes):
+    answer(platform, "approve", id := ask(platform))
+
+    with away(*scopes):
+        assert (platform.run("old").code, look(platform, id)["status"]) == (1, "approved")
+
+    assert platform.run("old").report["deleted"] == 12
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_an_approval_does_not_cover_a_store_that_it_could_not_count(platform, scopes):
+    platform.configure("old", concurrency=1)
+    with away(scopes[0]):
+        approval = look(platform, ask(platform))
+    assert (approval["counts"], approval["uncounted"]) == ({"rows": 8}, [scopes[0].id])
+    answer(platform, "approve", approval["id"])
+
+    run = platform.run("old")
+
+    assert (left(scopes[:1]), left(scopes[1:]), run.more) == (4, 0, True)
+    assert look(platform, approval["id"])["status"] == "spent"
+
+
+def test_every_pass_under_an_approval_is_in_its_tree(platform, scopes):
+    answer(platform, "approve", id := ask(platform))
+    platform.sweeper("cancel", look(platform, id)["continuation"])
+
+    run = platform.run("old")
+
+    assert run.report["deleted"] == 12
+    assert run.id in platform.sweeper("lineage", id).stdout
+
+
+def test_a_request_names_the_table_that_the_fleet_maps(platform, scopes):
+    platform.config["fleet"]["tables"] = {"hook_log": {"name": "machine_snapshots"}}
+    platform.configure("old", table="hook_log")
+
+    assert "12 rows from machine_snapshots," in look(platform, ask(platform))["plan"]
+
+
+def test_a_new_token_or_a_default_spelt_out_is_no_change_of_settings(platform, scopes, app):
+    def configure(token, **more):
+        hook = {"url": app.url, "headers": {"authorization": f"Bearer {token}"}}
+        platform.configure("old", on_deleted=hook, **more)
+
+    platform.configure("old", kind="snapshot-sweep", table=None, age_column=None)
+    configure(TOKEN)
+    id = ask(platform)
+    configure(READER, forks=True)
+
+    assert ask(platform) == id
+
+
 def test_a_change_of_settings_cancels_a_request_even_once_approved(platform, scopes):
     opened = ask(platform)
     platform.configure("old", retain="31d")
@@ -193,7 +309,10 @@ def test_a_pass_deletes_no_further_batch_once_its_approval_is_withdrawn(
 
     monkeypatch.setattr(Chosen, "remove", withdraw_in_mid_batch)
 
-    assert (platform.run("old").report["deleted"], left(scopes)) == (2, 10)
+    run = platform.run("old")
+
+    assert (run.outcome, run.report["deleted"], left(scopes)) == ("interrupted", 2, 10)
+    assert run.reason == f"approval {id} was withdrawn by first"
 
 
 def test_the_next_pass_by_hand_continues_and_spares_what_came_of_age_since(platform, scopes):

@@ -146,3 +146,15 @@ def test_a_worker_follows_up_on_a_lost_pass(platform, app):
     run = toy.look(platform)
 
     assert (run.trigger, run.outcome) == ("follow-up", "ok")
+
+
+def test_a_shorter_pause_does_not_cut_a_longer_one_short(platform, app):
+    toy.add(platform, app)
+    platform.run("toy")
+    platform.sweeper("pause", "toy", "--for", "1h")
+    platform.sweeper("pause", "toy", "--reason", "an incident")
+
+    assert "an incident" in platform.sweeper("pause", "toy", "--for", "1m").stdout
+
+    platform.advance(timedelta(days=1))
+    assert platform.run("toy").outcome == "held"

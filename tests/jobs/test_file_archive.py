@@ -314,3 +314,26 @@ def test_a_file_of_several_chunks_goes_to_an_object_store_and_back(platform, fil
     platform.config["sinks"]["lake"] = minio.sink()
     assert platform.run(JOB).report["archived"] == 1 and contents(files) == {}
     assert restore(platform).report["restored"] == 1 and contents(files) == original
+
+
+def test_a_scope_that_is_paused_in_mid_pass_keeps_the_rest(platform, files, monkeypatch):
+    platform.config["fleet"] = platform.fleet
+    scope = platform.add_scope(storage=False)
+    for name in "abc":
+        put(files / scope.id / name)
+    platform.configure(JOB, folder="files/{scope_id}")
+    before(
+        monkeypatch, Archive, "store", lambda: platform.sweeper("pause", JOB, "--scope", scope.id)
+    )
+
+    assert (platform.run(JOB).report["archived"], len(contents(files))) == (1, 2)
+
+
+def test_a_restore_names_what_it_left_alone_and_what_it_did_not_find(platform, files):
+    put(files / "one")
+    platform.run(JOB)
+    put(files / "one", b"other")
+
+    warnings = restore(platform, "--key", "path=one", "--key", "path=two").warnings
+
+    assert "has path=two" in warnings[0] and "another file has its place" in warnings[1]

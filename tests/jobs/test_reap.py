@@ -228,3 +228,41 @@ def test_the_plan_and_the_run_warn_of_quarantined_events_that_go_with_a_scope(pl
 
     warning = f"1 quarantined events of {scope.id} go with its storage"
     assert ([run.warnings for run in runs], is_reaped(scope)) == ([[warning]] * 2, True)
+
+
+def test_a_quarantined_event_that_has_been_repaired_holds_its_scope(platform):
+    _, scope = add_scope(platform), add_archived(platform)
+    event = scope.add_event(type="not a type")
+    platform.configure("event-drain", sink="lake")
+    platform.run("event-drain")
+    scope.store.update("outbox", {"type": "order.placed"}, id=event)
+
+    assert (platform.run(JOB).report["scopes"]["waiting"], is_intact(scope)) == (1, True)
+
+
+@pytest.mark.layouts("sqlite-shared", "postgres-shared")
+def test_a_scopes_rows_go_even_where_their_key_is_null(platform):
+    staying, scope = add_scope(platform), add_archived(platform)
+    platform.directory.execute("CREATE TABLE users (scope_id text, email text UNIQUE)")
+    rows = [(scope, "a@example.com"), (scope, None), (scope, None), (staying, None)]
+    platform.directory.insert("users", *({"scope_id": s.id, "email": e} for s, e in rows))
+    platform.config["fleet"]["scope_tables"].append("users")
+    platform.configure(JOB, batch=1)
+
+    assert platform.run(JOB).outcome == "ok"
+    assert platform.directory.execute("SELECT scope_id FROM users") == [(staying.id,)]
+
+
+def test_a_directory_whose_scopes_share_an_id_is_refused(platform):
+    scope = add_archived(platform)
+    directory = platform.directory
+    directory.execute("CREATE TABLE installs AS SELECT * FROM scopes")
+    platform.config["fleet"]["tables"] = {"scopes": {"name": "installs"}}
+    assert platform.run(JOB, "--dry-run").outcome == "planned"
+    directory.insert("installs", scope_id=scope.id, tenant_id=ulid(), status="active")
+
+    run = platform.run(JOB)
+
+    assert (run.outcome, has_storage(scope)) == ("failed", True)
+    assert f"{scope.id!r} more than once" in run.reason
+    assert platform.sweeper("doctor").code == 1

@@ -390,3 +390,60 @@ def test_more_forks_than_a_batch_all_go(platform):
 
     assert sum(run.report["forks"]["deleted"] for run in runs) == 5
     assert all(map(is_gone, forks))
+
+
+def test_a_fork_waits_for_a_drain_that_is_on_to_ship_its_events(platform):
+    fork = add_fork(platform)
+    platform.configure("event-drain", sink="lake")
+
+    assert (platform.run(JOB).report["forks"]["waiting"], is_intact(fork)) == (1, True)
+    platform.run("event-drain")
+    assert (platform.run(JOB).outcome, is_gone(fork), len(platform.lake())) == ("ok", True, 1)
+
+    fork = add_fork(platform)
+    platform.configure("event-drain", mode="off")
+    assert (platform.run(JOB).outcome, is_gone(fork)) == ("ok", True)
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_a_fork_that_no_drain_can_read_goes_with_a_warning(platform):
+    platform.add_scope()
+    (fork := add_fork(platform)).store.corrupt()
+    platform.configure("event-drain", sink="lake")
+
+    run = platform.run(JOB)
+
+    assert is_gone(fork) and "goes, although event-drain cannot read it" in run.warnings[0]
+
+
+@pytest.mark.layouts("sqlite-files", "postgres-shared")
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+def test_a_fork_is_kept_while_its_row_would_cascade_into_another_scope(platform, action):
+    key = f"source text REFERENCES scopes (scope_id) ON DELETE {action}"
+    platform.directory.execute(f"ALTER TABLE scopes ADD COLUMN {key}")
+    fork = add_fork(platform)
+    child = add_fork(platform, source=fork.id, expires_at=None)
+
+    for run in (platform.run(JOB, "--dry-run"), platform.run(JOB)):
+        assert "cascade into a scope" in run.errors[0]["error"]
+    assert is_intact(fork) and child.row["source"] == fork.id
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_a_file_that_another_scope_reaches_through_a_link_is_kept(platform):
+    primary, fork = platform.add_scope(), add_fork(platform)
+    primary.store.path.unlink()
+    primary.store.path.symlink_to(fork.store.path)
+
+    assert "through a link" in platform.run(JOB).errors[0]["error"]
+    assert is_intact(fork)
+
+
+def test_a_request_gives_the_forks_cutoff_and_not_that_of_the_runs(platform):
+    add_fork(platform)
+    platform.configure(JOB, retain="90d", approval={"always": True})
+
+    started = platform.run(JOB).started_at
+
+    [approval] = platform.sweeper("approvals", "--json").lines
+    assert approval["cutoff"] == started and f"expired before {started}" in approval["plan"]

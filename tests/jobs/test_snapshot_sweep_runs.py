@@ -413,3 +413,15 @@ def test_a_dangerous_setting_is_refused(platform, scope, add_runs, key, value):
     assert result.code == 2
     assert key in result.stderr
     assert runs_of(scope) == ["old"]
+
+
+@pytest.mark.layouts("sqlite-files", "postgres-shared")
+def test_a_delete_that_would_cascade_is_refused(platform, scope, add_runs):
+    add_runs(scope, "done")
+    scope.store.execute("CREATE UNIQUE INDEX one_run ON machine_snapshots (run_id)")
+    key = "REFERENCES machine_snapshots (run_id) ON DELETE CASCADE"
+    scope.store.execute(f"CREATE TABLE invoices (run text {key})")
+
+    for run in (platform.run(JOB, "--dry-run"), platform.run(JOB)):
+        assert run.code == 1 and "would cascade into" in str(run)
+    assert (runs_of(scope), platform.sweeper("doctor").code) == (["done"], 1)

@@ -169,3 +169,18 @@ def test_a_worker_serves_a_state_from_a_later_release(platform, app, bouncer):
     wait_until(lambda: toy.status(platform)["last_success_at"])
     assert sorted(app.scope_ids) == list("abc")
     assert state.execute("SELECT version_num FROM sweeper_version") == [("9999",)]
+
+
+@pytest.mark.slow
+def test_status_says_when_workers_disagree_about_a_job(platform, app):
+    def status_with(count):
+        wait_until(lambda: len(platform.sweeper("status", "--json").json["workers"]) == count)
+        return platform.sweeper("status").stdout
+
+    toy.add(platform, app)
+    start(platform, 2)
+    assert "differ" not in status_with(2)
+
+    platform.configure("toy", batch=7)
+    start(platform, 1)
+    assert "toy: its settings differ between the workers" in status_with(3)

@@ -160,3 +160,39 @@ def test_a_fleet_can_be_drained_in_the_plain_envelope(platform, drain):
 
     lines = sorted((line["id"], line["scope_id"], line["payload"]) for line in platform.lake())
     assert lines == [(i, scope.id, {"total": 1}) for i, scope in zip(ids, scopes, strict=True)]
+
+
+def test_shipped_rows_are_not_deleted_where_that_would_cascade(platform, drain, shop):
+    shop.execute("CREATE TABLE events (id integer PRIMARY KEY, payload text)")
+    shop.execute("CREATE TABLE attachments (event integer REFERENCES events ON DELETE CASCADE)")
+    shop.execute("INSERT INTO events VALUES (1, '{}')")
+    shop.execute("INSERT INTO attachments VALUES (1)")
+    drain.configure(after_ship="delete")
+
+    for run in (drain.run("--dry-run"), drain.run()):
+        assert run.outcome == "failed" and "would cascade into" in run.reason
+    assert (len(shop.rows("attachments")), platform.lake()) == (1, [])
+    assert platform.sweeper("doctor").code == 1
+
+
+def test_a_plan_says_once_why_it_would_refuse_events(drain, shop):
+    shop.execute("CREATE TABLE events (id integer PRIMARY KEY, payload text, drained_at text)")
+    shop.execute("INSERT INTO events VALUES (1, '{', NULL), (2, '{', NULL)")
+
+    [note] = drain.run("--dry-run").notes
+
+    assert note.startswith("would refuse 1, for one: payload ")
+
+
+def test_a_scope_cannot_be_paused_where_there_are_none(platform, drain, shop):
+    shop.execute("CREATE TABLE events (id integer, scope_id text, payload text, drained_at text)")
+    shop.execute("INSERT INTO events VALUES (1, 'a', '{}', NULL)")
+    platform.configure("other", kind="event-drain", sink="lake", mode="off", database=shop.url)
+    platform.run("other")  # so that there is a state, which does not know the drain yet
+    assert platform.sweeper("pause", "event-drain", "--scope", "a").code == 0
+
+    run = drain.run()
+
+    assert (run.outcome, platform.lake()) == ("failed", [])
+    assert "cannot tell scopes apart" in run.reason
+    assert platform.sweeper("pause", "event-drain", "--scope", "b").code == 2

@@ -1,10 +1,11 @@
 """A restore puts back what was asked for, over nothing, and says what came of each row."""
 
+import shutil
 from datetime import datetime, timedelta
 
 import pytest
 
-from tests.jobs.retention.archiving import OLD, Site, configure, counts, restore, sweep
+from tests.jobs.retention.archiving import OLD, Site, configure, counts, lose_state, restore, sweep
 from tests.support.process import wait_until
 
 
@@ -185,3 +186,18 @@ def test_an_approver_is_told_of_the_children_and_the_archive(platform):
     plan = platform.sweeper("approvals", "--json").lines[0]["plan"]
     assert "4 rows from exports (and their rows in parts)" in plan
     assert "after archiving them to lake" in plan
+
+
+def test_what_is_asked_for_and_not_found_is_not_passed_over(platform):
+    Site(platform)
+    sweep(platform)
+
+    run = restore(platform, "--key", "id=1", "--key", "id=999")
+
+    assert run.warnings == ["nothing that was selected has id=999"]
+    verify = ["archive", "verify", "old"]
+    selectors = [["--run", "NOPE"], ["--key", "id=999"], ["--until", "2020-01-01"]]
+    assert [platform.sweeper(*verify, *selector).code for selector in selectors] == [1, 1, 0]
+    shutil.rmtree(platform.root / "lake")
+    lose_state(platform)
+    assert platform.sweeper(*verify).code == 1

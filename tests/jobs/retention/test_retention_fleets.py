@@ -103,3 +103,28 @@ def test_a_pause_of_a_misspelt_scope_draws_a_warning(platform, scopes):
     (warning,) = platform.run("old").warnings
 
     assert repr(scopes[1].id.lower()) in warning
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_an_archive_follows_a_store_that_gains_and_loses_a_scope(platform, scopes):
+    scope = scopes[0]
+    for other in scopes[1:]:
+        platform.directory.delete("scopes", scope_id=other.id)
+    platform.config["fleet"]["stores"] = f"sqlite:///scopes/{{tenant_id}}__{scope.id}.sqlite"
+    platform.configure("old", archive="lake")
+
+    def restore(n):
+        key = f"run_id={n}-{scope.id}"
+        assert platform.sweeper("archive", "restore", "old", "--key", key).code == 0
+
+    platform.run("old")
+    restore(0)
+    second = platform.add_scope(storage=False)
+    restore(1)
+    scope.store.insert("machine_snapshots", run_id=f"9-{scope.id}", updated_at="2001-01-01")
+    report = platform.run("old").report
+    assert (report["deleted"], report["kept"]) == (1, {"restored": 2})
+
+    platform.directory.delete("scopes", scope_id=second.id)
+    restore(9)
+    assert platform.run("old").report["kept"] == {"restored": 3}
