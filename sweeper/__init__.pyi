@@ -67,6 +67,7 @@ from .toolkit.alter import Standing as Standing
 from .toolkit.alter import Step as Step
 from .toolkit.alter import alter_stores as alter_stores
 from .toolkit.archive import Archive as Archive
+from .toolkit.cascades import refuse_cascades as refuse_cascades
 from .toolkit.catalog import Damaged as Damaged
 from .toolkit.census import Purged as Purged
 from .toolkit.census import census as census
@@ -75,7 +76,6 @@ from .toolkit.census import tally_rows as tally_rows
 from .toolkit.delete import Chosen as Chosen
 from .toolkit.delete import Rows as Rows
 from .toolkit.delete import delete as delete
-from .toolkit.delete import refuse_cascades as refuse_cascades
 from .toolkit.protection import protect as protect
 from .toolkit.protection import protected as protected
 from .toolkit.storage import tally_scopes as tally_scopes

@@ -76,10 +76,8 @@ class Drain:
                 for key, row in zip(keys, outbox.read(keys) if keys else (), strict=True):
                     if not self._stands_refused(outbox, lane, key, row):
                         return True
-        if (refused := self._refusals.of(scope.id)) and (
-            lost := refused.met - {*refused.discarded}
-        ):
-            self._sweep.warn(f"{len(lost)} quarantined events of {scope.id} go with its storage")
+        if lost := self._refusals.standing(scope):
+            self._sweep.warn(f"{lost} quarantined events of {scope.id} go with its storage")
         return outbox.left_out
 
     def _stands_refused(self, outbox: Outbox, lane: Lane, key: Position, row: object) -> bool:

@@ -67,6 +67,11 @@ class Refusals:
             with self._sweep.lock:
                 self._scopes[unit.id].tenant_id = unit.tenant_id
 
+    def standing(self, scope: Unit) -> int:
+        """How many of the events that were met stay refused, by us or by the scope's app."""
+        entries = self.of(scope.id) or Quarantined()
+        return self._skipped(scope, entries.met - entries.discarded.keys()).count
+
     def release(self, scope_id: str, event_ids: Iterable[str]) -> None:
         entries, gone = self._scopes[scope_id], set(event_ids)
         self._sweep.quarantine.remove([(scope_id, event) for event in gone])

@@ -80,9 +80,7 @@ class Archiving:
                 if objects.is_relative_to(root) or root.is_relative_to(objects):
                     raise PassFailed(f"the sink {sink} and the folder {root} overlap")
         chosen = [owner for owner in owners if self._sweep.selects(owner, any_shard=True)]
-        self._sweep.guard.uncounted.update(
-            owner.id for owner in chosen if owner.problem or owner.scope_id in paused
-        )
+        self._sweep.guard.uncounted.update(owner.id for owner in chosen if owner.problem)
         return [owner for owner in chosen if owner.scope_id not in paused]
 
     def _mend(self, owners: list[Owner]) -> None:

@@ -21,7 +21,7 @@ from sweeper import (
 
 from .family import Family, Link
 from .settings import Child, Settings
-from .survey import missing_indexes, require_key, triggers
+from .survey import missing_indexes, require_key, require_whole_rows, triggers
 
 # The best column to go by comes first. A row that was changed lately is still in use.
 _PREFERRED = ("expir", "updated|modified", "creat|insert|occurred", "")
@@ -51,6 +51,9 @@ def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Fa
     database = store.database
     for table in (family.root, *(link.child for link in family.links)):
         checkup.may(database, table, "SELECT")
+    with checkup.trying("give each table that inherits a job of its own"):
+        if settings.archive:
+            require_whole_rows(database, family)
     for member in family.members:
         checkup.may(database, member, "DELETE")
         if settings.archive or family.links:  # which lock their rows first

@@ -38,6 +38,8 @@ class Survey:
         require_key(table)
         self.store = store
         self.family = Family(store.tables, table, settings.children)
+        if settings.archive:
+            require_whole_rows(store.database, self.family)
         self.kept: Counter[str] = Counter()
         self._sweep = sweep
         self._settings = settings
@@ -157,6 +159,14 @@ class Survey:
 def require_key(table: Table) -> None:
     if not table.shape.unique_keys:
         raise SweeperError(f"{table} has no unique key, so its rows cannot be told apart")
+
+
+def require_whole_rows(database: Database, family: Family) -> None:
+    for table in family.members:
+        for heir in relations.wider_heirs(database, table.shape):
+            raise SweeperError(
+                f"{heir} inherits from {table}, whose archive would lack its columns"
+            )
 
 
 def triggers(database: Database, family: Family) -> list[str]:

@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
 from sweeper import Pass, Scope, Store, SweeperError, Table, sql
+
+# An event from further in the future would keep its type fresh until then.
+_CLOCKS_DIFFER_BY = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ class Page:
         """By scope and type. None where there are events, but none with a readable time."""
         outbox, shared = outbox_of(self.store), self.store.scope is None
         time, event_type = self._sweep.time(outbox, "occurred_at"), outbox.text("type")
-        query = sa.select(event_type, sa.func.max(time.instant)).where(event_type.in_(self._types))
+        believed = sa.case((time.before(self.read_at + _CLOCKS_DIFFER_BY), time.instant))
+        query = sa.select(event_type, sa.func.max(believed)).where(event_type.in_(self._types))
         query = query.group_by(event_type, *([outbox["scope_id"]] if shared else []))
         rows = self._by_scope(outbox, query, shared)
         return {(scope, name): time.read_instant(at) for scope, (name, at) in rows}

@@ -10,10 +10,7 @@ from sweeper import (
     Reaper,
     Report,
     Scope,
-    SweeperError,
-    cached_property,
     least_recently_tried,
-    relations,
     sql,
     visit,
 )
@@ -34,11 +31,10 @@ def expired_forks(sweep: Pass, reaper: Reaper) -> list[Scope]:
 
 
 def sweep_forks(sweep: Pass, forks: list[Scope], reaper: Reaper, report: Forks) -> None:
-    directory, expired, cascades = sweep.fleet.directory, _expired(sweep), _Cascades(sweep)
+    directory, expired = sweep.fleet.directory, _expired(sweep)
     renewed = []
 
     def delete(fork: Scope) -> None:
-        cascades.check(fork)
         if (fate := reaper.reap(fork, expired)) != "kept":
             report.add("deleted" if fate == "reaped" else "waiting")
         elif sweep.plan:
@@ -59,29 +55,3 @@ def _expired(sweep: Pass) -> sql.Condition:
     directory = sweep.fleet.directory
     past = directory.scopes.time("expires_at").before(sweep.guard.as_of)
     return sa.and_(~directory.primary, past)
-
-
-class _Cascades:
-    """What a fork's row takes with it from other tables is the fork's own. Another scope is not."""
-
-    def __init__(self, sweep: Pass) -> None:
-        self._sweep, self._directory = sweep, sweep.fleet.directory
-
-    def check(self, fork: Scope) -> None:
-        directory, scopes = self._directory, self._directory.scopes
-        for reference in self._references:
-            if reference.table != scopes.qualified:
-                self._sweep.note(f"deleting a fork's row cascades into {reference.table}")
-                continue
-            other = scopes.sql.alias()
-            pairs = [
-                scopes[theirs] == other.c[scopes.column(own).name]
-                for own, theirs in reference.pairs
-            ]
-            if directory.has(directory.is_scope(fork), sa.exists().where(*pairs)):
-                raise SweeperError("deleting its row would cascade into a scope that refers to it")
-
-    @cached_property
-    def _references(self) -> list[relations.Reference]:
-        found = relations.references(self._directory.database, self._directory.scopes.shape)
-        return [reference for reference in found if reference.cascades]

@@ -10,6 +10,7 @@ from msgspec import field
 
 from sweeper import (
     Backlog,
+    Chosen,
     Done,
     HookSettings,
     Level,
@@ -127,7 +128,7 @@ class RunSweep:
                 report.add("pinned", pinned)
         return eligible, sum(count for _, count in by_status)
 
-    def _remove(self, store: Store, machines: Table | None, batch: Rows) -> int:
+    def _remove(self, store: Store, machines: Table | None, batch: Chosen) -> int:
         table = batch.table
         facts = [table[name].label(name) for name in ("scope_id", "run_id", "machine_key")]
 
@@ -142,6 +143,7 @@ class RunSweep:
         self._report.add("deleted", len(gone))
         self._report.add("machines_deleted", machines_gone)
         self._notices.confirm(store, gone)
+        batch.confirm(len(gone))
         return len(gone)
 
     def _count_log(self, store: Store, log: Table, report: Runs) -> tuple[Rows, int] | None:

@@ -207,3 +207,5 @@ def _catalog(config: Path, name: str) -> Iterator["Catalog"]:
             output.aside(f"going by the sink alone, since {error}")
             catalog = Catalog(job, None, Retry())
         yield catalog
+        for doubt in catalog.doubts:
+            output.aside(doubt)

@@ -44,6 +44,7 @@ class JobSettings(Section, frozen=True, kw_only=True):
     concurrency: Annotated[int, Meta(ge=1, le=256)] = 8
     shards: Annotated[int, Meta(ge=1, le=MOST_SHARDS)] = 1
     statement_timeout: Period = Period(seconds=30)
+    row_security: bool = False
     after: Name | None = None
     start_delay: Duration = Duration()
     pause_after: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None

@@ -1,5 +1,6 @@
 """A database, behind the few operations whose SQL differs between SQLite and PostgreSQL."""
 
+import copy
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -31,6 +32,7 @@ class Access:
     # How long a frozen process may sit on the locks of an open transaction.
     idle_timeout: float = 60
     read_only: bool = False
+    row_security: bool = False  # whether policies may hide rows; if not, they cause an error
     own: bool = False  # the state: it may be created, and its values are typed
     retry: Retry = field(default_factory=Retry)
 
@@ -42,6 +44,7 @@ class Database(ABC):
     def __init__(self, url: DatabaseUrl, access: Access, pooled: bool) -> None:
         self.url = url
         self.access = access
+        self._schema: str | None = None
         self._pool = self._new_pool() if pooled else None
         self._kept: dict[int, sa.Connection | None] = {}  # by thread
         self._writers = (
@@ -58,6 +61,12 @@ class Database(ABC):
         from sweeper.db.postgres import Postgres
 
         return Postgres(url, access, pooled)
+
+    def in_schema(self, schema: str) -> "Database":
+        """The same connections, on which the user's own SQL and triggers look there first."""
+        view = copy.copy(self)
+        view._schema = schema
+        return view
 
     @contextmanager
     def transaction(self, *, write: bool, ddl: bool = False) -> Iterator[sa.Connection]:

@@ -11,6 +11,7 @@ from psycopg.adapt import AdaptersMap
 from psycopg.types.string import TextLoader
 
 from sweeper.db.database import Database
+from sweeper.db.rights import BYPASS_POLICIES
 from sweeper.db.shape import Column, Family, Shape, quoted, split_name
 from sweeper.errors import Denied, Locked, SweeperError, TimedOut, Transient
 
@@ -27,7 +28,9 @@ SELECT set_config('statement_timeout', %s, true), set_config('lock_timeout', %s,
     set_config('idle_in_transaction_session_timeout', %s, true),
     set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO, YMD', true),
     set_config('IntervalStyle', 'postgres', true), set_config('extra_float_digits', '3', true),
-    set_config('jit', 'off', true), set_config('cursor_tuple_fraction', '1', true)
+    set_config('jit', 'off', true), set_config('cursor_tuple_fraction', '1', true),
+    set_config('row_security', %s, true), set_config('search_path',
+        concat_ws(', ', %s::text, nullif(current_setting('search_path'), '')), true)
 """
 _SHAPE = sa.text("""
 SELECT n.nspname, c.relname,
@@ -109,7 +112,9 @@ class Postgres(Database):
         driver.read_only = None if write else True
         access = self.access
         timeouts = access.statement_timeout, access.lock_timeout, access.idle_timeout
-        connection.exec_driver_sql(_SETTINGS, tuple(f"{round(t * 1000)}ms" for t in timeouts))
+        limits = [f"{round(t * 1000)}ms" for t in timeouts]
+        schema = self._schema and quoted(self._schema)
+        connection.exec_driver_sql(_SETTINGS, (*limits, str(access.row_security), schema))
 
     def _translate(self, error: BaseException) -> SweeperError:
         code = getattr(error, "sqlstate", None) or ""
@@ -123,6 +128,8 @@ class Postgres(Database):
             return Locked(message)
         if "permission denied for" in message:  # its code also stands for a policy on one row
             return Denied(message)
+        if "affected by row-level security" in message:
+            return SweeperError(f"{message}; {BYPASS_POLICIES}")
         disconnected = not code and isinstance(error, psycopg.OperationalError)
         refused = any(words in message for words in _PERMANENT_AT_CONNECT)
         transient = code.startswith(_TRANSIENT) or (disconnected and not refused)

@@ -46,6 +46,12 @@ _TRIGGERS = {
         SELECT DISTINCT tgname, 'DELETE ON' FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM tree)
             AND NOT tgisinternal AND tgtype & 8 <> 0 AND tgenabled <> 'D' ORDER BY tgname""",
 }
+_WIDER_HEIRS = {
+    "postgresql": f"""{_TREE}
+        SELECT DISTINCT attrelid::regclass::text FROM pg_attribute
+        WHERE attrelid IN (SELECT oid FROM tree) AND attrelid <> to_regclass(:name)
+            AND attnum > 0 AND attinhcount = 0 AND NOT attisdropped ORDER BY 1"""
+}
 _ON_DELETE = re.compile(r"(?:(?!\b(?:INSERT|UPDATE)\b).)*?\bDELETE\s+ON\b", re.I | re.S)
 _PARTITIONED = {"postgresql": "SELECT relkind = 'p' FROM pg_class WHERE oid = to_regclass(:name)"}
 _LEADING_COLUMNS = {
@@ -103,6 +109,12 @@ def references(database: Database, shape: Shape) -> list[Reference]:
 
 def delete_triggers(database: Database, shape: Shape) -> list[str]:
     return [name for name, text in _ask(_TRIGGERS, database, shape) if _ON_DELETE.match(bare(text))]
+
+
+def wider_heirs(database: Database, shape: Shape) -> list[str]:
+    """The tables that inherit from it, and have columns that it does not show."""
+    found = _ask(_WIDER_HEIRS, database, shape) if shape.dialect in _WIDER_HEIRS else ()
+    return [name for (name,) in found]
 
 
 def is_indexed(database: Database, shape: Shape, columns: Sequence[str]) -> bool:

@@ -12,6 +12,8 @@ from sweeper.db.shape import Shape, quoted
 
 Privilege = Literal["SELECT", "INSERT", "UPDATE", "DELETE", "ALTER"]
 
+BYPASS_POLICIES = "give the role BYPASSRLS, or set row_security = true if it sees every row anyway"
+
 _READ_ONLY = sa.text(
     "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool"
 )
@@ -41,9 +43,12 @@ def on_table(
     name = quoted(shape.schema, shape.name)
     whole = _ON_TABLE.get(privilege, "has_table_privilege(oid, :privilege)")
     test = _ON_COLUMNS if columns else whole
-    query = sa.text(f"SELECT current_user, {test} FROM pg_class WHERE oid = to_regclass(:name)")
+    facts = f"current_user, {test}, row_security_active(oid)"
+    query = sa.text(f"SELECT {facts} FROM pg_class WHERE oid = to_regclass(:name)")
     values = {"name": name, "privilege": privilege, "columns": list(columns)}
-    ((role, allowed),) = database.rows(query, values)
+    ((role, allowed, filtered),) = database.rows(query, values)
+    if filtered and not database.access.row_security:
+        yield Lack(f"policies may hide rows of {shape} from the role {role}", BYPASS_POLICIES)
     if not allowed:
         some = f" ({', '.join(map(quoted, columns))})" if columns else ""
         grant = f"GRANT {privilege}{some} ON {name}"

@@ -106,9 +106,12 @@ def _inspect(driver: sqlite3.Connection, name: str) -> Shape:
     query = 'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(?)'
     found = driver.execute(query, [name]).fetchall()
     primary = tuple(row[0] for row in sorted(found, key=lambda row: row[3]) if row[3])
+    # A primary key allows NULL, unless it is the row id and so has no index.
+    indexed = driver.execute("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [name])
+    row_id = () if indexed.fetchall() else primary
     columns = tuple(
-        Column(column, declared, _family(declared), not (required or in_key), hidden > 0)
-        for column, declared, required, in_key, hidden in found
+        Column(column, declared, _family(declared), not (required or column in row_id), hidden > 0)
+        for column, declared, required, _, hidden in found
     )
     query = """SELECT name FROM pragma_index_list(?) WHERE "unique" AND NOT partial ORDER BY name"""
     unique = [

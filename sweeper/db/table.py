@@ -120,7 +120,8 @@ class Table:
         """Columns that tell the rows apart. Failing those, the row's place in the table."""
         columns = {column.name: column for column in self.shape.columns}
         keys = [[columns[name] for name in key] for key in self.shape.unique_keys]
-        keys.sort(key=lambda key: any(column.nullable for column in key))
+        if not self.shape.primary_key:
+            keys.sort(key=lambda key: any(column.nullable for column in key))
         return keys[0] if keys else [self.address]
 
     @property

@@ -8,7 +8,7 @@ from typing import TypeVar
 from sweeper.caching import cached_property
 from sweeper.config.hooks import HookSettings
 from sweeper.db import rights, samples, times
-from sweeper.db.database import Access, Database
+from sweeper.db.database import Database
 from sweeper.db.rights import Lack, Privilege
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
@@ -30,8 +30,7 @@ RESPELL = "correct the name in the config, or map it under `columns` or [fleet.t
 
 class Checkup:
     def __init__(self, job: Job, findings: Findings) -> None:
-        timeout = job.settings.statement_timeout.total_seconds()
-        access = Access(timeout, read_only=True, retry=ONE_TRY)
+        access = job.access(ONE_TRY, read_only=True)
         self.job = job
         self.fleet = Fleet(job.fleet, job.settings, job.folder, access, set)
         self._findings = findings

@@ -67,7 +67,7 @@ class Guard:
             with tenure.state.read() as tx:
                 last = self._last(tx)
             self._granted = last if last and last.status == "approved" else None
-        self._uncovered = set(self._granted.uncounted if self._granted else ())
+        self.uncovered = set(self._granted.uncounted if self._granted else ())
 
     @property
     def as_of(self) -> datetime:
@@ -76,7 +76,7 @@ class Guard:
 
     def covers(self, unit: Unit) -> bool:
         """False for one that the approval in force did not count, and that has to wait."""
-        return unit.id not in self._uncovered
+        return unit.id not in self.uncovered
 
     def check(self, cutoff: datetime, *tallies: Tally) -> None:
         """Call once, with all that the pass would destroy. If that is too much, the pass stops."""
@@ -84,6 +84,7 @@ class Guard:
         if self._limits is None:
             raise PassFailed("a kind that destroys data must extend DestructiveSettings")
         self._left = Counter()
+        self.uncounted.update(sweep.paused_scopes)
         if sweep.stopped:  # so the count may be unfinished
             return None
         found = [tally for tally in tallies if tally.eligible]
@@ -132,9 +133,9 @@ class Guard:
     def _unfinished_business(self, anything_eligible: bool) -> list[str]:
         """Why a count within the limits is not enough: it may be of the very rows in question."""
         with self._tenure.state.read() as tx:
-            last, decided = self._last(tx), self._last(tx, decided=True)
-        if anything_eligible and decided and decided.is_veto:
-            return [f"the last answer was no ({decided.ending})"]
+            last, veto = self._last(tx), self._veto(tx)
+        if anything_eligible and veto:
+            return [f"the answer to {veto.id} was no ({veto.ending})"]
         if last and last.status == "open" and (missing := self._missing_from(last)):
             return [f"{min(missing)} was counted for it, and cannot be counted now"]
         return []
@@ -208,7 +209,7 @@ class Guard:
             digest=hashlib.sha256(facts).hexdigest()[:16],
             asked_at=tx.now,
             deadline=tx.now + self._limits.approval.deadline,
-            default=self._limits.approval.default,
+            default=None if self._veto(tx) else self._limits.approval.default,
         )
         approvals.save(tx, approval)
         ask = f"{plan} Answer by {instant(approval.deadline)}: sweeper approve {approval.id}"
@@ -228,9 +229,13 @@ class Guard:
             f" It asks because {'; '.join(reasons)}.{rest if self.uncounted else ''}"
         )
 
-    def _last(self, tx: Tx, *, decided: bool = False) -> Approval | None:
+    def _veto(self, tx: Tx) -> Approval | None:
         run = self._sweep.run
-        last = approvals.latest(tx, run.job, run.scope, run.tenant, decided=decided)
+        return approvals.veto(tx, run.job, self._sweep.job.digest, run.scope, run.tenant)
+
+    def _last(self, tx: Tx) -> Approval | None:
+        run = self._sweep.run
+        last = approvals.latest(tx, run.job, run.scope, run.tenant)
         return last if last and last.settings == self._sweep.job.digest else None
 
 

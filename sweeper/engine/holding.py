@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,12 @@ from pathlib import Path
 from sweeper import background
 from sweeper.config.section import SinkName
 from sweeper.config.size import Size
-from sweeper.db.database import Access, Database
+from sweeper.db.database import Database
 from sweeper.disk import free_space
 from sweeper.engine import probes, vigil
 from sweeper.engine.kinds import Job
 from sweeper.errors import SweeperError, describe
+from sweeper.retry import Retry
 from sweeper.sinks.folder import FolderSink
 from sweeper.state import holds
 from sweeper.state.database import State, Tx
@@ -29,7 +30,7 @@ from sweeper.state.runs import Run
 # Seconds for which readings are used again, and for which a probe is waited for.
 _FRESH_FOR = 1.0
 _PATIENCE = 3.0
-_ACCESS = Access(statement_timeout=2, read_only=True)
+_STATEMENT_TIMEOUT = 2
 
 Probe = Callable[[], str | None]  # it gives the reason to hold, if there is one
 
@@ -137,7 +138,8 @@ class Sensors:
         job = self._job
         url = job.settings.only_database or (job.fleet and job.fleet.directory)
         assert url
-        return Database.at(url, _ACCESS, pooled=False)
+        access = replace(job.access(Retry(), read_only=True), statement_timeout=_STATEMENT_TIMEOUT)
+        return Database.at(url, access, pooled=False)
 
 
 def _late(what: str, read: Callable[[], float], limit: timedelta) -> str | None:

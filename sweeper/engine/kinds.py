@@ -19,6 +19,7 @@ from sweeper.config.section import Headers, Section, SinkName
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
+from sweeper.db.database import Access
 from sweeper.engine.report import Report
 from sweeper.errors import Mistake, PassFailed, suggest
 from sweeper.retry import Retry
@@ -88,6 +89,13 @@ class Job:
         fleet = self.fleet if self.settings.needs_fleet else None
         facts = _chosen([self.settings, fleet, archive])
         return hashlib.sha256(msgspec.json.encode(facts, enc_hook=str, order="sorted")).hexdigest()
+
+    def access(self, retry: Retry, *, read_only: bool) -> Access:
+        """The terms on which it uses the user's databases."""
+        timeout, policies = self.settings.statement_timeout, self.settings.row_security
+        return Access(
+            timeout.total_seconds(), read_only=read_only, row_security=policies, retry=retry
+        )
 
     def open_sink(self, name: str, retry: Retry) -> Sink:
         settings = self.sinks[name]

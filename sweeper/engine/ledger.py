@@ -20,6 +20,7 @@ class Ledger:
         self.failed: set[str] = set()
         self.first_tries = 0  # units that were tried for the first time, though in vain
         self.can_retry = False  # a unit failed that the next pass may try at once
+        self.counted: set[str] = set()  # units whose success so far is only that of a count
         self._run = run
         self._corner = corner
         self._now = now
@@ -61,6 +62,12 @@ class Ledger:
             yield
         finally:
             self._corner.write(lambda tx: setbacks.end_attempts(tx, run, unit.id))
+
+    def expect(self, unit: Unit) -> None:
+        """A unit that was counted and has work is mended only once that work succeeds."""
+        if unit.id in self.counted:
+            self.counted.remove(unit.id)
+            self._succeeded.discard(unit.id)
 
     def succeed(self, unit: Unit) -> None:
         if unit.id in self._known:

@@ -15,7 +15,6 @@ import sqlalchemy as sa
 from sweeper.caching import cached_property
 from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.sinks import SinkSettings
-from sweeper.db.database import Access
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
 from sweeper.db.times import TimeColumn
@@ -285,8 +284,7 @@ class Pass:
         )
 
     def _open_fleet(self) -> Fleet:
-        job, timeout = self.job, self.job.settings.statement_timeout.total_seconds()
-        access = Access(timeout, read_only=self.plan, retry=self.retry)
+        job, access = self.job, self.job.access(self.retry, read_only=self.plan)
         return Fleet(job.fleet, job.settings, job.folder, access, self._unmigrated)
 
     def _unmigrated(self) -> set[str]:

@@ -180,9 +180,11 @@ class Fleet:
             database = self._unpooled(fill_url(stores, scope.values))
         else:
             database = self.database(DatabaseUrl.parse(stores, self._folder))
-        if database.url.dialect == "sqlite":
-            schema = None  # or scopes that share a file would each seem to own it
-        return Tables(database, schema and fill_name(schema, scope.values), self.settings)
+        # In SQLite, scopes that share a file would each seem to own it.
+        if schema is None or database.url.dialect == "sqlite":
+            return Tables(database, None, self.settings)
+        schema = fill_name(schema, scope.values)
+        return Tables(database.in_schema(schema), schema, self.settings)
 
     def _unpooled(self, text: str) -> Database:
         """With no pool for each store, only the busy threads have a connection open."""

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 import msgspec
+import sqlalchemy as sa
 
 from sweeper.errors import Mistake, NotFound
 from sweeper.state.database import Tx, abbreviated, matching
@@ -17,6 +18,7 @@ Status = Literal["open", "approved", "spent", "rejected", "expired", "cancelled"
 Result = Literal["accepted", "adopted", "conflict", "refused"]
 LIVE = ("open", "approved")
 _STANDING = ("accepted", "adopted")
+_NEWEST_FIRST = approvals.c.asked_at.desc(), approvals.c.id.desc()
 
 
 class Question(msgspec.Struct, kw_only=True):
@@ -51,13 +53,6 @@ class Approval(Question, kw_only=True):
     used: dict[str, int] = {}  # of `counts`
     ended_at: datetime | None = None
     ending: str | None = None  # why it is no longer live
-
-    @property
-    def is_veto(self) -> bool:
-        """A person's no, which holds even once the count is within the limits."""
-        if self.status == "withdrawn":
-            return self.answer == "approve"
-        return self.status == "rejected" and self.decided_by is not None
 
     def left(self, what: str) -> int:
         return self.counts.get(what, 0) - self.used.get(what, 0) if self.status == "approved" else 0
@@ -118,20 +113,36 @@ def history(tx: Tx, job: str | None, ended_too: bool, limit: int) -> list[Approv
     return tx.all(query.order_by(approvals.c.id.desc()).limit(limit), Approval)
 
 
-def latest(
-    tx: Tx, job: str, scope: str | None, tenant: str | None, *, decided: bool = False
-) -> Approval | None:
-    """The newest one for passes that are narrowed in just this way.
+def latest(tx: Tx, job: str, scope: str | None, tenant: str | None) -> Approval | None:
+    """The newest one for passes that are narrowed in just this way."""
+    query = approvals.select().where(approvals.c.job == job, _narrowed(approvals, scope, tenant))
+    return tx.first(query.order_by(*_NEWEST_FIRST).limit(1), Approval)
 
-    With `decided`, the newest that was approved, or that a person rejected.
-    """
-    same = [approvals.c.job == job, approvals.c.scope == scope, approvals.c.tenant == tenant]
-    if decided:
-        same.append(approvals.c.decided_by.is_not(None) | (approvals.c.answer == "approve"))
-    query = (
-        approvals.select().where(*same).order_by(approvals.c.asked_at.desc(), approvals.c.id.desc())
+
+def veto(tx: Tx, job: str, settings: str, scope: str | None, tenant: str | None) -> Approval | None:
+    """A person's no to what such a pass might delete, which no later approval has overruled."""
+    no, yes = approvals.c, approvals.alias()
+    rejected = (no.status == "rejected") & no.decided_by.is_not(None)
+    taken_back = (no.status == "withdrawn") & (no.answer == "approve")
+    asked = {no.scope: scope, no.tenant: tenant}
+    overlaps = [column.is_(None) | (column == id) for column, id in asked.items() if id is not None]
+    overruled = sa.exists().where(
+        yes.c.job == job,
+        yes.c.asked_at > no.asked_at,
+        yes.c.answer == "approve",
+        yes.c.status != "withdrawn",
+        _narrowed(yes, None, None)
+        | _narrowed(yes, scope, tenant)
+        | _narrowed(yes, no.scope, no.tenant),
     )
-    return tx.first(query.limit(1), Approval)
+    query = approvals.select().where(
+        no.job == job, no.settings == settings, rejected | taken_back, *overlaps, ~overruled
+    )
+    return tx.first(query.order_by(*_NEWEST_FIRST).limit(1), Approval)
+
+
+def _narrowed(table: sa.FromClause, scope: object, tenant: object) -> sa.ColumnElement[bool]:
+    return table.c.scope.is_not_distinct_from(scope) & table.c.tenant.is_not_distinct_from(tenant)
 
 
 def log(tx: Tx, attempt: Attempt) -> None:

@@ -15,6 +15,7 @@ class Entry(msgspec.Struct, kw_only=True):
     job: str
     name: str
     archived_at: datetime
+    origin: str | None = None  # the run of the job's first object in the state that recorded this
     run_id: str | None = None
     store: str | None = None
     scope_id: str | None = None
@@ -44,6 +45,11 @@ def put(tx: Tx, entry: Entry) -> None:
 def of(tx: Tx, job: str, month: str | None = None) -> list[Entry]:
     query = archives.select().where(matching(archives, job=job, month=month))
     return tx.all(query.order_by(archives.c.name), Entry)
+
+
+def first(tx: Tx, job: str) -> Entry | None:
+    query = archives.select().where(archives.c.job == job).order_by(archives.c.name)
+    return tx.first(query.limit(1), Entry)
 
 
 def unsettled(tx: Tx, job: str) -> list[Entry]:

@@ -1,6 +1,7 @@
 """The state at a glance: what `status`, the API and the metrics all show."""
 
 from datetime import datetime, timedelta
+from functools import partial
 
 import msgspec
 
@@ -37,6 +38,7 @@ class JobStatus(health.Health, kw_only=True):
     paused_since: datetime | None  # of the oldest pause with no end that touches it
     running: list[str]
     last_run: runs.Run | None
+    last_pass_failed: bool | None  # whatever was planned or narrowed by hand since
     next_due_at: datetime | None
     success_due_at: datetime | None  # by when its own schedule should have brought a success
     failing_units: int
@@ -73,6 +75,7 @@ def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
     ]
     failing, failing_since = setbacks.count(tx, job.name)
     quarantined, last_quarantined_at = quarantine.count(tx, job.name)
+    telling = _last_run(tx, job.name, telling=True)
     return JobStatus(
         **msgspec.structs.asdict(measured),
         job=job.name,
@@ -84,7 +87,8 @@ def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
         holds=holds.standing(tx, job, paused) + holds.measured(tx, job.name),
         paused_since=min(open_ended, default=None),
         running=[lease.run_id for lease in leases.live(tx, job.name)],
-        last_run=_last_run(tx, job.name),
+        last_run=_last_run(tx, job.name, telling=False),
+        last_pass_failed=telling.outcome in ("failed", "lost") if telling else None,
         next_due_at=min(due) if due and job.mode != "off" else None,
         success_due_at=_success_due(job, measured.last_success_at),
         failing_units=failing,
@@ -96,12 +100,13 @@ def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
     )
 
 
-def _last_run(tx: Tx, job: str) -> runs.Run | None:
+def _last_run(tx: Tx, job: str, telling: bool) -> runs.Run | None:
     """The newest pass. One shard's success does not hide another's failure."""
-    newest = runs.last_pass(tx, job)
+    last = partial(runs.last_pass, tx, job, telling=telling)
+    newest = last()
     if newest is None or newest.shards == 1:
         return newest
-    passes = [newest, *(runs.last_pass(tx, job, shard) for shard in Shard.every(newest.shards))]
+    passes = [newest, *map(last, Shard.every(newest.shards))]
     return next((run for run in passes if run and run.outcome not in ("ok", "planned")), newest)
 
 

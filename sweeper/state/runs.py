@@ -31,6 +31,7 @@ _WORST_FIRST: tuple[Outcome, ...] = (
     *("failed", "partial", "interrupted", "lost", "blocked", "busy", "held"),
     *("queued", "running", "ok", "planned"),
 )
+_SCHEDULED = ("schedule", "follow-up")
 NO_JOB = "(jobs)"  # a parent's
 # The root request key, also of a run that was stored without one.
 ROOT = sa.func.coalesce(runs.c.root_request_key, runs.c.id)
@@ -101,7 +102,7 @@ class Run(msgspec.Struct, kw_only=True):
 
     @property
     def scheduled(self) -> bool:
-        return self.trigger in ("schedule", "follow-up")
+        return self.trigger in _SCHEDULED
 
     @property
     def finished(self) -> bool:
@@ -188,13 +189,19 @@ def history(
     return tx.all(query.order_by(runs.c.id.desc()).limit(limit), Run)
 
 
-def last_pass(tx: Tx, job: str, shard: Shard | None = None) -> Run | None:
-    """The newest run that started and has ended. A restore says nothing of the job's own work."""
+def last_pass(tx: Tx, job: str, shard: Shard | None = None, *, telling: bool = False) -> Run | None:
+    """The newest run that started and has ended. A restore says nothing of the job's own work.
+
+    Nor is a narrowed pass `telling` of its health, or a plan that someone asked for.
+    """
+    unasked = ~runs.c.plan | runs.c.trigger.in_(_SCHEDULED)
+    whole = (runs.c.scope.is_(None), runs.c.tenant.is_(None), unasked) if telling else ()
     query = runs.select().where(
         matching(runs, **(shard.key(job) if shard else {"job": job})),
         runs.c.trigger != "restore",
         runs.c.started_at.is_not(None),
         runs.c.finished_at.is_not(None),
+        *whole,
     )
     return tx.first(query.order_by(runs.c.id.desc()).limit(1), Run)
 

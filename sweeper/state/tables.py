@@ -218,6 +218,7 @@ archives = _table(
     Column("deleted", BigInteger),
     Column("kept", JSON, nullable=False),
     Column("checked", Boolean, nullable=False),
+    Column("origin", Text),
     Index("sweeper_archives_by_month", "job", "month"),
     Index("sweeper_archives_by_deleted", "job", "deleted"),
     Index("sweeper_archives_by_run", "run_id"),

@@ -26,6 +26,7 @@ _PATIENCE = 5
 
 # Each gauge that is one field of a job's status.
 _GAUGES = {
+    "last_pass_failed": ("last_pass_failed", "Whether the last pass failed or was lost."),
     "last_success_timestamp_seconds": ("last_success_at", "When a whole pass last ended ok."),
     "last_completed_timestamp_seconds": (
         "last_completed_at",
@@ -130,8 +131,6 @@ def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:
         yield _gauge(name, description, ["sweep"], {(j.job,): getattr(j, field) for j in jobs})
     running = {(job.job,): len(job.running) for job in jobs}
     yield _gauge("running_passes", "Passes under way.", ["sweep"], running)
-    failed = {(j.job,): j.last_run.outcome in ("failed", "lost") for j in jobs if j.last_run}
-    yield _gauge("last_pass_failed", "Whether the last pass failed or was lost.", ["sweep"], failed)
     held = {(j.job, name): any(h.name == name for h in j.holds) for j in jobs for name in HOLDS}
     yield _gauge("held", "Whether the job is held for this reason.", ["sweep", "reason"], held)
     troubles = {(j.job, t): sum(i.topic == t for i in j.incidents) for j in jobs for t in TOPICS}

@@ -16,7 +16,9 @@ from pathlib import Path
 
 import msgspec
 
+from sweeper.caching import cached_property
 from sweeper.engine.passes import Pass
+from sweeper.engine.restoring import Selection
 from sweeper.errors import SweeperError, describe
 from sweeper.fleet.units import Unit
 from sweeper.ids import ulid
@@ -66,6 +68,7 @@ class Archive(Catalog):
             job=self.job.name,
             name=f"{self.job.name}/dt={now.date()}/{ulid(now)}{suffix}",
             archived_at=now,
+            origin=self._origin,
             run_id=sweep.run.id,
             store=store,
             scope_id=scope_id,
@@ -113,6 +116,18 @@ class Archive(Catalog):
         current = archives.month_of(sweep.now() - _MONTH_ENDS_AFTER)
         units = [Unit(id=f"month {month}", target=month) for month in months if month < current]
         visit(sweep, units, self._try_to_seal)
+
+    def entries(self, selection: Selection) -> list[Entry]:
+        found = super().entries(selection)
+        for doubt in self.doubts:
+            self._sweep.warn(doubt)
+        return found
+
+    @cached_property
+    def _origin(self) -> str | None:
+        with self._sweep.corner.read() as tx:
+            first = archives.first(tx, self.job.name)
+        return first.run_id if first else self._sweep.run.id
 
     def _seal_month(self, month: str) -> None:
         with self._sweep.corner.read() as tx:

@@ -54,6 +54,7 @@ class Catalog:
             raise Mistake(f"{job.name} has no archive")
         self.job = job
         self.state = state
+        self.doubts: list[str] = []  # about whose objects `entries` found
         self._unpack = job.kind.unpack
         self._open = partial(job.open_sink, job.archive, retry)
 
@@ -70,10 +71,10 @@ class Catalog:
         """The objects that may hold selected items which were deleted, newest first."""
         known = {entry.name: entry for entry in self._recorded()}
         listed = set(self.sink.names(f"{self.job.name}/dt="))
-        for name in {name.removesuffix(RECEIPT) for name in listed} - known.keys():
-            if entry := self._adopt(name, has_receipt=name + RECEIPT in listed):
-                known[name] = entry
-        chosen = [e for e in known.values() if not e.is_void and selection.may_cover(e)]
+        unknown = {name.removesuffix(RECEIPT) for name in listed} - known.keys()
+        adopted = [self._adopt(name, has_receipt=name + RECEIPT in listed) for name in unknown]
+        found = [*known.values(), *self._ours(list(filter(None, adopted)), list(known.values()))]
+        chosen = [e for e in found if not e.is_void and selection.may_cover(e)]
         if selection.run and len({entry.run_id for entry in chosen}) > 1:
             raise Mistake(f"more than one run matches {selection.run!r}")
         return sorted(chosen, key=lambda entry: (entry.archived_at, entry.name), reverse=True)
@@ -119,6 +120,25 @@ class Catalog:
             return []
         with self.state.read() as tx:
             return archives.of(tx, self.job.name)
+
+    def _ours(self, adopted: list[Entry], recorded: list[Entry]) -> list[Entry]:
+        """An origin that wrote while this state did is another installation, and no earlier one."""
+        if not recorded:
+            return adopted
+        since = min(entry.archived_at for entry in recorded)
+        ours = {None, *(entry.run_id for entry in recorded)}
+        rivals = {entry.origin for entry in adopted if entry.archived_at > since} - ours
+        kept = [entry for entry in adopted if entry.origin not in rivals]
+        if rivals:
+            self.doubts.append(
+                f"{len(adopted) - len(kept)} objects in {self.sink} are another installation's,"
+                " and are left out; give each its own folder or prefix"
+            )
+        if any(entry.origin not in ours for entry in kept):
+            self.doubts.append(
+                "some objects are older than this state, and are taken as this job's"
+            )
+        return kept
 
     def _adopt(self, name: str, has_receipt: bool) -> Entry | None:
         archived_at = ulid_time(name.rpartition("/")[2].partition(".")[0])

@@ -49,6 +49,7 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
         others = [u for u in others if not (u.problem or u.scope_id in sweep.paused_scopes)]
         with ThreadPoolExecutor(1 if sweep.slowed else sweep.job.settings.concurrency) as pool:
             list(pool.map(count_anothers, others))
+    sweep.ledger.counted.update(own)
     found, covers = own | theirs, sweep.guard.covers
     sweep.guard.uncounted.update(unit.id for unit in listed if unit.id not in found)
     sweep.more |= not all(map(covers, visited.done))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from sweeper.config.jobs import DestructiveSettings
-from sweeper.db import relations, sql
+from sweeper.db import sql
 from sweeper.db.database import Database, Row
 from sweeper.db.shape import Column
 from sweeper.db.sql import Condition, Expression
@@ -38,7 +38,11 @@ class Rows:
     @staticmethod
     def within(sweep: Pass, store: Store, table: Table) -> "Rows":
         """The rows of a store's table that this pass may touch."""
-        return Rows(store.database, table, sweep.within(store, table), store=store)
+        rows = Rows(store.database, table, sweep.within(store, table), store=store)
+        if store.scope or "scope_id" not in table or not sweep.guard.uncovered:
+            return rows
+        theirs = table.text_among("scope_id", sweep.guard.uncovered)
+        return rows.where(~sa.func.coalesce(theirs, False, type_=sa.Boolean))
 
     @property
     def key(self) -> list[Column]:
@@ -95,7 +99,10 @@ class Chosen(Rows):
         return replace(self, condition=self.among(keys).condition, keys=keys)
 
     def remove(self) -> int:
-        gone = self.database.change(self.delete())
+        return self.confirm(self.database.change(self.delete()))
+
+    def confirm(self, gone: int) -> int:
+        """Fewer than were chosen is fine only if the others no longer meet the condition."""
         if gone < len(self.keys) and self.count():
             raise SweeperError(f"a trigger or policy on {self.table} kept rows from being deleted")
         return gone
@@ -123,14 +130,6 @@ def delete(
     if remove is Chosen.remove and rows.table.has_null_keys:
         keyless = rows.where(sa.or_(*(part.is_(None) for part in rows.table.of(rows.key))))
         yield from _batches(sweep, replace(keyless, by_address=True), remove, what, narrow, size)
-
-
-def refuse_cascades(database: Database, table: Table, *harmless: Table | None) -> None:
-    """What a cascade removes or changes would be in no plan, count or archive."""
-    exempt = {other.qualified for other in harmless if other}
-    for reference in relations.references(database, table.shape):
-        if reference.cascades and reference.table not in exempt:
-            raise SweeperError(f"deleting from {table} would cascade into {reference.table}")
 
 
 def _batches(

@@ -8,11 +8,13 @@ import sqlalchemy as sa
 
 from sweeper.config.hooks import HookSettings
 from sweeper.db.sql import Condition, bind
+from sweeper.db.table import Table
 from sweeper.engine.guard import Tally
 from sweeper.engine.passes import Pass
 from sweeper.errors import SweeperError, Unsupported
 from sweeper.fleet.stores import Fleet, Store
 from sweeper.fleet.units import Scope
+from sweeper.toolkit.cascades import follow_within_scope
 from sweeper.toolkit.delete import Rows, delete
 
 
@@ -22,8 +24,7 @@ def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
     standing = sa.and_(directory.included, directory.scopes.lacks_status("reaped"))
     fleet = Rows(directory.database, directory.scopes, standing)
     chosen = [scope for scope in doomed if sweep.selects(scope, any_shard=True)]
-    paused = {scope.id for scope in chosen}.intersection(sweep.paused_scopes)
-    sweep.guard.uncounted |= paused
+    paused = set(sweep.paused_scopes)
     eligible = sum(scope.id not in paused and sweep.guard.covers(scope) for scope in chosen)
     return Tally("scopes", eligible, fleet.count, small=10)
 
@@ -50,7 +51,16 @@ def removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[]
     storage = own_storage(sweep.fleet, scope)
     if isinstance(storage, Path):
         return partial(_remove_file, storage)
+    for rows in storage:
+        check_cascades(sweep, rows, [each.table for each in storage])
     return partial(_remove_rows, sweep, storage)
+
+
+def check_cascades(sweep: Pass, rows: Rows, cleared: list[Table]) -> None:
+    """What a scope's rows take with them is its own, and is only told of."""
+    for table in follow_within_scope(rows, cleared):
+        if table not in cleared:
+            sweep.note(f"deleting a scope's rows from {rows.table} cascades into {table}")
 
 
 def own_storage(fleet: Fleet, scope: Scope) -> Path | list[Rows]:

@@ -12,7 +12,8 @@ from sweeper.db.sql import Condition, bind
 from sweeper.engine.passes import Pass
 from sweeper.errors import PassFailed, SweeperError, TimedOut, Transient
 from sweeper.fleet.units import Scope
-from sweeper.toolkit.storage import claim, removal
+from sweeper.toolkit.delete import Rows
+from sweeper.toolkit.storage import check_cascades, claim, removal
 
 
 class Reaper(ExitStack):
@@ -58,6 +59,8 @@ class Reaper(ExitStack):
         if entry is None and not self._disposable:  # someone else has reaped it
             return "kept"
         entry = entry or {"was": was, "ask": False}
+        if self._disposable:
+            self._check_row(scope)
         remove = removal(sweep, scope, self._hook)
         if (sweep.plan or not resumed) and entry["ask"] and self._has_work(scope):
             return "waiting"
@@ -81,6 +84,16 @@ class Reaper(ExitStack):
             self._remove_row(scope)
         self._begun.remove([scope.id])
         return "reaped"
+
+    def _check_row(self, scope: Scope) -> None:
+        directory, scopes = self._directory, self._directory.scopes
+        row = Rows(directory.database, scopes, directory.is_scope(scope))
+        check_cascades(self._sweep, row, [scopes])
+        # A view shows none of its table's keys.
+        if not scopes.shape.unique_keys and directory.has(
+            scopes.id_text("forked_from") == scope.id
+        ):
+            raise SweeperError("deleting its row might cascade into a scope that is forked from it")
 
     def _remove_row(self, scope: Scope) -> None:
         directory = self._directory

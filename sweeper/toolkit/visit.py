@@ -123,6 +123,7 @@ class _Visitor(Generic[U]):
                 self.result.backing_off += 1
             elif unit.scope_id not in paused and unit.id not in sweep.ledger.failed:
                 self.wanted += self._is_wanted(unit)
+                sweep.ledger.expect(unit)
                 yield unit
 
     def in_rotation(self, unit: Unit) -> tuple[bool, str]:

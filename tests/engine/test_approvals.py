@@ -145,6 +145,57 @@ def test_withdrawing_a_rejection_leaves_only_the_limits(platform, scopes):
     assert (platform.run("old").outcome, left(scopes)) == ("ok", 0)
 
 
+@pytest.mark.parametrize("narrow_first", [True, False])
+def test_a_rejection_holds_for_passes_that_are_narrowed_otherwise(platform, scopes, narrow_first):
+    flags = [["--scope", scopes[0].id], []]
+    first, second = flags if narrow_first else reversed(flags)
+    platform.configure("old", max_rows=3)
+    platform.run("old", *first)
+    answer(platform, "reject", platform.sweeper("approvals", "--json").json["id"])
+    shrink_to_three(scopes)
+
+    assert (platform.run("old", *second).outcome, left(scopes)) == ("blocked", 3)
+    other = platform.run("old", "--scope", scopes[1].id)
+    assert other.outcome == ("ok" if narrow_first else "blocked")
+
+
+def test_neither_a_default_nor_a_withdrawal_overrules_an_earlier_no(platform, scopes):
+    platform.configure("old", approval={"default": "approve"})
+    answer(platform, "reject", ask(platform))
+    platform.advance(LATE)
+    id = ask(platform)
+    assert look(platform, id)["default"] is None
+    answer(platform, "reject", id)
+    platform.sweeper("approvals", id, "--withdraw")
+    shrink_to_three(scopes)
+
+    assert (platform.run("old").outcome, left(scopes)) == ("blocked", 3)
+
+
+def test_an_approval_does_not_cover_a_scope_that_was_paused(platform, scopes):
+    platform.run("old", "--dry-run")
+    platform.sweeper("pause", "old", "--scope", scopes[0].id)
+    answer(platform, "approve", ask(platform))
+    platform.sweeper("resume", "old", "--scope", scopes[0].id)
+
+    platform.run("old")
+
+    assert (left(scopes[:1]), left(scopes[1:])) == (4, 0)
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_a_store_whose_deletes_fail_is_not_mended_by_being_counted(platform, scopes):
+    refuse = "BEFORE DELETE ON machine_snapshots BEGIN SELECT RAISE(ABORT, 'no'); END"
+    scopes[0].store.execute(f"CREATE TRIGGER refuse {refuse}")
+    platform.configure("old", max_rows=None)
+    assert platform.run("old").outcome == "partial"
+    platform.configure("old", max_rows=1)
+
+    ask(platform)
+
+    assert scopes[0].id in platform.sweeper("failing").stdout
+
+
 def test_what_a_withdrawn_approval_leaves_is_asked_about_however_little(platform, scopes):
     answer(platform, "approve", id := ask(platform))
     platform.sweeper("approvals", id, "--withdraw")

@@ -230,3 +230,18 @@ def test_units_stop_failing_when_their_job_leaves_the_workers_config(platform, a
     platform.worker(env=toy.ENV, wait=False)
 
     wait_until(lambda: not toy.failing(platform))
+
+
+def test_a_plan_or_a_narrowed_pass_does_not_hide_that_the_last_pass_failed(platform):
+    scope = platform.add_scope()
+    (platform.root / "lake").touch()
+    scope.add_event()
+    platform.configure("event-drain", sink="lake")
+    assert platform.run("event-drain").outcome == "failed"
+    (platform.root / "lake").unlink()
+
+    def failed(*flags):
+        assert platform.run("event-drain", *flags).code == 0
+        return platform.sweeper("status", "--json").json["jobs"][0]["last_pass_failed"]
+
+    assert [failed("--dry-run"), failed("--scope", scope.id), failed()] == [True, True, False]

@@ -124,6 +124,7 @@ def test_freshness_is_judged_by_the_tightest_window(platform, frozen):
     edge.add_event(occurred_at=frozen - timedelta(days=9))
     edge.add_event(occurred_at=frozen - timedelta(hours=1))
     stale.add_event(occurred_at=frozen - timedelta(hours=1, milliseconds=1))
+    stale.add_event(occurred_at=frozen + timedelta(days=9))
     key, wide = "freshness:order.placed", ORDERS | {"within": "1d"}
     platform.configure(JOB, freshness=[wide, ORDERS, wide], schedules=[DIGEST | {"operation": key}])
 

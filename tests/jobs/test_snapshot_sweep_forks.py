@@ -447,3 +447,28 @@ def test_a_request_gives_the_forks_cutoff_and_not_that_of_the_runs(platform):
 
     [approval] = platform.sweeper("approvals", "--json").lines
     assert approval["cutoff"] == started and f"expired before {started}" in approval["plan"]
+
+
+@pytest.mark.layouts("sqlite-shared", "postgres-shared")
+def test_a_fork_is_kept_while_its_rows_would_cascade_into_another_scopes(platform):
+    primary, fork, db = platform.add_scope(), add_fork(platform), platform.directory
+    key = "copied integer REFERENCES docs ON DELETE CASCADE"
+    db.execute(f"CREATE TABLE docs (id integer PRIMARY KEY, scope_id text, {key})")
+    rows = [(1, fork, None), (2, fork, 1), (3, primary, 1)]
+    db.insert("docs", *({"id": n, "scope_id": s.id, "copied": c} for n, s, c in rows))
+    platform.config["fleet"]["scope_tables"].append("docs")
+
+    assert "cascade into a scope's rows in docs" in platform.run(JOB).errors[0]["error"]
+    assert is_intact(fork)
+    db.execute("UPDATE docs SET copied = NULL WHERE id = 3")
+    assert (platform.run(JOB).outcome, db.execute("SELECT id FROM docs")) == ("ok", [(3,)])
+
+
+@pytest.mark.layouts("postgres-shared")
+def test_through_a_view_a_fork_is_kept_while_it_has_forks(platform):
+    fork = add_fork(platform)
+    add_fork(platform, forked_from=fork.id, expires_at=None)
+    platform.directory.execute("CREATE VIEW seen AS SELECT * FROM scopes")
+    platform.config["fleet"]["tables"] = {"scopes": {"name": "seen"}}
+
+    assert "might cascade" in platform.run(JOB).errors[0]["error"] and is_intact(fork)

@@ -425,3 +425,12 @@ def test_a_delete_that_would_cascade_is_refused(platform, scope, add_runs):
     for run in (platform.run(JOB, "--dry-run"), platform.run(JOB)):
         assert run.code == 1 and "would cascade into" in str(run)
     assert (runs_of(scope), platform.sweeper("doctor").code) == (["done"], 1)
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_runs_that_a_trigger_keeps_are_no_success(platform, scope, add_runs):
+    add_runs(scope, "done")
+    keep = "BEFORE DELETE ON machine_snapshots BEGIN SELECT RAISE(IGNORE); END"
+    scope.store.execute(f"CREATE TRIGGER keep {keep}")
+
+    assert "a trigger or policy" in platform.run(JOB).errors[0]["error"]

@@ -201,3 +201,18 @@ def test_what_is_asked_for_and_not_found_is_not_passed_over(platform):
     shutil.rmtree(platform.root / "lake")
     lose_state(platform)
     assert platform.sweeper(*verify).code == 1
+
+
+def test_another_installations_objects_in_the_same_sink_are_left_out(platform):
+    ours, state = Site(platform, rows=1), platform.config["state"]["url"]
+    sweep(platform)
+    lose_state(platform)
+    ours.add(1, "from staging")
+    sweep(platform)
+    assert "older than this state" in restore(platform, "--all", "--dry-run").warnings[0]
+    platform.config["state"]["url"] = state
+
+    run = restore(platform)
+
+    assert ours.dump()[0] == [(1, OLD, "v1")]
+    assert "1 objects" in run.warnings[0] and "another installation's" in run.warnings[0]

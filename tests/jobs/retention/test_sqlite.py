@@ -45,3 +45,21 @@ def test_children_are_matched_by_their_parents_collation(platform, parent, child
     assert (sweep(platform), db.execute("SELECT * FROM parts")) == (1, left)
     assert restore(platform).code == 0
     assert db.execute("SELECT n FROM parts ORDER BY n") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("archive", ["lake", None])
+def test_null_in_a_primary_key_loses_no_child_and_no_count(platform, archive):
+    db = platform.create_database("site")
+    db.execute("CREATE TABLE exports (id text PRIMARY KEY, at text)")
+    db.execute("CREATE TABLE parts (e text REFERENCES exports, lang text, PRIMARY KEY (e, lang))")
+    db.insert("exports", {"id": "a", "at": OLD}, {"id": None, "at": OLD})
+    db.execute("INSERT INTO parts VALUES ('a', 'en'), ('a', NULL)")
+    configure(platform, database=db.url, children=["parts"], archive=archive)
+
+    report = platform.run("old").report
+
+    assert (report["children_deleted"], report["kept"], report["backlog"]) == (
+        2,
+        {"null_key": 1},
+        0,
+    )

@@ -1,4 +1,4 @@
-"""The units that an approval leaves out, and the settings that each worker has."""
+"""What an approval leaves out, which settings a worker has, and whose an object is."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,3 +14,4 @@ def upgrade() -> None:
     op.add_column(
         "sweeper_workers", sa.Column("settings", sa.JSON(), nullable=False, server_default="{}")
     )
+    op.add_column("sweeper_archives", sa.Column("origin", sa.Text(), nullable=True))
