@@ -21,7 +21,7 @@ from sweeper import (
     sql,
 )
 
-from .family import Family
+from .family import Family, Link
 from .settings import Settings
 
 
@@ -106,10 +106,7 @@ class Survey:
         for link in sorted(self.family.referrers, key=self.family.would_cascade):
             referenced = self.family.is_referenced(link)
             if self.family.would_cascade(link) and (count := rows.where(referenced).count()):
-                raise SweeperError(
-                    f"deleting {count} of the rows would remove or change rows of {link.child};"
-                    " list it under `children` to have them go with their parent"
-                )
+                raise SweeperError(f"deleting {count} of the rows would {consequence(link)}")
             rows = self._keep(rows, link.child.shape.name, referenced)
         self._doomed = rows
         return rows.count()
@@ -154,6 +151,15 @@ class Survey:
         if self._sweep.plan and time.assumption:
             self._sweep.note(time.assumption)
         return time
+
+
+def consequence(link: Link) -> str:
+    if link.deletes:
+        return f"remove rows of {link.child}; list it under `children` to have them go too"
+    return (
+        f"change rows of {link.child}; spare the rows that it refers to with `where`."
+        " Under `children`, its rows would be deleted and not just changed"
+    )
 
 
 def require_key(table: Table) -> None:

@@ -24,6 +24,7 @@ from sweeper.cli import (
     setup,
     steering,
 )
+from sweeper.cli.options import Command
 from sweeper.errors import Mistake, SweeperError
 from sweeper.redaction import redact
 from sweeper.worker.signals import end_on_signal
@@ -85,7 +86,7 @@ for command in (
     steering.retry,
     about.schema,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 app.add_typer(quarantine.app, name="quarantine")
 app.add_typer(archive.app, name="archive")
 

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sweeper.cli.looking import moment
-from sweeper.cli.options import DEFAULT_CONFIG, Config, JobName, Json, ScopeId, actor, not_empty
+from sweeper.cli.options import (
+    DEFAULT_CONFIG,
+    Command,
+    Config,
+    JobName,
+    Json,
+    ScopeId,
+    actor,
+    not_empty,
+)
 from sweeper.errors import Mistake, SweeperError
 
 if TYPE_CHECKING:
@@ -36,7 +45,7 @@ Since = Annotated[str | None, typer.Option(metavar="T", help="Archived at this t
 Until = Annotated[str | None, typer.Option(metavar="T", help="Archived before this time.")]
 
 
-@app.command("list")
+@app.command("list", cls=Command)
 def list_(
     job: JobName,
     run: OfRun = None,
@@ -75,7 +84,7 @@ def list_(
     return output.say(f"{len(entries)} objects")
 
 
-@app.command()
+@app.command(cls=Command)
 def verify(
     job: JobName,
     run: OfRun = None,
@@ -109,7 +118,7 @@ def verify(
     raise typer.Exit(1 if result.error_count else 0)
 
 
-@app.command()
+@app.command(cls=Command)
 def restore(
     job: JobName,
     run: OfRun = None,

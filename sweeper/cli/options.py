@@ -2,12 +2,14 @@
 
 import getpass
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from sweeper.errors import Mistake
 
@@ -122,3 +124,13 @@ def existing_state(config: Path, job: str | None = None) -> Iterator["State"]:
             f"state {state}; " + (f"live workers: {alive}" if alive else "no live workers")
         )
         yield state
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of two `--scope`s only the last would count, and the command would seem to cover both."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(() if ctx.resilient_parsing else given).items():
+            if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise Mistake(f"{option.opts[0]} can be given only once")
+        return super().parse_args(ctx, args)

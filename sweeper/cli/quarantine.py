@@ -7,6 +7,7 @@ import typer
 from sweeper.cli.options import (
     DEFAULT_CONFIG,
     AnyJob,
+    Command,
     Config,
     JobName,
     Json,
@@ -29,7 +30,7 @@ app = typer.Typer(
 EventId = Annotated[str, typer.Argument(metavar="EVENT_ID")]
 
 
-@app.command("list")
+@app.command("list", cls=Command)
 def list_(
     job: AnyJob = None,
     scope: ScopeId = None,
@@ -58,7 +59,7 @@ def list_(
     return output.say(f"{count} {'discarded' if discarded else 'quarantined'}")
 
 
-@app.command()
+@app.command(cls=Command)
 def show(
     job: JobName,
     event_id: EventId,
@@ -82,7 +83,7 @@ def show(
     return None
 
 
-@app.command()
+@app.command(cls=Command)
 def retry(
     job: JobName,
     event_id: Annotated[
@@ -111,7 +112,7 @@ def retry(
         output.say(f"events that the next pass of {job} will check again: {count}")
 
 
-@app.command()
+@app.command(cls=Command)
 def discard(
     job: JobName,
     event_id: EventId,

@@ -1,6 +1,7 @@
 """Kinds, and the jobs that a config makes of them."""
 
 import hashlib
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -212,8 +213,10 @@ def _check_job(file: ConfigFile, job: Job) -> None:
     if job.archive and job.sinks[job.archive].sort == "HTTP":
         raise file.mistake(key, f"an archive is read back, which the sink {job.archive} cannot be")
     for hook in job.settings.find(HookSettings):
-        if hook.call and not callable(file.load(key, hook.call)):
+        if hook.call and not callable(function := file.load(key, hook.call)):
             raise file.mistake(key, f"{hook.call} is not callable")
+        if hook.call and inspect.iscoroutinefunction(function):
+            raise file.mistake(key, f"{hook.call} is async; wrap it in a plain function")
 
 
 def _chain(jobs: dict[str, Job], name: str) -> list[str]:

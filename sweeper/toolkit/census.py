@@ -54,7 +54,9 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
     sweep.guard.uncounted.update(unit.id for unit in listed if unit.id not in found)
     sweep.more |= not all(map(covers, visited.done))
     covered = [found[unit.id] for unit in listed if unit.id in found and covers(unit)]
-    return Census(list(filter(covers, visited.done)), own, covered, len(own) == visited.total)
+    in_part = sweep.paused_scopes and any(isinstance(u, Store) and not u.scope for u in listed)
+    complete = len(own) == visited.total and not in_part
+    return Census(list(filter(covers, visited.done)), own, covered, complete)
 
 
 def tally_rows(sweep: Pass, counted: Sequence[tuple[Rows, int]], what: str = "rows") -> Tally:

@@ -136,6 +136,14 @@ def test_each_result_of_a_callable_has_its_meaning(platform, define, body, expec
     assert expected in verdict(platform.run(JOB))
 
 
+def test_an_async_callable_is_refused_before_anything_runs(platform, scope):
+    platform.configure(JOB, hook={"call": "asyncio:sleep"})
+
+    result = platform.sweeper("run", JOB)
+
+    assert (result.code, "is async" in result.stderr) == (2, True)
+
+
 def test_a_callable_that_overran_is_not_entered_again_while_it_runs(platform, scope, define):
     name = define("gate.wait()", timeout="200ms")
 

@@ -107,7 +107,9 @@ def test_a_missing_schema_fails_alone_and_our_own_sql_needs_no_search_path(platf
         assert f"the schema '{missing.store.schema}' does not exist" in run.errors[0]["error"]
     assert is_done(healthy)
     assert [line["id"] for line in platform.lake()] == [event]
-    assert [sql for sql in statements if "search_path" in sql] == []
+    ours = [sql for sql in statements if re.search('"(outbox|machine_snapshots)"', sql)]
+    unqualified = re.compile('(FROM|UPDATE|JOIN) "(outbox|machine_snapshots)"')
+    assert ours and not list(filter(unqualified.search, ours))
     named = [sql for sql in statements if '"outbox"' in sql]
     assert named
     assert all(f'"{healthy.store.schema}"."outbox"' in sql for sql in named)

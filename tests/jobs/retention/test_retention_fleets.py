@@ -128,3 +128,10 @@ def test_an_archive_follows_a_store_that_gains_and_loses_a_scope(platform, scope
     platform.directory.delete("scopes", scope_id=second.id)
     restore(9)
     assert platform.run("old").report["kept"] == {"restored": 3}
+
+
+def test_the_backlog_is_unknown_while_a_scope_is_paused(platform, scopes):
+    platform.run("old", "--dry-run")
+    platform.sweeper("pause", "old", "--scope", scopes[0].id)
+
+    assert (platform.run("old").report["backlog"], left(scopes)) == (None, [ROWS, 0, 0])
