@@ -147,7 +147,7 @@ class Fleet:
                 housing[scope.id] = scope, _own_store(scope, None, f"no store: {error}")
         for label, group in residents.items():
             first, place = group[0]
-            name = self._name(first, label)
+            name = self._name(first, place)
             if len(group) == 1:
                 store = _own_store(first, place, also=[name])
             else:
@@ -155,11 +155,12 @@ class Fleet:
             housing.update({scope.id: (scope, store) for scope, _ in group})
         return housing
 
-    def _name(self, scope: Scope, label: str) -> str:
-        """By what the directory says of the place, unless that is a URL, which may be secret."""
+    def _name(self, scope: Scope, place: Tables) -> str:
+        """By what the directory says of the place, unless that may hold a password."""
         assert self.settings
-        if isinstance(self.settings.stores, StoresInColumn):
-            return label
+        in_column = isinstance(self.settings.stores, StoresInColumn)
+        if in_column or isinstance(place.database.url, _UnspokenUrl):
+            return _label(place)
         return "/".join(f"{name}={scope.values[name]}" for name in self._locating_columns)
 
     @cached_property

@@ -1,6 +1,7 @@
 """Retention on a table in every store."""
 
 import pytest
+import sqlalchemy as sa
 
 from sweeper.toolkit.delete import Rows
 
@@ -135,3 +136,16 @@ def test_the_backlog_is_unknown_while_a_scope_is_paused(platform, scopes):
     platform.sweeper("pause", "old", "--scope", scopes[0].id)
 
     assert (platform.run("old").report["backlog"], left(scopes)) == (None, [ROWS, 0, 0])
+
+
+@pytest.mark.layouts("postgres-databases")
+def test_an_archive_does_not_name_a_shared_store_by_its_password(platform, scopes):
+    url = sa.make_url(scopes[0].store.url).set(password="PASSWORD")
+    template = url.render_as_string(hide_password=False).replace("PASSWORD", "{vertical}")
+    platform.config["fleet"]["stores"] = template
+    platform.directory.update("scopes", {"vertical": "opensesame"})
+    platform.configure("old", archive="lake")
+
+    assert platform.run("old").report["archived"] == ROWS
+
+    assert "opensesame" not in platform.sweeper("archive", "list", "old", "--json").stdout
