@@ -137,8 +137,9 @@ def _units(sweep: Pass, settings: Settings, report: Called) -> list[Unit]:
             if scope := scopes.get(call.scope_id or ""):
                 call.tenant_id, call.values = scope.tenant_id, {**scope.values, **call.row}
         return list(kept)
-    if calls and (sweep.run.scope or (sweep.run.tenant and "tenant_id" not in calls[0].row)):
-        raise PassFailed("the query gives no scope_id, so it cannot be narrowed")
+    by_scope = sweep.run.scope or sweep.paused_scopes
+    if calls and (by_scope or (sweep.run.tenant and "tenant_id" not in calls[0].row)):
+        raise PassFailed("the query gives no scope_id, so it cannot be narrowed or paused by scope")
     return list(calls)
 
 

@@ -68,7 +68,7 @@ def run(sweep: Pass, settings: Settings, report: Reconciled) -> None:
     else:
         listed = list(_behind(sweep, sweep.narrowing))
         behind, order = iter(listed), from_random_start(listed)
-    receipt = _receipt(sweep.fleet.directory.scopes)
+    receipt = _receipt(sweep.fleet.directory.scopes).where(sweep.fleet.directory.included)
     visited = visit(sweep, behind, reconcile, order=order, limit=settings.batch)
 
     report.behind = visited.total

@@ -16,7 +16,7 @@ from msgspec import Meta, Raw
 from sweeper import Scope, Table, instant
 
 from . import pieces
-from .payloads import Payloads, Refused, one_line
+from .payloads import Payloads, Refused, embedded, one_line
 
 Ulid = Annotated[str, Meta(pattern=r"\A[0-9A-HJKMNP-TV-Z]{26}\Z")]
 Text = Annotated[str, Meta(min_length=1)]
@@ -265,7 +265,7 @@ class Plain:
         event = dict(zip(self._names, values, strict=True))
         for name in self._rendered:
             if event[name] is not None:
-                event[name] = one_line(event[name].encode())
+                event[name] = embedded(name, event[name])
         if self._payload:
             event[self._payload] = self._payloads.check(payload, type, version)
         return _line(event)

@@ -73,6 +73,16 @@ class Payloads:
         return one_line(data)
 
 
+def embedded(column: str, text: str) -> msgspec.Raw:
+    """What PostgreSQL renders is JSON, but its `json` type lets half a surrogate pair through."""
+    try:
+        if "\\u" in text:
+            _skim(text)
+    except (ValueError, RecursionError):
+        raise Refused(column, "is not JSON") from None
+    return one_line(text.encode())
+
+
 def one_line(data: bytes) -> msgspec.Raw:
     """In valid JSON a line break can only be spacing, and NDJSON has no room for it."""
     if _LF in data or _CR in data:  # far quicker than replacing nothing

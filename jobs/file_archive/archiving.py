@@ -50,7 +50,8 @@ class Archiving:
         owners = list(filter(sweep.selects, everyone))
         self._archive.check()
         self._mend(owners)
-        self._reopen([o for o in owners if o.id in away and not is_closed(o)], away)
+        gone = [owner for owner in owners if owner.id in away and owner.has_storage]
+        self._reopen([owner for owner in gone if not is_closed(owner)], away)
 
         self._restored = {(o, path) for o, paths in protected(sweep).items() for path in paths}
         report.files = report.eligible = report.eligible_bytes = report.live_bytes = 0

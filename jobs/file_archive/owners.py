@@ -28,6 +28,7 @@ class Owner(Unit, kw_only=True):
     tree: Tree
     top: PurePosixPath | None = HERE  # where in the tree its files are, if anywhere
     deep: bool = True
+    has_storage: bool = True  # a scope that has been reaped has not reopened
 
     def walk(
         self, unreadable: Callable[[PurePosixPath, OSError], None]
@@ -108,4 +109,5 @@ class Owners:
             tenant_id=scope.tenant_id,
             tree=tree,
             problem=problem,
+            has_storage=scope.has_storage,
         )

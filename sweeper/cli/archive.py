@@ -130,6 +130,9 @@ def restore(
     into: Annotated[
         str | None, typer.Option(metavar="URL", callback=not_empty, help="Into another database.")
     ] = None,
+    any_origin: Annotated[
+        bool, typer.Option("--any-origin", help="Also what was archived under another state.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
@@ -151,7 +154,8 @@ def restore(
             "say what to restore: --run, --key, --scope, --since or --until; or else --all"
         )
     selection = _selection(run, keys, scope, since, until)
-    selection = replace(selection, into=database_url("--into", into) if into else None)
+    elsewhere = database_url("--into", into) if into else None
+    selection = replace(selection, into=elsewhere, any_origin=any_origin)
     file = ConfigFile(config)
     request = Request(trigger="restore", actor=actor(), plan=dry_run)
     run_by_hand(file, [restoring(_job(file, job), selection)], request, as_json, wait=True)
@@ -216,5 +220,3 @@ def _catalog(config: Path, name: str) -> Iterator["Catalog"]:
             output.aside(f"going by the sink alone, since {error}")
             catalog = Catalog(job, None, Retry())
         yield catalog
-        for doubt in catalog.doubts:
-            output.aside(doubt)

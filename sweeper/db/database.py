@@ -62,7 +62,7 @@ class Database(ABC):
 
         return Postgres(url, access, pooled)
 
-    def in_schema(self, schema: str) -> "Database":
+    def in_schema(self, schema: str | None) -> "Database":
         """The same connections, on which the user's own SQL and triggers look there first."""
         view = copy.copy(self)
         view._schema = schema

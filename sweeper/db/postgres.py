@@ -87,7 +87,7 @@ class Postgres(Database):
             "exact": quoted(own_schema or schema, table),
             "folded": quoted(own_schema.lower() if own_schema else schema, table.lower()),
         }
-        for found in self.rows(_SHAPE, names):
+        for found in self.in_schema(None).rows(_SHAPE, names):  # so its types stay qualified
             return _shape(*found)
         exists = sa.select(sa.func.to_regnamespace(quoted(schema)))
         if schema is not None and self.value(exists) is None:

@@ -123,7 +123,10 @@ def withdraw(tx: Tx, abbreviation: str, why: str) -> bool:
     jobs.lock(tx, found.job)
     approval = approvals.lock(tx, found.id)
     if in_force := approval.status in (*approvals.LIVE, "rejected"):
+        was_approved = approval.status == "approved"
         end(tx, approval, "withdrawn", why)
+        if was_approved:
+            _cancel_overlapping(tx, approval)
     return in_force
 
 
@@ -168,7 +171,8 @@ def _decide(
     approval.status, approval.answer, approval.comment = _PAST[answer], answer, comment
     approval.decided_by, approval.decided_at, approval.channel = actor, tx.now, channel
     if answer == "reject":
-        return end(tx, approval, "rejected", decision(approval))
+        end(tx, approval, "rejected", decision(approval))
+        return _cancel_overlapping(tx, approval) if actor else None
     request = Request(
         trigger="approval",
         actor=actor or channel,
@@ -181,6 +185,16 @@ def _decide(
     approvals.save(tx, approval)
     said = f"approval {approval.id} was {decision(approval)}"
     return incidents.end(tx, approval.job, INCIDENT, approval.id, said)
+
+
+def _cancel_overlapping(tx: Tx, veto: Approval) -> None:
+    """Requests that are narrowed otherwise may cover the same rows."""
+    for seen in approvals.live(tx, veto.job):
+        pairs = (seen.scope, veto.scope), (seen.tenant, veto.tenant)
+        if all(None in pair or pair[0] == pair[1] for pair in pairs):
+            approval = approvals.lock(tx, seen.id)
+            if approval.status in approvals.LIVE:
+                end(tx, approval, "cancelled", f"the answer to {veto.id} was no")
 
 
 def _queued_continuation(tx: Tx, approval: Approval) -> Run | None:

@@ -164,8 +164,8 @@ class Guard:
                 count = min(count, approval.left(what))
                 approval.used[what] = approval.used.get(what, 0) + count
                 approvals.save(tx, approval)
-            if approval.status == "withdrawn":
-                reason = f"approval {approval.id} was {approval.ending}"
+            if approval.status in ("withdrawn", "cancelled"):
+                reason = f"approval {approval.id} has ended: {approval.ending}"
                 self._sweep.brake.pull(Stop("interrupted", reason, resumable=False))
         self._left[what] -= count
         return count

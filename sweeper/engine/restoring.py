@@ -24,6 +24,7 @@ class Selection:
     since: datetime | None = None  # by when it was archived
     until: datetime | None = None
     into: DatabaseUrl | None = None
+    any_origin: bool = field(default=False, compare=False)
 
     def may_cover(self, entry: Entry) -> bool:
         """Whether the object could hold selected items, going by its entry alone."""

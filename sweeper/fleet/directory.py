@@ -26,6 +26,7 @@ class Directory:
     ) -> None:
         # The rows that are the sweeper's to work on.
         self.included = fragment(where).is_(sa.true()) if where else sa.true()
+        self._shadowed: list[str] = []  # ids that an excluded row shares with an included one
         self._unmigrated = unmigrated
         self.tables = tables
         self.database = tables.database
@@ -35,7 +36,7 @@ class Directory:
     def scopes(self) -> Table:
         table = self.tables["scopes"]
         if not table.is_unique("scope_id"):
-            self._refuse_namesakes(table)
+            self._shadowed = self._namesakes(table)
         return table
 
     @property
@@ -66,7 +67,7 @@ class Directory:
         return flagged
 
     def is_scope(self, scope: Scope) -> Condition:
-        return self.scopes["scope_id"] == bind(scope.key)
+        return sa.and_(self.scopes["scope_id"] == bind(scope.key), self.included)
 
     def select(
         self,
@@ -86,7 +87,10 @@ class Directory:
             *(self.scopes[name].label(f"value_{n}") for n, name in enumerate(self._values)),
         )
         query = query.select_from(self.scopes.sql if source is None else source).where(*conditions)
-        query = query if excluded_too else query.where(self.included)
+        if not excluded_too:
+            query = query.where(self.included)
+        elif self._shadowed:
+            query = query.where(self.included | ~self.scopes.text_among("scope_id", self._shadowed))
         try:
             yield from map(self._scope, self.database.stream(query, _ROWS_AT_A_TIME))
         except SweeperError as error:
@@ -114,15 +118,18 @@ class Directory:
             row[0] for row in self.database.rows(query.where(self.included, ~known).limit(5))
         )
 
-    def _refuse_namesakes(self, table: Table) -> None:
-        """A scope is known by its id alone, so one would be deleted for the other."""
-        key = table["scope_id"]
-        repeated = sa.select(key).where(key.is_not(None)).group_by(key).having(sa.func.count() > 1)
-        for (found,) in self.database.rows(repeated.limit(1)):
-            raise PassFailed(
-                f"{table} has the scope_id {as_text(found)!r} more than once;"
-                " map scope_id to a column that tells all scopes apart"
-            )
+    def _namesakes(self, table: Table) -> list[str]:
+        """A scope is known by its id alone, so of two that share one, `where` must choose."""
+        key, included = table["scope_id"], sa.func.count(sa.case((self.included, 1)))
+        query = sa.select(key, included).where(key.is_not(None)).group_by(key)
+        repeated = self.database.rows(query.having(sa.func.count() > 1, included > 0))
+        for found, count in repeated:
+            if count > 1:
+                raise PassFailed(
+                    f"{table} has the scope_id {as_text(found)!r} more than once;"
+                    " map scope_id to a column that tells all scopes apart"
+                )
+        return [as_text(found) for found, _ in repeated]
 
     def _scope(self, row: Row) -> Scope:
         forked, no_storage, target, key, tenant = row[:5]

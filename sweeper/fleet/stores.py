@@ -44,6 +44,12 @@ class Store(Unit, kw_only=True):
     def database(self) -> Database:
         return self.tables.database
 
+    @property
+    def location(self) -> str:
+        """A digest of where it is, which changes when its scope is pointed elsewhere."""
+        label = _label(self.place) if self.place else ""
+        return hashlib.sha256(label.encode(errors="replace")).hexdigest()[:12]
+
     def at_hand(self) -> AbstractContextManager[None]:
         return self.place.database.kept_open() if self.place else nullcontext()
 

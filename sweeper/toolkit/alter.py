@@ -99,11 +99,11 @@ class _Alteration:
         ids = {store.id for store in fleet}
         self._current.remove(current.keys() - ids)
         self._failing.remove(failing.keys() - ids)
+        # What was found of one database says nothing of another that takes its place.
+        self._goals = {store.id: f"{change.target} at {store.location}" for store in fleet}
         self._has_failed = failing.keys()  # on the way to any target
         self.checked = {
-            store: at
-            for store, (target, at) in current.items()
-            if store in ids and target == change.target
+            store: at for store, (goal, at) in current.items() if goal == self._goals.get(store)
         }
         failures = {
             store: last["tries"]
@@ -153,7 +153,8 @@ class _Alteration:
 
     def _note_successes(self, stores: set[str]) -> None:
         self._failing.remove(stores & self._has_failed)
-        self._current.put(dict.fromkeys(stores, (self._change.target, instant(self._sweep.now()))))
+        now = instant(self._sweep.now())
+        self._current.put({store: (self._goals[store], now) for store in stores})
         self.standing.current |= stores
         for store in stores:
             self.standing.failures.pop(store, None)

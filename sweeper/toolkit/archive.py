@@ -30,6 +30,10 @@ from sweeper.toolkit.visit import visit
 
 # Another shard may still be writing the last object of the month.
 _MONTH_ENDS_AFTER = timedelta(hours=1)
+_RIVALS = (
+    "objects that were written under another state are left out. If that was this installation's,"
+    " restore with --any-origin; if not, give each its own folder or prefix"
+)
 
 
 class Archive(Catalog):
@@ -117,11 +121,19 @@ class Archive(Catalog):
         units = [Unit(id=f"month {month}", target=month) for month in months if month < current]
         visit(sweep, units, self._try_to_seal)
 
-    def entries(self, selection: Selection) -> list[Entry]:
-        found = super().entries(selection)
-        for doubt in self.doubts:
-            self._sweep.warn(doubt)
-        return found
+    def _sift(self, recorded: list[Entry], adopted: list[Entry], wanted: Selection) -> list[Entry]:
+        """An origin that wrote while this state did may be another installation's."""
+        if wanted.any_origin or not recorded:
+            return recorded + adopted
+        since = min(entry.archived_at for entry in recorded)
+        ours = {None, *(entry.run_id for entry in recorded)}
+        rivals = {entry.origin for entry in adopted if entry.archived_at > since} - ours
+        others = {entry.origin for entry in adopted if wanted.may_cover(entry)} - ours
+        if others & rivals:
+            self._sweep.ledger.add_error(str(self.sink), SweeperError(_RIVALS))
+        if others - rivals:
+            self._sweep.warn("some objects are older than this state, and are taken as this job's")
+        return recorded + [entry for entry in adopted if entry.origin not in rivals]
 
     @cached_property
     def _origin(self) -> str | None:

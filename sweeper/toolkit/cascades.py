@@ -38,6 +38,8 @@ def follow_within_scope(rows: Rows, known: list[Table]) -> list[Table]:
 
 def _is_used_by_another_scope(rows: Rows, child: Table, pairs: tuple[tuple[str, str], ...]) -> bool:
     parent, other = rows.table, child.sql.alias()
+    if child.column("scope_id") in [child.column(own) for own, _ in pairs]:
+        return False  # the key itself says whose they are
     joins = [parent[theirs] == other.c[child.column(own).name] for own, theirs in pairs]
     owners = other.c[child.column("scope_id").name], parent["scope_id"]
     theirs, ours = (sa.cast(owner, sa.Text) for owner in owners)

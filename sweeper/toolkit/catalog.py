@@ -54,7 +54,6 @@ class Catalog:
             raise Mistake(f"{job.name} has no archive")
         self.job = job
         self.state = state
-        self.doubts: list[str] = []  # about whose objects `entries` found
         self._unpack = job.kind.unpack
         self._open = partial(job.open_sink, job.archive, retry)
 
@@ -73,7 +72,7 @@ class Catalog:
         listed = set(self.sink.names(f"{self.job.name}/dt="))
         unknown = {name.removesuffix(RECEIPT) for name in listed} - known.keys()
         adopted = [self._adopt(name, has_receipt=name + RECEIPT in listed) for name in unknown]
-        found = [*known.values(), *self._ours(list(filter(None, adopted)), list(known.values()))]
+        found = self._sift(list(known.values()), list(filter(None, adopted)), selection)
         chosen = [e for e in found if not e.is_void and selection.may_cover(e)]
         if selection.run and len({entry.run_id for entry in chosen}) > 1:
             raise Mistake(f"more than one run matches {selection.run!r}")
@@ -121,24 +120,9 @@ class Catalog:
         with self.state.read() as tx:
             return archives.of(tx, self.job.name)
 
-    def _ours(self, adopted: list[Entry], recorded: list[Entry]) -> list[Entry]:
-        """An origin that wrote while this state did is another installation, and no earlier one."""
-        if not recorded:
-            return adopted
-        since = min(entry.archived_at for entry in recorded)
-        ours = {None, *(entry.run_id for entry in recorded)}
-        rivals = {entry.origin for entry in adopted if entry.archived_at > since} - ours
-        kept = [entry for entry in adopted if entry.origin not in rivals]
-        if rivals:
-            self.doubts.append(
-                f"{len(adopted) - len(kept)} objects in {self.sink} are another installation's,"
-                " and are left out; give each its own folder or prefix"
-            )
-        if any(entry.origin not in ours for entry in kept):
-            self.doubts.append(
-                "some objects are older than this state, and are taken as this job's"
-            )
-        return kept
+    def _sift(self, recorded: list[Entry], adopted: list[Entry], wanted: Selection) -> list[Entry]:
+        """To list or verify another installation's objects does no harm."""
+        return recorded + adopted
 
     def _adopt(self, name: str, has_receipt: bool) -> Entry | None:
         archived_at = ulid_time(name.rpartition("/")[2].partition(".")[0])

@@ -36,7 +36,7 @@ def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
     resumed = directory.has(directory.is_scope(scope), scopes.has_status("reaped"))
     if not (resumed or (sweep.guard.covers(scope) and sweep.guard.take("scopes", 1))):
         return False
-    mark = sa.update(scopes.sql).where(directory.is_scope(scope), directory.included, condition)
+    mark = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
     mark = mark.values({scopes["status"]: scopes.spellings("reaped")[0]})
     if not directory.database.change(mark):
         sweep.guard.give_back("scopes", 0 if resumed else 1)

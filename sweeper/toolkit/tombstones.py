@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from datetime import timedelta
 from typing import Literal
 
 import sqlalchemy as sa
@@ -14,6 +15,8 @@ from sweeper.errors import PassFailed, SweeperError, TimedOut, Transient
 from sweeper.fleet.units import Scope
 from sweeper.toolkit.delete import Rows
 from sweeper.toolkit.storage import check_cascades, claim, removal
+
+_PATIENCE = timedelta(days=1)
 
 
 class Reaper(ExitStack):
@@ -120,9 +123,16 @@ class Reaper(ExitStack):
             except PassFailed:
                 raise
             except SweeperError as error:
-                waits = not self._disposable or isinstance(error, Transient | TimedOut)
+                waits = not self._disposable or self._may_mend(scope, error)
                 fate = "waits, as" if waits else "goes, although"
                 self._sweep.warn(f"the scope {scope.id} {fate} {name} cannot read it: {error}")
                 if waits:
                     return True
         return False
+
+    def _may_mend(self, scope: Scope, error: SweeperError) -> bool:
+        """An app that has been torn down looks like one that is restarting, but for longer."""
+        directory, since = self._directory, self._sweep.started_at - _PATIENCE
+        overdue = directory.scopes.time("expires_at").before(since)
+        passing = isinstance(error, Transient | TimedOut)
+        return passing and not directory.has(directory.is_scope(scope), overdue)

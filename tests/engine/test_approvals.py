@@ -159,6 +159,19 @@ def test_a_rejection_holds_for_passes_that_are_narrowed_otherwise(platform, scop
     assert other.outcome == ("ok" if narrow_first else "blocked")
 
 
+def test_a_no_cancels_the_requests_and_approvals_that_overlap_it(platform, scopes):
+    platform.configure("old", max_rows=3)
+    for flags in (["--scope", scopes[0].id], ["--scope", scopes[1].id], []):
+        platform.run("old", *flags)
+    whole, second, first = (it["id"] for it in platform.sweeper("approvals", "--json").lines)
+    answer(platform, "approve", whole)
+
+    answer(platform, "reject", first)
+
+    assert [look(platform, id)["status"] for id in (whole, second)] == ["cancelled", "open"]
+    assert (platform.run("old").outcome, left(scopes)) == ("blocked", 12)
+
+
 def test_neither_a_default_nor_a_withdrawal_overrules_an_earlier_no(platform, scopes):
     platform.configure("old", approval={"default": "approve"})
     answer(platform, "reject", ask(platform))
@@ -363,7 +376,7 @@ def test_a_pass_deletes_no_further_batch_once_its_approval_is_withdrawn(
     run = platform.run("old")
 
     assert (run.outcome, run.report["deleted"], left(scopes)) == ("interrupted", 2, 10)
-    assert run.reason == f"approval {id} was withdrawn by first"
+    assert run.reason == f"approval {id} has ended: withdrawn by first"
 
 
 def test_the_next_pass_by_hand_continues_and_spares_what_came_of_age_since(platform, scopes):

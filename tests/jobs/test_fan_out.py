@@ -177,3 +177,12 @@ def test_a_query_is_run_as_written_and_can_only_read(platform, app):
     assert (len(platform.directory.rows("scopes")), app.requests) == (1, [])
     platform.configure(JOB, query=f"SELECT 1; {delete}")
     assert "one SELECT" in platform.sweeper("run", JOB).stderr
+
+
+def test_a_pause_of_a_scope_is_not_ignored_by_a_query_that_names_none(platform, app):
+    scope = platform.add_scope()
+    platform.configure(JOB, query="SELECT 1 AS id")
+    fan_out(platform, "--dry-run")
+    platform.sweeper("pause", JOB, "--scope", scope.id)
+
+    assert (fan_out(platform).outcome, app.requests) == ("failed", [])

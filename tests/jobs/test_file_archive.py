@@ -337,3 +337,17 @@ def test_a_restore_names_what_it_left_alone_and_what_it_did_not_find(platform, f
     warnings = restore(platform, "--key", "path=one", "--key", "path=two").warnings
 
     assert "has path=two" in warnings[0] and "another file has its place" in warnings[1]
+
+
+def test_a_reaped_scope_has_not_reopened(platform, files):
+    platform.config["fleet"] = platform.fleet
+    scope = platform.add_scope(storage=False, status="archived")
+    put(files / scope.id / "one")
+    closed = platform.directory.sql(
+        "select {scopes.scope_id} from {scopes} where {scopes.status} = 'archived'"
+    )
+    platform.configure(JOB, folder="files/{scope_id}", closed_sql=closed)
+    assert platform.run(JOB).report["archived"] == 1
+    scope.update(status="reaped")
+
+    assert (platform.run(JOB).report["reopened"], contents(files)) == (0, {})

@@ -253,6 +253,7 @@ def test_a_scopes_rows_go_even_where_their_key_is_null(platform):
     assert platform.directory.execute("SELECT scope_id FROM users") == [(staying.id,)]
 
 
+@pytest.mark.layouts("sqlite-files", "postgres-shared")
 def test_a_directory_whose_scopes_share_an_id_is_refused(platform):
     scope = add_archived(platform)
     directory = platform.directory
@@ -266,3 +267,7 @@ def test_a_directory_whose_scopes_share_an_id_is_refused(platform):
     assert (run.outcome, has_storage(scope)) == ("failed", True)
     assert f"{scope.id!r} more than once" in run.reason
     assert platform.sweeper("doctor").code == 1
+
+    platform.config["fleet"]["where"] = "status <> 'active'"
+    assert (platform.run(JOB).outcome, has_storage(scope)) == ("ok", False)
+    assert sorted(directory.values("installs", "status")) == ["active", "reaped"]

@@ -1,4 +1,5 @@
 import itertools
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -280,3 +281,15 @@ def test_a_file_may_rebuild_a_parent_but_not_orphan_its_children(platform, folde
     assert "foreign key would break" in platform.run(JOB).errors[0]["error"]
     assert (versions(scope), scope.store.values("notes", "id")) == ([1, 2], [1])
     assert scope.store.values("tags", "note") == [1, 99]
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_stores_in_a_new_place_are_not_taken_for_the_migrated_ones(platform, folder):
+    platform.add_scopes(3)
+    shutil.copytree(platform.root / "scopes", platform.root / "moved")
+    platform.configure(JOB, batch=1)
+    assert platform.run(JOB, "--until-done").code == 0
+    fleet = platform.config["fleet"]
+    fleet["stores"] = fleet["stores"].replace("scopes/", "moved/")
+
+    assert sum(run.report["migrated"] for run in platform.passes(JOB, "--until-done")) == 3

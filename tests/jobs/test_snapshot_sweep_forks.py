@@ -472,3 +472,26 @@ def test_through_a_view_a_fork_is_kept_while_it_has_forks(platform):
     platform.config["fleet"]["tables"] = {"scopes": {"name": "seen"}}
 
     assert "might cascade" in platform.run(JOB).errors[0]["error"] and is_intact(fork)
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_rows_that_name_a_fork_by_another_key_are_its_own(platform):
+    db = platform.directory
+    db.execute("ALTER TABLE scopes ADD COLUMN n integer")
+    db.execute("CREATE UNIQUE INDEX one_n ON scopes (n)")
+    db.execute("CREATE TABLE hosts (scope_id integer REFERENCES scopes (n) ON DELETE CASCADE)")
+    fork = add_fork(platform, n=7)
+    db.execute("INSERT INTO hosts VALUES (7)")
+
+    assert "cascades into hosts" in platform.run(JOB).notes[0] and is_gone(fork)
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_a_fork_whose_app_is_unreachable_waits_for_a_day(platform, app):
+    fork = add_fork(platform, expires_at=platform.ago(hours=1))
+    app.respond = lambda request: Reply(503)
+    platform.configure("event-drain", sink="lake", source={"url": app.url})
+
+    assert platform.run(JOB).report["forks"]["waiting"] == 1
+    platform.advance(timedelta(days=1))
+    assert (platform.run(JOB).outcome, is_gone(fork)) == ("ok", True)

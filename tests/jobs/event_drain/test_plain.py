@@ -196,3 +196,12 @@ def test_a_scope_cannot_be_paused_where_there_are_none(platform, drain, shop):
     assert (run.outcome, platform.lake()) == ("failed", [])
     assert "cannot tell scopes apart" in run.reason
     assert platform.sweeper("pause", "event-drain", "--scope", "b").code == 2
+
+
+@pytest.mark.layouts("postgres-shared")
+def test_half_a_surrogate_pair_in_another_column_is_quarantined(platform, drain, shop):
+    shop.execute("CREATE TABLE events (id integer, meta json, drained_at text)")
+    for n, text in enumerate([r'"\ud83d"', r'"\ud83d\ude00"']):
+        shop.execute("INSERT INTO events VALUES (:n, CAST(:text AS json))", n=n, text=text)
+
+    assert (drain.run().report["quarantined"], platform.lake()[0]["meta"]) == (1, "😀")

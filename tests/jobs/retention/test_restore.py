@@ -215,4 +215,8 @@ def test_another_installations_objects_in_the_same_sink_are_left_out(platform):
     run = restore(platform)
 
     assert ours.dump()[0] == [(1, OLD, "v1")]
-    assert "1 objects" in run.warnings[0] and "another installation's" in run.warnings[0]
+    assert (run.code, "--any-origin" in run.errors[0]["error"]) == (1, True)
+    ours.sql("delete from parts")
+    ours.sql("delete from exports")
+    assert restore(platform, "--all", "--any-origin").code == 0
+    assert ours.dump()[0] == [(1, OLD, "from staging")]
