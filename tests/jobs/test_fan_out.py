@@ -185,4 +185,4 @@ def test_a_pause_of_a_scope_is_not_ignored_by_a_query_that_names_none(platform, 
     fan_out(platform, "--dry-run")
     platform.sweeper("pause", JOB, "--scope", scope.id)
 
-    assert (fan_out(platform).outcome, app.requests) == ("failed", [])
+    assert (platform.run(JOB).outcome, app.requests) == ("failed", [])
