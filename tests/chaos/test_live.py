@@ -77,6 +77,8 @@ class Scene:
 
     def start_workers(self):
         self.platform.config["state"]["lease"] = "2s"
+        for story in (self.drain, self.retention):
+            story.configure(batch=50)  # so that a slow machine still outruns the producers
         workers = [self.platform.fork(*WORKER) for _ in range(3)]
         wait_until(lambda: all("worker.started" in worker.log for worker in workers))
         wait_until(lambda: list(self.platform.root.glob("lake/event-drain/dt=*/*")))

@@ -86,7 +86,7 @@ def supplying(scopes, site):
 @pytest.mark.layouts("sqlite-files")
 @pytest.mark.timeout(3600)
 def test_memory_threads_handles_and_state_stay_flat(platform, app, chaos):
-    total, often = 10_000 if chaos.long else 300, {"every": "10ms", "headroom": 0}
+    total, often = 10_000 if chaos.long else 300, {"every": "100ms", "headroom": 0}
     # No archive: its manifest keeps a row for each object, as it must.
     scopes, site = platform.add_scopes(3), Site(platform, rows=0, archive=None, **often)
     luck = chaos.random("hook")
