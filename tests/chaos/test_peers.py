@@ -99,6 +99,7 @@ def assert_nothing_is_left_open(platform, peer):
 
 
 def assert_retry_after_was_obeyed(peer):
+    wait_until(lambda: len(peer.arrivals["busy"]) > 1)  # a cold first try may only time out
     first, second, *_ = peer.arrivals["busy"]
     assert second - first >= 1
 
@@ -125,9 +126,9 @@ def test_a_sink_that_misbehaves_gets_nothing_stamped_until_it_is_mended(platform
 
     assert stamped() == {"lake"}
     assert {f: outcomes(platform, f) for f in FAULTS} == {f: {"failed"} for f in FAULTS}
-    assert_nothing_is_left_open(platform, peer)
     if sort == "http":
         assert_retry_after_was_obeyed(peer)
+    assert_nothing_is_left_open(platform, peer)
 
     peer.mended.set()
     platform.sweeper("resume", "--all")
@@ -152,8 +153,8 @@ def test_a_hook_that_misbehaves_gets_no_receipt_until_it_is_mended(platform, pee
 
     assert behind() == FAULTS.keys()
     assert len(platform.sweeper("failing", job, "--json").json["units"]) == len(FAULTS)
-    assert_nothing_is_left_open(platform, peer)
     assert_retry_after_was_obeyed(peer)
+    assert_nothing_is_left_open(platform, peer)
 
     peer.mended.set()
     platform.sweeper("retry", job)
