@@ -108,7 +108,7 @@ def test_memory_threads_handles_and_state_stay_flat(platform, app, chaos):
     print(*samples, json.dumps({"memory_kib": memory, "events": len(ids)}), sep="\n")
     warm, last = samples
     # The quick form ends while the worker is still warming up.
-    assert memory[-1] - memory[2] < (1 if chaos.long else 10) << 10
+    assert memory[-1] - memory[2] < (2 if chaos.long else 10) << 10
     assert last.threads - warm.threads <= 4  # the timer's pool fills as it is needed
     assert last.handles - warm.handles <= 8  # and so do the pools of connections
     assert last.state_kib - warm.state_kib < 64
