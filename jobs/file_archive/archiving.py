@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from sweeper import (
     Archive,
@@ -74,15 +74,21 @@ class Archiving:
 
     def _usable(self, owners: list[Owner]) -> list[Owner]:
         """Those that fall to this pass or to another shard."""
-        paused, sink = self._sweep.paused_scopes, self._archive.folder
-        if sink:
-            objects = sink.resolve() / self._sweep.job.name
-            for root in {owner.tree.root.resolve() for owner in owners if not owner.problem}:
-                if objects.is_relative_to(root) or root.is_relative_to(objects):
-                    raise PassFailed(f"the sink {sink} and the folder {root} overlap")
+        self._keep_apart({owner.tree.root.resolve() for owner in owners if not owner.problem})
+        paused = self._sweep.paused_scopes
         chosen = [owner for owner in owners if self._sweep.selects(owner, any_shard=True)]
         self._sweep.guard.uncounted.update(owner.id for owner in chosen if owner.problem)
         return [owner for owner in chosen if owner.scope_id not in paused]
+
+    def _keep_apart(self, roots: set[Path]) -> None:
+        """A restore needs the sink and the config, so neither may be among what moves."""
+        job, sink = self._sweep.job, self._archive.folder
+        home, objects = job.folder.resolve(), sink and sink.resolve() / job.name
+        for root in roots:
+            if home.is_relative_to(root):
+                raise PassFailed(f"the folder {root} holds the config, which would be moved too")
+            if objects and (objects.is_relative_to(root) or root.is_relative_to(objects)):
+                raise PassFailed(f"the sink {sink} and the folder {root} overlap")
 
     def _mend(self, owners: list[Owner]) -> None:
         if not self._sweep.plan:

@@ -293,13 +293,15 @@ def test_each_scope_has_its_folder(platform, files):
 
 def test_mistakes_are_named(platform, files):
     put(files / "one")
+    (platform.root / "lake").mkdir(exist_ok=True)
     good = platform.config["jobs"][JOB]
     for settings, words in [
         ({"folder": "files/{scope_id}"}, "needs a [fleet]"),
         ({"closed_sql": "select 1"}, "or a `database`"),
         ({"max_bytes_per_s": 0}, "more than zero"),
         ({"folder": "unmounted"}, "there is no folder"),
-        ({"folder": "."}, "overlap"),
+        ({"folder": "."}, "holds the config"),
+        ({"folder": "lake"}, "overlap"),
     ]:
         platform.config["jobs"][JOB] = good | settings
         result = platform.sweeper("run", JOB, "--json")
