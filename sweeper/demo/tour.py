@@ -52,7 +52,7 @@ def give(path: Path, *, keep_running: bool, listen: str | None) -> None:
                 _keep_busy(platform, running, screen, stop)
     if not running.has_worked:
         return
-    screen.heading("The worker has stopped. `sweeper status` says:")
+    screen.heading("The worker has stopped, interrupting any pass. `sweeper status` says:")
     subprocess.run(worker.command(config, "status"), stderr=subprocess.STDOUT, check=False)
     screen.suggest(config, _SUGGESTIONS)
     screen.line("\nThe sample apps have stopped too; `demo --keep-running` keeps everything up.")

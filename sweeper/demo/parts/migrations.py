@@ -6,7 +6,7 @@ from sweeper.demo.platform import Platform
 CONFIG = """
 # Applies the numbered SQL files to every store: one canary, then waves, stopping at a failure.
 [jobs.scope-migration]
-every = "10s"
+every = "30s"
 folder = "migrations"
 wave = 100
 batch = 500

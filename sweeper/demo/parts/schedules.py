@@ -8,7 +8,7 @@ from sweeper.demo.platform import Platform, ago, insert
 CONFIG = """
 # Gives each store's schedule_state its new key, (kind, schedule_op), one transaction a store.
 [jobs.schedule-state-migration]
-every = "10s"
+every = "30s"
 batch = 500  # stores a pass
 mode = "on"  # a job that changes a schema or deletes only plans, until it is turned on
 """
