@@ -103,10 +103,15 @@ def postgres(postgres_server):
 
 
 @pytest.fixture
-def platform(layout, tmp_path, monkeypatch, request):
+def state_template():
+    """What `platform` copies its state from. By default nothing: the sweeper makes it."""
+
+
+@pytest.fixture
+def platform(layout, tmp_path, monkeypatch, state_template, request):
     """An empty platform and its config, once for each layout that the test is marked for."""
     server = request.getfixturevalue("postgres") if layout.dialect == "postgresql" else None
-    with Platform(layout, tmp_path, server, monkeypatch) as platform:
+    with Platform(layout, tmp_path, server, monkeypatch, state_template) as platform:
         yield platform
 
 

@@ -18,6 +18,7 @@ A test runs on one SQLite and one PostgreSQL layout, or on them all if it is mar
 """
 
 import json
+import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -86,7 +87,7 @@ class Scope:
 class Platform(ExitStack):
     """`config` is a plain dict, written to `sweeper.toml` in `root` before every command."""
 
-    def __init__(self, layout, root, postgres, monkeypatch):
+    def __init__(self, layout, root, postgres, monkeypatch, state_template=None):
         super().__init__()
         self.layout = layout
         self.root = root
@@ -95,7 +96,7 @@ class Platform(ExitStack):
         self._monkeypatch = monkeypatch
         self._offset = timedelta()
 
-        self.state = self.create_database("state")
+        self.state = self.create_database("state", state_template)
         self.directory = self.create_database("directory")
         self.directory.create(TABLES if layout.shared else DIRECTORY_TABLES)
         self.directory.insert("tenants", tenant_id=self.tenant_id, status="active")
@@ -112,10 +113,12 @@ class Platform(ExitStack):
 
     # The user's data
 
-    def create_database(self, name):
-        """A new, empty database of the layout's dialect, for a job's own `database`."""
+    def create_database(self, name, template=None):
+        """A new database of the layout's dialect, empty or a copy, as for a job's `database`."""
         if self._postgres:
-            return self._open(self._postgres.create_database())
+            return self._open(self._postgres.create_database(template=template))
+        if template:
+            shutil.copy(template, self.root / f"{name}.db")
         return self._open(f"sqlite:///{self.root / name}.db")
 
     def add_scope(self, *, storage=True, **columns):

@@ -82,10 +82,10 @@ class Postgres:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(statement)
 
-    def create_database(self, name=None):
-        """The URL of a new, empty database."""
+    def create_database(self, name=None, template=None):
+        """The URL of a new database: empty, or a copy of the one that `template` names."""
         name = name or f"test_{uuid.uuid4().hex}"
-        self.execute(f'CREATE DATABASE "{name}"')
+        self.execute(f'CREATE DATABASE "{name}" TEMPLATE {template or "DEFAULT"}')
         self._databases.append(name)
         return self.url(name)
 
