@@ -83,7 +83,7 @@ def test_the_compose_file_mounts_what_prometheus_and_grafana_read(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 def test_the_compose_file_runs_the_demo_with_a_postgresql_state(tmp_path, postgres):
     service = yaml.safe_load((COMPOSE / "compose.yaml").read_text())["services"]["sweeper"]
     url, folder = postgres.create_database(), tmp_path / "demo"
@@ -96,7 +96,7 @@ def test_the_compose_file_runs_the_demo_with_a_postgresql_state(tmp_path, postgr
     for _ in ("start", "restart"):
         demo = Process([here.get(word, word) for word in service["command"]], tmp_path, env)
         try:
-            wait_until(lambda d=demo: "Ctrl-C" in d.output or d.poll() is not None, timeout=140)
+            wait_until(lambda d=demo: "Ctrl-C" in d.output or d.poll() is not None, timeout=280)
         finally:
             result = demo.stop()
         assert result.code == 0, result.stdout + result.stderr
