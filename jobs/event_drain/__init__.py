@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from sweeper import Kind, Pass, Scope
 
-from .advice import check, suggest
+from .advice import check
 from .drain import Drain
 from .settings import Drained, Settings
+from .suggestion import suggest
 
 
 def run(sweep: Pass, settings: Settings, report: Drained) -> None:

@@ -18,10 +18,11 @@ from sweeper import (
 )
 
 from . import records
-from .advice import check, suggest
+from .advice import check
 from .removal import Removal, settle_by_looking
 from .restore import Restore
 from .settings import Retained, Settings
+from .suggestion import suggest
 from .survey import Survey
 
 
