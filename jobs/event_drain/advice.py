@@ -59,8 +59,6 @@ def check(checkup: Checkup, settings: Settings) -> None:
 
 
 def _check_schemas(checkup: Checkup, settings: Settings, schemas: Schemas) -> None:
-    for doubt in schemas.doubts:
-        checkup.warn(doubt, "correct it, or begin a key of your own with x-")
     if settings.schemas and not schemas.validators:
         checkup.warn(f"{settings.schemas} holds no schema", "add one for each type, as TYPE.json")
 

@@ -27,7 +27,7 @@ class Schemas:
     def __init__(self, folder: Path | None, formats: bool) -> None:
         try:
             texts = _read(folder) if folder else ()
-            self.validators, self.doubts = _compile(texts, formats)
+            self.validators = _compile(texts, formats)
         except (SweeperError, OSError) as error:
             raise PassFailed(f"the schemas in {folder} cannot be used: {error}") from None
         self.digest = hashlib.sha256(repr(texts).encode()).hexdigest()
@@ -58,10 +58,8 @@ def _read(folder: Path) -> tuple[tuple[str, str], ...]:
 
 
 @lru_cache(maxsize=8)
-def _compile(
-    texts: tuple[tuple[str, str], ...], formats: bool
-) -> tuple[Mapping[str, Validator], list[str]]:
-    """A validator for each file at the top of the folder, by its type; and what looks misspelt."""
+def _compile(texts: tuple[tuple[str, str], ...], formats: bool) -> Mapping[str, Validator]:
+    """A validator for each file at the top of the folder, by its type."""
     documents = {name: _parse(name, text) for name, text in texts}
     known = _addresses(documents)
 
@@ -82,12 +80,14 @@ def _compile(
                 )
             except (ValueError, jsonschema_rs.ReferencingError) as error:
                 raise SweeperError(f"{name}#{_flaw(error)}") from None
-    doubts = [
+    mistakes = [
         f"{name}#{path} is no keyword, and checks nothing; did you mean {meant!r}?"
         for name, document in documents.items()
         for path, meant in misspelt(document)
     ]
-    return validators, doubts
+    if mistakes:
+        raise SweeperError(f"{' '.join(mistakes)} Begin a key of your own with x-")
+    return validators
 
 
 def _flaw(error: Any) -> str:

@@ -137,20 +137,21 @@ def test_a_misspelt_type_is_told_the_real_ones(platform, drain, scope):
     assert '#/properties/total/type: "int" is not one of string, number' in drain.run().reason
 
 
-def test_a_misspelt_keyword_draws_a_warning_and_a_field_of_that_name_does_not(platform, drain):
+def test_a_misspelt_keyword_fails_the_pass_and_a_field_of_that_name_does_not(platform, drain):
     fields = {"requierd": {"minLenght": 1}, "lines": {"items": [{"Type": "string"}]}}
     harmless = {"title": "t", "example": {"typ": 1}, "x-items": 1, "nullable": True}
     draft = {"$schema": "http://json-schema.org/draft-07/schema#"}
     drain.add_schema("order.placed", draft | harmless | {"requierd": [], "properties": fields})
 
-    warnings = drain.run().warnings
+    run = drain.run()
 
-    assert {re.search(r"#(\S+) .* '(\w+)'", warning).groups() for warning in warnings} == {
+    assert run.outcome == "failed"
+    assert set(re.findall(r"#(\S+) .*? '(\w+)'", run.reason)) == {
         ("/requierd", "required"),
         ("/properties/requierd/minLenght", "minLength"),
         ("/properties/lines/items/0/Type", "type"),
     }
-    assert warnings[0] in platform.sweeper("doctor").stdout
+    assert "#/requierd" in platform.sweeper("doctor").stdout
 
 
 def test_a_run_names_the_file_that_a_type_with_a_slash_needs(platform, drain, scope):
