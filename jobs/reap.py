@@ -14,9 +14,9 @@ from sweeper import (
     Kind,
     Level,
     Pass,
-    Period,
     Reaper,
     Report,
+    RetentionPeriod,
     Rows,
     Scope,
     Tally,
@@ -30,8 +30,8 @@ from sweeper import (
 
 
 class Settings(DestructiveSettings, frozen=True, kw_only=True):
-    archived_after: Period | None = None
-    deleting_after: Period | None = None
+    archived_after: RetentionPeriod | None = None
+    deleting_after: RetentionPeriod | None = None
     delete_hook: HookSettings | None = None
 
     def __post_init__(self) -> None:
@@ -68,14 +68,14 @@ def run(sweep: Pass, settings: Settings, report: Reaped) -> None:
     archived: sql.Condition = sa.false()
     leaving = None
     if settings.archived_after:
-        counts.cutoff = sweep.guard.as_of - settings.archived_after
+        counts.cutoff = settings.archived_after.before(sweep.guard.as_of)
         since, status = sweep.time(scopes, "archived_at"), scopes.has_status("archived")
         archived = sa.and_(status, since.before(counts.cutoff))
         ageless = directory.select(status, since.unreadable, sweep.narrowing)
         counts.unknown_age = sum(map(sweep.selects, ageless))
     if settings.deleting_after:
         report.tenants = Tenants()
-        leaving = Leaving(sweep, sweep.guard.as_of - settings.deleting_after, report.tenants)
+        leaving = Leaving(sweep, settings.deleting_after.before(sweep.guard.as_of), report.tenants)
 
     def due(*, lock: bool) -> sql.Condition:
         return sa.or_(archived, leaving.owns_scope(lock)) if leaving else archived

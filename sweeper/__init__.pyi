@@ -1,5 +1,6 @@
 from .caching import cached_property as cached_property
 from .config.duration import Period as Period
+from .config.duration import RetentionPeriod as RetentionPeriod
 from .config.fleet import FleetSettings as FleetSettings
 from .config.fleet import TableSettings as TableSettings
 from .config.hooks import AppSettings as AppSettings

@@ -1,10 +1,9 @@
 """Removing the rows that were shipped and stamped longer ago than `prune_after`."""
 
-from datetime import timedelta
-
 from sweeper import (
     Pass,
     Purged,
+    RetentionPeriod,
     Rows,
     Store,
     TableSettings,
@@ -19,10 +18,10 @@ _BATCH = 5000  # the drain's own `batch` is what one scope ships at a time
 
 
 def prune(
-    sweep: Pass, stores: list[Store], mapping: TableSettings, age: timedelta, report: Drained
+    sweep: Pass, stores: list[Store], mapping: TableSettings, age: RetentionPeriod, report: Drained
 ) -> None:
     """A shared store falls to one shard, like any unit."""
-    purged = Purged(cutoff=(cutoff := sweep.guard.as_of - age))
+    purged = Purged(cutoff=(cutoff := age.before(sweep.guard.as_of)))
 
     def stamped(store: Store) -> Rows:
         table = store.tables.get("outbox", mapping)

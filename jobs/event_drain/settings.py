@@ -18,8 +18,8 @@ from sweeper import (
     Level,
     Mode,
     Oldest,
-    Period,
     Report,
+    RetentionPeriod,
     SinkName,
 )
 
@@ -46,7 +46,7 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     source: AppSettings | None = None
     envelope: Literal["platform", "plain"] = "platform"
     after_ship: Literal["stamp", "delete"] = "stamp"
-    prune_after: Period | None = None
+    prune_after: RetentionPeriod | None = None
     order_by: str = "id"
     schemas: Path | None = None
     formats: bool = False

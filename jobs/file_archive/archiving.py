@@ -39,7 +39,7 @@ class Archiving:
         self._limits = Limits(sweep, settings)
         self._mover = Mover(sweep, self._archive, self._limits)
         self._away = sweep.memo(AWAY)
-        self._cutoff = report.cutoff = sweep.guard.as_of - settings.retain
+        self._cutoff = report.cutoff = settings.retain.before(sweep.guard.as_of)
         self._eligible: Counter[str] = Counter()  # by owner
         self._restored: set[tuple[str, str]] = set()  # owner and path
 

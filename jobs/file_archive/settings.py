@@ -12,9 +12,9 @@ from sweeper import (
     DestructiveSettings,
     Done,
     Level,
-    Period,
     Report,
     Restored,
+    RetentionPeriod,
     SinkName,
     Size,
     placeholders,
@@ -23,7 +23,7 @@ from sweeper import (
 
 class Settings(DestructiveSettings, frozen=True, kw_only=True):
     folder: str
-    retain: Period
+    retain: RetentionPeriod
     archive: SinkName
     closed_sql: str | None = None
     database: DatabaseUrl | None = None

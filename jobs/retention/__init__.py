@@ -27,7 +27,7 @@ from .survey import Survey
 
 
 def run(sweep: Pass, settings: Settings, report: Retained) -> None:
-    cutoff = report.cutoff = sweep.guard.as_of - (settings.retain or timedelta())
+    cutoff = report.cutoff = settings.cutoff(sweep.guard.as_of)
     archive = Archive(sweep) if settings.archive and not sweep.plan else None
     if archive:
         archive.check()

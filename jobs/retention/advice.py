@@ -1,6 +1,6 @@
 """What `sweeper doctor` checks for a retention job."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from sweeper import (
     Checkup,
@@ -29,7 +29,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
                 checkup.times(database, table, time)
                 _check_referrers(checkup, family, old)
 
-    cutoff = datetime.now(UTC) - (settings.retain or timedelta())
+    cutoff = settings.cutoff(datetime.now(UTC))
     checkup.each_store(look)
 
 

@@ -14,8 +14,8 @@ from sweeper import (
     FleetSettings,
     Level,
     Name,
-    Period,
     Report,
+    RetentionPeriod,
     Section,
     SinkName,
     Store,
@@ -34,7 +34,7 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     age_column: Name | None = None
     age_sql: Name | None = None
     expires_column: Name | None = None
-    retain: Period | None = None
+    retain: RetentionPeriod | None = None
     where: Name | None = None
     keep_newest: Annotated[int, Meta(ge=1)] | None = None
     per: list[Name] = field(default_factory=list)
@@ -61,6 +61,9 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
         if not self.database:
             names = [(name in mapped and mapped[name].name) or name for name in names]
         return f"{root} (and their rows in {', '.join(names)})" if names else root
+
+    def cutoff(self, as_of: datetime) -> datetime:
+        return self.retain.before(as_of) if self.retain else as_of
 
     @property
     def chosen(self) -> list[sql.Condition]:

@@ -15,6 +15,10 @@ class Schedule(Section, frozen=True):
     input: dict[str, Any] = field(default_factory=dict)
     vertical: Name | None = None
 
+    def __post_init__(self) -> None:
+        if self.every.months:
+            raise ValueError('`every` must be a fixed length, such as "30d"')
+
 
 class Freshness(Section, frozen=True):
     event_type: Name

@@ -10,9 +10,9 @@ from sweeper import (
     HookSettings,
     Kind,
     Pass,
-    Period,
     Reaper,
     Report,
+    RetentionPeriod,
     Store,
     instant,
     tally_scopes,
@@ -26,7 +26,7 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
     batch: Batch = 1000
     forks: bool = True
     delete_hook: HookSettings | None = None
-    retain: Period | None = None
+    retain: RetentionPeriod | None = None
     on_deleted: HookSettings | None = None
 
     def __post_init__(self) -> None:
@@ -53,7 +53,7 @@ def _sweep(sweep: Pass, settings: Settings, reaper: Reaper, report: Swept) -> No
     expired = f"forks that expired before {instant(sweep.guard.as_of)}"
     tallies, runs = [replace(tally_scopes(sweep, forks), detail=expired)], None
     if settings.retain:
-        report.cutoff, report.runs = sweep.guard.as_of - settings.retain, Runs()
+        report.cutoff, report.runs = settings.retain.before(sweep.guard.as_of), Runs()
         going = {fork.id for fork in forks}
         stores = [store for store in sweep.fleet.stores() if store.scope_id not in going]
         runs = RunSweep(sweep, report.cutoff, settings.on_deleted, report.runs, stores)

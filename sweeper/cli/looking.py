@@ -157,7 +157,7 @@ def moment(option: str, text: str | None, now: datetime) -> datetime | None:
         given = datetime.fromisoformat(text)
     except ValueError:
         try:
-            return now - Duration.parse(text)
+            return Duration.parse(text).before(now)
         except ValueError:
             problem = "is neither a time such as 2026-01-05T10:00Z nor an age such as 2h"
             raise Mistake(f"{option}: {text!r} {problem}") from None

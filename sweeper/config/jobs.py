@@ -54,6 +54,8 @@ class JobSettings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.every and self.cron is not None:
             raise ValueError("`cron` and `every` cannot both be set")
+        if self.every and self.every.months:
+            raise ValueError('`every` must be a fixed length; for months use `cron`, as "@monthly"')
         if self.cron is not None:
             Cron(self.cron, self.timezone.key)
 

@@ -1,6 +1,6 @@
 """The `[state]` section."""
 
-from sweeper.config.duration import Period
+from sweeper.config.duration import Period, RetentionPeriod
 from sweeper.config.section import Section
 from sweeper.config.urls import DatabaseUrl
 
@@ -8,7 +8,7 @@ from sweeper.config.urls import DatabaseUrl
 class StateSettings(Section, frozen=True):
     url: DatabaseUrl
     lease: Period = Period(seconds=15)
-    keep_runs: Period = Period(days=14)
+    keep_runs: RetentionPeriod = RetentionPeriod(days=14)
 
     def __post_init__(self) -> None:
         if self.lease.total_seconds() < 1:

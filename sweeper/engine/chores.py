@@ -31,11 +31,11 @@ def tidy(state: State) -> bool:
                 _wind_up(tx, job)
         names = jobs.names(tx)
     with state.write() as tx:
-        pruned = deliveries.prune(tx, tx.now - state.settings.keep_runs)
-        pruned += incidents.prune(tx, tx.now - state.settings.keep_runs)
+        pruned = deliveries.prune(tx, state.settings.keep_runs.before(tx.now))
+        pruned += incidents.prune(tx, state.settings.keep_runs.before(tx.now))
     for job in [*names, runs.NO_JOB]:
         with state.write() as tx:
-            pruned += runs.prune(tx, job, tx.now - state.settings.keep_runs)
+            pruned += runs.prune(tx, job, state.settings.keep_runs.before(tx.now))
     with state.write() as tx:
         attachments.prune(tx)
     return not pruned

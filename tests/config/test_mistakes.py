@@ -72,3 +72,34 @@ def test_a_config_that_cannot_be_read_is_a_mistake(tmp_path, name, problem):
 
     assert result.code == 2
     assert problem in result.stderr
+
+
+@pytest.mark.layouts("sqlite-shared")
+@pytest.mark.parametrize(
+    ("job", "key", "others"),
+    [
+        ("retention", "retain", {"table": "outbox", "age_column": "occurred_at"}),
+        ("snapshot-sweep", "retain", {}),
+        ("file-archive", "retain", {"folder": "files", "archive": "lake"}),
+        ("event-drain", "prune_after", {"sink": "lake"}),
+        ("reap", "archived_after", {}),
+        ("reap", "deleting_after", {}),
+        ("reap", "keep_runs", {"archived_after": "1y"}),
+    ],
+)
+def test_a_bare_m_is_refused_wherever_it_says_how_long_data_is_kept(platform, job, key, others):
+    platform.configure(job, **others)
+    section = platform.config["state"] if key == "keep_runs" else platform.config["jobs"][job]
+    section[key] = "12m"
+
+    result = platform.sweeper("run", job)
+
+    assert result.code == 2
+    assert f'{key}: "12m" could mean minutes or months; write "12min" or "12mo"' in result.stderr
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_an_interval_cannot_be_months(platform):
+    platform.configure("snapshot-sweep", every="1mo")
+
+    assert "for months use `cron`" in platform.sweeper("run", "snapshot-sweep").stderr

@@ -1,6 +1,6 @@
 """Durations, references, URLs and encodings."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -22,7 +22,9 @@ def test_a_duration_is_read_and_prints_as_itself(text, seconds):
     assert duration == timedelta(seconds=seconds) == Duration.parse(str(duration))
 
 
-@pytest.mark.parametrize("text", [30, "30", "", "-1s", "1h30", "1M", "1y", "1,5h", "99999999d"])
+@pytest.mark.parametrize(
+    "text", [30, "30", "", "-1s", "1h30", "1M", "1.5mo", "101y", "1,5h", "99999999d"]
+)
 def test_a_doubtful_duration_is_refused(text):
     with pytest.raises(ValueError, match=r"unit|months|limit"):
         Duration.parse(text)
@@ -93,3 +95,19 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding, newlin
     config.write_text('[state]\nurl = "sqlite:///é.db"\n', encoding, newline=newline)
 
     assert ConfigFile(config).state().url.address == str(tmp_path / "é.db")
+
+
+@pytest.mark.parametrize(
+    ("text", "now", "cutoff"),
+    [
+        ("1mo", "2026-03-31T10:00Z", "2026-02-28T10:00Z"),
+        ("6 months", "2026-12-29T10:00Z", "2026-06-29T10:00Z"),
+        ("1y", "2028-02-29T10:00Z", "2027-02-28T10:00Z"),
+        ("1.5y2d12min", "2026-12-29T10:00Z", "2025-06-27T09:48Z"),
+    ],
+)
+def test_months_and_years_go_by_the_calendar(text, now, cutoff):
+    duration, now, cutoff = Duration.parse(text), *map(datetime.fromisoformat, (now, cutoff))
+
+    assert duration.before(now) == cutoff == Duration.parse(str(duration)).before(now)
+    assert now - duration <= cutoff  # a kind that subtracts it never deletes early
