@@ -8,14 +8,15 @@ from .advice import check
 from .drain import Drain
 from .settings import Drained, Settings
 from .suggestion import suggest
+from .unshipped import Unshipped
 
 
 def run(sweep: Pass, settings: Settings, report: Drained) -> None:
     Drain(sweep, settings, report).run()
 
 
-def has_work(sweep: Pass, settings: Settings) -> Callable[[Scope], bool]:
-    return Drain(sweep, settings, Drained()).has_shippable
+def has_work(sweep: Pass, settings: Settings) -> Callable[[Scope], bool | str]:
+    return Unshipped(sweep, settings).of
 
 
 kind = Kind(Settings, Drained, run, has_work=has_work, check=check, suggest=suggest)

@@ -38,7 +38,7 @@ class Drain:
             settings.unknown_types,
             settings.max_event_bytes,
         )
-        self._refusals = Refusals(sweep, report, (self._payloads.schemas.digest, checks))
+        self.refusals = Refusals(sweep, report, (self._payloads.schemas.digest, checks))
         self._shipper = Shipper(sweep, settings, report)
         self._queries: dict[Table, Queries] = {}
         self._shipping: set[str] = set()
@@ -55,8 +55,8 @@ class Drain:
         ]
         self._report.scopes = len(self._shipping)
         if not sweep.stopped:
-            self._refusals.release_vanished(self._was_read_through([o.store for o in left]))
-        self._refusals.summarise()
+            self.refusals.release_vanished(self._was_read_through([o.store for o in left]))
+        self.refusals.summarise()
         self._remark_on_schemas()
         if sweep.plan:
             self._report.incomplete = len(self._shipping)
@@ -66,53 +66,25 @@ class Drain:
             stores = [outbox.store for outbox in outboxes.values()]
             prune(sweep, stores, self._mapping, age, self._report)
 
-    def has_shippable(self, scope: Scope) -> bool:
-        """Whether the scope has a pending event of its own that does not stand refused."""
-        if entries := self._refusals.of(scope.id):
-            entries.due |= entries.all  # a row may have been repaired since it was last checked
-        outbox = self._outbox_of(scope)
-        while not outbox.finished:
-            for lane, keys in outbox.round():
-                for key, row in zip(keys, outbox.read(keys) if keys else (), strict=True):
-                    if not self._stands_refused(outbox, lane, key, row):
-                        return True
-        if lost := self._refusals.standing(scope):
-            self._sweep.warn(f"{lost} quarantined events of {scope.id} go with its storage")
-        return outbox.left_out
+    def store_outbox(self, store: Store) -> StoreOutbox:
+        return StoreOutbox(self._sweep, self._settings, store, self._queries_for, self.refusals)
 
-    def _stands_refused(self, outbox: Outbox, lane: Lane, key: Position, row: object) -> bool:
-        if row is None or not lane.entries or as_text(key[0]) not in lane.entries.all:
-            return False
-        try:
-            self._recheck(outbox, lane, key, row)
-        except Refused:
-            return True
-        return False
-
-    def _outbox_of(self, scope: Scope) -> Outbox:
-        sweep, settings = self._sweep, self._settings
-        if not settings.source:
-            store = sweep.fleet.store_of(scope)
-            outbox = StoreOutbox(sweep, settings, store, self._queries_for, self._refusals)
-            return outbox.narrowed_to(scope)
-        # Read again, for the columns that the app's URL needs.
-        scope = sweep.fleet.directory.lookup([scope.key]).get(scope.id, scope)
-        return AppOutbox(sweep, settings, scope, Served(self._payloads), self._refusals)
+    def app_outbox(self, scope: Scope) -> AppOutbox:
+        return AppOutbox(self._sweep, self._settings, scope, Served(self._payloads), self.refusals)
 
     def _outboxes(self) -> Iterator[Outbox]:
         sweep, settings = self._sweep, self._settings
         if settings.source:
-            envelope = Served(self._payloads)
             directory = sweep.fleet.directory
             if directory.has(directory.migration_failed, sweep.narrowing):
                 sweep.warn("the events of scopes whose migration has failed wait in their apps")
             for scope in directory.select(~directory.migration_failed):
                 if scope.has_storage and sweep.selects(scope):
-                    yield AppOutbox(sweep, settings, scope, envelope, self._refusals)
+                    yield self.app_outbox(scope)
         else:
             for store in sweep.fleet.stores():
                 if sweep.selects(store, any_shard=store.scope is None):
-                    yield StoreOutbox(sweep, settings, store, self._queries_for, self._refusals)
+                    yield self.store_outbox(store)
 
     def _rounds(self, outboxes: dict[str, Outbox]) -> None:
         stores = [outbox.store for outbox in outboxes.values()]
@@ -154,7 +126,7 @@ class Drain:
                     else encode(row, lane.scope)
                 )
             except Refused as why:
-                refused.append(self._refusals.refuse(lane.unit, as_text(key[0]), row, why))
+                refused.append(self.refusals.refuse(lane.unit, as_text(key[0]), row, why))
                 continue
             keys.append(key)
             lines.append(line)
@@ -168,11 +140,11 @@ class Drain:
 
     def _recheck(self, outbox: Outbox, lane: Lane, key: Position, row: object) -> bytes:
         event_id = as_text(key[0])
-        if self._refusals.stays_discarded(lane.unit, event_id, row):
+        if self.refusals.stays_discarded(lane.unit, event_id, row):
             raise _DISCARDED
         line = outbox.envelope.encode(row, lane.scope)
         if lane.entries and event_id in lane.entries.all:
-            self._refusals.release(lane.unit.id, [event_id])
+            self.refusals.release(lane.unit.id, [event_id])
         return line
 
     def _queries_for(self, store: Store) -> Queries:

@@ -76,12 +76,10 @@ class StoreOutbox:
     def finished(self) -> bool:
         return self._lanes == []
 
-    def narrowed_to(self, scope: Scope) -> "StoreOutbox":
-        """Offer only this scope's rows. A shared table with no scope_id has none."""
-        if self._is_shared:
-            self._lanes = [self._lane(scope, "only", scope.key_in(self.queries.table))]
-        elif self.store.scope is None:
-            self._lanes = []
+    def narrowed_to(self, scope: Scope, rows: str) -> "StoreOutbox":
+        """Offer only this scope's `rows`, as `Queries.page` names them."""
+        holder = None if self._settings.database else scope
+        self._lanes = [self._lane(holder, rows, scope.key_in(self.queries.table))]
         return self
 
     def round(self) -> Generator[Offer, None, None]:

@@ -55,7 +55,8 @@ class Kind(Generic[S, R]):
     unpack: Callable[[Iterator[bytes]], Iterable[Mapping[str, str | None]]] | None = None
     # For a kind whose work would be lost with a scope's storage. Given a plan of its own job, it
     # returns the test of whether a scope still has any, which raises if that cannot be told.
-    has_work: "Callable[[Pass, S], Callable[[Scope], bool]] | None" = None
+    # In place of True, the test may say what a person must do about it.
+    has_work: "Callable[[Pass, S], Callable[[Scope], bool | str]] | None" = None
     # For `sweeper doctor`, what a job needs; for `sweeper init`, a job for a table, if one fits.
     check: "Callable[[Checkup, S], None] | None" = None
     suggest: "Callable[[Tables, Table], Suggestion | None] | None" = None

@@ -58,6 +58,7 @@ class Pass:
         self.retry = Retry(self._began + budget, shutdown)
 
         self.fleet = self._open_fleet()
+        self.home_fleet = self.fleet  # in `as_plan_of`, still that of the job that asks
         self.brake = Brake(job.listing(), run, tenure, self.retry, sensors)
         self.corner = Corner(tenure, run.plan)
         self.ledger = Ledger(run, self.corner, self.started_at)

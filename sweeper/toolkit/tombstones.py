@@ -1,37 +1,43 @@
 """Reaping scopes, once no other job has work left in them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
-from datetime import timedelta
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from sweeper.caching import cached_property
 from sweeper.config.hooks import HookSettings
 from sweeper.db.sql import Condition, bind
 from sweeper.engine.passes import Pass
-from sweeper.errors import PassFailed, SweeperError, TimedOut, Transient
+from sweeper.errors import SweeperError
 from sweeper.fleet.units import Scope
 from sweeper.toolkit.delete import Rows
 from sweeper.toolkit.storage import check_cascades, claim, removal
-
-_PATIENCE = timedelta(days=1)
+from sweeper.toolkit.waiting import OtherJobs
 
 
 class Reaper(ExitStack):
-    """A tombstone does not show whether its storage has gone, so a memo lists those in doubt.
+    """Claims scopes and removes their storage.
 
-    An entry is written before the claim and removed after the storage. It holds the status that
-    the scope `was` in, and whether other jobs are still to be asked, which ends with the first
-    attempt at removal.
+    A tombstone does not show whether its storage has gone, so a memo lists those in doubt. An
+    entry is written before the claim and removed after the storage. It holds the status that the
+    scope `was` in, whether its store is known to be `built`, and whether to `ask` other jobs,
+    which ends with the first attempt at removal.
 
-    A `disposable` scope, such as a fork, leaves no tombstone. It is meant to go however broken it
-    is, so it waits only for work that a job which is switched on can read.
+    A `disposable` scope, such as a fork, leaves no tombstone. A scope whose id is in `abandon`
+    goes even if other jobs have work there.
     """
 
-    def __init__(self, sweep: Pass, hook: HookSettings | None, *, disposable: bool = False) -> None:
+    def __init__(
+        self,
+        sweep: Pass,
+        hook: HookSettings | None,
+        *,
+        disposable: bool = False,
+        abandon: Collection[str] = (),
+    ) -> None:
         super().__init__()
+        self._others = self.enter_context(OtherJobs(sweep, abandon))
         self._sweep, self._hook, self._disposable = sweep, hook, disposable
         self._directory, self._begun = sweep.fleet.directory, sweep.memo("reaping")
         self._reaped = self._directory.scopes.has_status("reaped")
@@ -58,14 +64,14 @@ class Reaper(ExitStack):
         if not found:
             return "kept"
         was, resumed, provisioning = found[0]
-        entry = self._begun.get(scope.id) if resumed else {"was": was, "ask": not provisioning}
-        if entry is None and not self._disposable:  # someone else has reaped it
+        entry = self._begun.get(scope.id) if resumed else None
+        if resumed and entry is None and not self._disposable:  # someone else has reaped it
             return "kept"
-        entry = entry or {"was": was, "ask": False}
+        entry = entry or {"was": was, "ask": True, "built": not (resumed or provisioning)}
         if self._disposable:
             self._check_row(scope)
         remove = removal(sweep, scope, self._hook)
-        if (sweep.plan or not resumed) and entry["ask"] and self._has_work(scope):
+        if (sweep.plan or not resumed) and self._must_wait(scope, entry):
             return "waiting"
         if sweep.plan:
             return "kept"
@@ -74,7 +80,7 @@ class Reaper(ExitStack):
         if not claim(sweep, scope, self._reaped if resumed else sa.and_(unchanged, due)):
             return "kept"  # its entry stays, in case the claim committed and its answer was lost
         # Work may have arrived just before the claim, and no job visits a tombstone.
-        if entry["ask"] and self._has_work(scope):
+        if self._must_wait(scope, entry):
             undo = sa.update(directory.scopes.sql).where(this, self._reaped)
             sweep.confirm()
             directory.database.change(undo.values({status: bind(entry["was"])}))
@@ -87,6 +93,9 @@ class Reaper(ExitStack):
             self._remove_row(scope)
         self._begun.remove([scope.id])
         return "reaped"
+
+    def _must_wait(self, scope: Scope, entry: dict[str, Any]) -> bool:
+        return entry["ask"] and self._others.hold(scope, built=entry.get("built", True))
 
     def _check_row(self, scope: Scope) -> None:
         directory, scopes = self._directory, self._directory.scopes
@@ -104,35 +113,3 @@ class Reaper(ExitStack):
         self._sweep.confirm()
         if not directory.database.change(sa.delete(directory.scopes.sql).where(*claimed)):
             raise SweeperError("its storage is gone, but its row was changed after the claim")
-
-    @cached_property
-    def _others(self) -> dict[str, Callable[[Scope], bool]]:
-        return {
-            name: job.kind.has_work(self.enter_context(self._sweep.as_plan_of(job)), job.settings)
-            for name, job in self._sweep.job.configured.items()
-            if job.kind.has_work and job.settings.works_on_scopes
-            if job.settings.mode == "on" or not self._disposable
-        }
-
-    def _has_work(self, scope: Scope) -> bool:
-        for name, has_work in self._others.items():
-            try:
-                if has_work(scope):
-                    self._sweep.note(f"the scope {scope.id} waits for {name}")
-                    return True
-            except PassFailed:
-                raise
-            except SweeperError as error:
-                waits = not self._disposable or self._may_mend(scope, error)
-                fate = "waits, as" if waits else "goes, although"
-                self._sweep.warn(f"the scope {scope.id} {fate} {name} cannot read it: {error}")
-                if waits:
-                    return True
-        return False
-
-    def _may_mend(self, scope: Scope, error: SweeperError) -> bool:
-        """An app that has been torn down looks like one that is restarting, but for longer."""
-        directory, since = self._directory, self._sweep.started_at - _PATIENCE
-        overdue = directory.scopes.time("expires_at").before(since)
-        passing = isinstance(error, Transient | TimedOut)
-        return passing and not directory.has(directory.is_scope(scope), overdue)

@@ -105,15 +105,16 @@ def test_it_plans_by_default_and_then_reaps_only_what_is_known_to_be_old(platfor
 
 
 @pytest.mark.every_layout
-def test_a_scope_waits_for_its_shippable_events_alone(platform):
+def test_a_scope_waits_for_its_own_events_unless_they_are_discarded(platform):
     platform.configure("ship", kind="event-drain", sink="lake")
     tenant = add_tenant(platform)
     busy, refused = add_scope(platform, tenant_id=tenant), add_archived(platform)
     fork = add_archived(platform, forked_from=busy.id)
     if not platform.layout.shared:
         fork.add_event(scope_id=busy.id)
-    refused.add_event(pii_class="nonsense")
+    invalid = refused.add_event(pii_class="nonsense")
     assert platform.run("ship").report["refused"] == 1
+    assert platform.sweeper("quarantine", "discard", "ship", invalid).code == 0
     event = busy.add_event()
 
     assert platform.run(JOB, "--dry-run").report["scopes"]["waiting"] == 1
@@ -218,16 +219,51 @@ def test_most_of_the_scopes_or_tenants_go_only_with_approval(platform):
     assert {status_of(platform, tenant) for tenant in tenants} == {"reaped"}
 
 
-def test_the_plan_and_the_run_warn_of_quarantined_events_that_go_with_a_scope(platform):
+def test_a_scope_waits_until_its_quarantined_events_are_discarded(platform):
     _, scope = add_scope(platform), add_archived(platform)
-    scope.add_event(type="not a type")
+    event = scope.add_event(type="not a type")
     platform.configure("event-drain", sink="lake")
     platform.run("event-drain")
 
-    runs = [platform.run(JOB, "--dry-run"), platform.run(JOB)]
+    for run in (platform.run(JOB, "--dry-run"), platform.run(JOB)):
+        assert (run.report["scopes"]["waiting"], is_intact(scope)) == (1, True)
+    command = run.warnings[0].split("`")[1].split()
+    assert command == ["sweeper", "quarantine", "discard", "event-drain", event]
 
-    warning = f"1 quarantined events of {scope.id} go with its storage"
-    assert ([run.warnings for run in runs], is_reaped(scope)) == ([[warning]] * 2, True)
+    assert platform.sweeper(*command[1:]).code == 0
+    assert (platform.run(JOB).warnings, is_reaped(scope)) == ([], True)
+
+
+@pytest.mark.layouts("sqlite-files", "postgres-shared")
+def test_a_scope_that_was_never_finished_waits_only_if_it_has_events(platform):
+    tenant = add_tenant(platform)
+    unbuilt = platform.add_scope(tenant_id=tenant, status="provisioning", storage=False)
+    begun = add_scope(platform, tenant_id=tenant, status="provisioning")
+    begun.add_event()
+    platform.configure("event-drain", sink="lake")
+
+    warning = platform.run(JOB).warnings[-1]
+
+    assert "does not visit a scope with its status" in warning
+    assert is_intact(begun) and unbuilt.row["status"] == "reaped"
+
+
+@pytest.mark.every_layout
+def test_a_scope_waits_for_a_drain_that_names_its_store_as_its_own_database(platform):
+    scope, other = add_archived(platform), add_archived(platform)
+    event = scope.add_event()
+    url, schema = scope.store.url, scope.store.schema
+    if url.startswith("postgres"):
+        url += ("&" if "?" in url else "?") + "application_name=another"
+    table = f'"{schema}".outbox' if schema else None
+    platform.configure("own", kind="event-drain", sink="lake", database=url, table=table)
+
+    assert platform.run(JOB).report["scopes"]["waiting"] == 1
+    assert is_intact(scope) and is_reaped(other)
+
+    platform.run("own")
+    platform.run(JOB)
+    assert [e["id"] for e in platform.lake()] == [event] and is_reaped(scope)
 
 
 def test_a_quarantined_event_that_has_been_repaired_holds_its_scope(platform):

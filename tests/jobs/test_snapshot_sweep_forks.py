@@ -392,7 +392,7 @@ def test_more_forks_than_a_batch_all_go(platform):
     assert all(map(is_gone, forks))
 
 
-def test_a_fork_waits_for_a_drain_that_is_on_to_ship_its_events(platform):
+def test_a_fork_waits_for_a_drain_to_ship_its_events(platform):
     fork = add_fork(platform)
     platform.configure("event-drain", sink="lake")
 
@@ -401,19 +401,21 @@ def test_a_fork_waits_for_a_drain_that_is_on_to_ship_its_events(platform):
     assert (platform.run(JOB).outcome, is_gone(fork), len(platform.lake())) == ("ok", True, 1)
 
     fork = add_fork(platform)
-    platform.configure("event-drain", mode="off")
-    assert (platform.run(JOB).outcome, is_gone(fork)) == ("ok", True)
+    for mode in ("plan", "off"):
+        platform.configure("event-drain", mode=mode)
+        assert f'the drain has mode = "{mode}"' in platform.run(JOB).warnings[0]
+        assert is_intact(fork)
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_a_fork_that_no_drain_can_read_goes_with_a_warning(platform):
+def test_a_fork_that_no_drain_can_read_waits(platform):
     platform.add_scope()
     (fork := add_fork(platform)).store.corrupt()
     platform.configure("event-drain", sink="lake")
 
-    run = platform.run(JOB)
+    (warning,) = platform.run(JOB).warnings
 
-    assert is_gone(fork) and "goes, although event-drain cannot read it" in run.warnings[0]
+    assert fork.store.exists() and "cannot read it" in warning and "`abandon`" in warning
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
@@ -487,11 +489,11 @@ def test_rows_that_name_a_fork_by_another_key_are_its_own(platform):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_a_fork_whose_app_is_unreachable_waits_for_a_day(platform, app):
+def test_a_fork_whose_app_is_unreachable_waits_however_long(platform, app):
     fork = add_fork(platform, expires_at=platform.ago(hours=1))
     app.respond = lambda request: Reply(503)
     platform.configure("event-drain", sink="lake", source={"url": app.url})
 
     assert platform.run(JOB).report["forks"]["waiting"] == 1
-    platform.advance(timedelta(days=1))
-    assert (platform.run(JOB).outcome, is_gone(fork)) == ("ok", True)
+    platform.advance(timedelta(days=30))
+    assert (platform.run(JOB).report["forks"]["waiting"], is_intact(fork)) == (1, True)

@@ -141,14 +141,14 @@ def test_the_apps_skips_add_to_ours(drain, served, scope):
     assert (skipped["count"], skipped["event_ids"]) == (6, sorted([both, ours, theirs]))
 
 
-def test_reap_warns_of_the_events_that_the_app_skips(platform, app, served, scope):
+def test_reap_waits_for_the_events_that_the_app_skips(platform, app, served, scope):
     served.skipped[scope.id] = {"count": 3, "eventIds": []}
     scope.update(status="archived", archived_at=platform.ago(days=9))
-    platform.configure("reap", archived_after="1d", delete_hook={"url": app.url})
+    platform.configure("reap", mode="on", archived_after="1d", delete_hook={"url": app.url})
 
-    warnings = platform.run("reap").warnings
+    warning = platform.run("reap").warnings[-1]
 
-    assert f"3 quarantined events of {scope.id} go with its storage" in warnings
+    assert "its app skips 3 of its events" in warning and scope.row["status"] == "archived"
 
 
 def test_a_forks_copies_are_ignored(platform, drain, served, scope):
