@@ -101,7 +101,7 @@ class StoreOutbox:
     def read(self, keys: Sequence[Position]) -> Iterator[tuple[Any, ...] | None]:
         """The rows in the order of their keys, and None for one that is no longer pending."""
         width, database = len(self.queries.key), self.store.database
-        rows = database.tuples(self.queries.rows(keys))
+        rows = database.in_utc().tuples(self.queries.rows(keys))
         found = {row[:width]: row[width:] for row in rows}
         if len(found) < len(rows):  # as in tables that inherit, which no key spans
             raise SweeperError(f"pending rows of {self.queries.table} cannot be told apart by id")

@@ -133,7 +133,9 @@ class Removal:
                 now, sizes = self._read(connection, batch, wanted)
                 keys = [key for key, line in now.items() if archived.get(key) == line]
                 expected = sum(sizes[key] for key in keys)
-            return keys, self._delete(connection, keys, expected), first
+            children = self._delete(connection, keys, expected)
+            batch.database.confirm_shape(connection, *self._family.members)
+            return keys, children, first
 
         keys, children, certain = batch.database.write(transaction)
         self._report.add("deleted", len(keys))
@@ -180,7 +182,7 @@ def live_rows(
     table.require(*layout.columns)
     key, keys = [table.column(name) for name in layout.key], [layout.key_of(r) for r in archived]
     query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(layout.columns)))
-    rows = database.rows(query.where(table.among(key, keys)))
+    rows = database.in_utc().rows(query.where(table.among(key, keys)))
     found = [Record(records.packed(list(layout.columns), row)) for row in rows]
     live = {layout.key_of(record): record.row for record in found}
     return [live.get(key) for key in keys]

@@ -134,9 +134,12 @@ class RunSweep:
 
         def transaction(connection: sa.Connection) -> tuple[Sequence[Any], int]:
             gone = connection.execute(batch.delete().returning(*facts)).all()
+            store.database.confirm_shape(connection, table)
             if not (gone and machines and "machine_key" in table):
                 return gone, 0
-            return gone, connection.execute(_orphaned_machines(machines, table, gone)).rowcount
+            orphans = connection.execute(_orphaned_machines(machines, table, gone)).rowcount
+            store.database.confirm_shape(connection, machines)
+            return gone, orphans
 
         self._notices.expect(store, batch)
         gone, machines_gone = store.database.write(transaction)

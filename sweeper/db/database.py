@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db.queue import WriteQueue
 from sweeper.db.shape import Shape
+from sweeper.db.table import Table
 from sweeper.errors import SweeperError
 from sweeper.retry import Retry
 
@@ -45,6 +46,7 @@ class Database(ABC):
         self.url = url
         self.access = access
         self._schema: str | None = None
+        self._in_utc = access.own
         self._pool = self._new_pool() if pooled else None
         self._kept: dict[int, sa.Connection | None] = {}  # by thread
         self._writers = (
@@ -67,6 +69,28 @@ class Database(ABC):
         view = copy.copy(self)
         view._schema = schema
         return view
+
+    def in_utc(self) -> "Database":
+        """The same connections, printing times in UTC. Not for the user's own SQL or triggers."""
+        view = copy.copy(self)
+        view._in_utc = True
+        return view
+
+    def utc_block(self, connection: sa.Connection) -> AbstractContextManager[None]:
+        """As `in_utc`, for part of a transaction."""
+        return nullcontext()
+
+    def confirm_shape(self, connection: sa.Connection, *tables: Table) -> None:
+        """Raise if a migration has changed one of the tables since its shape was read.
+
+        Call it after deleting and before the commit, while the delete's locks hold the shape still.
+        """
+        for table in tables:
+            if self._fingerprint(connection, table.shape) != table.shape.fingerprint:
+                raise SweeperError(
+                    f"the columns, foreign keys or triggers of {table} changed during the pass,"
+                    " so this batch was not deleted; the next pass reads them again"
+                )
 
     @contextmanager
     def transaction(self, *, write: bool, ddl: bool = False) -> Iterator[sa.Connection]:
@@ -185,6 +209,9 @@ class Database(ABC):
     @abstractmethod
     def shape(self, name: str, schema: str | None) -> Shape | None:
         """What the table or view really looks like, or None if there is none."""
+
+    @abstractmethod
+    def _fingerprint(self, connection: sa.Connection, shape: Shape) -> str | None: ...
 
     @property
     @abstractmethod

@@ -1,6 +1,7 @@
 """PostgreSQL, directly or through PgBouncer: no setting outlives its transaction."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, ClassVar
 
@@ -32,8 +33,27 @@ SELECT set_config('statement_timeout', %s, true), set_config('lock_timeout', %s,
     set_config('row_security', %s, true), set_config('search_path',
         concat_ws(', ', %s::text, nullif(current_setting('search_path'), '')), true)
 """
-_SHAPE = sa.text("""
-SELECT n.nspname, c.relname,
+# Of the table `c`. A foreign key to it shows as a trigger on it. It holds no oid and no partition's
+# name, so it is the same in every store, under any search path, and after a partition is added.
+_FINGERPRINT = """(
+    WITH RECURSIVE tree AS (SELECT c.oid
+        UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+    SELECT md5(coalesce(string_agg(fact, ' ' ORDER BY fact COLLATE "C"), '')) FROM (
+        SELECT ROW(r.relname, attname, typname, atttypmod)::text AS fact
+            FROM tree JOIN pg_class r USING (oid) JOIN pg_attribute ON attrelid = r.oid
+            JOIN pg_type y ON y.oid = atttypid
+            WHERE attnum > 0 AND NOT attisdropped AND (r.oid = c.oid OR NOT r.relispartition)
+        UNION SELECT ROW(tgtype, tgenabled, md5(prosrc), r.relnamespace::regnamespace, r.relname,
+                k.conkey)::text
+            FROM tree JOIN pg_trigger ON tgrelid = tree.oid JOIN pg_proc p ON p.oid = tgfoid
+            LEFT JOIN pg_class r ON r.oid = tgconstrrelid
+            LEFT JOIN pg_constraint k ON k.oid = tgconstraint WHERE tgtype & 8 <> 0
+        UNION SELECT rulename::text FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4'
+    ) facts)"""
+_FINGERPRINT_NOW = sa.text(f"SELECT {_FINGERPRINT} FROM pg_class c WHERE oid = to_regclass(:name)")
+
+_SHAPE = sa.text(f"""
+SELECT n.nspname, c.relname, {_FINGERPRINT},
     (SELECT json_agg(json_build_array(a.attname, format_type(a.atttypid, a.atttypmod),
             coalesce(base.typname, t.typname), NOT a.attnotnull, a.attgenerated <> '')
             ORDER BY a.attnum)::text
@@ -94,6 +114,18 @@ class Postgres(Database):
             raise SweeperError(f"{self.url}: the schema {schema!r} does not exist")
         return None
 
+    @contextmanager
+    def utc_block(self, connection: sa.Connection) -> Iterator[None]:
+        zone = connection.scalar(sa.select(sa.func.current_setting("TimeZone")))
+        connection.execute(sa.select(sa.func.set_config("TimeZone", "UTC", True)))
+        yield
+        connection.execute(sa.select(sa.func.set_config("TimeZone", zone, True)))
+
+    def _fingerprint(self, connection: sa.Connection, shape: Shape) -> str | None:
+        name = quoted(shape.schema, shape.name)
+        fingerprint: str | None = connection.scalar(_FINGERPRINT_NOW, {"name": name})
+        return fingerprint
+
     def _connect(self) -> psycopg.Connection[Any]:
         connection = _Connection.connect(
             self.url.address,
@@ -104,6 +136,8 @@ class Postgres(Database):
             client_encoding="UTF8",
             fallback_application_name="sweeper",
         )
+        # Under a stricter default, a statement would not see what committed while it waited.
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         connection.patience = self.access.statement_timeout + _GRACE
         return connection
 
@@ -148,11 +182,14 @@ def _text_adapters() -> AdaptersMap:
     return adapters
 
 
-def _shape(schema: str, table: str, columns_json: str | None, keys_json: str | None) -> Shape:
+def _shape(
+    schema: str, table: str, fingerprint: str, columns_json: str | None, keys_json: str | None
+) -> Shape:
     columns = tuple(
         Column(name, declared, _FAMILIES.get(base, "other"), nullable, generated)
         for name, declared, base, nullable, generated in msgspec.json.decode(columns_json or "[]")
     )
     keys = msgspec.json.decode(keys_json or "[]", type=list[tuple[bool, tuple[str, ...]]])
     primary = next((key for is_primary, key in keys if is_primary), ())
-    return Shape("postgresql", schema, table, columns, primary, tuple(key for _, key in keys))
+    unique = tuple(key for _, key in keys)
+    return Shape("postgresql", schema, table, columns, primary, unique, fingerprint)

@@ -25,6 +25,8 @@ class Shape(msgspec.Struct, frozen=True, cache_hash=True):
     columns: tuple[Column, ...]
     primary_key: tuple[str, ...]
     unique_keys: tuple[tuple[str, ...], ...]  # the primary key first; no partial indexes
+    # Changes with its columns, and with the foreign keys and triggers that a delete would fire.
+    fingerprint: str = ""
 
     def column(self, name: str) -> Column | None:
         """The column of that name; failing that, the only one that differs from it in case."""

@@ -1,5 +1,6 @@
 """SQLite."""
 
+import hashlib
 import sqlite3
 import time
 from collections.abc import Mapping
@@ -21,6 +22,13 @@ _STEPS_BETWEEN_CHECKS = 2_000_000
 _shapes: dict[tuple[Any, ...], Shape] = {}
 _MOST_SHAPES = 256
 
+# The table with its indexes and triggers, and the tables that may refer to it.
+_DEFINITION = """
+SELECT tbl_name = :name COLLATE NOCASE AS is_own, tbl_name, type, sql FROM sqlite_master
+WHERE is_own OR type = 'table' AND sql LIKE '%references%'
+    AND instr(lower(replace(sql, '"', '')), lower(replace(:name, '"', '')))
+"""
+
 
 class SQLite(Database):
     engine_url = "sqlite://"
@@ -30,6 +38,10 @@ class SQLite(Database):
         if name.startswith(('"', "main.")):
             name = split_name(name)[1]
         return self.read(lambda connection: _shape(_driver(connection), name))
+
+    def _fingerprint(self, connection: sa.Connection, shape: Shape) -> str | None:
+        found = _shape(_driver(connection), shape.name)
+        return found.fingerprint if found else None
 
     def _connect(self) -> sqlite3.Connection:
         # Without `mode=rw`, a mistyped path would become an empty database.
@@ -89,20 +101,21 @@ def _driver(connection: sa.Connection) -> sqlite3.Connection:
 
 
 def _shape(driver: sqlite3.Connection, name: str) -> Shape | None:
-    query = "SELECT tbl_name, sql, type FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE"
-    definition = tuple(driver.execute(query, [name]))
-    if not definition:
+    definition = tuple(driver.execute(_DEFINITION, {"name": name}))
+    own = [(table, kind) for is_own, table, kind, _ in definition if is_own]
+    if not own:
         return None
-    if any(kind == "view" for *_, kind in definition):  # its columns follow its tables'
-        return _inspect(driver, definition[0][0])
+
+    if any(kind == "view" for _, kind in own):  # its columns follow its tables'
+        return _inspect(driver, own[0][0], definition)
     if shape := _shapes.get(definition):
         return shape
     if len(_shapes) >= _MOST_SHAPES:
         _shapes.clear()
-    return _shapes.setdefault(definition, _inspect(driver, definition[0][0]))
+    return _shapes.setdefault(definition, _inspect(driver, own[0][0], definition))
 
 
-def _inspect(driver: sqlite3.Connection, name: str) -> Shape:
+def _inspect(driver: sqlite3.Connection, name: str, definition: tuple[Any, ...]) -> Shape:
     query = 'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(?)'
     found = driver.execute(query, [name]).fetchall()
     primary = tuple(row[0] for row in sorted(found, key=lambda row: row[3]) if row[3])
@@ -119,7 +132,9 @@ def _inspect(driver: sqlite3.Connection, name: str) -> Shape:
         for index in driver.execute(query, [name]).fetchall()
     ]
     keys = dict.fromkeys(key for key in [primary, *unique] if key and all(key))
-    return Shape("sqlite", None, name, columns, primary, tuple(keys))
+    texts = sorted(text for *_, kind, text in definition if kind != "index")
+    fingerprint = hashlib.sha256(repr([texts, columns]).encode()).hexdigest()
+    return Shape("sqlite", None, name, columns, primary, tuple(keys), fingerprint)
 
 
 def _family(declared: str) -> Family:

@@ -99,7 +99,12 @@ class Chosen(Rows):
         return replace(self, condition=self.among(keys).condition, keys=keys)
 
     def remove(self) -> int:
-        return self.confirm(self.database.change(self.delete()))
+        def transaction(connection: sa.Connection) -> int:
+            gone = connection.execute(self.delete()).rowcount
+            self.database.confirm_shape(connection, self.table)
+            return gone
+
+        return self.confirm(self.database.write(transaction))
 
     def confirm(self, gone: int) -> int:
         """Fewer than were chosen is fine only if the others no longer meet the condition."""
