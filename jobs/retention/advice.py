@@ -9,8 +9,9 @@ from sweeper import (
 )
 
 from .family import Family
+from .restorable import require_restorable
 from .settings import Settings
-from .survey import missing_indexes, require_key, require_whole_rows, triggers
+from .survey import missing_indexes, require_key, triggers
 
 
 def check(checkup: Checkup, settings: Settings) -> None:
@@ -39,7 +40,7 @@ def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Fa
         checkup.may(database, table, "SELECT")
     with checkup.trying("give each table that inherits a job of its own"):
         if settings.archive:
-            require_whole_rows(database, family)
+            require_restorable(database, family)
     for member in family.members:
         checkup.may(database, member, "DELETE")
         if settings.archive or family.links:  # which lock their rows first

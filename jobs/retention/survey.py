@@ -22,6 +22,7 @@ from sweeper import (
 )
 
 from .family import Family, Link
+from .restorable import require_restorable
 from .settings import Settings
 
 
@@ -39,7 +40,7 @@ class Survey:
         self.store = store
         self.family = Family(store.tables, table, settings.children)
         if settings.archive:
-            require_whole_rows(store.database, self.family)
+            require_restorable(store.database, self.family)
         self.kept: Counter[str] = Counter()
         self._sweep = sweep
         self._settings = settings
@@ -165,14 +166,6 @@ def consequence(link: Link) -> str:
 def require_key(table: Table) -> None:
     if not table.shape.unique_keys:
         raise SweeperError(f"{table} has no unique key, so its rows cannot be told apart")
-
-
-def require_whole_rows(database: Database, family: Family) -> None:
-    for table in family.members:
-        for heir in relations.wider_heirs(database, table.shape):
-            raise SweeperError(
-                f"{heir} inherits from {table}, whose archive would lack its columns"
-            )
 
 
 def triggers(database: Database, family: Family) -> list[str]:
