@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from sweeper.config.fleet import PLATFORM_TABLES, FleetSettings, TableSettings
 from sweeper.db.database import Database
-from sweeper.db.shape import Shape
+from sweeper.db.shape import Shape, quoted, split_name
 from sweeper.db.table import Table
 from sweeper.errors import SweeperError
 
@@ -48,6 +48,9 @@ class Tables:
 
     def spelling(self, table: Table) -> str:
         """The plainest name under which `named` finds the table."""
+        if self.schema and table.shape.schema == self.schema:
+            name = table.shape.name
+            return name if split_name(name) == (None, name) else quoted(name)
         plain = self.database.shape(str(table), self.schema) == table.shape
         return str(table) if plain else table.qualified
 
