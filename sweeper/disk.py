@@ -1,7 +1,18 @@
-"""Room on a disk."""
+"""The local disk: its room, and files that only their owner may read."""
 
+import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
+
+PRIVATE = 0o600
+
+
+def make_private_file(path: Path) -> None:
+    """Make an empty file, unless there is one. SQLite gives its -wal and -shm the same mode."""
+    if not path.exists():  # to open and close a database would drop this process's locks on it
+        with suppress(FileExistsError):
+            Path(os.path.realpath(path)).touch(PRIVATE, exist_ok=False)
 
 
 def free_space(path: Path) -> int | None:

@@ -5,7 +5,6 @@ happens at its path meanwhile.
 """
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -13,7 +12,7 @@ from typing import BinaryIO
 
 from sweeper import Archive, Damaged, Entry, MissingObject, Pass, SweeperError
 
-from . import objects
+from . import objects, permissions
 from .limits import Limits, scratch
 from .objects import Header
 from .owners import Owner
@@ -41,8 +40,15 @@ class Mover:
             _insist(file, spot, found)
             if not os.access(".", os.W_OK, dir_fd=spot.folder):
                 raise SweeperError("its folder is read-only, so it could not be removed")
-            facts = found.st_mtime_ns, stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid
-            header = Header(path, owner.id, owner.scope_id, found.st_size, *facts)
+            header = Header(
+                path,
+                owner.id,
+                owner.scope_id,
+                found.st_size,
+                found.st_mtime_ns,
+                permissions.read(file.fileno()),
+                owner.tree.permissions_above(path),
+            )
             entry = self._store(header, file, spot, found)
             self._sweep.permit(destroying=True)
             aside = _aside(spot, entry)

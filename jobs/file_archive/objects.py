@@ -6,14 +6,18 @@ import json
 import tarfile
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import IO, Any
 
+import msgspec
+
 from sweeper import Damaged
+
+from .permissions import Permissions
 
 SUFFIX = ".tar.gz"
 CHUNK = 256 << 10
@@ -26,18 +30,25 @@ class Header:
     scope_id: str | None
     size: int
     mtime_ns: int
-    mode: int
-    uid: int
-    gid: int
+    permissions: Permissions
+    folders: Sequence[Permissions] = ()  # of those above it, outermost first, where known
+
+
+class _Access(msgspec.Struct, omit_defaults=True):
+    """The optional part of the comment."""
+
+    acl: bytes | None = None
+    folders: Sequence[Permissions] = ()
 
 
 def write(target: IO[bytes], header: Header, content: Iterable[bytes]) -> None:
     member = tarfile.TarInfo(str(header.path))
-    member.size, member.mode = header.size, header.mode
-    member.uid, member.gid = header.uid, header.gid
+    own = header.permissions
+    member.size, member.mode, member.uid, member.gid = header.size, own.mode, own.uid, own.gid
+    about = {"sweeper_file": 1, "owner": header.owner, "scope": header.scope_id}
     member.pax_headers = {
         "mtime": f"{Decimal(header.mtime_ns).scaleb(-9):f}",
-        "comment": json.dumps({"sweeper_file": 1, "owner": header.owner, "scope": header.scope_id}),
+        "comment": json.dumps(about | msgspec.to_builtins(_Access(own.acl, header.folders))),
     }
     with gzip.GzipFile("", "wb", compresslevel=6, fileobj=target) as packed:
         packed.write(member.tobuf(tarfile.PAX_FORMAT))
@@ -60,15 +71,15 @@ def read(chunks: Iterator[bytes]) -> tuple[Header, Iterator[bytes]]:
             raise ValueError("its format is not one that this release knows")
         if not isinstance(about["owner"], str) or not isinstance(about["scope"], str | None):
             raise ValueError("its comment does not say whose it is")
+        access = msgspec.convert(about, _Access)
         header = Header(
             PurePosixPath(member.name),
             about["owner"],
             about["scope"],
             member.size,
             int(Decimal(member.pax_headers["mtime"]).scaleb(9)),
-            member.mode,
-            member.uid,
-            member.gid,
+            Permissions(member.mode, member.uid, member.gid, access.acl),
+            access.folders,
         )
 
     def content() -> Iterator[bytes]:
@@ -81,7 +92,7 @@ def read(chunks: Iterator[bytes]) -> tuple[Header, Iterator[bytes]]:
 
 @contextmanager
 def _decoding() -> Iterator[None]:
-    broken = tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError
+    broken = tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, msgspec.ValidationError
     try:
         yield
     except (*broken, ValueError, KeyError, TypeError, ArithmeticError, RecursionError) as error:

@@ -122,7 +122,7 @@ class Restorer:
         self._sweep.permit()
         with self._limits.room(owner.tree.root / header.path.parent, header.size):
             until = protect(self._sweep, owner.id, [entry.labels["path"]], self._retain)
-            with owner.tree.spot(header.path, create=True) as spot:
+            with owner.tree.spot(header.path, create=header) as spot:
                 if not spot.create(header, self._limits.paced(content)):
                     return "differing"
         self._report.protected_until = until

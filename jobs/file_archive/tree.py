@@ -12,9 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from sweeper import SweeperError, ulid
 
+from . import permissions
 from .objects import Header
+from .permissions import Permissions
 
 PARTIAL = re.compile(r"\.sweeper-[0-9A-Z]{26}\.partial")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
@@ -68,7 +72,8 @@ class Spot:
             with os.fdopen(os.open(draft.name, flags, 0o600, dir_fd=self.folder), "wb") as file:
                 file.writelines(content)
                 file.flush()
-                _dress(file.fileno(), header)
+                permissions.apply(file.fileno(), header.permissions)
+                os.utime(file.fileno(), ns=(header.mtime_ns, header.mtime_ns))
                 os.fsync(file.fileno())
             return self.take(draft)
         finally:
@@ -101,11 +106,20 @@ class Tree:
         return self.base / self.home
 
     @contextmanager
-    def spot(self, path: PurePosixPath, *, create: bool = False) -> Iterator[Spot]:
+    def spot(self, path: PurePosixPath, *, create: Header | None = None) -> Iterator[Spot]:
+        """With `create`, missing folders are made as that object's header describes them."""
         if path.is_absolute() or ".." in path.parts or not path.name:
             raise SweeperError(f"{shown(path)} is not a path inside the folder")
         with self._folder(path.parent, create) as folder:
             yield Spot(folder, path.name)
+
+    def permissions_above(self, path: PurePosixPath) -> list[Permissions]:
+        """Of each folder between the base and a file, outermost first."""
+        found = []
+        for folder in reversed((self.home / path).parents[:-1]):
+            with Tree(self.base, folder)._folder(PurePosixPath()) as opened:
+                found.append(permissions.read(opened))
+        return found
 
     def walk(
         self, top: PurePosixPath, deep: bool, unreadable: Callable[[PurePosixPath, OSError], None]
@@ -128,14 +142,13 @@ class Tree:
                 unreadable(folder, error)
 
     @contextmanager
-    def _folder(self, path: PurePosixPath, create: bool = False) -> Iterator[int]:
+    def _folder(self, path: PurePosixPath, create: Header | None = None) -> Iterator[int]:
+        names = (self.home / path).parts
         opened = os.open(self.base, _FOLDER)
         try:
-            for name in (self.home / path).parts:
+            for level, name in enumerate(names):
                 if create and Spot(opened, name).stat() is None:
-                    with suppress(FileExistsError):
-                        os.mkdir(name, dir_fd=opened)
-                    os.fsync(opened)
+                    _make_folder(opened, name, _missing_folders(create, len(names))[level])
                 parent, opened = opened, os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=opened)
                 os.close(parent)
             yield opened
@@ -155,11 +168,23 @@ def is_being_written(file: BinaryIO) -> bool:
     return False
 
 
-def _dress(file: int, header: Header) -> None:
-    mode = header.mode
-    try:
-        os.fchown(file, header.uid, header.gid)
-    except OSError:
-        mode &= ~(stat.S_ISUID | stat.S_ISGID)  # they would lend our rights, not the owner's
-    os.fchmod(file, mode)
-    os.utime(file, ns=(header.mtime_ns, header.mtime_ns))
+def _missing_folders(header: Header, depth: int) -> list[Permissions]:
+    """What to give each of the `depth` folders above a file, should it have to be made.
+
+    One that the object does not describe is private to the file's owner. An owner always has full
+    use of a folder, or the next file could not be put there.
+    """
+    private = Permissions(stat.S_IRWXU, header.permissions.uid, header.permissions.gid)
+    known = [replace(each, mode=each.mode | stat.S_IRWXU) for each in header.folders]
+    return ([private] * depth + known)[len(known) :]
+
+
+def _make_folder(parent: int, name: str, wanted: Permissions) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(name, stat.S_IRWXU, dir_fd=parent)
+        made = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+        try:
+            permissions.apply(made, wanted)
+        finally:
+            os.close(made)
+    os.fsync(parent)

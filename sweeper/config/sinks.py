@@ -1,5 +1,6 @@
 """The `[sinks.NAME]` sections."""
 
+import re
 from importlib.util import find_spec
 from typing import Literal
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ from msgspec import field
 from sweeper.config.duration import Period
 from sweeper.config.section import Headers, Name, Section
 from sweeper.config.urls import check_http_url
+from sweeper.disk import PRIVATE
 from sweeper.errors import suggest
 from sweeper.redaction import conceal, sounds_secret
 
@@ -36,6 +38,7 @@ _SORTS: dict[str, Sort] = {
 _KEYS_OF: dict[str, tuple[Sort, ...]] = {
     "options": ("object store",),
     "headers": ("HTTP",),
+    "file_mode": ("folder",),
     "partition_by": ("folder", "object store"),
 }
 
@@ -47,6 +50,7 @@ class SinkSettings(Section, frozen=True):
     timeout: Period = Period(seconds=30)
     format: Literal["ndjson", "parquet"] = "ndjson"
     partition_by: list[Partition] = field(default_factory=list)
+    file_mode: str | None = None
 
     def __post_init__(self) -> None:
         if self._scheme not in _SORTS:
@@ -56,6 +60,8 @@ class SinkSettings(Section, frozen=True):
                 raise ValueError(f"`{key}` does not apply to {self.sort} sinks")
         if len(set(self.partition_by)) < len(self.partition_by):
             raise ValueError("`partition_by` names something twice")
+        if self.file_mode is not None and not re.fullmatch("0?6[046][04]", self.file_mode):
+            raise ValueError('`file_mode` must be a mode such as "0600", "0640", "0660" or "0644"')
         if self.sort == "HTTP":
             check_http_url(self.url)
         if self.sort == "object store":
@@ -69,6 +75,10 @@ class SinkSettings(Section, frozen=True):
     def sort(self) -> Sort:
         """Folders and object stores hold objects that can be read back. HTTP only takes events."""
         return _SORTS[self._scheme]
+
+    @property
+    def file_permissions(self) -> int:
+        return int(self.file_mode, 8) if self.file_mode else PRIVATE
 
     @property
     def _scheme(self) -> str:

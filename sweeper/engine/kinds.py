@@ -104,7 +104,7 @@ class Job:
         if settings.sort == "HTTP":
             raise PassFailed(f"the sink {name} is an HTTP endpoint, which cannot hold objects")
         if settings.sort == "folder":
-            return FolderSink(settings.url, self.folder)
+            return FolderSink(settings.url, self.folder, settings.file_permissions)
         from sweeper.sinks.bucket import BucketSink
 
         return BucketSink(settings, retry)

@@ -13,6 +13,7 @@ from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.jobs import JobSettings
 from sweeper.config.urls import DatabaseUrl, conceal_credentials, fill_name, fill_url, placeholders
 from sweeper.db.database import Access, Database
+from sweeper.disk import make_private_file
 from sweeper.errors import PassFailed, SweeperError
 from sweeper.fleet.directory import Directory
 from sweeper.fleet.tables import Tables
@@ -115,7 +116,7 @@ class Fleet:
         """A database that an operator has named by hand. A SQLite file is made if need be."""
         if url.dialect == "sqlite" and not self._access.read_only:
             try:
-                Path(url.address).open("ab").close()
+                make_private_file(Path(url.address))
             except OSError as error:
                 raise PassFailed(f"{url} cannot be made: {error.strerror}") from None
         return Tables(self.database(url), None, None)

@@ -5,11 +5,14 @@ import filecmp
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from sweeper.disk import PRIVATE
 from sweeper.errors import PassFailed
 from sweeper.sinks import CHUNK, MissingObject, NameTaken
 
@@ -18,9 +21,11 @@ _STAGING = ".staging"
 
 
 class FolderSink:
-    def __init__(self, url: str, folder: Path) -> None:
+    def __init__(self, url: str, folder: Path, file_mode: int = PRIVATE) -> None:
         path = unquote(urlsplit(url).netloc + urlsplit(url).path) if "://" in url else url
         self.root = folder / path
+        self._file_mode = file_mode
+        self._folder_mode = file_mode | (file_mode & 0o444) >> 2  # who may read may also enter
 
     def __str__(self) -> str:
         return str(self.root)
@@ -30,9 +35,13 @@ class FolderSink:
         path = self.root / name
         staged = self.root / _STAGING / secrets.token_hex(16)
         try:
-            _make_folder(staged.parent)
-            _make_folder(path.parent)
-            with _staging(staged), staged.open("xb") as file:
+            _make_folder(staged.parent, self._folder_mode)
+            _make_folder(path.parent, self._folder_mode)
+            with (
+                _staging(staged),
+                open(staged, "xb", opener=partial(os.open, mode=PRIVATE)) as file,
+            ):
+                os.fchmod(file.fileno(), self._file_mode)
                 if isinstance(data, bytes):
                     file.write(data)
                 else:
@@ -73,10 +82,14 @@ class FolderSink:
                 raise NameTaken(f"the sink {self} cannot take {name}: the name is taken") from None
 
 
-def _make_folder(path: Path) -> None:
+def _make_folder(path: Path, mode: int) -> None:
+    """One that is made gets `mode` whatever the umask, and keeps an inherited set-group-id bit."""
     if not path.is_dir():
-        _make_folder(path.parent)
-        path.mkdir(exist_ok=True)
+        _make_folder(path.parent, mode)
+        with suppress(FileExistsError):
+            path.mkdir(mode)
+            if (made := path.stat().st_mode) & 0o777 != mode:
+                path.chmod(mode | made & stat.S_ISGID)
         _sync(path.parent)
 
 

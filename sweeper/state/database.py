@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime, timedelta
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from sweeper.caching import cached_property
 from sweeper.config.state import StateSettings
 from sweeper.db.database import Access, Database
+from sweeper.disk import make_private_file
 from sweeper.errors import Denied, Locked, Mistake, PassFailed, SweeperError, TimedOut, Transient
 from sweeper.state import clock, migrations
 
@@ -130,6 +131,9 @@ class State:
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
+        if self.settings.url.dialect == "sqlite":  # SQLite itself would make it readable by all
+            with suppress(OSError):  # opening it will say what is wrong
+                make_private_file(Path(self.settings.url.address))
         try:
             with self._database.transaction(write=write) as connection:
                 yield Tx(connection)

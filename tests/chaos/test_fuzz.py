@@ -173,7 +173,8 @@ def rows_archive():
 
 
 def file_archive():
-    header = objects.Header(PurePosixPath("a/b"), "owner", "scope", 700, 10**18 + 1, 0o640, 1, 1)
+    own = objects.Permissions(0o640, 1, 1)
+    header = objects.Header(PurePosixPath("a/b"), "owner", "scope", 700, 10**18 + 1, own)
     objects.write(target := io.BytesIO(), header, [b"x" * 700])
     return target.getvalue()
 

@@ -57,3 +57,11 @@ def test_a_file_url_names_a_folder(tmp_path):
     FolderSink((tmp_path / "my lake").as_uri(), Path("elsewhere")).put("a", b"data")
 
     assert (tmp_path / "my lake/a").read_bytes() == b"data"
+
+
+def test_a_shared_folder_keeps_its_group_for_all_that_is_made_in_it(tmp_path):
+    tmp_path.chmod(0o2750)
+
+    FolderSink("lake", tmp_path, 0o660).put("day/a", b"data")
+
+    assert {path.stat().st_mode & 0o7777 for path in tmp_path.rglob("*")} == {0o2770, 0o660}
