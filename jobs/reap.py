@@ -13,6 +13,7 @@ from sweeper import (
     HookSettings,
     Kind,
     Level,
+    Name,
     Pass,
     Reaper,
     Report,
@@ -33,6 +34,7 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
     archived_after: RetentionPeriod | None = None
     deleting_after: RetentionPeriod | None = None
     delete_hook: HookSettings | None = None
+    abandon: tuple[Name, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +82,7 @@ def run(sweep: Pass, settings: Settings, report: Reaped) -> None:
     def due(*, lock: bool) -> sql.Condition:
         return sa.or_(archived, leaving.owns_scope(lock)) if leaving else archived
 
-    with Reaper(sweep, settings.delete_hook) as reaper:
+    with Reaper(sweep, settings.delete_hook, abandon=settings.abandon) as reaper:
         doomed = list(directory.select(sa.or_(due(lock=False), reaper.unfinished)))
         reaper.forget_all_but(doomed)
         cutoff = max(part.cutoff for part in (counts, report.tenants) if part and part.cutoff)

@@ -9,6 +9,7 @@ from sweeper import (
     DestructiveSettings,
     HookSettings,
     Kind,
+    Name,
     Pass,
     Reaper,
     Report,
@@ -26,6 +27,7 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
     batch: Batch = 1000
     forks: bool = True
     delete_hook: HookSettings | None = None
+    abandon: tuple[Name, ...] = ()
     retain: RetentionPeriod | None = None
     on_deleted: HookSettings | None = None
 
@@ -44,7 +46,7 @@ class Swept(Report):
 
 
 def run(sweep: Pass, settings: Settings, report: Swept) -> None:
-    with Reaper(sweep, settings.delete_hook, disposable=True) as reaper:
+    with Reaper(sweep, settings.delete_hook, disposable=True, abandon=settings.abandon) as reaper:
         _sweep(sweep, settings, reaper, report)
 
 

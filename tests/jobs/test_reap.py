@@ -157,6 +157,19 @@ def test_an_outbox_that_cannot_be_read_means_waiting(platform, app):
     assert is_reaped(scope)
 
 
+@pytest.mark.layouts("sqlite-files")
+def test_a_store_that_is_gone_for_good_is_reaped_once_it_is_abandoned(platform):
+    platform.configure("event-drain", sink="lake")
+    lost, busy = add_archived(platform), add_archived(platform)
+    lost.store.path.unlink()
+    busy.add_event()
+    assert platform.run(JOB).report["scopes"]["waiting"] == 2
+
+    platform.configure(JOB, abandon=[lost.id])
+
+    assert platform.run(JOB).outcome == "ok" and is_reaped(lost) and is_intact(busy)
+
+
 def test_a_restored_tenant_loses_only_the_scope_that_was_claimed(platform, monkeypatch):
     platform.configure(JOB, concurrency=1)
     tenant = add_tenant(platform)

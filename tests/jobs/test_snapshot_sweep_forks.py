@@ -408,7 +408,7 @@ def test_a_fork_waits_for_a_drain_to_ship_its_events(platform):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_a_fork_that_no_drain_can_read_waits(platform):
+def test_a_fork_that_no_drain_can_read_waits_until_it_is_abandoned(platform):
     platform.add_scope()
     (fork := add_fork(platform)).store.corrupt()
     platform.configure("event-drain", sink="lake")
@@ -416,6 +416,8 @@ def test_a_fork_that_no_drain_can_read_waits(platform):
     (warning,) = platform.run(JOB).warnings
 
     assert fork.store.exists() and "cannot read it" in warning and "`abandon`" in warning
+    platform.configure(JOB, abandon=[fork.id])
+    assert "is abandoned" in platform.run(JOB).warnings[0] and is_gone(fork)
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
