@@ -73,8 +73,9 @@ class Rekey:
         if dialect.key_width(connection, table) != len(table.shape.primary_key):
             raise SweeperError(f"someone else has just changed the key of {table}")
         if leftover:
+            dialect.lock(connection, leftover)
             _refuse_torn(connection, table, leftover)
-            sql.execute(connection, f"DROP TABLE {leftover.qualified}")
+            _clear_away(connection, leftover)
         before = _count(connection, table)
         dialect.rekey(connection, Rekeying(table))
         if (after := _count(connection, table)) != before:
@@ -90,6 +91,19 @@ def _refuse_torn(connection: sa.Connection, table: Table | None, leftover: Table
             f"{leftover} holds rows while the table itself is missing or empty;"
             " finish or undo that rebuild by hand"
         )
+
+
+def _clear_away(connection: sa.Connection, leftover: Table) -> None:
+    """Drop the leftover if it is empty, and otherwise rename it: its rows may be the only copy."""
+    if _count(connection, leftover):
+        name = sql.quoted(_kept_name(leftover))
+        sql.execute(connection, f"ALTER TABLE {leftover.qualified} RENAME TO {name}")
+    else:
+        sql.execute(connection, f"DROP TABLE {leftover.qualified}")
+
+
+def _kept_name(leftover: Table) -> str:
+    return f"{leftover.shape.name}_kept"
 
 
 def _refuse_other_kinds(connection: sa.Connection, table: Table) -> None:
@@ -110,7 +124,10 @@ def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
     change = Rekey(settings.mapping(sweep.fleet.settings, TABLE))
     standing = alter_stores(sweep, change, report)
     for store, leftover in change.leftovers.items():
-        sweep.note(f"migrating {store} drops {leftover}, as the leftover of a rebuild")
+        sweep.note(
+            f"migrating {store} renames {leftover}, the leftover of a rebuild, to"
+            f" {_kept_name(leftover)}, or drops it if it is empty"
+        )
     report.stores = len(standing.own)
     report.rows = sum(change.rows[store.id] for store in standing.migrated)
 

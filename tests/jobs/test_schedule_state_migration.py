@@ -381,13 +381,13 @@ def test_one_store_of_a_fleet_may_lack_the_table(platform):
 # Torn rebuilds and crashes
 
 
-@sqlite
-def test_a_leftover_copy_is_dropped_first(platform, store):
+def test_a_leftover_with_rows_is_kept_under_another_name(platform, store):
     store.execute(f"CREATE TABLE {leftover(store)} AS SELECT 'stale' AS note")
 
     assert any(leftover(store) in note for note in platform.run(JOB, "--dry-run").notes)
     assert platform.run(JOB).report == report(migrated=1, rows=2)
-    assert not sa.inspect(store.engine).has_table(leftover(store))
+    assert not sa.inspect(store.engine).has_table(leftover(store), schema=store.schema)
+    assert store.rows(f"{leftover(store)}_kept") == [{"note": "stale"}]
     assert len(store.rows(TABLE)) == 2
 
 
