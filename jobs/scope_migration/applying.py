@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 
 import sqlalchemy as sa
@@ -12,6 +12,8 @@ from sweeper import Pass, Step, Store, SweeperError, instant, sql
 
 from .files import File
 from .history import History
+from .postgres import check_search_path, confined
+from .verifying import Verifier
 
 _COLUMNS = (
     "version bigint PRIMARY KEY, name text NOT NULL, checksum text NOT NULL,"
@@ -30,6 +32,9 @@ class Migration:
         self._highest = -1
         self._sweep = sweep
         self._history = history
+        fleet = sweep.fleet.settings
+        schema_each = fleet and "{" in (fleet.schema or "")
+        self._verifier = Verifier(sweep, history.marker_table) if schema_each else None
 
     def steps(self, store: Store) -> list[Step]:
         missing = self._history.missing(store)
@@ -40,17 +45,25 @@ class Migration:
 
     def _apply(self, store: Store, file: File, connection: sa.Connection) -> None:
         dialect, schema = store.database.url.dialect, store.tables.schema
-        with _keys_checked(connection) if dialect == "sqlite" else _confined(connection, schema):
+        with _keys_checked(connection) if dialect == "sqlite" else confined(connection, schema):
             if not self._mark(store, file, connection):
                 return
-            for line, statement in file.statements[dialect]:
-                with _blaming(f"{file.name}, line {line}"):
-                    sql.execute(connection, statement)
-                if "search_path" in statement.lower() and schema:
-                    _check_schema(connection, schema)
+            with self._verified(store, file, connection):
+                for line, statement in file.statements[dialect]:
+                    with _blaming(f"{file.name}, line {line}"):
+                        sql.execute(connection, statement)
+                    if "search_path" in statement.lower() and schema:
+                        check_search_path(connection, schema)
         with self._sweep.lock:
             if file.number > self._highest:
                 self.witness, self._highest = store.id, file.number
+
+    def _verified(
+        self, store: Store, file: File, connection: sa.Connection
+    ) -> AbstractContextManager[None]:
+        if self._verifier and store.tables.schema:
+            return self._verifier.watching(connection, store.id, store.tables.schema, file)
+        return nullcontext()
 
     def _mark(self, store: Store, file: File, connection: sa.Connection) -> bool:
         """False if the file is applied already, as when the answer to a commit was lost.
@@ -80,29 +93,14 @@ def _blaming(place: str) -> Iterator[None]:
 
 
 @contextmanager
-def _confined(connection: sa.Connection, schema: str | None) -> Iterator[None]:
-    """Unqualified names mean the store's schema alone, until the transaction ends."""
-    if schema:
-        sql.execute(connection, f"SET LOCAL search_path = {sql.quoted(schema)}")
-        _check_schema(connection, schema)
-    yield
-    sql.execute(connection, "DISCARD TEMP")  # the connection's next store would see them
-
-
-def _check_schema(connection: sa.Connection, schema: str) -> None:
-    path = sa.text("SELECT current_schemas(false) = ARRAY[CAST(:schema AS name)]")
-    if not connection.scalar(path, {"schema": schema}):
-        raise SweeperError(f"the schema {schema!r} is gone, or the file changes the search path")
-
-
-@contextmanager
 def _keys_checked(connection: sa.Connection) -> Iterator[None]:
     """SQLite's foreign keys are off during DDL. Rows that were orphans before are let be."""
     before: Counter[tuple[str, str]] = Counter()
     with suppress(sa.exc.OperationalError):  # a malformed key, which this file may be mending
         before = _orphans(connection)
     yield
-    for (child, parent), count in (_orphans(connection) - before).items():
+    if new := _orphans(connection) - before:
+        (child, parent), count = new.most_common(1)[0]
         raise SweeperError(
             f"a foreign key would break: {count} rows of {child} would have no row in {parent}"
         )

@@ -1,4 +1,4 @@
-"""Splits a file into statements, and refuses those that would outlive or end its transaction."""
+"""Splits a file's up section into statements, and refuses those that escape its transaction."""
 
 import re
 from collections.abc import Iterator
@@ -16,6 +16,15 @@ _TOKENS = {
 }
 _COMMENT_EDGES = {"sqlite": re.compile(r"\*/"), "postgresql": re.compile(r"/\*|\*/")}
 _UNCLOSED = re.compile(r"""['"]|\$\w*\$""")
+_MARKER = re.compile(
+    r"""--+[ \t]*(?:
+        (?:\+[ \t]*(?:goose|migrate)[ \t]+ | migrate[ \t]*:[ \t]*)  # goose, sql-migrate, dbmate
+            (?: (?P<up>up) | (?P<down>down) | (?P<edge>statement[ \t]*(?:begin|end)) )\b
+        | create\ above\ /\ drop\ below | //[ \t]*@undo\b | !downs\b  # tern, MyBatis, Play
+        | (?P<plain>up|down)(?:[ \t]+migration)?[ \t]*$  # node-pg-migrate and others
+    )""",
+    re.I | re.M | re.X,
+)
 # These read a statement's tokens, in upper case and joined by spaces.
 _TRIGGER = re.compile(r"CREATE (TEMP |TEMPORARY )?TRIGGER ")
 _REFUSED = {
@@ -38,7 +47,7 @@ def split(text: str, dialect: str) -> list[Statement]:
     if "\0" in text:
         raise SweeperError("it holds a NUL character")
     statements, line, counted = [], 1, 0
-    for tokens in _group(_tokens(text, dialect), dialect):
+    for tokens in _group(_up_tokens(text, dialect), dialect):
         start = tokens[0].start()
         line, counted = line + text.count("\n", counted, start), start
         for pattern, reason in _REFUSED.items():
@@ -53,12 +62,12 @@ def _group(tokens: Iterator[re.Match[str]], dialect: str) -> Iterator[list[re.Ma
     group: list[re.Match[str]] = []
     last, depth, in_body = "", 0, False
     for token in tokens:
-        word = token[0].upper()
+        word = ";" if token[0].startswith("--") else token[0].upper()  # a marker ends one too
         if word == ";" and not depth and not in_body:
             if group:
                 yield group
             group = []
-        else:
+        elif not token[0].startswith("--"):
             group.append(token)
         depth += (word == "(") - (word == ")")
         if word == "END" and last in (";", "ATOMIC"):
@@ -74,16 +83,68 @@ def _group(tokens: Iterator[re.Match[str]], dialect: str) -> Iterator[list[re.Ma
         yield group
 
 
-def _tokens(text: str, dialect: str) -> Iterator[re.Match[str]]:
-    at = 0
+def _up_tokens(text: str, dialect: str) -> Iterator[re.Match[str]]:
+    """The tokens outside down sections. Of the comments, only the markers are kept."""
+    tokens, has_up = _tokens(text, dialect, 0), False
+    while token := next(tokens, None):
+        if not token[0].startswith("--"):
+            yield token
+        elif marker := _marker(text, token.start()):
+            yield token
+            has_up |= marker == "up"
+            if marker == "down":
+                tokens = _tokens(text, dialect, _end_of_down(text, dialect, token.end(), has_up))
+
+
+def _marker(text: str, at: int) -> str | None:
+    """What the comment at `at` marks: "up", "down", a statement's "edge", or nothing."""
+    found = _MARKER.match(text, at)
+    if not found:
+        return None
+    if found["plain"]:  # a bare "-- Down" is prose, unless it has a line and an "-- Up" to match
+        lines = (_MARKER.match(line.strip()) for line in text.splitlines())
+        paired = any(line and (line["plain"] or "").lower() == "up" for line in lines)
+        return found["plain"].lower() if paired and _starts_line(text, at) else None
+    if found["edge"]:
+        return "edge"
+    if not _starts_line(text, at):
+        raise SweeperError(f"line {_line(text, at)}: put the marker on a line of its own")
+    return "up" if found["up"] else "down"
+
+
+def _end_of_down(text: str, dialect: str, at: int, has_up: bool) -> int:
+    """Where the next up section starts, or the end of the text."""
+    comments = (found.start() for found in _MARKER.finditer(text, at))
+    ups = [c for c in comments if _starts_line(text, c) and _marker(text, c) == "up"]
+    if not ups:
+        return len(text)
+    try:
+        for token in _tokens(text, dialect, at):
+            if token.start() in ups:
+                return token.start()
+    except SweeperError:  # a down section never runs, so it need not be valid SQL
+        return ups[0]
+    if not has_up:
+        raise SweeperError(f"line {_line(text, ups[0])}: the up marker is in a string or comment")
+    return len(text)
+
+
+def _starts_line(text: str, at: int) -> bool:
+    return not text[text.rfind("\n", 0, at) + 1 : at].strip()
+
+
+def _line(text: str, at: int) -> int:
+    return text.count("\n", 0, at) + 1
+
+
+def _tokens(text: str, dialect: str, at: int) -> Iterator[re.Match[str]]:
     while token := _TOKENS[dialect].search(text, at):
         at = token.end()
         if token[0] == "/*":
             at = _end_of_comment(text, at, dialect)
         elif _UNCLOSED.fullmatch(token[0]):
-            line = text.count("\n", 0, at) + 1
-            raise SweeperError(f"line {line}: {token[0]} is never closed")
-        elif not token[0].startswith("--"):
+            raise SweeperError(f"line {_line(text, at)}: {token[0]} is never closed")
+        else:
             yield token
 
 

@@ -1,0 +1,89 @@
+"""Only a file's up section is applied."""
+
+import hashlib
+
+import pytest
+
+from sweeper import SweeperError
+from sweeper_jobs.scope_migration.statements import split
+
+JOB = "scope-migration"
+UP, DOWN = "CREATE TABLE notes (id integer)", "DROP TABLE notes"
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "postgresql"])
+@pytest.mark.parametrize(
+    ("up", "down"),
+    [
+        ("-- +goose Up", "-- +goose Down"),
+        ("--+goose up", "  --\t+GOOSE   DOWN  "),
+        ("-- migrate:up transaction:false", "--migrate:down transaction:false"),
+        ("-- +migrate Up notransaction", "-- +migrate Down notransaction"),
+        ("-- Up Migration", "-- Down Migration"),
+        ("-- !Ups", "-- !Downs"),
+        ("", "---- create above / drop below ----"),
+        ("", "-- //@UNDO"),
+    ],
+)
+def test_each_tools_down_section_is_left_out(dialect, up, down):
+    assert split(f"{up}\n{UP}\n{down}\n{DOWN};", dialect) == [(2, UP)]
+
+
+@pytest.mark.parametrize(
+    "down", [DOWN, "COMMIT; SET a = 1;", "it's (", "/* $$", "'\n-- migrate:up\n'"]
+)
+def test_a_down_section_may_hold_anything_and_come_first(down):
+    assert split(f"-- migrate:up\n{UP};\n-- migrate:down\n{down}", "postgresql") == [(2, UP)]
+    first = split(f"-- migrate:down\n{down}\n-- migrate:up\n{UP}", "postgresql")
+    assert first == [(4 + down.count("\n"), UP)]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "SELECT '\n-- +goose Down\n'",
+        "SELECT $a$\n-- migrate:down\n$a$",
+        "SELECT /*\n-- +migrate Down\n*/ 1",
+        "SELECT\n-- down\n-- migrate:downstream\n1",
+    ],
+)
+def test_what_only_looks_like_a_marker_is_none(first):
+    assert [text for _, text in split(f"{first};\n{UP}", "postgresql")] == [first, UP]
+
+
+def test_a_statement_marker_ends_a_statement_but_not_a_body():
+    trigger = "CREATE TRIGGER t AFTER INSERT ON notes BEGIN SELECT 1; END"
+    text = f"-- +goose StatementBegin\n{trigger}\n-- +goose StatementEnd\n{UP}"
+    assert split(text, "sqlite") == [(2, trigger), (4, UP)]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (f"{UP}; -- +goose Down\n{DOWN}", "line 1: put the marker on a line of its own"),
+        (f"-- migrate:down\nit's\n-- migrate:up\n{UP} -- it's", "line 3: the up marker is in a"),
+        (f"-- migrate:down\n{DOWN};\n-- migrate:up\nCOMMIT", "line 4: COMMIT is refused"),
+    ],
+)
+def test_an_unclear_file_is_refused_at_its_true_line(text, complaint):
+    with pytest.raises(SweeperError, match=complaint):
+        split(text, "postgresql")
+
+
+def test_neither_down_sections_nor_down_files_run(platform):
+    scope, folder = platform.add_scope(), platform.root / "migrations"
+    folder.mkdir()
+    text = f"-- +goose Up\n{UP};\n-- +goose Down\n{DOWN};\n"
+    (folder / "1_notes.sql").write_bytes(text.replace("\n", "\r\n").encode())
+    (folder / "2_seed.up.sql").write_text("INSERT INTO notes VALUES (1)")
+    for name in ("2_seed.down.sql", "U1__notes.sql"):
+        (folder / name).write_text(DOWN)
+    platform.configure(JOB, folder="migrations", mode="on")
+
+    assert platform.run(JOB, "--until-done").code == 0
+    assert scope.store.values("notes", "id") == [1]
+    checksum = scope.store.values("sweeper_migrations", "checksum")[0]
+    assert checksum == hashlib.sha256(text.encode()).hexdigest()
+
+    (folder / "3_alone.down.sql").write_text(DOWN)
+    assert "3_alone.down.sql is named as a down file" in platform.run(JOB).reason
