@@ -13,7 +13,7 @@ from psycopg.types.string import TextLoader
 
 from sweeper.db.database import Database
 from sweeper.db.rights import BYPASS_POLICIES
-from sweeper.db.shape import Column, Family, Shape, quoted, split_name
+from sweeper.db.shape import Column, Family, Shape, quoted, split_name, unless_null
 from sweeper.errors import Denied, Locked, SweeperError, TimedOut, Transient
 
 CONNECT_TIMEOUT = 5
@@ -55,10 +55,12 @@ _FINGERPRINT_NOW = sa.text(f"SELECT {_FINGERPRINT} FROM pg_class c WHERE oid = t
 _SHAPE = sa.text(f"""
 SELECT n.nspname, c.relname, {_FINGERPRINT},
     (SELECT json_agg(json_build_array(a.attname, format_type(a.atttypid, a.atttypmod),
-            coalesce(base.typname, t.typname), NOT a.attnotnull, a.attgenerated <> '')
+            coalesce(base.typname, t.typname), NOT a.attnotnull, a.attgenerated <> '',
+            CASE a.attgenerated WHEN '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END)
             ORDER BY a.attnum)::text
         FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
         LEFT JOIN pg_type base ON base.oid = t.typbasetype
+        LEFT JOIN pg_attrdef ON adrelid = c.oid AND adnum = a.attnum
         WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
     (SELECT json_agg(json_build_array(i.indisprimary, ARRAY(
             SELECT a.attname FROM unnest(i.indkey) WITH ORDINALITY k (attnum, place)
@@ -185,9 +187,10 @@ def _text_adapters() -> AdaptersMap:
 def _shape(
     schema: str, table: str, fingerprint: str, columns_json: str | None, keys_json: str | None
 ) -> Shape:
+    found = msgspec.json.decode(columns_json or "[]")
     columns = tuple(
-        Column(name, declared, _FAMILIES.get(base, "other"), nullable, generated)
-        for name, declared, base, nullable, generated in msgspec.json.decode(columns_json or "[]")
+        Column(name, declared, _FAMILIES.get(base, "other"), nullable, generated, unless_null(sql))
+        for name, declared, base, nullable, generated, sql in found
     )
     keys = msgspec.json.decode(keys_json or "[]", type=list[tuple[bool, tuple[str, ...]]])
     primary = next((key for is_primary, key in keys if is_primary), ())

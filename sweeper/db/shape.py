@@ -8,6 +8,7 @@ import msgspec
 Family = Literal[
     "text", "integer", "number", "bytes", "json", "timestamptz", "timestamp", "date", "other"
 ]
+_NULL = r"""[(\s]*NULL[)\s]*(::("[^"]*"|[\w\s.,()\[\]])+)*"""
 
 
 class Column(msgspec.Struct, frozen=True):
@@ -16,6 +17,7 @@ class Column(msgspec.Struct, frozen=True):
     family: Family
     nullable: bool
     generated: bool = False
+    default: str | None = None  # as SQL; its domain's, if it has none of its own
 
 
 class Shape(msgspec.Struct, frozen=True, cache_hash=True):
@@ -36,6 +38,11 @@ class Shape(msgspec.Struct, frozen=True, cache_hash=True):
 
     def __str__(self) -> str:
         return self.name if self.schema in (None, "public") else f"{self.schema}.{self.name}"
+
+
+def unless_null(default: str | None) -> str | None:
+    """A default as a catalog spells it, or None if it is NULL, cast to a type or not."""
+    return None if default is None or re.fullmatch(_NULL, default, re.IGNORECASE) else default
 
 
 def quoted(*parts: str | None) -> str:

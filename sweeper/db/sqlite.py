@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from sweeper.db import times
 from sweeper.db.database import Database
-from sweeper.db.shape import Column, Family, Shape, split_name
+from sweeper.db.shape import Column, Family, Shape, split_name, unless_null
 from sweeper.errors import Locked, SweeperError, TimedOut
 
 # Some tens of milliseconds of work. Each look at the clock has to take Python's lock.
@@ -116,15 +116,22 @@ def _shape(driver: sqlite3.Connection, name: str) -> Shape | None:
 
 
 def _inspect(driver: sqlite3.Connection, name: str, definition: tuple[Any, ...]) -> Shape:
-    query = 'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(?)'
+    query = 'SELECT name, type, "notnull", pk, hidden, dflt_value FROM pragma_table_xinfo(?)'
     found = driver.execute(query, [name]).fetchall()
     primary = tuple(row[0] for row in sorted(found, key=lambda row: row[3]) if row[3])
     # A primary key allows NULL, unless it is the row id and so has no index.
     indexed = driver.execute("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [name])
     row_id = () if indexed.fetchall() else primary
     columns = tuple(
-        Column(column, declared, _family(declared), not (required or column in row_id), hidden > 0)
-        for column, declared, required, _, hidden in found
+        Column(
+            column,
+            declared,
+            _family(declared),
+            nullable=not (required or column in row_id),
+            generated=hidden > 0,
+            default=unless_null(default),
+        )
+        for column, declared, required, _, hidden, default in found
     )
     query = """SELECT name FROM pragma_index_list(?) WHERE "unique" AND NOT partial ORDER BY name"""
     unique = [

@@ -126,3 +126,22 @@ def test_awkward_names_and_composite_keys_select_exactly_their_rows(database):
     found = database.rows(sa.select(*table.of(table.key)).where(table.among(table.key, keys)))
 
     assert sorted(map(tuple, found)) == keys
+
+
+def test_a_column_has_its_default_unless_that_is_null(database):
+    columns = "a int DEFAULT 7, b varchar(9) DEFAULT NULL, c int, d text DEFAULT 'NULL'"
+    execute(database, f"CREATE TABLE t ({columns}, e int GENERATED ALWAYS AS (a + 1) STORED)")
+
+    defaults = [column.default for column in database.shape("t", None).columns]
+
+    assert [sql and sql.removesuffix("::text") for sql in defaults] == [
+        *("7", None, None, "'NULL'", None)
+    ]
+
+
+@only_postgres
+def test_a_column_has_the_default_of_its_domain(database):
+    execute(database, "CREATE DOMAIN stamp AS timestamp(3) DEFAULT now()")
+    execute(database, "CREATE TABLE t (a stamp, b stamp DEFAULT NULL)")
+
+    assert [column.default for column in database.shape("t", None).columns] == ["now()", None]
