@@ -61,7 +61,8 @@ class Destination:
                     raise error if table is self._root else SweeperError(str(error)) from None
             altered: dict[int, tuple[Record, Table]] = {}
             for table, own in rows.items():  # only now, since a child's trigger may touch a parent
-                live = _read_back(connection, table, list(own[0]), placed[table])
+                with self.database.utc_block(connection):
+                    live = _read_back(connection, table, list(own[0]), placed[table])
                 for record, row in parts[table]:
                     if tuple(map(unpack, row.values())) not in live:
                         altered.setdefault(id(record), (record, table))
@@ -96,7 +97,7 @@ class Destination:
 
 
 def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list[Key]:
-    """Each new row's key, followed by its values."""
+    """Each new row's key, followed by its address if the key may hold NULL."""
     sqlite = table.shape.dialect == "sqlite"
     placed: list[Sequence[Any]] = []
     step = _MOST_VALUES // len(rows[0])
@@ -117,8 +118,8 @@ def _statement(table: Table, rows: list[Values]) -> tuple[str, tuple[Any, ...]]:
     sqlite = table.shape.dialect == "sqlite"
     names = [name for name in rows[0] if not table.column(name).generated]
     head = f"INSERT INTO {table.qualified} ({_listed(table, names)})"
-    key = ", ".join(sql.quoted(column.name) for column in table.key)
-    tail = f"RETURNING {key}, {_listed(table, list(rows[0]))}"
+    returned = [*table.key, table.address] if table.has_null_keys else table.key
+    tail = "RETURNING " + ", ".join(sql.quoted(column.name) for column in returned)
     if sqlite:  # this overrules a table's own ON CONFLICT REPLACE, and leaves its triggers' alone
         tail = f"ON CONFLICT DO NOTHING {tail}"
     else:  # ON CONFLICT is refused by a table with a deferrable key
@@ -142,9 +143,13 @@ def _listed(table: Table, names: list[str]) -> str:
 def _read_back(
     connection: sa.Connection, table: Table, names: list[str], placed: list[Key]
 ) -> set[Key]:
-    """The new rows after their triggers. One with NULL in its key is as the insert returned it."""
+    """The new rows after their triggers. One with NULL in its key is found by its address."""
     width = len(table.key)
     keys = [row[:width] for row in placed if None not in row[:width]]
+    addresses = [row[width:] for row in placed if None in row[:width]]
     query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(names)))
-    found = connection.execute(query.where(table.among(table.key, keys))) if keys else ()
-    return {*map(tuple, found), *(row[width:] for row in placed if None in row[:width])}
+    found: set[Key] = set()
+    for columns, wanted in ((table.key, keys), ([table.address], addresses)):
+        if wanted:
+            found.update(map(tuple, connection.execute(query.where(table.among(columns, wanted)))))
+    return found

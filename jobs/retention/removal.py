@@ -160,17 +160,16 @@ class Removal:
     def _read(
         self, connection: sa.Connection, batch: Rows, keys: Sequence[Key]
     ) -> tuple[Lines, dict[Key, int]]:
-        """Each family that is still eligible as a line, and how many children it has."""
-        family, root = self._family, self._family.root
-        key = root.of(root.key)
-        found = {
-            parent: Record(values)
-            for parent, values in _read_rows(connection, key, root, batch.among(keys).condition)
-        }
-        for child in family.children if found else ():
-            theirs = sa.and_(*family.path(child), family.rows_of(root, list(found)))
-            for parent, values in _read_rows(connection, key, child, theirs):
-                found[parent].children.setdefault(str(child), []).append(values)
+        """Each family that is still eligible as a line, and how many children it has.
+
+        The user's condition is judged in the database's zone, and the values are read in UTC.
+        """
+        root = self._family.root
+        eligible = list(
+            map(tuple, connection.execute(batch.among(keys).select(*root.of(root.key))))
+        )
+        with batch.database.utc_block(connection):
+            found = _read_families(connection, self._family, eligible) if eligible else {}
         sizes = {parent: sum(map(len, r.children.values())) for parent, r in found.items()}
         return {parent: records.encode(record) for parent, record in found.items()}, sizes
 
@@ -198,6 +197,22 @@ def settle_by_looking(archive: Archive, entry: Entry, store: Store, table: Table
     header, archived = records.read(archive.read(entry))
     live = live_rows(store.database, table, header.table, archived)
     return archive.settle(entry, (n for n, r in enumerate(archived) if live[n] == r.row))
+
+
+def _read_families(
+    connection: sa.Connection, family: Family, keys: Sequence[Key]
+) -> dict[Key, Record]:
+    root = family.root
+    key = root.of(root.key)
+    found = {
+        parent: Record(values)
+        for parent, values in _read_rows(connection, key, root, family.rows_of(root, keys))
+    }
+    for child in family.children if found else ():
+        theirs = sa.and_(*family.path(child), family.rows_of(root, list(found)))
+        for parent, values in _read_rows(connection, key, child, theirs):
+            found[parent].children.setdefault(str(child), []).append(values)
+    return found
 
 
 def _read_rows(
