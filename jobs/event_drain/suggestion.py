@@ -2,14 +2,7 @@
 
 import re
 
-from sweeper import (
-    SinkName,
-    Suggestion,
-    SweeperError,
-    Table,
-    Tables,
-    samples,
-)
+from sweeper import SinkName, Suggestion, SweeperError, Table, Tables, samples
 
 from .envelopes import PLATFORM_COLUMNS
 
@@ -22,40 +15,51 @@ _ALIASES = {
     "occurred_at": ["occurred(at|on)(utc)?", "(created|inserted)(at|on)?(utc)?", "timestamp"],
     "drained_at": [f"{verb}(at|on|date|time)(utc)?" for verb in _STAMPS.split("|")],
 }
+# These are matched against names in snake case.
+_OUTBOX = re.compile(r"outbox(?!.*(log|history|archive|state|offset|lock|config|setting)s?$)")
+_MARK = re.compile(rf"(^|_)(status|state|pending|done|acked|handled|complet\w+|{_STAMPS})(_|$)")
+_SEQUENCE = re.compile(r"(^|_)(seq|sequence|serial|offset|position|ordinal)(_|$)")
+_RELAY = re.compile(r"(^|_)(attempts?|retr(y|ies)|lock(ed)?|error|available|scheduled)(_|$)")
 
 
 def suggest(tables: Tables, table: Table) -> Suggestion | None:
     columns = _recognise(table)
-    if "outbox" not in table.shape.name.lower() and not {"payload", "drained_at"} <= columns.keys():
+    stamp = columns.get("drained_at")
+    ours = samples.snake_case(stamp or "") == "drained_at"
+    named = bool(_OUTBOX.search(samples.snake_case(table.shape.name)))
+    shaped = {"type", "payload", "drained_at"} <= columns.keys()
+    if not (named or shaped or (ours and "payload" in columns)):
         return None
-    if "drained_at" not in columns and (flag := _flag(table)):
-        raise SweeperError(
-            f"it looks like an outbox whose {flag} says what was sent, which a drain cannot go by."
-            " Add a nullable drained_at, and set it on the rows that were sent"
-        )
+    sample = samples.Sample(tables.database, table)
+    defaults = samples.columns_with_defaults(tables.database, table)
+    times = {time.column.name: time for time in sample.time_columns()}
+    if problem := _misreading(sample, stamp, defaults, times):
+        if named or ours:
+            raise SweeperError(f"it looks like an outbox, but {problem}")
+        return None
     if "id" not in columns:
         raise SweeperError("it looks like an outbox, but has no id and no key of one column")
-    samples.first_values(tables.database, table, table[columns["id"]])  # it must be readable
     platform = all(name in columns or name in table for name in [*PLATFORM_COLUMNS, "payload"])
-    stamp = columns.get("drained_at")
     fate = f"sets their {stamp}" if stamp else "deletes them"
-    job = Suggestion(f"Ships the events of {table} to a sink, and then {fate}.")
+    job = Suggestion(f"Ships the events of {tables.spelling(table)} to a sink, and then {fate}.")
+    if not (named or ours):
+        job.ask(f"Is it an outbox? If {stamp} means something else, a drain would falsify it.")
+    if not ours:
+        _ask_about_other_relays(job, sample, stamp)
+    job.note(_evidence(sample, stamp, times.get(columns.get("occurred_at", ""))))
     job.set("every", "1m")
     job.set("sink", SinkName("events"))
     if platform:
         job.set("envelope", "platform", "Events that break the platform's rules are quarantined.")
     else:
         job.set("envelope", "plain", "Each row ships as it is, as one line of JSON.")
-    renamed = {ours: theirs for ours, theirs in columns.items() if ours != theirs.lower()}
+    renamed = {name: theirs for name, theirs in columns.items() if name != theirs.lower()}
     job.set("columns", renamed, "Sweeper's names for columns, each with yours.")
     if not platform and table.column(columns["id"]).family != "integer":
-        job.set("order_by", columns.get("occurred_at"), "The ids may not sort by age.")
-    rival = "If another relay reads this table, each would miss the other's events."
-    if stamp:
-        job.set("after_ship", "stamp", f"Rows with no {stamp} are pending. {rival}")
-    else:
-        job.set("after_ship", "delete", f"No column takes a stamp, so all are pending. {rival}")
-    job.set("time_format", _time_format(tables, table, stamp), "A guess at what its numbers mean.")
+        order = _sequence(sample, defaults) or columns.get("occurred_at")
+        job.set("order_by", order, "The ids may not sort by age.")
+    job.set("after_ship", "stamp" if stamp else "delete")
+    _set_time_format(job, table, stamp, times)
     return job
 
 
@@ -65,20 +69,80 @@ def _recognise(table: Table) -> dict[str, str]:
     found = {name: plain.get(name.replace("_", "")) for name in PLATFORM_COLUMNS}
     for ours, aliases in _ALIASES.items():
         alike = (plain[name] for alias in aliases for name in plain if re.fullmatch(alias, name))
-        found[ours] = next((c for c in alike if c.nullable or ours != "drained_at"), None)
+        found[ours] = next(alike, None)
     if not found["id"] and table.shape.unique_keys and len(table.key) == 1:
         found["id"] = table.key[0]
     return {ours: column.name for ours, column in found.items() if column}
 
 
-def _flag(table: Table) -> str | None:
-    """A column that tells sent rows from pending ones, but is no time."""
-    flag = re.compile(f"status|state|(is_?)?({_STAMPS})", re.I)
-    return next((c.name for c in table.shape.columns if flag.fullmatch(c.name)), None)
+def _misreading(
+    sample: samples.Sample, stamp: str | None, defaults: set[str], times: dict[str, samples.Times]
+) -> str | None:
+    """Why a drain could not tell the table's pending rows from those that were sent."""
+    way_out = "Add a nullable drained_at with no default, and set it on the rows that were sent"
+    if stamp:
+        if not sample.table.column(stamp).nullable or stamp in defaults:
+            return f"its {stamp} is set on every new row, so none would ship. {way_out}"
+        if stamp not in times and any(value is not None for value in sample[stamp]):
+            return f"its {stamp} holds no times. {way_out}"
+    if stamp and samples.snake_case(stamp) == "drained_at":
+        return None
+    for column in sample.table.shape.columns:
+        is_flag = column.type.lower().startswith("bool")
+        if column.name != stamp and (is_flag or _MARK.search(samples.snake_case(column.name))):
+            return f"its {column.name} may say what was sent, which would ship again. {way_out}"
+    return None
 
 
-def _time_format(tables: Tables, table: Table, stamp: str | None) -> str | None:
-    formats = samples.time_columns(tables.database, table)
-    own = formats.get(table.column(stamp)) if stamp else None
-    numeric = stamp and table.column(stamp).family in ("integer", "number")
-    return own or next(filter(None, formats.values()), "epoch_s" if numeric else None)
+def _ask_about_other_relays(job: Suggestion, sample: samples.Sample, stamp: str | None) -> None:
+    """Two relays on one table would each miss the events that the other took."""
+    names = [column.name for column in sample.table.shape.columns]
+    if not stamp:
+        job.ask(
+            "Is every row still to be sent, and does nothing else read this table? No column says"
+            " what was sent, so all would ship and then be deleted."
+        )
+    elif any(value is not None for value in sample[stamp]):
+        job.ask(f"Has the relay that sets {stamp} stopped? Each would miss the other's events.")
+    elif column := next((name for name in names if _RELAY.search(samples.snake_case(name))), None):
+        job.ask(f"Has the relay that uses {column} stopped? Each would miss the other's events.")
+
+
+def _evidence(sample: samples.Sample, stamp: str | None, occurred: samples.Times | None) -> str:
+    if not sample.size:
+        return "It has the columns of an outbox, and no rows yet."
+    pending = [n for n in range(sample.size) if not stamp or sample[stamp][n] is None]
+    text = f"In {sample.extent}, {len(pending)} ({len(pending) / sample.size:.0%}) would ship"
+    if stamp:
+        text += f", having no {stamp}"
+    if occurred and (moments := [moment for n in pending if (moment := occurred.moments[n])]):
+        text += (
+            f"; their {occurred.column.name} runs from {min(moments):%Y-%m-%d %H:%M} to"
+            f" {max(moments):%Y-%m-%d %H:%M} {'(no zone)' if occurred.zoneless else 'UTC'}"
+        )
+    return f"{text}."
+
+
+def _sequence(sample: samples.Sample, defaults: set[str]) -> str | None:
+    """A column that numbers the rows as they are written."""
+    table = sample.table
+    for column in table.shape.columns:
+        values = sample[column.name]
+        if column.family != "integer" or None in values or len(set(values)) < len(values):
+            continue
+        named = _SEQUENCE.search(samples.snake_case(column.name))
+        counted = column.name in defaults and len(values) > 1
+        if named or counted or table.shape.primary_key == (column.name,):
+            return column.name
+    return None
+
+
+def _set_time_format(
+    job: Suggestion, table: Table, stamp: str | None, times: dict[str, samples.Times]
+) -> None:
+    own = times[stamp].time_format if stamp in times else None
+    found = own or next((time.time_format for time in times.values() if time.time_format), None)
+    if stamp and not found and table.column(stamp).family in ("integer", "number"):
+        job.ask(f"Does {stamp} take Unix seconds? No row shows its unit yet.")
+        found = "epoch_s"
+    job.set("time_format", found, "The unit in which its numbers read as times.")

@@ -1,59 +1,151 @@
 """The retention job that `sweeper init` proposes for a table."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import sqlalchemy as sa
 
-from sweeper import (
-    Rows,
-    Suggestion,
-    SweeperError,
-    Table,
-    Tables,
-    samples,
-    sql,
-)
+from sweeper import Rows, Suggestion, SweeperError, Table, Tables, relations, samples, sql
 
+from . import purposes
 from .family import Family, Link
+from .purposes import Purpose
 from .settings import Child
 from .survey import require_key
 
-# The best column to go by comes first. A row that was changed lately is still in use.
-_PREFERRED = ("expir", "updated|modified", "creat|insert|occurred", "")
+_RETAIN = timedelta(days=365)
+# Of the other epochs in use the nearest is GPS's, which reads ten years too old as Unix time.
+_SURELY_UNIX = timedelta(days=9 * 365)
+_SECONDS_BEFORE_2001 = 978_307_200
+_PER_SECOND = {"epoch_s": 1, "epoch_ms": 1_000, "epoch_us": 1_000_000}
+# An earlier time is more likely a stand-in for "never" or "not yet".
+_FIRST_REAL_YEAR = 1990
+_SUCCESS = re.compile(r"success(ful)?|succeeded|completed?|done|finished", re.I)
 
 
 def suggest(tables: Tables, table: Table) -> Suggestion | None:
-    formats = samples.time_columns(tables.database, table)
-    names = [column for column in formats if not re.search("birth", column.name, re.I)]
-    column = next((c for p in _PREFERRED for c in names if re.search(p, c.name, re.I)), None)
-    if column is None:
+    sample = samples.Sample(tables.database, table)
+    times = sample.time_columns()
+    purpose = purposes.of(table, times)
+    if purpose is None:
         return None
     require_key(table)
-    if expires := re.search(_PREFERRED[0], column.name, re.I):
-        job = Suggestion(f"Deletes the rows of {table} whose {column.name} has passed.")
-    else:
-        job = Suggestion(f"Deletes the rows of {table} whose {column.name} is a year old.")
-    if status := next((c for c in ("status", "state") if c in table), None):
-        job.summary += f" Add a `where` if rows of some {status} must stay."
+    name, column = tables.spelling(table), purpose.time.column.name
+    when = "has passed" if purpose.expires else "is a year old"
+    job = Suggestion(f"Deletes the rows of {name} whose {column} {when}.")
+    job.questions += purpose.doubts
     job.set("every", "1h")
-    job.set("expires_column" if expires else "age_column", column.name)
-    job.set("retain", not expires and "365d", "How long a row is kept. Only you can know.")
-    job.set("time_format", formats[column], "Guessed from the first rows' values.")
-    if column.family in ("timestamp", "date"):
-        job.set("time_zone", "UTC", "The column has no zone. Name the one that your app writes.")
+    shift = _set_time(job, purpose)
+    finished, statuses = _finished(job, sample, purpose)
+    _weigh(job, sample, purpose, shift, finished, times)
     family, children = _cascade(tables, table)
     for link in family.links:  # a plan reads them all
         Rows(tables.database, link.child, sa.true()).count(0)
+    for member in family.members:
+        for trigger in relations.delete_triggers(tables.database, member.shape):
+            job.ask(f"Should the trigger {trigger} fire for rows that only grew old?")
     job.set(
         "children",
         msgspec.to_builtins(children),
         "Their rows go with their parent, as ON DELETE CASCADE would have it.",
     )
-    spared = [_unreferenced(family, k) for k in family.referrers if family.would_cascade(k)]
-    job.set("where", " AND ".join(spared), "Spares rows whose deletion would change other tables.")
+    spared = [_unreferenced(tables, family, k) for k in family.referrers if family.would_cascade(k)]
+    reasons = ["rows that did not succeed"] if statuses else []
+    if spared:
+        reasons.append("rows whose deletion would change other tables")
+    job.set("where", " AND ".join([*statuses, *spared]), f"Spares {', and '.join(reasons)}.")
     return job
+
+
+def _set_time(job: Suggestion, purpose: Purpose) -> timedelta:
+    """Set the keys that say when a row goes. Returns how much later they read it than Unix time."""
+    time, now = purpose.time, datetime.now(UTC)
+    name, time_format = time.column.name, time.time_format
+    shift = timedelta()
+    if time_format and max(time.known) < now - _SURELY_UNIX:
+        job.ask(
+            f"What do the numbers in {name} count from? As Unix time the newest is from"
+            f" {max(time.known).year}, but Apple's frameworks, for one, count from 2001."
+        )
+        if time_format in _PER_SECOND and max(time.known).year < now.year - 20:
+            shift = timedelta(seconds=_SECONDS_BEFORE_2001)
+    if shift:
+        offset = _SECONDS_BEFORE_2001 * _PER_SECOND[time_format or ""]
+        number = f"CAST({sql.quoted(name)} AS numeric)"
+        comment = "Counts from 2001. For Unix time, take the sum out."
+        job.set("age_sql", f"nullif({number}, 0) + {offset}", comment)
+    else:
+        job.set("expires_column" if purpose.expires else "age_column", name)
+    if not purpose.expires:
+        job.set("retain", f"{_RETAIN.days}d", "How long a row is kept. Only you can know.")
+    elif shift:
+        job.set("retain", "1s")
+    if not time.known and time.column.family not in ("timestamptz", "timestamp", "date"):
+        job.ask(f"How is {name} written? No row shows it yet. Numbers need a `time_format`.")
+    job.set("time_format", time_format, "The unit in which its numbers read as times.")
+    if time.zoneless and purpose.expires:
+        job.ask(
+            f"In which zone does your app write {name}? Its times name none, and in the wrong one"
+            " rows go hours early. Set `time_zone`."
+        )
+    return shift
+
+
+def _finished(
+    job: Suggestion, sample: samples.Sample, purpose: Purpose
+) -> tuple[list[bool], list[str]]:
+    """Whether each sampled row's statuses say that it succeeded, and that test as SQL."""
+    finished, conditions = [True] * sample.size, []
+    for column in purposes.statuses(sample.table):
+        values = sample[column]
+        seen = sorted({str(value) for value in values if value is not None})
+        if seen and all(re.fullmatch(r"[1-5]\d\d", value) for value in seen):  # HTTP's
+            continue
+        good = [value for value in seen if _SUCCESS.fullmatch(value)]
+        if good:
+            finished = [so and value in good for so, value in zip(finished, values, strict=True)]
+            conditions.append(f"{sql.quoted(column)} IN ({', '.join(map(repr, good))})")
+        else:
+            job.ask(
+                f"Which values of {column} mean that a row is no longer needed? Spare the others"
+                " with `where`."
+            )
+    return finished, conditions
+
+
+def _weigh(
+    job: Suggestion,
+    sample: samples.Sample,
+    purpose: Purpose,
+    shift: timedelta,
+    finished: Sequence[bool],
+    times: Sequence[samples.Times],
+) -> None:
+    """Write down what the sampled times say, and ask about those that speak against the job."""
+    time, now = purpose.time, datetime.now(UTC)
+    name, reason = time.column.name, f"{purpose.reason} " if purpose.reason else ""
+    if not time.known:
+        job.note(f"{reason}No sampled row has its {name} set, so none would go.")
+        return
+    cutoff = now if purpose.expires else now - _RETAIN
+    going = [n for n, at in enumerate(time.moments) if at and at < cutoff - shift and finished[n]]
+    oldest, newest = (f"{end(time.known) + shift:%Y-%m-%d %H:%M}" for end in (min, max))
+    job.note(
+        f"{reason}In {sample.extent}, {name} runs from {oldest} to {newest}"
+        f" {'(no zone)' if time.zoneless else 'UTC'}, and up to {len(going)}"
+        f" ({len(going) / sample.size:.0%}) would go."
+    )
+    if min(time.known).year < _FIRST_REAL_YEAR and not shift:
+        job.ask(f'Does {oldest} in {name} stand for "never"? Spare such rows with `where`.')
+    for other in times:
+        if any((at := other.moments[n]) and at > cutoff for n in going):
+            job.ask(
+                f"Is {name} the time to go by? In some rows that would go,"
+                f" {other.column.name} is not as old."
+            )
 
 
 def _cascade(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
@@ -62,6 +154,8 @@ def _cascade(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
     family, tried = Family(tables, table, children), {table.shape}
     while link := next((k for k in family.links if k.deletes and k.child.shape not in tried), None):
         tried.add(link.child.shape)
+        if purposes.protection(link.child) or tables.schema not in (None, link.child.shape.schema):
+            continue
         name = tables.spelling(link.child)
         by_key = [Child(name, dict(sorted(link.pairs)))] if link.parent is table else []
         forms: list[str | Child] = [name, *by_key]
@@ -73,12 +167,17 @@ def _cascade(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
     return family, children
 
 
-def _unreferenced(family: Family, link: Link) -> str:
+def _unreferenced(tables: Tables, family: Family, link: Link) -> str:
+    def name(table: Table) -> str:
+        """With no schema in a tenant's, so that the same SQL serves every tenant."""
+        own = table.shape.schema == tables.schema
+        return sql.quoted(table.shape.name) if own else table.qualified
+
     chain = [link, *family.ancestry(link.parent)]
     joins = [
-        f"{k.child.qualified}.{sql.quoted(own)} = {k.parent.qualified}.{sql.quoted(theirs)}"
+        f"{name(k.child)}.{sql.quoted(own)} = {name(k.parent)}.{sql.quoted(theirs)}"
         for k in chain
         for own, theirs in sorted(k.pairs)
     ]
-    tables = ", ".join(k.child.qualified for k in chain)
-    return f"NOT EXISTS (SELECT 1 FROM {tables} WHERE {' AND '.join(joins)})"
+    sources = ", ".join(name(k.child) for k in chain)
+    return f"NOT EXISTS (SELECT 1 FROM {sources} WHERE {' AND '.join(joins)})"

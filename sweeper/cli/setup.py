@@ -24,13 +24,14 @@ def init(
     """Write a first config from a database's tables.
 
     It only reads the database, never overwrites a file, and puts every job in plan mode.
+    A job that it is unsure of is commented out, under a question.
     A URL with no password takes $DATABASE_PASSWORD.
 
     Example: sweeper init postgresql://app@localhost/shop
     """
     from sweeper.cli import output
     from sweeper.config.interpolation import interpolate
-    from sweeper.starter import Starter
+    from sweeper.starter.proposals import Starter
 
     if os.path.lexists(config):
         raise Mistake(f"{config} exists and was left alone; name another file with -c")
@@ -43,7 +44,7 @@ def init(
     if not starter.jobs:
         others = ", but for those left out" if starter.left_out else ""
         raise SweeperError(
-            f"{database} has no outbox, and no table with a time column and a unique key{others};"
+            f"{database} has no outbox, and no table whose rows seem to grow old{others};"
             " nothing was written"
         )
     try:
@@ -51,9 +52,19 @@ def init(
             file.write(starter.text)
     except OSError as error:
         raise Mistake(f"{config} cannot be written: {error.strerror}") from None
-    output.table(["job", "once it is on"], starter.jobs.items())
-    output.say()
-    output.say(f"Wrote {config}, in which every job only plans. Read it, and then:")
+    jobs = {name: proposal.suggestion for name, proposal in starter.jobs.items()}
+    sure = [(name, job.summary) for name, job in jobs.items() if not job.questions]
+    unsure = [(name, job.questions[0]) for name, job in jobs.items() if job.questions]
+    if sure:
+        output.table(["job", "once it is on"], sure)
+        output.say()
+    if unsure:
+        output.table(["commented out", "until you answer"], unsure)
+        output.say()
+    if sure:
+        output.say(f"Wrote {config}, in which every job only plans. Read it, and then:")
+    else:
+        output.say(f"Wrote {config}, in which every job is commented out. Uncomment one, and then:")
     for name in starter.variables:
         output.say(f"  export {name}=...  # the file does not hold it")
     sweeper = "sweeper" if config == DEFAULT_CONFIG else f"sweeper -c {shlex.quote(str(config))}"

@@ -1,7 +1,9 @@
-"""A glance at how a table writes its times, whatever its size."""
+"""Reads a bounded number of a table's rows, to tell what its columns hold."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
 import sqlalchemy as sa
@@ -15,10 +17,24 @@ from sweeper.db.table import Table
 
 ROWS = 1000
 
-_TIME_TYPE = re.compile(r"date|timestamp", re.I)
+_LONGEST_VALUE = 64  # characters: enough for a time, a status or a schema's name
+_TIME_FAMILIES = ("timestamptz", "timestamp", "date")
+_TIME_TYPE = re.compile(r"(date|datetime|timestamp)\b(?!.*\[)", re.I)
 _TIME_NAME = re.compile(
-    r"(?i:time|date|expir|created|modified|last_?seen|(?:^|_)(?:at|on|ts|utc|ms)$)|[a-z](?:At|On|Utc)$"
+    r"time|date|expir|created|modified|last_?(seen|activity)|(^|_)(at|on|ts|utc|ms)$"
 )
+_NO_TIME_NAME = re.compile(r"(^|_)(id|key|number|phone|size|bytes|count|amount|total|hash)$")
+_DEFAULTS = {
+    "sqlite": "SELECT name FROM pragma_table_xinfo(:name) WHERE upper(dflt_value) <> 'NULL'",
+    "postgresql": """
+        SELECT attname FROM pg_attribute
+        WHERE attrelid = to_regclass(:name) AND (atthasdef OR attidentity <> '')""",
+}
+
+
+def snake_case(name: str) -> str:
+    """`ExpiresAt`, `expires at` and `EXPIRES_AT` all become `expires_at`."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", name).lower()
 
 
 def first_values(database: Database, table: Table, stored: Expression) -> list[Any]:
@@ -33,19 +49,97 @@ def time_format(values: Sequence[Any]) -> TimeFormat | None:
     return max(formats, key=lambda each: _readable(values, each))
 
 
-def time_columns(database: Database, table: Table) -> dict[Column, TimeFormat | None]:
-    """The columns that seem to hold times, by name or type and then by what is in them."""
-    found: dict[Column, TimeFormat | None] = {}
-    for column in table.shape.columns:
-        typed = _TIME_TYPE.match(column.type) and not re.search(r"range|\[", column.type)
-        if not (typed or _TIME_NAME.search(column.name)):
-            continue
-        values = first_values(database, table, table[column.name])
+def columns_with_defaults(database: Database, table: Table) -> set[str]:
+    """The names of the columns that the database fills when an INSERT does not."""
+    dialect = table.shape.dialect
+    name = table.shape.name if dialect == "sqlite" else table.qualified
+    return {column for (column,) in database.rows(sa.text(_DEFAULTS[dialect]), {"name": name})}
+
+
+@dataclass(frozen=True)
+class Times:
+    """A sampled column of times."""
+
+    column: Column
+    time_format: TimeFormat | None
+    moments: list[datetime | None]  # one for each sampled row; a time with no zone is read as UTC
+    zoneless: bool
+    declared: bool  # its name or its type says that it holds times, and not only its values
+
+    @property
+    def known(self) -> list[datetime]:
+        return [moment for moment in self.moments if moment]
+
+
+class Sample:
+    """A small table's rows, or those at both ends of a large one's key. Long values are cut."""
+
+    def __init__(self, database: Database, table: Table) -> None:
+        self.table = table
+        columns = table.shape.columns
+        values = [_short(table, column).label(f"c{n}") for n, column in enumerate(columns)]
+        query = sa.select(*values).select_from(table.sql)
+        rows = list(database.rows(query.limit(ROWS + 1)))
+        if len(rows) <= ROWS:
+            self.extent = f"all {len(rows)} rows" if len(rows) > 1 else "its only row"
+        elif table.shape.unique_keys:
+            key = table.of(table.key)
+            orders = key, [part.desc() for part in key]
+            rows = [r for o in orders for r in database.rows(query.order_by(*o).limit(ROWS // 2))]
+            self.extent = f"a sample of {ROWS} rows, from both ends of its key"
+        else:
+            rows = rows[:ROWS]
+            self.extent = f"a sample of its first {ROWS} rows"
+        self.size = len(rows)
+        self._values = {column.name: [row[n] for row in rows] for n, column in enumerate(columns)}
+
+    def __getitem__(self, column: str) -> list[Any]:
+        """The column's value in each row. JSON and bytes are not read, and so are None."""
+        return self._values[column]
+
+    def time_columns(self) -> list[Times]:
+        """The columns that hold times, going by their values, or by type or name if empty."""
+        return [found for column in self.table.shape.columns if (found := self._times(column))]
+
+    def _times(self, column: Column) -> Times | None:
+        name = snake_case(column.name)
+        typed = column.family in _TIME_FAMILIES or bool(_TIME_TYPE.match(column.type))
+        declared = typed or bool(_TIME_NAME.search(name))
+        values = [value for value in self[column.name] if value]
+        few = values[:: len(values) // 20 + 1]
+        if few and not _readable(few, time_format(few)):  # as most columns, so spare them the rest
+            return None
         guess = time_format(values)
-        empty_text = not values and column.family == "text" and re.search("_at$|At$", column.name)
-        if _readable(values, guess) * 2 > len(values) or (typed and not values) or empty_text:
-            found[column] = guess
-    return found
+        moments = [times.read(value, guess, "UTC") for value in self[column.name]]
+        zoneless = column.family in ("timestamp", "date") or any(map(_lacks_zone, values))
+        found = Times(column, guess, moments, zoneless, declared)
+        if not values:
+            named = re.search(r"_(at|on|utc|date)$|expir|last_activity|timestamp", name)
+            return found if typed or named else None
+        if len(found.known) * 2 <= len(values):
+            return None
+        if guess and not declared:  # any large number reads as some time
+            is_key = column.name in self.table.shape.primary_key
+            is_future = max(found.known) > datetime.now(UTC) + timedelta(days=366)
+            if is_key or is_future or _NO_TIME_NAME.search(name):
+                return None
+        return found
+
+
+def _short(table: Table, column: Column) -> Expression:
+    stored = table.sql.c[column.name]
+    if table.shape.dialect == "sqlite":  # any column may hold any type
+        cut = {"text": sa.func.substr(stored, 1, _LONGEST_VALUE), "blob": sa.null()}
+        return sa.case(cut, value=sa.func.typeof(stored), else_=stored)
+    if column.family in ("json", "bytes"):
+        return sa.null()
+    if column.family in ("text", "other"):
+        return sa.func.substr(sa.cast(stored, sa.Text), 1, _LONGEST_VALUE)
+    return stored
+
+
+def _lacks_zone(value: object) -> bool:
+    return times.read(value, None, "UTC") != times.read(value, None, "Etc/GMT-14")
 
 
 def _readable(values: Sequence[Any], time_format: str | None) -> int:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.first_config import init, plan, switch_on
+
 PROJECT = Path(__file__).parent / "django_project"
 
 
@@ -38,3 +40,15 @@ def test_each_tenant_is_drained_from_its_own_schema(platform):
     assert shipped == [(tenant, n) for tenant in ("Big-Co", "acme") for n in (1, 2, 3)]
     assert [pending(schema) for schema in ("Big-Co", "acme", "public")] == [0, 0, 3]
     assert platform.run("event-drain").report["shipped"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.layouts("postgres-shared")
+def test_init_writes_the_fleet(platform):
+    database = platform.create_database("django")
+    subprocess.run([sys.executable, PROJECT / "populate.py", database.url], check=True)
+
+    path, _ = init(platform, database.url)
+
+    assert plan(path)["shop-event"]["eligible"] == 6
+    assert switch_on(path)["shop-event"]["shipped"] == 6
