@@ -1,6 +1,7 @@
 """Removing a scope's storage. That cannot be conditional, so the scope is claimed first."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from sweeper.engine.guard import Tally
 from sweeper.engine.passes import Pass
 from sweeper.errors import SweeperError, Unsupported
 from sweeper.fleet.stores import Fleet, Store
+from sweeper.fleet.tables import Tables
 from sweeper.fleet.units import Scope
-from sweeper.toolkit.cascades import follow_within_scope
 from sweeper.toolkit.delete import Rows, delete
+from sweeper.toolkit.scope_rows import ScopeRows
 
 
 def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
@@ -51,16 +53,22 @@ def removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[]
     storage = own_storage(sweep.fleet, scope)
     if isinstance(storage, Path):
         return partial(_remove_file, storage)
-    for rows in storage:
-        check_cascades(sweep, rows, [each.table for each in storage])
-    return partial(_remove_rows, sweep, storage)
+    place, cleared = sweep.fleet.store_of(scope).tables, [rows.table for rows in storage]
+    checked = [checked_rows(sweep, scope, place, rows, cleared) for rows in storage]
+    return partial(_remove_rows, sweep, checked)
 
 
-def check_cascades(sweep: Pass, rows: Rows, cleared: list[Table]) -> None:
-    """What a scope's rows take with them is its own, and is only told of."""
-    for table in follow_within_scope(rows, cleared):
-        if table not in cleared:
+def checked_rows(
+    sweep: Pass, scope: Scope, place: Tables, rows: Rows, cleared: list[Table]
+) -> ScopeRows:
+    """Raise if the rows would take another scope's with them. Note where else they cascade to."""
+    own = ScopeRows(sweep, scope, place, rows)
+    own.check()
+    expected = {table.qualified for table in cleared}
+    for table in own.reached:
+        if table.qualified not in expected:
             sweep.note(f"deleting a scope's rows from {rows.table} cascades into {table}")
+    return own
 
 
 def own_storage(fleet: Fleet, scope: Scope) -> Path | list[Rows]:
@@ -107,9 +115,15 @@ def _own_rows(store: Store, name: str, scope: Scope) -> Rows:
     return Rows(store.database, table, table["scope_id"] == bind(scope.key_in(table)))
 
 
-def _remove_rows(sweep: Pass, tables: list[Rows]) -> None:
-    for rows in tables:
-        if sum(delete(sweep, rows, what=None)):
-            sweep.advanced = True
-        if rows.count(limit=1):
-            raise SweeperError(f"some of its rows are still in {rows.table}")
+def _remove_rows(sweep: Pass, tables: list[ScopeRows]) -> None:
+    for own in tables:
+        _remove_in_batches(sweep, own, own.rows)
+        if own.rows.table.has_null_keys:
+            _remove_in_batches(sweep, own, replace(own.rows, by_address=True))
+        if own.rows.count(limit=1):
+            raise SweeperError(f"some of its rows are still in {own.rows.table}")
+
+
+def _remove_in_batches(sweep: Pass, own: ScopeRows, rows: Rows) -> None:
+    if sum(delete(sweep, rows, lambda batch: batch.confirm(own.remove(batch)), what=None)):
+        sweep.advanced = True

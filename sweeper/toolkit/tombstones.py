@@ -12,7 +12,8 @@ from sweeper.engine.passes import Pass
 from sweeper.errors import SweeperError
 from sweeper.fleet.units import Scope
 from sweeper.toolkit.delete import Rows
-from sweeper.toolkit.storage import check_cascades, claim, removal
+from sweeper.toolkit.scope_rows import ScopeRows
+from sweeper.toolkit.storage import checked_rows, claim, removal
 from sweeper.toolkit.waiting import OtherJobs
 
 
@@ -68,8 +69,7 @@ class Reaper(ExitStack):
         if resumed and entry is None and not self._disposable:  # someone else has reaped it
             return "kept"
         entry = entry or {"was": was, "ask": True, "built": not (resumed or provisioning)}
-        if self._disposable:
-            self._check_row(scope)
+        row = self._checked_row(scope) if self._disposable else None
         remove = removal(sweep, scope, self._hook)
         if (sweep.plan or not resumed) and self._must_wait(scope, entry):
             return "waiting"
@@ -89,27 +89,25 @@ class Reaper(ExitStack):
             return "waiting"
         self._begun.put({scope.id: entry | {"ask": False}})
         remove()
-        if self._disposable:
-            self._remove_row(scope)
+        if row:
+            self._remove_row(row)
         self._begun.remove([scope.id])
         return "reaped"
 
     def _must_wait(self, scope: Scope, entry: dict[str, Any]) -> bool:
         return entry["ask"] and self._others.hold(scope, built=entry.get("built", True))
 
-    def _check_row(self, scope: Scope) -> None:
+    def _checked_row(self, scope: Scope) -> ScopeRows:
         directory, scopes = self._directory, self._directory.scopes
-        row = Rows(directory.database, scopes, directory.is_scope(scope))
-        check_cascades(self._sweep, row, [scopes])
         # A view shows none of its table's keys.
         if not scopes.shape.unique_keys and directory.has(
             scopes.id_text("forked_from") == scope.id
         ):
             raise SweeperError("deleting its row might cascade into a scope that is forked from it")
+        row = Rows(directory.database, scopes, directory.is_scope(scope))
+        return checked_rows(self._sweep, scope, directory.tables, row, [scopes])
 
-    def _remove_row(self, scope: Scope) -> None:
-        directory = self._directory
-        claimed = directory.is_scope(scope), self._reaped, ~directory.primary
+    def _remove_row(self, row: ScopeRows) -> None:
         self._sweep.confirm()
-        if not directory.database.change(sa.delete(directory.scopes.sql).where(*claimed)):
+        if not row.remove(row.rows.where(self._reaped, ~self._directory.primary)):
             raise SweeperError("its storage is gone, but its row was changed after the claim")
