@@ -1,42 +1,167 @@
-"""Finds misspelt keywords, which JSON Schema ignores, so that the rule is never checked."""
+"""Finds keywords that were meant to check something and do not, because JSON Schema ignores them.
 
-import difflib
-from collections.abc import Iterator
+A mistake stops the drain, so an unknown key counts only if it is spelt nearly as a keyword that
+checks, and holds what that keyword would hold. Any other key is an annotation or someone else's.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
 
-# Keywords by what they hold: schemas by name, one schema or a list of them, and plain values.
-_NAMED = "properties patternProperties dependentSchemas dependencies $defs definitions"
-_NESTED = (
-    "items prefixItems additionalItems unevaluatedItems contains additionalProperties"
-    " unevaluatedProperties propertyNames allOf anyOf oneOf not if then else"
+from jsonschema_rs import Draft4, Draft6, Draft7, Draft201909, Draft202012
+
+from .subschemas import Subschema
+
+TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
+_FORMAT = re.compile(
+    r"date|time|date-time|duration|(idn-)?(email|hostname)|ipv[46]|uuid|regex"
+    r"|[ui]ri(-reference|-template)?|(relative-)?json-pointer"
 )
-_PLAIN = (
-    "$ref $dynamicRef type enum const required dependentRequired format pattern multipleOf"
-    " minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength minItems maxItems"
-    " uniqueItems minContains maxContains minProperties maxProperties"
-)
-_KNOWN = {word.lower(): word for word in f"{_NAMED} {_NESTED} {_PLAIN}".split()}
-_HARMLESS = ("note", "$recursiveRef", "deprecated")
 
 
-def misspelt(schema: Any) -> Iterator[tuple[str, str]]:
-    """The path of each unknown keyword that is nearly a known one, with that one."""
-    waiting = [("", schema)]
-    while waiting:
-        path, part = waiting.pop()
-        if isinstance(part, list):
-            waiting += [(f"{path}/{n}", each) for n, each in enumerate(part)]
-        for word, value in part.items() if isinstance(part, dict) else ():
-            if word in _NAMED.split() and isinstance(value, dict):
-                waiting += [(f"{path}/{word}/{name}", each) for name, each in value.items()]
-            elif word in _NESTED.split():
-                waiting.append((f"{path}/{word}", value))
-            elif meant := _meant(word):
-                yield f"{path}/{word}", meant
+def _is(*types: type) -> Callable[[Any], bool]:
+    return lambda value: type(value) in types
 
 
-def _meant(word: str) -> str | None:
-    if word in _KNOWN.values() or word in _HARMLESS or word.startswith("x-"):
+def _all(value: Any, fits: Callable[[Any], bool]) -> bool:
+    """Whether a value fits, or is a list of values that do."""
+    return all(map(fits, value if isinstance(value, list) else [value]))
+
+
+def _matches(pattern: str) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, str) and bool(re.search(pattern, value))
+
+
+_schema = _is(dict, bool)
+# The keywords that check, by what they hold.
+_GROUPS: dict[str, Callable[[Any], bool]] = {
+    "properties patternProperties dependentSchemas dependentRequired dependencies": _is(dict),
+    "items prefixItems allOf anyOf oneOf": lambda value: _all(value, _schema),
+    "additionalItems unevaluatedItems additionalProperties unevaluatedProperties": _schema,
+    "contains propertyNames not if then else": _schema,
+    "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf": _is(int, float, Decimal),
+    "minLength maxLength minItems maxItems minContains maxContains": _is(int),
+    "minProperties maxProperties": _is(int),
+    "required enum": _is(list),
+    "uniqueItems": _is(bool),
+    "pattern": _is(str),
+    "const": lambda value: True,
+    "type": lambda value: _all(value, TYPES.__contains__),
+    "format": lambda value: isinstance(value, str) and bool(_FORMAT.fullmatch(value)),
+    "$ref $dynamicRef $recursiveRef": _matches(r"^#|#/|\.json(#|$)|^urn:"),
+    "$schema": _matches(r"json-schema\.org/"),
+}
+_HOLDS = {word: fits for words, fits in _GROUPS.items() for word in words.split()}
+# Words in their own right that are one slip from a keyword.
+_WORDS = {"cost", "when", "than", "them", "stems", "ton", "mintimes", "maxtimes"}
+# Shortened keywords, and those of draft 3.
+_OTHER_NAMES = {
+    "min": "minimum",
+    "max": "maximum",
+    "minlen": "minLength",
+    "maxlen": "maxLength",
+    "property": "properties",
+    "additionalproperty": "additionalProperties",
+    "constant": "const",
+    "divisibleby": "multipleOf",
+}
+_DRAFT_NAMES = {Draft4: "4", Draft6: "6", Draft7: "7", Draft201909: "2019-09"}
+_SINCE = {
+    word: draft
+    for draft, words in {
+        Draft6: "const contains propertyNames",
+        Draft7: "if then else",
+        Draft201909: "dependentRequired dependentSchemas minContains maxContains"
+        " unevaluatedItems unevaluatedProperties $recursiveRef",
+        Draft202012: "prefixItems $dynamicRef",
+    }.items()
+    for word in words.split()
+}
+
+
+def mistakes(schema: Subschema) -> Iterator[str]:
+    """Each keyword that checks nothing, in a schema or in what it refers to, with the way out."""
+    for part in schema.walk():
+        for word, value in part.keywords.items():
+            if word in _HOLDS:
+                problem = _why_ignored(part, word)
+            elif meant := _meant(word, value):
+                problem = f"write {meant!r}, or begin a key of your own with x-"
+            else:
+                problem = None
+            if problem:
+                yield f"{part.place}/{word} checks nothing: {problem}"
+
+
+def _why_ignored(schema: Subschema, word: str) -> str | None:
+    """Why the schema's draft ignores a keyword that is spelt correctly."""
+    draft, keywords = schema.draft, schema.keywords
+    if draft < _SINCE.get(word, Draft4):
+        return f"draft {_DRAFT_NAMES[draft]} lacks it, so name a later one in $schema"
+    if draft == Draft202012 and word == "$recursiveRef":
+        return "draft 2020-12 has '$dynamicRef' for it"
+    if draft == Draft202012 and word == "additionalItems" and "prefixItems" in keywords:
+        return "draft 2020-12 has 'items' for it"
+    # Generators often repeat beside a reference what its target says, which loses nothing.
+    beside_ref = draft <= Draft7 and word not in ("$ref", "$schema", "type", "format")
+    if beside_ref and (target := schema.target()) and not _repeats(keywords[word], target, word):
+        return f"draft {_DRAFT_NAMES[draft]} ignores it beside $ref, so put the $ref in an allOf"
+    return None
+
+
+def _repeats(value: Any, target: Subschema, word: str) -> bool:
+    """Whether the target has the same rule, or the value is one that allows everything."""
+    if word.startswith("additional") and value is True:
+        return True
+    # The library gives most of a target's decimals back as floats.
+    return target.keywords.get(word, {}) in (value, json.loads(json.dumps(value, default=float)))
+
+
+def _meant(word: str, value: Any) -> str | None:
+    """The keyword that an unknown key is a misspelling of."""
+    if not re.fullmatch(r"(?![xX][-_A-Z])\s*\$*[^\W_][\w\s$-]*:?", word):
+        return None  # it has a prefix or a namespace, as in x-type, @type or connect.type
+    letters = _letters(word)
+    if letters in _WORDS:
         return None
-    close = difflib.get_close_matches(word.lower(), _KNOWN, n=1, cutoff=0.8)
-    return _KNOWN[close[0]] if close else None
+    found = [
+        (slips, keyword)
+        for keyword, fits in _HOLDS.items()
+        if (slips := _slips(letters, keyword)) is not None
+        # A keyword with only its case or its separators wrong is one, whatever it holds.
+        and (fits(value) or (slips == 0 and "$" not in word + keyword))
+    ]
+    return min(found)[1] if found else None
+
+
+def _letters(word: str) -> str:
+    return re.sub(r"[\s$_:-]", "", word).lower()
+
+
+def _slips(letters: str, keyword: str) -> int | None:
+    """How many slips of the hand lead from a keyword to these letters, if few enough do."""
+    meant = _letters(keyword)
+    if letters == meant:
+        return 0
+    if _OTHER_NAMES.get(letters) == keyword:
+        return 1
+    if not 3 < len(meant) < 8 and sorted(letters) == sorted(meant):
+        return 1
+    if len(meant) <= 3:  # any other slip makes another word, such as id or note
+        return None
+    most = 2 if len(meant) >= 9 and letters[0] == meant[0] else 1
+    return next((n for n in range(1, most + 1) if _within(letters, meant, n)), None)
+
+
+def _within(a: str, b: str, edits: int) -> bool:
+    """Whether so many letters added, dropped, changed or swapped turn one word into the other."""
+    while a and b and a[0] == b[0]:
+        a, b = a[1:], b[1:]
+    if a == b or not edits:
+        return a == b
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
+    if a[:2] == b[:2][::-1]:
+        rests.append((a[2:], b[2:]))
+    return any(_within(*rest, edits - 1) for rest in rests)

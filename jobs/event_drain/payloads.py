@@ -1,15 +1,14 @@
 """Checks a payload: its size, depth, syntax and schema. What ships is its own bytes."""
 
-import json
 import re
-from decimal import Decimal, InvalidOperation
-from itertools import accumulate, pairwise
-from typing import Any
+from decimal import Decimal
+from itertools import accumulate
 
 import msgspec
 
-from .schemas import Schemas
+from .schemas import Schemas, Validator
 from .settings import Settings
+from .validation import exact
 
 # The validator recurses, and far deeper input crashes the process.
 DEEPEST = 200
@@ -27,20 +26,15 @@ class Refused(Exception):
         self.rule = rule
 
 
-def _exact(number: str) -> float | Decimal:
-    """A float where that loses nothing, so that a schema judges the number as it is stored."""
-    short = len(number) < 16 and "e" not in number and "E" not in number
-    return float(number) if short else Decimal(number)
+def _ordinary(number: str) -> float | Decimal:
+    """Decode a number, unless it has so many digits that arithmetic on it could be slow."""
+    value = exact(number)
+    if isinstance(value, Decimal) and (len(number) > 40 or abs(value.adjusted()) > 40):
+        raise OverflowError
+    return value
 
 
-def _decode(data: bytes) -> Any:
-    try:
-        return _decode_quickly(data)
-    except msgspec.ValidationError:  # an integer with more digits than Python will convert
-        return json.loads(bytes(_skim(data)).decode(), parse_int=Decimal, parse_float=_exact)
-
-
-_decode_quickly = msgspec.json.Decoder(float_hook=_exact).decode
+_decode = msgspec.json.Decoder(float_hook=_ordinary).decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _NULL = msgspec.Raw(b"null")
 
@@ -60,17 +54,31 @@ class Payloads:
         data = payload.encode() if isinstance(payload, str) else payload
         if len(data) > self._largest:
             raise Refused("payload", f"is larger than max_event_bytes ({self._largest})")
-        if len(data) > DEEPEST and data.count(b"[") + data.count(b"{") > DEEPEST:
-            _check_depth(data)
+        may_be_deep = len(data) > DEEPEST and data.count(b"[") + data.count(b"{") > DEEPEST
+        if may_be_deep and _depth(data) > DEEPEST:
+            raise Refused("payload", f"is nested deeper than {DEEPEST}")
+        if validator and _plainly_fits(validator, data):
+            return one_line(data)
         try:
-            value = _decode(data) if validator else _skim(data.decode())
-            if validator and not validator.is_valid(value):
-                raise _violation(next(validator.iter_errors(value)), value)
+            _skim(data.decode())
         except UnicodeError:
             raise Refused("payload", "is not UTF-8") from None
-        except (ValueError, InvalidOperation):
+        except ValueError:
             raise Refused("payload", "is not JSON") from None
+        if validator and (violation := self.schemas.judge.violation(validator.file, data)):
+            raise Refused(*violation)
         return one_line(data)
+
+
+def _plainly_fits(validator: Validator, data: bytes) -> bool:
+    """Whether a payload is both cheap to judge and valid. Any other is left to the judge."""
+    largest = validator.quick_up_to
+    if validator.quick_by_depth and (depth := _depth(data)) < len(validator.quick_by_depth):
+        largest = validator.quick_by_depth[depth]
+    try:
+        return len(data) <= largest and validator.is_valid(_decode(data))
+    except (ValueError, ArithmeticError):
+        return False
 
 
 def embedded(column: str, text: str) -> msgspec.Raw:
@@ -90,26 +98,6 @@ def one_line(data: bytes) -> msgspec.Raw:
     return msgspec.Raw(data)
 
 
-def _check_depth(data: bytes) -> None:
+def _depth(data: bytes) -> int:
     brackets = _STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
-    if max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0) > DEEPEST:
-        raise Refused("payload", f"is nested deeper than {DEEPEST}")
-
-
-def _violation(error: Any, value: Any) -> Refused:
-    """The validator's own message quotes the value, so only the path and the keyword are used.
-
-    A key that the schema does not name is data too, such as an address in a map of recipients.
-    """
-    named = {key for word, key in pairwise(map(str, error.evaluation_path)) if word == "properties"}
-    path = []
-    for step in error.instance_path:  # which spells an index and a key of digits alike
-        in_list = isinstance(value, list)
-        path.append(step if in_list or str(step) in named else "*")
-        if isinstance(value, dict):
-            value = value.get(str(step))
-        elif in_list:
-            value = value[step]
-    if error.kind.name == "required":
-        path.append(error.kind.property)
-    return Refused(".".join(["payload", *map(str, path)])[:200], error.kind.name)
+    return max(accumulate((1 if bracket in b"[{" else -1 for bracket in brackets), initial=0))

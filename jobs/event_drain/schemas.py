@@ -2,7 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
@@ -13,12 +16,22 @@ import jsonschema_rs
 
 from sweeper import PassFailed, SweeperError, read_text
 
-from .keywords import misspelt
+from .costs import quick_sizes
+from .judge import Judge
+from .keywords import TYPES, mistakes
+from .subschemas import Subschema, held
+from .validation import BASE, Folder
 
-_BASE = "file:///schemas/"
+# A run's reason has room for about this many.
+_MISTAKES_SHOWN = 3
 
-_TYPES = "string, number, integer, boolean, object, array or null"
-Validator = Any
+
+@dataclass(frozen=True, slots=True)
+class Validator:
+    file: str
+    is_valid: Callable[[Any], bool]
+    quick_up_to: int  # the longest payload, in bytes, that `is_valid` is sure to judge quickly
+    quick_by_depth: list[int]  # the same for a recursive schema, by how deep the payload nests
 
 
 class Schemas:
@@ -27,11 +40,12 @@ class Schemas:
     def __init__(self, folder: Path | None, formats: bool) -> None:
         try:
             texts = _read(folder) if folder else ()
-            self.validators = _compile(texts, formats)
+            self.validators, folders = _compile(texts, formats)
         except (SweeperError, OSError) as error:
             raise PassFailed(f"the schemas in {folder} cannot be used: {error}") from None
+        self.judge = Judge(*folders)
         self.digest = hashlib.sha256(repr(texts).encode()).hexdigest()
-        self._found: dict[tuple[object, object], Validator] = {}
+        self._found: dict[tuple[object, object], Validator | None] = {}
 
     def find(self, type: object, version: object) -> Validator | None:
         try:
@@ -58,36 +72,48 @@ def _read(folder: Path) -> tuple[tuple[str, str], ...]:
 
 
 @lru_cache(maxsize=8)
-def _compile(texts: tuple[tuple[str, str], ...], formats: bool) -> Mapping[str, Validator]:
-    """A validator for each file at the top of the folder, by its type."""
+def _compile(
+    texts: tuple[tuple[str, str], ...], formats: bool
+) -> tuple[Mapping[str, Validator], tuple[Folder, Folder]]:
+    """A validator for each file at the top of the folder, by its type; and the judge's schemas."""
     documents = {name: _parse(name, text) for name, text in texts}
-    known = _addresses(documents)
-
-    def retrieve(uri: str) -> Any:
-        if unquote(uri) not in known:
-            raise LookupError("it is not among the schemas, and nothing is fetched from elsewhere")
-        return known[unquote(uri)]
-
+    folder = Folder(_addresses(documents), formats)
     validators = {}
-    for name, document in documents.items():
-        if "/" not in name:
-            try:
-                validators[unquote(name[: -len(".json")])] = jsonschema_rs.validator_for(
-                    document,
-                    validate_formats=formats,
-                    retriever=retrieve,
-                    base_uri=_BASE + quote(name),
-                )
-            except (ValueError, jsonschema_rs.ReferencingError) as error:
-                raise SweeperError(f"{name}#{_flaw(error)}") from None
-    mistakes = [
-        f"{name}#{path} is no keyword, and checks nothing; did you mean {meant!r}?"
-        for name, document in documents.items()
-        for path, meant in misspelt(document)
-    ]
-    if mistakes:
-        raise SweeperError(f"{' '.join(mistakes)} Begin a key of your own with x-")
-    return validators
+    found: list[str] = []
+    for name in (name for name in documents if "/" not in name):
+        try:
+            is_valid = folder.validator(name).is_valid
+            schema = Subschema.root(folder, name)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise SweeperError(f"{name}#{_flaw(error)}") from None
+        found += mistakes(schema)
+        validator = Validator(name, is_valid, *quick_sizes(schema))
+        validators[unquote(name[: -len(".json")])] = validator
+    if found := list(dict.fromkeys(found)):
+        more = len(found) - _MISTAKES_SHOWN
+        raise SweeperError("; ".join(found[:_MISTAKES_SHOWN] + [f"and {more} more"] * (more > 0)))
+    # These look into a branch, so they would not mean the same with the branch closed.
+    if any(re.search(r'"unevaluated(Items|Properties)"|/(any|one)Of/', text) for _, text in texts):
+        return validators, (folder, folder)
+    return validators, (folder, Folder(_addresses(_close_branches(documents)), formats))
+
+
+def _close_branches(documents: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Copies in which each branch of an `anyOf` or a `oneOf` fails with a single error.
+
+    The validator reports such a keyword with every error of every branch, of which recursion makes
+    exponentially many. A branch inside two `not`s means the same, and is only asked if it fits.
+    """
+    copies = deepcopy(documents)
+    waiting = list(copies.values())
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict):
+            waiting += [each for word, value in part.items() for _, each in held(word, value)]
+            for word in ("anyOf", "oneOf"):
+                if isinstance(part.get(word), list):
+                    part[word] = [{"not": {"not": branch}} for branch in part[word]]
+    return copies
 
 
 def _flaw(error: Any) -> str:
@@ -95,7 +121,7 @@ def _flaw(error: Any) -> str:
     path = list(getattr(error, "instance_path", []))
     problem = str(error).splitlines()[0]
     if path[-1:] == ["type"] and "'anyOf'" in problem:
-        problem = f"{json.dumps(error.instance, default=str)} is not one of {_TYPES}"
+        problem = f"{json.dumps(error.instance, default=str)} is not one of {', '.join(TYPES)}"
     return f"{''.join(f'/{part}' for part in path)}: {problem}"
 
 
@@ -112,10 +138,11 @@ def _parse(name: str, text: str) -> Any:
 def _addresses(documents: Mapping[str, Any]) -> dict[str, Any]:
     """Each file under its path, under its `$id`, and by its path from any other file's `$id`."""
     ids = {
-        urljoin(_BASE + name, declared).rstrip("#"): document
+        urljoin(BASE + name, declared).rstrip("#"): document
         for name, document in documents.items()
         if isinstance(document, dict)
         and isinstance(declared := document.get("$id", document.get("id")), str)
     }
-    bases = {_BASE, *(urljoin(uri, ".") for uri in ids)}
-    return {base + name: doc for base in bases for name, doc in documents.items()} | ids
+    bases = {BASE, *(urljoin(uri, ".") for uri in ids)}
+    paths = {base + name: doc for base in bases for name, doc in documents.items()}
+    return paths | ids | {BASE + name: doc for name, doc in documents.items()}
