@@ -10,13 +10,14 @@ import sqlalchemy as sa
 
 from sweeper.config.fleet import TimeFormat
 from sweeper.db import times
-from sweeper.db.database import Database
+from sweeper.db.database import Database, Row
 from sweeper.db.shape import Column
-from sweeper.db.sql import Expression
+from sweeper.db.sql import Expression, bind
 from sweeper.db.table import Table
 
 ROWS = 1000
 
+_SLICES = 20
 _LONGEST_VALUE = 64  # characters: enough for a time, a status or a schema's name
 _TIME_FAMILIES = ("timestamptz", "timestamp", "date")
 _TIME_TYPE = re.compile(r"(date|datetime|timestamp)\b(?!.*\[)", re.I)
@@ -72,7 +73,7 @@ class Times:
 
 
 class Sample:
-    """A small table's rows, or those at both ends of a large one's key. Long values are cut."""
+    """A small table's rows, or some from all along a large one's key. Long values are cut."""
 
     def __init__(self, database: Database, table: Table) -> None:
         self.table = table
@@ -80,16 +81,12 @@ class Sample:
         values = [_short(table, column).label(f"c{n}") for n, column in enumerate(columns)]
         query = sa.select(*values).select_from(table.sql)
         rows = list(database.rows(query.limit(ROWS + 1)))
-        if len(rows) <= ROWS:
+        self.whole = len(rows) <= ROWS
+        if self.whole:
             self.extent = f"all {len(rows)} rows" if len(rows) > 1 else "its only row"
-        elif table.shape.unique_keys:
-            key = table.of(table.key)
-            orders = key, [part.desc() for part in key]
-            rows = [r for o in orders for r in database.rows(query.order_by(*o).limit(ROWS // 2))]
-            self.extent = f"a sample of {ROWS} rows, from both ends of its key"
         else:
-            rows = rows[:ROWS]
-            self.extent = f"a sample of its first {ROWS} rows"
+            rows = _spread(database, table, query) if table.shape.unique_keys else rows[:ROWS]
+            self.extent = f"a sample of {len(rows)} rows"
         self.size = len(rows)
         self._values = {column.name: [row[n] for row in rows] for n, column in enumerate(columns)}
 
@@ -124,6 +121,20 @@ class Sample:
             if is_key or is_future or _NO_TIME_NAME.search(name):
                 return None
         return found
+
+
+def _spread(database: Database, table: Table, query: sa.Select[*tuple[Any, ...]]) -> list[Row]:
+    """Slices at even steps of an integer key, or at both ends of another. Each uses its index."""
+    key = table.of(table.key)
+    rising, falling = query.order_by(*key), query.order_by(*(part.desc() for part in key))
+    slices = [rising, falling]
+    if table.key[0].family == "integer":
+        low, high = (database.value(sa.select(end(key[0]))) for end in (sa.func.min, sa.func.max))
+        if isinstance(low, int) and isinstance(high, int):
+            starts = (low + (high - low) * n // (_SLICES - 1) for n in range(1, _SLICES - 1))
+            slices += [rising.where(key[0] >= bind(start)) for start in starts]
+    rows = (row for each in slices for row in database.rows(each.limit(ROWS // len(slices))))
+    return list(dict.fromkeys(rows))  # slices overlap where the key has gaps
 
 
 def _short(table: Table, column: Column) -> Expression:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sweeper.db.database import Database
-from sweeper.db.samples import ROWS, Sample, snake_case
+from sweeper.db.samples import Sample, snake_case
 from sweeper.db.shape import quoted
 from sweeper.db.table import Table
 from sweeper.errors import SweeperError
@@ -35,6 +35,7 @@ class _Directory:
     column: str
     prefix: str
     names: set[str]
+    whole: bool  # `names` is all of them, and not a sample
 
 
 def find(database: Database, schemas: Schemas) -> Tenants | None:
@@ -83,7 +84,7 @@ def _directories(
             listed = names & schemas
             of_tenants = listed & set(alike) or (column in says_so and _is_likely(table))
             if listed and of_tenants and len(listed) * 2 >= len(names - {"public"}):
-                yield _Directory(table, column, prefix, names)
+                yield _Directory(table, column, prefix, names, sample.whole)
 
 
 def _is_likely(table: Table) -> bool:
@@ -95,7 +96,7 @@ def _from_directory(tables: Tables, directory: _Directory, members: list[str]) -
     fleet = Suggestion("Each tenant has a schema. A job with no `database` covers them all.")
     fleet.note(f"{table}.{column} names the schemas {_few(directory.names & set(members))}.")
     unlisted = set(members) - directory.names
-    if unlisted and len(directory.names) < ROWS:  # a larger directory was only sampled
+    if unlisted and directory.whole:
         fleet.note(f"It does not name {_few(unlisted)}, which no job covers.")
     fleet.set("schema", directory.prefix + "{scope_id}")
     schema = quoted(column)

@@ -42,21 +42,21 @@ def test_a_log_gets_retention_with_the_tables_that_it_cascades_into(platform):
     assert database.values("log", "id") == [1, 2, 3, 4]
 
 
-def test_the_evidence_of_a_large_table_comes_from_both_ends_and_says_so(platform):
+def test_the_evidence_of_a_large_table_comes_from_a_spread_sample_and_says_so(platform):
     database = own_database(
         platform,
         """
         CREATE TABLE log (id int PRIMARY KEY, at timestamptz);
         INSERT INTO log WITH RECURSIVE n (i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 3000)
             SELECT i, '2020-01-01 00:00:00+00' FROM n;
-        UPDATE log SET at = '2999-01-01 00:00:00+00' WHERE id > 2900""",
+        UPDATE log SET at = '2999-01-01 00:00:00+00' WHERE id > 900""",
     )
 
     path, _ = init(platform, database.url)
 
     assert (
-        "In a sample of 1000 rows, from both ends of its key, at runs from 2020-01-01 00:00 to"
-        " 2999-01-01 00:00 UTC, and up to 900 (90%) would go."
+        "In a sample of 1000 rows, at runs from 2020-01-01 00:00 to"
+        " 2999-01-01 00:00 UTC, and up to 300 (30%) would go."
     ) in path.read_text().replace("\n# ", " ")
 
 

@@ -7,6 +7,8 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
+from tests.support.first_config import init
+
 pytestmark = pytest.mark.slow
 
 CELERY = """
@@ -83,6 +85,13 @@ def test_celerys_results(platform):
     (left,) = round_trip(platform, db, ["celery_taskmeta"], age_column="date_done", where=ended)
 
     assert [row[1] for row in left] == ["running"]
+
+
+def test_init_spares_celerys_unfinished_tasks(platform):
+    _, jobs = init(platform, written_by(CELERY, platform).url)
+
+    job = jobs["celery-taskmeta"]
+    assert (job["age_column"], job["where"]) == ("date_done", "\"status\" IN ('SUCCESS')")
 
 
 def test_dbos_workflows_with_their_steps_and_events(platform):
