@@ -30,7 +30,6 @@ from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn
 from .disk import free_space as free_space
 from .doctor.checkup import Checkup as Checkup
-from .engine.guard import Tally as Tally
 from .engine.kinds import Kind as Kind
 from .engine.passes import Pass as Pass
 from .engine.report import Backlog as Backlog
@@ -42,6 +41,7 @@ from .engine.report import Report as Report
 from .engine.report import Sums as Sums
 from .engine.restoring import Restored as Restored
 from .engine.restoring import Selection as Selection
+from .engine.tally import Tally as Tally
 from .errors import Denied as Denied
 from .errors import Mistake as Mistake
 from .errors import PassFailed as PassFailed
@@ -75,12 +75,13 @@ from .toolkit.catalog import Damaged as Damaged
 from .toolkit.census import Purged as Purged
 from .toolkit.census import census as census
 from .toolkit.census import purge as purge
-from .toolkit.census import tally_rows as tally_rows
 from .toolkit.delete import Chosen as Chosen
 from .toolkit.delete import Rows as Rows
 from .toolkit.delete import delete as delete
 from .toolkit.protection import protect as protect
 from .toolkit.protection import protected as protected
+from .toolkit.row_tallies import tally_children as tally_children
+from .toolkit.row_tallies import tally_rows as tally_rows
 from .toolkit.storage import tally_scopes as tally_scopes
 from .toolkit.tombstones import Reaper as Reaper
 from .toolkit.visit import from_random_start as from_random_start

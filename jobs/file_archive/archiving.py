@@ -5,6 +5,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -41,6 +42,7 @@ class Archiving:
         self._away = sweep.memo(AWAY)
         self._cutoff = report.cutoff = settings.retain.before(sweep.guard.as_of)
         self._eligible: Counter[str] = Counter()  # by owner
+        self._files: Counter[str] = Counter()
         self._restored: set[tuple[str, str]] = set()  # owner and path
 
     def run(self) -> None:
@@ -62,15 +64,28 @@ class Archiving:
                     self._survey(
                         owner, is_closed(owner), report if sweep.selects(owner) else elsewhere
                     )
-        files = (report.files or 0) + (elsewhere.files or 0)
-        sweep.guard.check(self._cutoff, Tally("files", self._eligible.total(), lambda _: files))
+        sweep.guard.check(self._cutoff, self._tally())
 
         work = [owner for owner in owners if self._eligible[owner.id] or owner.problem]
+        work = [owner for owner in work if sweep.guard.covers(owner) or owner.problem]
         visit(sweep, work, (lambda owner: None) if sweep.plan else self._move)
         report.backlog = (report.eligible or 0) - report.archived
         self._check_cap()
         self._limits.review()
         self._archive.seal()
+
+    def _tally(self) -> Tally:
+        """Each scope is judged too. A subfolder, or an owner that has closed, may well go whole."""
+
+        def of(eligible: int, total: int) -> Tally:
+            return Tally("files", eligible, lambda _: total)
+
+        whole = of(self._eligible.total(), self._files.total())
+        if not self._settings.works_on_scopes or self._settings.closed_sql is not None:
+            return whole
+        return replace(
+            whole, parts={id: of(self._eligible[id], n) for id, n in self._files.items()}
+        )
 
     def _usable(self, owners: list[Owner]) -> list[Owner]:
         """Those that fall to this pass or to another shard."""
@@ -120,6 +135,7 @@ class Archiving:
                 if own:
                     self._discard(owner, path)
                 continue
+            self._files[owner.id] += 1
             report.add("files")
             report.add("live_bytes", found.st_size)
             if not self._is_old(found):

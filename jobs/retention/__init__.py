@@ -1,7 +1,6 @@
 """Deletes the old rows of any table, and archives them first if asked."""
 
-from collections import Counter
-from datetime import timedelta
+from collections import Counter, defaultdict
 
 from sweeper import (
     Archive,
@@ -10,9 +9,11 @@ from sweeper import (
     Restored,
     Selection,
     Store,
+    Tally,
     census,
     delete,
     protected,
+    tally_children,
     tally_rows,
     visit,
 )
@@ -53,13 +54,28 @@ def run(sweep: Pass, settings: Settings, report: Retained) -> None:
             pass
 
     found = census(sweep, sweep.fleet.stores(), look)
-    sweep.guard.check(cutoff, tally_rows(sweep, [(s.candidates, s.eligible) for s in found.all]))
+    sweep.guard.check(cutoff, *_tallies(sweep, found.all))
     visit(sweep, [store for store in found.units if found.own[store.id].eligible], clear)
     if found.complete:
         report.add("eligible", 0)
         report.backlog = max(0, (report.eligible or 0) - report.deleted)
     if archive:
         archive.seal()
+
+
+def _tallies(sweep: Pass, surveys: list[Survey]) -> list[Tally]:
+    """One for the table, and one for each of its children."""
+    families = defaultdict(list)
+    for survey in surveys:
+        for child in survey.family.children:
+            in_own_schema = child.shape.schema == survey.store.tables.schema
+            name = child.shape.name if in_own_schema else str(child)
+            families[name].append((survey.doomed, child, survey.family.path(child)))
+
+    rows = tally_rows(sweep, [(survey.doomed, survey.eligible) for survey in surveys])
+    if not rows.eligible:
+        return [rows]
+    return [rows, *(tally_children(sweep, f"rows of {n}", each) for n, each in families.items())]
 
 
 def _add(sweep: Pass, survey: Survey, report: Retained) -> None:

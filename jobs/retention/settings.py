@@ -55,13 +55,6 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
             if not sql.is_balanced(text or ""):
                 raise ValueError(f"the parentheses of `{key}` do not match")
 
-    def deletes_from(self, fleet: FleetSettings | None) -> str | None:
-        root, mapped = super().deletes_from(fleet), fleet.tables if fleet else {}
-        names = [child.table if isinstance(child, Child) else child for child in self.children]
-        if not self.database:
-            names = [(name in mapped and mapped[name].name) or name for name in names]
-        return f"{root} (and their rows in {', '.join(names)})" if names else root
-
     def cutoff(self, as_of: datetime) -> datetime:
         return self.retain.before(as_of) if self.retain else as_of
 

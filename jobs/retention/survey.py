@@ -70,7 +70,7 @@ class Survey:
     def span(self) -> list[datetime]:
         """The times of the oldest and the newest row that may go."""
         time = self._time
-        (ends,) = self._doomed.read(sa.func.min(time.instant), sa.func.max(time.instant))
+        (ends,) = self.doomed.read(sa.func.min(time.instant), sa.func.max(time.instant))
         return [moment for end in ends if (moment := time.read_instant(end))]
 
     def remarks(self) -> list[str]:
@@ -93,6 +93,8 @@ class Survey:
         undated = self._covered.where(self._time.unreadable)
         ((stored, total),) = undated.read(sa.func.count(self._time.stored), sa.func.count())
         self.kept.update(null_time=total - stored, unreadable_time=stored)
+        if stored:
+            self._covered.require_readable(self._time)
         return int(stored)
 
     def _count(self, rows: Rows) -> int:
@@ -109,7 +111,7 @@ class Survey:
             if self.family.would_cascade(link) and (count := rows.where(referenced).count()):
                 raise SweeperError(f"deleting {count} of the rows would {consequence(link)}")
             rows = self._keep(rows, link.child.shape.name, referenced)
-        self._doomed = rows
+        self.doomed = rows
         return rows.count()
 
     def _keep(self, rows: Rows, reason: str, condition: sql.Condition) -> Rows:

@@ -109,7 +109,7 @@ class RunSweep:
         table, standing = store.tables["machine_snapshots"], store.tables.optional("standing")
         updated = sweep.time(table, "updated_at")
         ended = Rows.within(sweep, store, table).where(~table.has_status("live"))
-        eligible = old = ended.where(updated.before(self._cutoff))
+        eligible = old = ended.older_than(updated, self._cutoff)
         pinned = None
         if standing:
             pin = sa.exists().where(
@@ -156,7 +156,7 @@ class RunSweep:
             return None
         lines = Rows.within(self._sweep, store, log)
         at = self._sweep.time(log, "at")
-        old = lines.where(at.before(self._cutoff))
+        old = lines.older_than(at, self._cutoff)
         eligible, unreadable = old.count(), lines.where(at.unreadable).count()
         with self._sweep.lock:
             report.hook_log = report.hook_log or HookLog()

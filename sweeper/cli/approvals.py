@@ -179,6 +179,7 @@ def _show(record: "Record") -> None:
     it = record.approval
     facts = [
         ("plan", it.plan),
+        ("only for", ", ".join(it.units)),
         ("left out", ", ".join(it.uncounted[:LONGEST_LIST])),
         ("digest", it.digest),
         ("asked", f"{instant(it.asked_at)}, by run {it.run_id}"),

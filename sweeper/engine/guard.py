@@ -1,11 +1,9 @@
 """The guard: a pass destroys no more than it has counted, and a great deal only with approval."""
 
 import hashlib
-import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -14,6 +12,7 @@ import msgspec
 from sweeper.config.jobs import DestructiveSettings
 from sweeper.engine import decisions
 from sweeper.engine.brake import Stop
+from sweeper.engine.tally import Tally, find_excess, parts_outside
 from sweeper.engine.tenure import Tenure
 from sweeper.errors import PassFailed
 from sweeper.fleet.units import Unit
@@ -27,33 +26,13 @@ if TYPE_CHECKING:
     from sweeper.engine.passes import Pass
 
 
-@dataclass(frozen=True)
-class Tally:
-    """How many of one sort of thing a job would destroy, over all its stores and shards."""
-
-    what: str  # a plural, such as "rows"
-    eligible: int
-    total: Callable[[int], int]  # counts all there are, and may stop at the number it is given
-    small: int = 1000  # a total under this is exempt from `max_share`
-    detail: str = ""  # for whoever is asked to approve it
-
-    def __str__(self) -> str:
-        return f"{self.eligible} {self.what}" + (f" ({self.detail})" if self.detail else "")
-
-    def excess(self, share: float) -> str | None:
-        """A total of `enough` shows the share to be safe, so the count goes no further."""
-        enough = math.ceil(round(self.eligible / share, 6))
-        if share == 1 or enough <= self.small:
-            return None
-        total = self.total(enough)
-        if not self.small <= total < enough:
-            return None
-        return f"{self.eligible} of {total} {self.what} is more than max_share = {share:g}"
+_NAMED_PARTS = 3  # in a reason; the request lists them all
 
 
 class Guard:
     def __init__(self, sweep: "Pass", tenure: Tenure) -> None:
         self.uncounted: set[str] = set()  # before `check`, add the units that its tallies lack
+        self.blocked: str | None = None  # why some stores or scopes wait, while the others go on
         self._sweep = sweep
         self._tenure = tenure
         self._lock = threading.Lock()
@@ -75,27 +54,35 @@ class Guard:
         return self._granted.as_of if self._granted else self._sweep.started_at
 
     def covers(self, unit: Unit) -> bool:
-        """False for one that the approval in force did not count, and that has to wait."""
+        """False for one that waits for an approval, or that the one in force does not cover."""
         return unit.id not in self.uncovered
 
+    def leave_out(self, unit: Unit) -> None:
+        """Destroy nothing in a unit whose count has failed."""
+        self.uncounted.add(unit.id)
+        self.uncovered.add(unit.id)
+
     def check(self, cutoff: datetime, *tallies: Tally) -> None:
-        """Call once, with all that the pass would destroy. If that is too much, the pass stops."""
+        """Call once, with all that the pass would destroy. If that is too much, the pass stops.
+
+        If only some stores or scopes are over the limit, they wait and the pass goes on.
+        """
         sweep = self._sweep
         if self._limits is None:
             raise PassFailed("a kind that destroys data must extend DestructiveSettings")
         self._left = Counter()
         self.uncounted.update(sweep.paused_scopes)
         if sweep.stopped:  # so the count may be unfinished
-            return None
+            return
+
         found = [tally for tally in tallies if tally.eligible]
-        if self._granted:
-            sweep.note(f"under approval {self._granted.id}, {decisions.decision(self._granted)}")
-        elif reasons := _reasons(self._limits, found) or self._unfinished_business(bool(found)):
-            return self._block(cutoff, found, reasons)
-        self._left.update({tally.what: tally.eligible for tally in found})
-        self._counted = self._left.total()
-        self._passed = True
-        return None
+        allowed = (
+            self._approved(self._granted, found) if self._granted else self._judge(cutoff, found)
+        )
+        if allowed is not None:
+            self._left.update({t.what: t.eligible for t in allowed if not t.dependent})
+            self._counted = self._left.total()
+            self._passed = True
 
     def left(self, what: str) -> int:
         """How many of those that were counted are still to be destroyed."""
@@ -121,7 +108,7 @@ class Guard:
         approval = last and approvals.lock(tx, last.id)
         if approval is None or self._left is None:
             return
-        if approval.status == "open":
+        if approval.status == "open" and not (self.blocked or self._missing_from(approval)):
             decisions.end(tx, approval, "cancelled", f"run {run.id} needed no approval")
         elif (
             approval.status == "approved"
@@ -130,13 +117,48 @@ class Guard:
         ):
             decisions.end(tx, approval, "spent", why)
 
-    def _unfinished_business(self, anything_eligible: bool) -> list[str]:
-        """Why a count within the limits is not enough: it may be of the very rows in question."""
+    def _approved(self, approval: Approval, found: list[Tally]) -> list[Tally]:
+        """The part of the tallies that the approval covers."""
+        self._sweep.note(f"under approval {approval.id}, {decisions.decision(approval)}")
+        if not (units := set(approval.units)):
+            return found
+        self.uncovered |= parts_outside(found, units)
+        self._sweep.more |= any(tally.without(units).eligible for tally in found)
+        return [tally.only(units) for tally in found]
+
+    def _judge(self, cutoff: datetime, found: list[Tally]) -> list[Tally] | None:
+        """Ask for approval of what needs it. Return what may go without, or None to stop."""
+        assert self._limits
         with self._tenure.state.read() as tx:
-            last, veto = self._last(tx), self._veto(tx)
+            last, vetoes = self._last(tx), self._vetoes(tx)
+        reasons, waiting = find_excess(found, self._limits.max_share)
+        for veto in vetoes:
+            for unit in veto.units:
+                if any(part.eligible for tally in found for part in tally.among({unit})):
+                    waiting.setdefault(unit, [_refusal(veto)])
+
+        rest = [tally.without(waiting) for tally in found]
+        reasons += _other_limits(self._limits, found if reasons else rest)
+        if reasons := reasons or self._earlier_requests(last, vetoes, bool(found)):
+            if reason := self._block(cutoff, found, reasons, []):
+                self._sweep.brake.pull(Stop("blocked", reason, resumable=False))
+            return None
+
+        if waiting:
+            theirs = [part for tally in found if (part := tally.only(waiting)).eligible]
+            self.blocked = self._block(cutoff, theirs, _by_unit(waiting), sorted(waiting))
+            self.uncovered.update(waiting)
+        return rest
+
+    def _earlier_requests(
+        self, last: Approval | None, vetoes: list[Approval], anything_eligible: bool
+    ) -> list[str]:
+        """Why a count within the limits is not enough: it may be of the very rows in question."""
+        veto = next((veto for veto in vetoes if not veto.units), None)
         if anything_eligible and veto:
-            return [f"the answer to {veto.id} was no ({veto.ending})"]
-        if last and last.status == "open" and (missing := self._missing_from(last)):
+            return [_refusal(veto)]
+        is_open = last and last.status == "open" and not last.units
+        if last and is_open and (missing := self._missing_from(last)):
             return [f"{min(missing)} was counted for it, and cannot be counted now"]
         return []
 
@@ -170,15 +192,27 @@ class Guard:
         self._left[what] -= count
         return count
 
-    def _block(self, cutoff: datetime, found: list[Tally], reasons: list[str]) -> None:
-        sweep = self._sweep
-        if sweep.plan:
-            return sweep.warn(f"a real pass would be blocked: {'; '.join(reasons)}")
+    def _block(
+        self, cutoff: datetime, found: list[Tally], reasons: list[str], units: list[str]
+    ) -> str | None:
+        """Make or adopt a request, and return the run's reason. A plan only warns."""
+        if self._sweep.plan:
+            self._sweep.warn(f"a real pass would be blocked: {'; '.join(reasons)}")
+            return None
         with self._tenure.write(with_job=True) as tx:
-            approval = self._standing(tx) or self._ask(tx, cutoff, found, reasons)
+            self._drop_outdated(tx, units)
+            approval = self._standing(tx) or self._ask(tx, cutoff, found, reasons, units)
         outlook = decisions.decision(approval) if approval.answer else "open"
-        reason = f"approval {approval.id} is {outlook}: {'; '.join(reasons)}"
-        return sweep.brake.pull(Stop("blocked", reason, resumable=False))
+        return f"approval {approval.id} is {outlook}: {'; '.join(reasons)}"
+
+    def _drop_outdated(self, tx: Tx, waiting: list[str]) -> None:
+        """Cancel an open request if none of its units waits any more, so that others can ask."""
+        last = self._last(tx)
+        if not (last and last.units and waiting and set(last.units).isdisjoint(waiting)):
+            return
+        approval = approvals.lock(tx, last.id)
+        if approval.status == "open" and not self._missing_from(approval):
+            decisions.end(tx, approval, "cancelled", "its units are within the limits")
 
     def _standing(self, tx: Tx) -> Approval | None:
         """The request that is live, or was rejected too lately to be made again."""
@@ -187,12 +221,14 @@ class Guard:
             return last if tx.now < last.decided_at + self._limits.approval.deadline else None
         return last if last and last.status in approvals.LIVE else None
 
-    def _ask(self, tx: Tx, cutoff: datetime, found: list[Tally], reasons: list[str]) -> Approval:
+    def _ask(
+        self, tx: Tx, cutoff: datetime, found: list[Tally], reasons: list[str], units: list[str]
+    ) -> Approval:
         assert self._limits
         job, run = self._sweep.job, self._sweep.run
         plan = self._in_words(cutoff, found, reasons)
-        counts = {tally.what: tally.eligible for tally in found}
-        facts = msgspec.json.encode([plan, instant(cutoff), counts, job.digest])
+        counts = {tally.what: tally.eligible for tally in found if not tally.dependent}
+        facts = msgspec.json.encode([plan, instant(cutoff), counts, job.digest, *units])
         approval = Approval(
             id=ulid(tx.now),
             job=job.name,
@@ -205,11 +241,12 @@ class Guard:
             cutoff=cutoff,
             counts=counts,
             uncounted=sorted(self.uncounted),
+            units=units,
             settings=job.digest,
             digest=hashlib.sha256(facts).hexdigest()[:16],
             asked_at=tx.now,
             deadline=tx.now + self._limits.approval.deadline,
-            default=None if self._veto(tx) else self._limits.approval.default,
+            default=None if self._vetoes(tx) else self._limits.approval.default,
         )
         approvals.save(tx, approval)
         ask = f"{plan} Answer by {instant(approval.deadline)}: sweeper approve {approval.id}"
@@ -219,8 +256,13 @@ class Guard:
     def _in_words(self, cutoff: datetime, found: list[Tally], reasons: list[str]) -> str:
         assert self._limits
         job, run = self._sweep.job, self._sweep.run
-        what, source = " and ".join(map(str, found)), self._limits.deletes_from(job.fleet)
-        places = {"from": source, "of scope": run.scope, "of tenant": run.tenant}
+        what = " and ".join(str(tally) for tally in found if not tally.dependent)
+        places = {
+            "from": self._limits.deletes_from(job.fleet),
+            "with": " and ".join(str(tally) for tally in found if tally.dependent),
+            "of scope": run.scope,
+            "of tenant": run.tenant,
+        }
         where = "".join(f" {word} {name}" for word, name in places.items() if name)
         fate = f"after archiving them to {job.archive}" if job.archive else "with no archive"
         rest = f" It leaves out the units that could not be counted: {len(self.uncounted)}."
@@ -229,9 +271,9 @@ class Guard:
             f" It asks because {'; '.join(reasons)}.{rest if self.uncounted else ''}"
         )
 
-    def _veto(self, tx: Tx) -> Approval | None:
+    def _vetoes(self, tx: Tx) -> list[Approval]:
         run = self._sweep.run
-        return approvals.veto(tx, run.job, self._sweep.job.digest, run.scope, run.tenant)
+        return approvals.vetoes(tx, run.job, self._sweep.job.digest, run.scope, run.tenant)
 
     def _last(self, tx: Tx) -> Approval | None:
         run = self._sweep.run
@@ -239,9 +281,20 @@ class Guard:
         return last if last and last.settings == self._sweep.job.digest else None
 
 
-def _reasons(limits: DestructiveSettings, tallies: Sequence[Tally]) -> list[str]:
-    eligible = sum(tally.eligible for tally in tallies)
-    reasons = [excess for tally in tallies if (excess := tally.excess(limits.max_share))]
+def _refusal(veto: Approval) -> str:
+    return f"the answer to {veto.id} was no ({veto.ending})"
+
+
+def _by_unit(waiting: dict[str, list[str]]) -> list[str]:
+    reasons = [f"in {unit}, {' and '.join(waiting[unit])}" for unit in sorted(waiting)]
+    others = len(reasons) - _NAMED_PARTS
+    return reasons[:_NAMED_PARTS] + (
+        [f"stores or scopes that also wait: {others}"] if others > 0 else []
+    )
+
+
+def _other_limits(limits: DestructiveSettings, tallies: Sequence[Tally]) -> list[str]:
+    eligible, reasons = sum(tally.eligible for tally in tallies), []
     if limits.max_rows is not None and eligible > limits.max_rows:
         reasons.append(f"{eligible} is more than max_rows = {limits.max_rows}")
     if eligible and limits.approval.always:

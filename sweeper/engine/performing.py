@@ -69,6 +69,8 @@ def conclude(sweep: Pass, result: Report) -> None:
         run.outcome, run.reason = stop.outcome, stop.reason
     elif run.error_count or ledger.waiting:
         run.outcome, run.reason = "partial", _shortfall(run.error_count, ledger.waiting)
+    elif sweep.guard.blocked:
+        run.outcome, run.reason = "blocked", sweep.guard.blocked
     else:
         run.outcome = "planned" if run.plan else "ok"
     for load, why in sweep.brake.unread.items():

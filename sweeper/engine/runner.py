@@ -53,7 +53,7 @@ class Runner:
         while True:
             last = self._run_once(job, request, wait)
             yield last.run
-            worth_repeating = last.progress and last.run.outcome in ("ok", "partial")
+            worth_repeating = last.progress and last.run.outcome in ("ok", "partial", "blocked")
             if not (until_done and last.run.more and worth_repeating and not last.run.plan):
                 return
             request = request.within(lineage.after(last.run))

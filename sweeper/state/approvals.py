@@ -35,6 +35,7 @@ class Question(msgspec.Struct, kw_only=True):
     cutoff: datetime
     counts: dict[str, int]
     uncounted: list[str]  # the units that are not in the counts, and so are not covered
+    units: list[str]  # the stores or scopes that it is for. With none, it is for the whole pass
     settings: str  # the digest of the job's
     digest: str
     asked_at: datetime
@@ -115,34 +116,41 @@ def history(tx: Tx, job: str | None, ended_too: bool, limit: int) -> list[Approv
 
 def latest(tx: Tx, job: str, scope: str | None, tenant: str | None) -> Approval | None:
     """The newest one for passes that are narrowed in just this way."""
-    query = approvals.select().where(approvals.c.job == job, _narrowed(approvals, scope, tenant))
+    query = approvals.select().where(approvals.c.job == job, _narrowed(scope, tenant))
     return tx.first(query.order_by(*_NEWEST_FIRST).limit(1), Approval)
 
 
-def veto(tx: Tx, job: str, settings: str, scope: str | None, tenant: str | None) -> Approval | None:
-    """A person's no to what such a pass might delete, which no later approval has overruled."""
-    no, yes = approvals.c, approvals.alias()
-    rejected = (no.status == "rejected") & no.decided_by.is_not(None)
-    taken_back = (no.status == "withdrawn") & (no.answer == "approve")
-    asked = {no.scope: scope, no.tenant: tenant}
+def vetoes(
+    tx: Tx, job: str, settings: str, scope: str | None, tenant: str | None
+) -> list[Approval]:
+    """People's refusals that bind such a pass, newest first, less what was approved since."""
+    c = approvals.c
+    rejected = (c.status == "rejected") & c.decided_by.is_not(None)
+    taken_back = (c.status == "withdrawn") & (c.answer == "approve")
+    asked = {c.scope: scope, c.tenant: tenant}
     overlaps = [column.is_(None) | (column == id) for column, id in asked.items() if id is not None]
-    overruled = sa.exists().where(
-        yes.c.job == job,
-        yes.c.asked_at > no.asked_at,
-        yes.c.answer == "approve",
-        yes.c.status != "withdrawn",
-        _narrowed(yes, None, None)
-        | _narrowed(yes, scope, tenant)
-        | _narrowed(yes, no.scope, no.tenant),
-    )
-    query = approvals.select().where(
-        no.job == job, no.settings == settings, rejected | taken_back, *overlaps, ~overruled
-    )
-    return tx.first(query.order_by(*_NEWEST_FIRST).limit(1), Approval)
+    of_job = approvals.select().where(c.job == job).order_by(*_NEWEST_FIRST)
+
+    found = []
+    for no in tx.all(
+        of_job.where(c.settings == settings, rejected | taken_back, *overlaps), Approval
+    ):
+        query = of_job.where(
+            c.asked_at > no.asked_at,
+            c.answer == "approve",
+            c.status != "withdrawn",
+            _narrowed(None, None) | _narrowed(scope, tenant) | _narrowed(no.scope, no.tenant),
+        )
+        later = tx.all(query, Approval)
+        left = set(no.units).difference(*(yes.units for yes in later))
+        if all(yes.units for yes in later) and (left or not no.units):
+            found.append(msgspec.structs.replace(no, units=sorted(left)))
+    return found
 
 
-def _narrowed(table: sa.FromClause, scope: object, tenant: object) -> sa.ColumnElement[bool]:
-    return table.c.scope.is_not_distinct_from(scope) & table.c.tenant.is_not_distinct_from(tenant)
+def _narrowed(scope: str | None, tenant: str | None) -> sa.ColumnElement[bool]:
+    c = approvals.c
+    return c.scope.is_not_distinct_from(scope) & c.tenant.is_not_distinct_from(tenant)
 
 
 def log(tx: Tx, attempt: Attempt) -> None:

@@ -278,6 +278,7 @@ approvals = _table(
     Column("cutoff", Instant, nullable=False),
     Column("counts", JSON, nullable=False),
     Column("uncounted", JSON, nullable=False, server_default="[]"),
+    Column("units", JSON, nullable=False, server_default="[]"),
     Column("settings", Text, nullable=False),
     Column("digest", Text, nullable=False),
     Column("asked_at", Instant, nullable=False),

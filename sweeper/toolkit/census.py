@@ -1,19 +1,18 @@
 """Counting what a job would destroy, in every store and shard, for the guard to judge."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, TypeVar
 
-from sweeper.engine.guard import Tally
 from sweeper.engine.passes import Pass
 from sweeper.engine.report import Backlog, Done, Level, Report
 from sweeper.errors import PassFailed, SweeperError
 from sweeper.fleet.stores import Store
 from sweeper.fleet.units import Unit
 from sweeper.toolkit.delete import Rows, delete
+from sweeper.toolkit.row_tallies import tally_rows
 from sweeper.toolkit.visit import visit
 
 U = TypeVar("U", bound=Unit)
@@ -22,10 +21,16 @@ T = TypeVar("T")
 
 @dataclass
 class Census(Generic[U, T]):
-    units: list[U]  # the only ones to delete in: this pass's, counted, and covered by any approval
+    counted: list[U]  # those of this pass
     own: dict[str, T]  # what was found in this pass's units, by their ids
     all: list[T]  # for the guard: what was found in covered units, other shards' too
     complete: bool  # none of this pass's was left out
+    covers: Callable[[U], bool]
+
+    @property
+    def units(self) -> list[U]:
+        """The only ones to delete in, once the guard has checked."""
+        return list(filter(self.covers, self.counted))
 
 
 def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U, T]:
@@ -56,23 +61,7 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
     covered = [found[unit.id] for unit in listed if unit.id in found and covers(unit)]
     in_part = sweep.paused_scopes and any(isinstance(u, Store) and not u.scope for u in listed)
     complete = len(own) == visited.total and not in_part
-    return Census(list(filter(covers, visited.done)), own, covered, complete)
-
-
-def tally_rows(sweep: Pass, counted: Sequence[tuple[Rows, int]], what: str = "rows") -> Tally:
-    """The tally of these rows, each set with its count, as a share of their tables."""
-
-    def total(enough: int) -> int:
-        found = 0
-        for rows, eligible in counted:
-            if found < enough:
-                sweep.brake.check(budget=False)
-                found += eligible  # a table that cannot be counted now holds at least these
-                with suppress(SweeperError), sweep.unhurried():
-                    found += rows.whole(sweep).count(enough - found + eligible) - eligible
-        return found
-
-    return Tally(what, sum(eligible for _, eligible in counted), total)
+    return Census(visited.done, own, covered, complete, covers)
 
 
 class Purged(Report):

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import sqlalchemy as sa
 
 from sweeper.config.jobs import DestructiveSettings
-from sweeper.db import sql
+from sweeper.db import sql, unreadable
 from sweeper.db.database import Database, Row
 from sweeper.db.shape import Column
 from sweeper.db.sql import Condition, Expression
 from sweeper.db.table import Key, Table
+from sweeper.db.times import TimeColumn
 from sweeper.engine.passes import Pass
 from sweeper.errors import SweeperError, TimedOut
 from sweeper.fleet.stores import Store
@@ -19,6 +21,8 @@ from sweeper.fleet.stores import Store
 _DEFAULT_PAUSE = DestructiveSettings().batch_pause
 # The most rows in a batch, and the fewest seconds after one, while the pass is slowed.
 _SLOW_BATCH, _SLOW_PAUSE = 100, 0.25
+
+NO_SCOPE = "(no scope)"  # to the guard, the rows of a shared store whose scope_id is NULL
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,29 @@ class Rows:
     @staticmethod
     def within(sweep: Pass, store: Store, table: Table) -> "Rows":
         """The rows of a store's table that this pass may touch."""
-        rows = Rows(store.database, table, sweep.within(store, table), store=store)
-        if store.scope or "scope_id" not in table or not sweep.guard.uncovered:
-            return rows
-        theirs = table.text_among("scope_id", sweep.guard.uncovered)
-        return rows.where(~sa.func.coalesce(theirs, False, type_=sa.Boolean))
+        return Rows(store.database, table, sweep.within(store, table), store=store).covered(sweep)
+
+    def covered(self, sweep: Pass) -> "Rows":
+        """Without the scopes of a shared store that the guard keeps waiting."""
+        store, table, waiting = self.store, self.table, sweep.guard.uncovered
+        if not store or store.scope or "scope_id" not in table or not waiting:
+            return self
+        theirs = table.text_among("scope_id", waiting)
+        return self.where(~sa.func.coalesce(theirs, NO_SCOPE in waiting, type_=sa.Boolean))
+
+    def older_than(self, time: TimeColumn, cutoff: datetime) -> "Rows":
+        """Those whose time is before the cutoff. Raises if no row's time can be read."""
+        self.require_readable(time)
+        return self.where(time.before(cutoff))
+
+    def require_readable(self, time: TimeColumn) -> None:
+        """Raise if the rows have times and none can be read, since none would ever be old."""
+        if self.where(~time.unreadable).count(limit=1):
+            return
+        some = self.where(time.stored.is_not(None)).select(time.stored.label("value")).distinct()
+        values = [value for (value,) in self.database.rows(some.limit(10))]
+        if looks := unreadable.describe(values):
+            raise SweeperError(f"no time in {self.table}.{time.column.name} can be read: {looks}")
 
     @property
     def key(self) -> list[Column]:
@@ -130,7 +152,9 @@ def delete(
     something else. A batch that times out is tried again at half the size. A `remove` of your own
     is never given a row whose key is NULL.
     """
-    size = batch or sweep.job.settings.batch
+    if rows.store and not sweep.guard.covers(rows.store):
+        return
+    rows, size = rows.covered(sweep), batch or sweep.job.settings.batch
     yield from _batches(sweep, rows, remove, what, narrow, size)
     if remove is Chosen.remove and rows.table.has_null_keys:
         keyless = rows.where(sa.or_(*(part.is_(None) for part in rows.table.of(rows.key))))

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from sweeper.config.hooks import HookSettings
 from sweeper.db.sql import Condition, bind
 from sweeper.db.table import Table
-from sweeper.engine.guard import Tally
 from sweeper.engine.passes import Pass
+from sweeper.engine.tally import Tally
 from sweeper.errors import SweeperError, Unsupported
 from sweeper.fleet.stores import Fleet, Store
 from sweeper.fleet.tables import Tables

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-HEAD = "0006"
+HEAD = "0007"
 VERSION_TABLE = "sweeper_version"
 
 _ADVISORY_LOCK = 0x5357_4545_5045_52  # "SWEEPER"

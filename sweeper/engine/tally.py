@@ -1,0 +1,84 @@
+"""Counts of what a pass would destroy, and which of them are over `max_share`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many of one sort of thing a job would destroy, over all its stores and shards."""
+
+    what: str  # a plural, such as "rows"
+    eligible: int
+    total: Callable[[int], int]  # counts all there are, and may stop at the number it is given
+    small: int = 1000  # a total under this is exempt from `max_share`
+    detail: str = ""  # for whoever is asked to approve it
+    # The same count for each store or scope, by its id. Each is judged on its own as well.
+    parts: Mapping[str, "Tally"] = field(default_factory=dict)
+    dependent: bool = False  # they go with another tally's items, and are not taken separately
+
+    def __str__(self) -> str:
+        return f"{self.eligible} {self.what}" + (f" ({self.detail})" if self.detail else "")
+
+    def among(self, ids: Container[str]) -> list["Tally"]:
+        """The parts with these ids, at any depth."""
+        found = []
+        for id, part in self.parts.items():
+            found += [part] if id in ids else part.among(ids)
+        return found
+
+    def only(self, ids: Container[str]) -> "Tally":
+        return replace(self, eligible=sum(part.eligible for part in self.among(ids)))
+
+    def without(self, ids: Container[str]) -> "Tally":
+        return replace(self, eligible=self.eligible - self.only(ids).eligible)
+
+    def excess(self, share: float, waiting: Container[str]) -> str | None:
+        """Say how it is over the share, unless only the parts that are `waiting` make it so."""
+        # A total of `enough` shows the share to be safe, so the count goes no further.
+        enough = math.ceil(round(self.eligible / share, 6))
+        if share == 1 or enough <= self.small:
+            return None
+        total = self.total(enough)
+        if not self.small <= total < enough:
+            return None
+
+        rest = total - sum(part.total(total) for part in self.among(waiting))
+        if 0 < rest < total and self.without(waiting).eligible <= share * rest:
+            return None
+        return f"{self.eligible} of {total} {self.what} is more than max_share = {share:g}"
+
+
+class Excess(NamedTuple):
+    whole: list[str]  # why all of it must wait
+    parts: dict[str, list[str]]  # why each of these stores or scopes must
+
+
+def find_excess(tallies: Sequence[Tally], share: float) -> Excess:
+    """Judge each part on its own, and then the whole."""
+    parts: dict[str, list[str]] = {}
+    for id, own in _by_part(tallies).items():
+        inner = find_excess(own, share)
+        parts |= {id: inner.whole} if inner.whole else inner.parts
+    return Excess([excess for t in tallies if (excess := t.excess(share, parts))], parts)
+
+
+def parts_outside(tallies: Sequence[Tally], ids: Container[str]) -> set[str]:
+    """The ids of the parts that neither are among `ids` nor hold one that is."""
+    outside: set[str] = set()
+    for id, own in _by_part(tallies).items():
+        if id not in ids:
+            holds_one = any(part.among(ids) for part in own)
+            outside |= parts_outside(own, ids) if holds_one else {id}
+    return outside
+
+
+def _by_part(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:
+    parts = defaultdict(list)
+    for tally in tallies:
+        for id, part in tally.parts.items():
+            parts[id].append(part)
+    return parts

@@ -1,0 +1,119 @@
+"""Tallies of rows for the guard: in all, in each store, and in each scope of a shared store."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper.db.sql import Condition, Expression, bind
+from sweeper.db.table import Table
+from sweeper.engine.passes import Pass
+from sweeper.engine.tally import Tally
+from sweeper.errors import SweeperError
+from sweeper.fleet.units import as_text
+from sweeper.toolkit.delete import NO_SCOPE, Rows
+
+# One read of this many rows for each eligible one shows most scopes to be within their share.
+# Counting each on its own would read the table once a scope, unless scope_id is indexed.
+_SAMPLE_FACTOR = 4
+
+
+def tally_rows(sweep: Pass, counted: Sequence[tuple[Rows, int]], what: str = "rows") -> Tally:
+    """Tally these rows, each set with its count, as a share of their tables."""
+    found = [
+        (rows, _tally_store(sweep, what, rows, rows.whole(sweep), rows.table, count))
+        for rows, count in counted
+    ]
+    return _add_up(what, found)
+
+
+def tally_children(
+    sweep: Pass, what: str, families: Iterable[tuple[Rows, Table, Sequence[Condition]]]
+) -> Tally:
+    """Tally the rows of a child table that go with their parents.
+
+    Each family is one store's parents, its child table, and the joins between the two.
+    """
+    found = []
+    for parents, child, joins in families:
+        children = Rows(parents.database, child, sa.and_(*joins), store=parents.store)
+        # In a subquery, the user's own SQL cannot take a child's column for the parent's.
+        key = parents.table.of(parents.key)
+        going = children.where(sa.tuple_(*key).in_(parents.select(*key).correlate(None)))
+        whole = children.where(parents.whole(sweep).condition)
+        found.append((parents, _tally_store(sweep, what, going, whole, parents.table, None)))
+    return _add_up(what, found, dependent=True)
+
+
+def _tally_store(
+    sweep: Pass, what: str, rows: Rows, whole: Rows, owner: Table, count: int | None
+) -> Tally:
+    """`owner` is the table whose scope_id says whose a row is. A store that fails is left out."""
+    store, parts = rows.store, {}
+    is_shared = store and not store.scope and sweep.fleet.settings and "scope_id" in owner
+    try:
+        with sweep.unhurried():
+            count = rows.count() if count is None else count
+            if is_shared and count:
+                parts = _tally_scopes(sweep, what, rows, whole, owner["scope_id"])
+    except SweeperError as error:
+        if store is None:
+            raise
+        sweep.guard.leave_out(store)
+        if sweep.selects(store):
+            sweep.fail(store, error)
+        return Tally(what, 0, lambda enough: 0)
+    return Tally(what, count, partial(_total, sweep, whole, count), parts=parts)
+
+
+def _tally_scopes(
+    sweep: Pass, what: str, rows: Rows, whole: Rows, scope_id: Expression
+) -> dict[str, Tally]:
+    eligible = _count_by(rows, scope_id)
+
+    @cache
+    def sample() -> dict[Any, int]:
+        with suppress(SweeperError), sweep.unhurried():
+            return _count_by(whole, scope_id, _SAMPLE_FACTOR * sum(eligible.values()))
+        return {}
+
+    def total(key: Any, enough: int) -> int:
+        if sample().get(key, 0) >= enough:
+            return enough
+        own = whole.where(scope_id.is_(None) if key is None else scope_id == bind(key))
+        return _total(sweep, own, eligible[key], enough)
+
+    return {
+        NO_SCOPE if key is None else as_text(key): Tally(what, count, partial(total, key))
+        for key, count in eligible.items()
+    }
+
+
+def _count_by(rows: Rows, column: Expression, limit: int | None = None) -> dict[Any, int]:
+    value = rows.select(column.label("value")).limit(limit).subquery().c.value
+    return dict(rows.database.tuples(sa.select(value, sa.func.count()).group_by(value)))
+
+
+def _total(sweep: Pass, rows: Rows, eligible: int, enough: int) -> int:
+    sweep.brake.check(budget=False)
+    with suppress(SweeperError), sweep.unhurried():
+        return rows.count(enough)
+    return eligible  # a table that cannot be counted now holds at least these
+
+
+def _add_up(what: str, found: list[tuple[Rows, Tally]], dependent: bool = False) -> Tally:
+    def total(enough: int) -> int:
+        count = 0
+        for _, tally in found:
+            if count < enough:
+                count += tally.total(enough - count)
+        return count
+
+    parts: dict[str, Tally] = {}
+    for rows, tally in found:
+        if rows.store:
+            parts |= tally.parts if rows.store.sole else {rows.store.id: tally}
+    eligible = sum(tally.eligible for _, tally in found)
+    return Tally(what, eligible, total, parts=parts, dependent=dependent)
