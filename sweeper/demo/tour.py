@@ -50,9 +50,13 @@ def give(path: Path, *, keep_running: bool, listen: str | None) -> None:
                 screen.suggest(config, _SUGGESTIONS)
                 screen.heading("Producing more work until Ctrl-C")
                 _keep_busy(platform, running, screen, stop)
+            if not stop.is_set():
+                _let_finish(running, screen, stop)
+            if not stop.is_set():
+                _count_backlogs(config, screen)
     if not running.has_worked:
         return
-    screen.heading("The worker has stopped, interrupting any pass. `sweeper status` says:")
+    screen.heading("The worker has stopped. `sweeper status` says:")
     subprocess.run(worker.command(config, "status"), stderr=subprocess.STDOUT, check=False)
     screen.suggest(config, _SUGGESTIONS)
     screen.line("\nThe sample apps have stopped too; `demo --keep-running` keeps everything up.")
@@ -73,6 +77,21 @@ def _follow_until_done(running: worker.Worker, screen: Screen, stop: threading.E
         busy -= _tell_news(running, screen)
         if time.monotonic() > deadline:
             raise SweeperError(f"{', '.join(sorted(busy))} did not finish; see worker.log")
+
+
+def _let_finish(running: worker.Worker, screen: Screen, stop: threading.Event) -> None:
+    """Stop the worker between passes. Each pass is bounded by its budget, so this ends."""
+    running.finish()
+    while not (running.has_exited or stop.wait(_BETWEEN_LOOKS)):
+        _tell_news(running, screen)
+    _tell_news(running, screen)
+
+
+def _count_backlogs(config: Path, screen: Screen) -> None:
+    """The worker's passes counted while forks were being deleted under them. These are exact."""
+    screen.heading("Running `sweeper run --all` once, to count what is left")
+    with config.with_name("worker.log").open("ab") as log:
+        subprocess.run(worker.command(config, "run", "--all"), stdout=log, stderr=log, check=False)
 
 
 def _keep_busy(

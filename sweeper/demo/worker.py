@@ -1,6 +1,7 @@
 """The real worker as a child process, followed through its log as an operator would."""
 
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -19,11 +20,22 @@ class Worker:
         self._process = process
         self._log = log
         self._unfinished_line = b""
+        self._finishing = False
         self.has_worked = False
+
+    @property
+    def has_exited(self) -> bool:
+        return self._process.poll() is not None
+
+    def finish(self) -> None:
+        """Have it start no more passes, and exit once those under way have ended."""
+        self._finishing = True
+        self._process.send_signal(signal.SIGUSR1)
 
     def new_passes(self) -> list[dict[str, Any]]:
         """The passes that it has logged since the last call. Raises if it has died."""
-        if (code := self._process.poll()) is not None:
+        code = self._process.poll()
+        if code is not None and (code or not self._finishing):
             last_words = Path(self._log.name).read_text().strip().rpartition("\n")[2]
             raise SweeperError(f"the worker exited with {code}: {last_words}")
         *lines, self._unfinished_line = (self._unfinished_line + self._log.read()).split(b"\n")

@@ -4,7 +4,7 @@ import _thread
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
@@ -37,3 +37,16 @@ def shutdown_on_signal(*also: int, patient: bool = False) -> Iterator[threading.
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def on_signal(number: int, action: Callable[[], None]) -> Iterator[None]:
+    """Meanwhile the signal calls `action`, which must take no lock."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(number, lambda *_: action())
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import threading
 import time
@@ -27,6 +28,7 @@ from sweeper.state.workers import Presence
 from sweeper.telemetry.logs import log
 from sweeper.telemetry.notifier import Notifier
 from sweeper.worker import memory
+from sweeper.worker.signals import on_signal
 from sweeper.worker.trigger import SlotTrigger
 
 # The timer ticks each second. This much silence means that its thread is dead, not merely late.
@@ -47,6 +49,7 @@ class Worker:
         self._started_at: datetime | None = None
         self._skew = timedelta()  # the state's clock less this host's
         self._registered = False
+        self._finishing = False  # it starts no pass, and stops when the last has ended
         self._connected = threading.Event()
         self._outage: str | None = None
         self._serving: dict[tuple[str, Shard], threading.Thread] = {}
@@ -58,7 +61,7 @@ class Worker:
 
     @property
     def ready(self) -> bool:
-        return self._connected.is_set() and not self._shutdown.is_set()
+        return self._connected.is_set() and not (self._shutdown.is_set() or self._finishing)
 
     def run(self) -> None:
         """Serve until shutdown, then let each pass reach its batch boundary."""
@@ -71,15 +74,23 @@ class Worker:
         ]
         self._beat()
         scheduler = self._scheduler(tasks)
-        scheduler.start()
-        # Only this thread runs signal handlers, and a signal that lands on another won't wake it.
-        while not self._shutdown.wait(0.2):
-            pass
+        with on_signal(signal.SIGUSR1, self._finish):
+            scheduler.start()
+            self._wait_for_shutdown()
         log.info("worker.stopping", worker=self.id)
         scheduler.shutdown(wait=True)
         for thread in self._serving.values():
             thread.join()
         self._leave()
+
+    def _finish(self) -> None:
+        self._finishing = True
+
+    def _wait_for_shutdown(self) -> None:
+        # Only this thread runs signal handlers, and a signal that lands on another won't wake it.
+        while not self._shutdown.wait(0.2):
+            if self._finishing and not any(t.is_alive() for t in list(self._serving.values())):
+                self._shutdown.set()
 
     def _scheduler(
         self, tasks: list[tuple[Callable[[], None], Schedule | None]]

@@ -70,6 +70,16 @@ def test_only_the_broken_app_fails_though_forks_vanish_under_the_other_jobs(fini
     assert {run["job"] for run in runs if run["error_count"]} == {"provision-reconcile"}
 
 
+def test_the_demo_interrupts_no_pass_and_ends_with_known_backlogs(finished):
+    config = finished[0] / "sweeper.toml"
+
+    jobs = invoke("-c", config, "status", "--json").json["jobs"]
+
+    assert invoke("-c", config, "runs", "--json", "--outcome", "interrupted").lines == []
+    left = {job["job"]: job["backlog"] for job in jobs if job["backlog"] != 0}
+    assert left == {"provision-reconcile": 8, "fan-out": None, "scope-schedules": None}
+
+
 def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished):
     folder, output = finished
     commands = re.findall(r"^  (\S.*?)(?: +#.*)?$", output.partition("Try next")[2], re.MULTILINE)
