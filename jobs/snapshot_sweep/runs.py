@@ -112,9 +112,7 @@ class RunSweep:
         eligible = old = ended.older_than(updated, self._cutoff)
         pinned = None
         if standing:
-            pin = sa.exists().where(
-                standing.matches("run", table, "run_id"), *_same_scope(standing, table)
-            )
+            pin = sa.exists().where(*_refers(standing, "run", table, "run_id"))
             eligible, pinned = old.where(~pin), old.where(pin).count()
         status = table.text("status")
         by_status = store.database.rows(eligible.select(status, sa.func.count()).group_by(status))
@@ -175,16 +173,18 @@ def check_cascades(store: Store) -> None:
         refuse_cascades(store.database, log)
 
 
-def _same_scope(one: Table, other: Table) -> list[sql.Condition]:
-    scoped = "scope_id" in one and "scope_id" in other
-    return [one.matches("scope_id", other, "scope_id")] if scoped else []
+def _refers(one: Table, column: str, other: Table, key: str) -> list[sql.Condition]:
+    """A key that is unique by itself may be used from any scope, and a cascade would follow it."""
+    joins = [one.matches(column, other, key)]
+    if "scope_id" in one and "scope_id" in other and not other.is_unique(key):
+        joins.append(one.matches("scope_id", other, "scope_id"))
+    return joins
 
 
 def _orphaned_machines(machines: Table, runs: Table, gone: Sequence[Any]) -> sa.Delete:
     """Those that the deleted runs used and no surviving run uses."""
-    scope = _same_scope(machines, runs)
-    names = ["scope_id", "key"] if scope else ["key"]
+    names = ["scope_id", "key"] if "scope_id" in machines and "scope_id" in runs else ["key"]
     used = {(run.scope_id, run.machine_key)[-len(names) :] for run in gone}
-    survivor = sa.exists().where(runs.matches("machine_key", machines, "key"), *scope)
+    survivor = sa.exists().where(*_refers(runs, "machine_key", machines, "key"))
     theirs = machines.among([machines.column(name) for name in names], list(used))
     return sa.delete(machines.sql).where(theirs, ~survivor)

@@ -154,3 +154,29 @@ def test_a_forks_directory_row_is_followed_to_any_depth(platform, live):
     db.insert("routes", scope_id=live.id, host=1)
 
     assert "in routes" in refusal(platform.run("snapshot-sweep")) and db.rows("routes")
+
+
+def test_old_runs_take_no_run_or_pin_of_another_scope(platform, live):
+    platform.configure("snapshot-sweep", mode="on", retain="7d")
+    other, db = platform.add_scope(), platform.directory
+    for table in ("standing", "machine_snapshots", "run_machines"):
+        db.execute(f"DROP TABLE {table}")
+    db.execute("CREATE TABLE run_machines (key text PRIMARY KEY, scope_id text)")
+    db.execute(
+        "CREATE TABLE machine_snapshots (run_id text PRIMARY KEY, scope_id text, status text,"
+        f" updated_at text, machine_key text REFERENCES run_machines {CASCADE})"
+    )
+    db.execute(
+        f"CREATE TABLE standing (scope_id text, run text REFERENCES machine_snapshots {CASCADE})"
+    )
+    old = {"scope_id": live.id, "status": "done", "updated_at": "2001-01-01T00:00:00Z"}
+    db.insert("run_machines", key="m", scope_id=live.id)
+    db.insert("machine_snapshots", **old, run_id="old", machine_key="m")
+    db.insert("machine_snapshots", **old, run_id="pinned")
+    db.insert(
+        "machine_snapshots", run_id="their", scope_id=other.id, status="live", machine_key="m"
+    )
+    db.insert("standing", run="pinned", scope_id=other.id)
+
+    assert platform.run("snapshot-sweep").outcome == "ok"
+    assert sorted(db.values("machine_snapshots", "run_id")) == ["pinned", "their"]
