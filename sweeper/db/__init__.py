@@ -2,5 +2,6 @@
 
 import lazy_loader
 
-# The public API hands these two out whole.
-__getattr__, _, _ = lazy_loader.attach(__name__, submodules=["relations", "sql"])
+# The public API hands these out whole.
+_MODULES = ["large_objects", "relations", "samples", "side_effects", "sql"]
+__getattr__, _, _ = lazy_loader.attach(__name__, submodules=_MODULES)
