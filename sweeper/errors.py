@@ -40,6 +40,10 @@ class Denied(SweeperError):
     """The database's role lacks a privilege."""
 
 
+class UnknownZone(SweeperError):
+    """The zone of some stored times cannot be told, and `time_zone` does not give it."""
+
+
 class PassFailed(SweeperError):
     """The pass cannot do its work. It ends as `failed`, and no unit is blamed."""
 

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import field
 
-from sweeper.config.section import UTC_ZONE, Name, Section
+from sweeper.config.section import Name, Section
 from sweeper.config.urls import DatabaseUrl, placeholders
 from sweeper.errors import suggest
 
@@ -21,7 +21,7 @@ class TableSettings(Section, frozen=True):
     columns: dict[str, Name] = field(default_factory=dict)
     values: dict[Status, list[Spelling] | Spelling] = field(default_factory=dict)
     time_format: TimeFormat | None = None
-    time_zone: ZoneInfo = UTC_ZONE
+    time_zone: ZoneInfo | None = None
 
     def __hash__(self) -> int:
         """So that it can key a cache, though it holds dicts."""

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TypeVar
 import sqlalchemy as sa
 
 from sweeper.config.urls import DatabaseUrl
+from sweeper.db import times
 from sweeper.db.queue import WriteQueue
 from sweeper.db.shape import Shape
 from sweeper.db.table import Table
@@ -71,7 +72,7 @@ class Database(ABC):
         return view
 
     def in_utc(self) -> "Database":
-        """The same connections, printing times in UTC. Not for the user's own SQL or triggers."""
+        """The same connections, in UTC and in fixed styles. Not for the user's SQL or triggers."""
         view = copy.copy(self)
         view._in_utc = True
         return view
@@ -106,12 +107,12 @@ class Database(ABC):
         except sa.exc.DBAPIError as error:
             if error.connection_invalidated:  # the pool's others are most likely dead too
                 self.close()
-            ours = self._translate(error.orig or error)
+            ours = times.refusal_in(error.orig) or self._translate(error.orig or error)
             places = getattr(error, "__notes__", [])  # where the caller says that it happened
             ours.args = (": ".join([*places, str(ours)]),)
             raise ours from None
         except self._driver_error as error:
-            raise self._translate(error) from None
+            raise times.refusal_in(error) or self._translate(error) from None
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:

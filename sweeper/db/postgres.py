@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from psycopg.adapt import AdaptersMap
 from psycopg.types.string import TextLoader
 
+from sweeper.db import instants
 from sweeper.db.database import Database
 from sweeper.db.rights import BYPASS_POLICIES
 from sweeper.db.shape import Column, Family, Shape, quoted, split_name, unless_null
@@ -24,15 +25,35 @@ _QUERY_CANCELED, _LOCK_NOT_AVAILABLE = "57014", "55P03"
 _TRANSIENT = ("08", "40", "53300", "57P0", "25P03")
 _PERMANENT_AT_CONNECT = ("authentication failed", "does not exist", "no password", "pg_hba.conf")
 
+# The zone, the order of dates and the style of intervals give the user's SQL its meaning, so they
+# stay as the database, the role or the URL has them. `ISO` only says how dates are printed.
 _SETTINGS = """
 SELECT set_config('statement_timeout', %s, true), set_config('lock_timeout', %s, true),
     set_config('idle_in_transaction_session_timeout', %s, true),
-    set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO, YMD', true),
-    set_config('IntervalStyle', 'postgres', true), set_config('extra_float_digits', '3', true),
+    set_config('DateStyle', coalesce(%s::text, current_setting('DateStyle')), true),
+    set_config('extra_float_digits', '3', true),
     set_config('jit', 'off', true), set_config('cursor_tuple_fraction', '1', true),
     set_config('row_security', %s, true), set_config('search_path',
         concat_ws(', ', %s::text, nullif(current_setting('search_path'), '')), true)
 """
+_STYLES = """
+SELECT current_setting('TimeZone'), current_setting('DateStyle'), current_setting('IntervalStyle')
+"""
+_SET_STYLES = """
+SELECT set_config('TimeZone', %s, true), set_config('DateStyle', %s, true),
+    set_config('IntervalStyle', %s, true)
+"""
+_UTC_STYLES = ("UTC", "ISO, YMD", "postgres")
+# The server alone knows its `localtime`. If that has kept one offset, a POSIX rule can name it.
+_ZONE = """coalesce(CASE current_setting('TimeZone') WHEN 'localtime' THEN (
+        SELECT 'UTC' || to_char(make_interval(secs => -min(east)), 'HH24:MI') FROM (
+            SELECT extract(timezone FROM now() - n * interval '1 month') AS east
+            FROM generate_series(-12, 120) n) offsets
+        HAVING min(east) = max(east))
+    END, current_setting('TimeZone'))"""
+# Prisma and Rails write UTC even where a column's default is the database's clock.
+_RIVAL_ZONE = """(SELECT 'UTC' FROM pg_class WHERE relnamespace = c.relnamespace
+    AND relname IN ('_prisma_migrations', 'ar_internal_metadata') LIMIT 1)"""
 # Of the table `c`. A foreign key to it shows as a trigger on it. It holds no oid and no partition's
 # name, so it is the same in every store, under any search path, and after a partition is added.
 _FINGERPRINT = """(
@@ -53,7 +74,7 @@ _FINGERPRINT = """(
 _FINGERPRINT_NOW = sa.text(f"SELECT {_FINGERPRINT} FROM pg_class c WHERE oid = to_regclass(:name)")
 
 _SHAPE = sa.text(f"""
-SELECT n.nspname, c.relname, {_FINGERPRINT},
+SELECT n.nspname, c.relname, {_FINGERPRINT}, {_ZONE}, {_RIVAL_ZONE},
     (SELECT json_agg(json_build_array(a.attname, format_type(a.atttypid, a.atttypmod),
             coalesce(base.typname, t.typname), NOT a.attnotnull, a.attgenerated <> '',
             CASE a.attgenerated WHEN '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END)
@@ -109,7 +130,9 @@ class Postgres(Database):
             "exact": quoted(own_schema or schema, table),
             "folded": quoted(own_schema.lower() if own_schema else schema, table.lower()),
         }
-        for found in self.in_schema(None).rows(_SHAPE, names):  # so its types stay qualified
+        plain = self.in_schema(None)  # so that its types stay qualified
+        plain._in_utc = False
+        for found in plain.rows(_SHAPE, names):
             return _shape(*found)
         exists = sa.select(sa.func.to_regnamespace(quoted(schema)))
         if schema is not None and self.value(exists) is None:
@@ -118,10 +141,10 @@ class Postgres(Database):
 
     @contextmanager
     def utc_block(self, connection: sa.Connection) -> Iterator[None]:
-        zone = connection.scalar(sa.select(sa.func.current_setting("TimeZone")))
-        connection.execute(sa.select(sa.func.set_config("TimeZone", "UTC", True)))
+        styles = tuple(connection.exec_driver_sql(_STYLES).one())
+        connection.exec_driver_sql(_SET_STYLES, _UTC_STYLES)
         yield
-        connection.execute(sa.select(sa.func.set_config("TimeZone", zone, True)))
+        connection.exec_driver_sql(_SET_STYLES, styles)
 
     def _fingerprint(self, connection: sa.Connection, shape: Shape) -> str | None:
         name = quoted(shape.schema, shape.name)
@@ -150,7 +173,10 @@ class Postgres(Database):
         timeouts = access.statement_timeout, access.lock_timeout, access.idle_timeout
         limits = [f"{round(t * 1000)}ms" for t in timeouts]
         schema = self._schema and quoted(self._schema)
-        connection.exec_driver_sql(_SETTINGS, (*limits, str(access.row_security), schema))
+        dates = None if ddl else "ISO"  # a migration may turn dates into text, and we read none
+        connection.exec_driver_sql(_SETTINGS, (*limits, dates, str(access.row_security), schema))
+        if self._in_utc:
+            connection.exec_driver_sql(_SET_STYLES, _UTC_STYLES)
 
     def _translate(self, error: BaseException) -> SweeperError:
         code = getattr(error, "sqlstate", None) or ""
@@ -177,15 +203,22 @@ def _text_adapters() -> AdaptersMap:
     """The user's values arrive as text, which loses no digit and has room for infinity."""
     adapters = AdaptersMap(psycopg.adapters)
     for known in psycopg.adapters.types:
+        loader = instants.UtcLoader if known.name in instants.TYPES else TextLoader
         if known.name not in ("bool", "int2", "int4", "int8", "bytea"):
-            adapters.register_loader(known.oid, TextLoader)
+            adapters.register_loader(known.oid, loader)
         if known.array_oid:
-            adapters.register_loader(known.array_oid, TextLoader)
+            adapters.register_loader(known.array_oid, loader)
     return adapters
 
 
 def _shape(
-    schema: str, table: str, fingerprint: str, columns_json: str | None, keys_json: str | None
+    schema: str,
+    table: str,
+    fingerprint: str,
+    zone: str,
+    rival_zone: str | None,
+    columns_json: str | None,
+    keys_json: str | None,
 ) -> Shape:
     found = msgspec.json.decode(columns_json or "[]")
     columns = tuple(
@@ -195,4 +228,6 @@ def _shape(
     keys = msgspec.json.decode(keys_json or "[]", type=list[tuple[bool, tuple[str, ...]]])
     primary = next((key for is_primary, key in keys if is_primary), ())
     unique = tuple(key for _, key in keys)
-    return Shape("postgresql", schema, table, columns, primary, unique, fingerprint)
+    return Shape(
+        "postgresql", schema, table, columns, primary, unique, fingerprint, zone, rival_zone
+    )

@@ -29,6 +29,8 @@ class Shape(msgspec.Struct, frozen=True, cache_hash=True):
     unique_keys: tuple[tuple[str, ...], ...]  # the primary key first; no partial indexes
     # Changes with its columns, and with the foreign keys and triggers that a delete would fire.
     fingerprint: str = ""
+    zone: str = "UTC"  # the database's, as it spells it
+    rival_zone: str | None = None  # another, in which the catalog suggests that times are written
 
     def column(self, name: str) -> Column | None:
         """The column of that name; failing that, the only one that differs from it in case."""

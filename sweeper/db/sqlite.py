@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from sweeper.db import times
+from sweeper.db import times, zones
 from sweeper.db.database import Database
 from sweeper.db.shape import Column, Family, Shape, split_name, unless_null
 from sweeper.errors import Locked, SweeperError, TimedOut
@@ -141,7 +141,11 @@ def _inspect(driver: sqlite3.Connection, name: str, definition: tuple[Any, ...])
     keys = dict.fromkeys(key for key in [primary, *unique] if key and all(key))
     texts = sorted(text for *_, kind, text in definition if kind != "index")
     fingerprint = hashlib.sha256(repr([texts, columns]).encode()).hexdigest()
-    return Shape("sqlite", None, name, columns, primary, tuple(keys), fingerprint)
+    is_local = any(
+        is_own and "'localtime'" in (sql or "").lower() for is_own, *_, sql in definition
+    )
+    rival = zones.HOST_ZONE if is_local else None
+    return Shape("sqlite", None, name, columns, primary, tuple(keys), fingerprint, "UTC", rival)
 
 
 def _family(declared: str) -> Family:

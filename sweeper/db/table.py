@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
 
 from sweeper.config.fleet import Status, TableSettings
+from sweeper.db import zones
 from sweeper.db.shape import Column, Shape, quoted
 from sweeper.db.sql import Condition, Declared, Expression, Untyped, bind, fragment
 from sweeper.db.times import TimeColumn
@@ -64,7 +64,10 @@ class Table:
 
     def text(self, name: str) -> Expression:
         """The column as text, which compares with anything: an enum, a UUID, a number."""
-        return self[name] if self.column(name).family == "text" else sa.cast(self[name], sa.Text)
+        family = self.column(name).family
+        if family == "timestamptz":  # as its values are read, whatever the database's zone
+            return sa.cast(sa.func.timezone("UTC", self[name]), sa.Text).concat("+00")
+        return self[name] if family == "text" else sa.cast(self[name], sa.Text)
 
     def id_text(self, name: str) -> Expression:
         """The column as an id is shown and typed: as `text`, but with bytes in hex."""
@@ -76,14 +79,17 @@ class Table:
         return sa.case((is_blob, sa.func.lower(sa.func.hex(self[name]))), else_=self.text(name))
 
     def time(self, name: str) -> TimeColumn:
-        zone = self.settings.time_zone.key
-        dialect, time_format = self.shape.dialect, self.settings.time_format
-        return TimeColumn(self[name], self.column(name), dialect, time_format, zone)
+        return self._time(self[name], self.column(name))
 
     def time_of(self, expression: str) -> TimeColumn:
         """The times that the user's own SQL gives for each row."""
-        unknown = Column(expression, "text", "other", nullable=True)
-        return replace(self.time(""), stored=fragment(expression), column=unknown)
+        return self._time(fragment(expression), Column(expression, "text", "other", nullable=True))
+
+    def _time(self, stored: Expression, column: Column) -> TimeColumn:
+        shape, given = self.shape, self.settings.time_zone
+        zone = given.key if given else zones.infer(shape, column)
+        doubt = None if given else zones.doubt(shape, column)
+        return TimeColumn(stored, column, shape.dialect, self.settings.time_format, zone, doubt)
 
     def spellings(self, status: Status) -> list[str]:
         """How this table writes one of our statuses. The first is the one that we write."""

@@ -5,17 +5,17 @@ makes a local time ambiguous it is read as the later instant, as PostgreSQL read
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from sweeper.db import zones
 from sweeper.db.shape import Column
 from sweeper.db.sql import Condition, Expression, bind
-from sweeper.errors import SweeperError
+from sweeper.errors import SweeperError, UnknownZone
 from sweeper.plain import instant
 
 FUNCTION = "sweeper_time"
@@ -28,13 +28,8 @@ _UNITS = {"epoch_s": _SECOND, "epoch_ms": 1_000, "epoch_us": 1}  # in microsecon
 _FIRST_EPOCH, _LAST_EPOCH = 10**8 * _SECOND, 10**11 * _SECOND
 # Below it lie the zero times of Go and .NET, and minus infinity.
 _FIRST_DAY = "1000-01-01"
-# PostgreSQL takes these zones' names for abbreviations, which have no summer time.
-_SAME_ZONE = {
-    "CET": "Europe/Brussels",
-    "MET": "Europe/Brussels",
-    "EET": "Europe/Athens",
-    "WET": "Europe/Lisbon",
-}
+# Marks a message of ours inside a database's error.
+_OPEN, _CLOSE = "<sweeper>", "</sweeper>"
 
 # These patterns serve Python and PostgreSQL alike. PostgreSQL cannot try a cast and carry on,
 # so they admit only what it is sure to accept, down to leap days.
@@ -44,13 +39,15 @@ _DAY = (
     "|(?:[1-9][0-9](?:0[48]|[2468][048]|[13579][26])|(?:[2468][048]|[13579][26])00)-02-29)"
 )
 _CLOCK = r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,9})?)?"
-_ZONE = " ?(?:Z|UTC|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)"
+_ZONE = " ?(?:Z|UTC|[+-](?:0[0-9]|1[0-5])(?:(?::[0-5][0-9]){2}|:?[0-5][0-9])?)"
 _NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,20})?(?:e\+[0-9]{2})?"  # a large float has an exponent
 _is_iso = re.compile(f"{_DAY}(?:{_CLOCK}(?:{_ZONE})?)?").fullmatch
 _in_utc = re.compile(
     rf"({_DAY})[T ]((?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9])"
     r"(?:\.([0-9]{1,3}+)[0-9]{0,6})?(?:Z|\+00(?::00)?)"
 ).fullmatch
+_ZONELESS = f"{_DAY}(?:{_CLOCK})?"
+_is_zoneless = re.compile(_ZONELESS).fullmatch
 _is_number = re.compile(_NUMBER).fullmatch
 # The times that programs commonly write, as GLOB patterns, each with the length of its text.
 _USUAL_FORMS: list[tuple[Expression, Expression]] = [
@@ -79,8 +76,10 @@ def microseconds(value: object, time_format: str | None, zone: str) -> int | Non
     return None if moment is None else (moment - _EPOCH) // _MICROSECOND
 
 
-def _zone(name: str) -> ZoneInfo:
-    return ZoneInfo(_SAME_ZONE.get(name, name))
+def refusal_in(error: BaseException | None) -> SweeperError | None:
+    """The refusal of `TimeColumn.before`, if that is what made a statement fail."""
+    found = re.search(f"{_OPEN}(.*?){_CLOSE}", str(error), re.DOTALL)
+    return UnknownZone(found[1]) if found else None
 
 
 def _parse(text: str) -> datetime:
@@ -94,7 +93,7 @@ def _from_iso(text: str, zone: str) -> datetime:
     try:
         if moment.tzinfo:
             return moment.astimezone(UTC)
-        local = moment.replace(tzinfo=_zone(zone))
+        local = moment.replace(tzinfo=zones.load(zone))
         return max(local.astimezone(UTC), local.replace(fold=1).astimezone(UTC))
     except OverflowError:  # the last hours of the year 9999, which mean "never"
         return datetime.max.replace(tzinfo=UTC)
@@ -104,7 +103,7 @@ def _in_the_form_of(example: str, moment: datetime, zone: str) -> str:
     """`moment` with the separator, the precision and the zone of an ISO text."""
     suffix = re.search(f"{_ZONE}$", example[16:])
     offset = suffix[0] if suffix else ""
-    local = moment.astimezone(_parse(example).tzinfo or _zone(zone)).replace(tzinfo=None)
+    local = moment.astimezone(_parse(example).tzinfo or zones.load(zone)).replace(tzinfo=None)
     digits = local.isoformat(example[10:11] or "T", "microseconds") + "000"
     return digits[: len(example) - len(offset)] + offset
 
@@ -118,9 +117,13 @@ class TimeColumn:
     dialect: str
     time_format: str | None
     zone: str
+    doubt: str | None = None  # why nothing may be deleted by a time that is read in `zone`
 
     def read(self, value: object) -> datetime | None:
         return read(value, self.time_format, self.zone)
+
+    def needs_zone(self, value: object) -> bool:
+        return isinstance(value, str) and bool(_is_zoneless(value))
 
     def text(self, value: object) -> str | None:
         """What `read` finds, in UTC with milliseconds. Most times need only be respelt."""
@@ -156,8 +159,36 @@ class TimeColumn:
     def before(self, cutoff: datetime, *, if_readable: bool = False) -> Condition:
         """Exact, and bounded by the bare column as well where that lets an index help.
 
-        `if_readable` is quicker, but says nothing of a time that cannot be read.
+        `if_readable` is quicker, but says nothing of a time that cannot be read. The statement
+        fails on a time whose zone is in `doubt`, so no kind can delete by one.
         """
+        before = self._before(cutoff, if_readable)
+        if self.doubt is None or (zoneless := self._zoneless()) is None:
+            return before
+        checked = sa.case((zoneless, self._refusal()), else_=before)
+        return sa.and_(self._sqlite_bound(cutoff), checked) if self.dialect == "sqlite" else checked
+
+    def _zoneless(self) -> Condition | None:
+        """The rows whose time has no zone, or None if the type cannot hold such a time."""
+        if self.dialect == "sqlite":
+            east = replace(self, zone="Etc/GMT-14")
+            return sa.and_(sa.func.typeof(self.stored) == "text", self.instant != east.instant)
+        if self.column.family in ("timestamptz", "integer", "number"):
+            return None
+        return sa.cast(self.stored, sa.Text).op("~", is_comparison=True)(f"^{_ZONELESS}$")
+
+    def _refusal(self) -> Condition:
+        """Neither database has RAISE in a query, but both quote a bad argument in their error.
+
+        It takes in the row's value, or it might be worked out before there is any such row.
+        """
+        nothing = sa.func.substr(sa.cast(self.stored, sa.Text), 1, 0)
+        message = sa.literal(f"{_OPEN}{self.doubt}{_CLOSE}").concat(nothing)
+        if self.dialect == "sqlite":
+            return sa.func.json_extract("{}", message, type_=sa.Boolean)
+        return sa.cast(message, sa.Boolean)
+
+    def _before(self, cutoff: datetime, if_readable: bool) -> Condition:
         if self.dialect == "sqlite":
             long_ago = self.stored < bind(_safely_before(cutoff))
             if self.time_format or not if_readable:
@@ -175,9 +206,9 @@ class TimeColumn:
 
     def write(self, moment: datetime, like: object = None) -> object:
         """`moment` as the column holds times, going by its type and by a value `like` it."""
-        family, local = self.column.family, moment.astimezone(_zone(self.zone))
+        family = self.column.family
         if family in ("timestamp", "date"):
-            return local.replace(tzinfo=None).isoformat(" ")
+            return moment.astimezone(zones.load(self.zone)).replace(tzinfo=None).isoformat(" ")
         if isinstance(like, str) and _is_iso(like) and family != "timestamptz":
             return _in_the_form_of(like, moment, self.zone)
         if self.time_format and family != "timestamptz":
@@ -223,14 +254,16 @@ class TimeColumn:
         return sa.or_(numbers, self.stored.between(bind("/"), bind(":")))
 
     def _in_zone(self, local: Expression) -> Expression:
-        return sa.func.timezone(sa.literal(_zone(self.zone).key), sa.cast(local, sa.TIMESTAMP()))
+        return sa.func.timezone(
+            sa.literal(zones.sql_name(self.zone)), sa.cast(local, sa.TIMESTAMP())
+        )
 
     def _parsed(self, text: Expression) -> Expression:
         # PostgreSQL would round the digits past the microsecond, where Python drops them.
         cut = sa.func.regexp_replace(text, r"(\.[0-9]{6})[0-9]+", r"\1")
         forms: list[tuple[Expression, Expression]] = [
             (text.op("~")(f"^{_DAY}{_CLOCK}{_ZONE}$"), sa.cast(cut, sa.TIMESTAMP(timezone=True))),
-            (text.op("~")(f"^{_DAY}(?:{_CLOCK})?$"), self._in_zone(cut)),
+            (text.op("~")(f"^{_ZONELESS}$"), self._in_zone(cut)),
         ]
         if self.time_format:
             forms.append((text.op("~")(f"^{_NUMBER}$"), _from_epoch(text, self.time_format)))

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from sweeper.caching import cached_property
 from sweeper.config.hooks import HookSettings
-from sweeper.db import rights, samples, times
+from sweeper.db import rights, samples
 from sweeper.db.database import Database
 from sweeper.db.rights import Lack, Privilege
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
 from sweeper.db.times import TimeColumn
-from sweeper.doctor.findings import Findings, Severity
+from sweeper.doctor.findings import SET_ZONE, Findings, Severity
 from sweeper.engine.kinds import Job
 from sweeper.fleet.stores import Fleet, Store
 from sweeper.retry import Retry
@@ -87,10 +87,21 @@ class Checkup:
                         self.may(rows.database, rows.table, "DELETE")
 
     def times(self, database: Database, table: Table, column: str | TimeColumn) -> None:
-        """Check that the first rows' times can be read. A column that is absent has none."""
+        """Check that the first rows' times can be read. A column that is absent has none.
+
+        Their zone must be sure too, if the job destroys data or gives the `TimeColumn` that it
+        compares with a cutoff.
+        """
         time = table.time(column) if isinstance(column, str) else column
         values = samples.first_values(database, table, time.stored)
         name = f"{table.shape.name}.{time.column.name}"
+        zoneless = any(map(time.needs_zone, values))
+        if time.doubt and (self.job.settings.destroys or isinstance(column, TimeColumn)):
+            if zoneless:
+                self.problem(time.doubt, SET_ZONE)
+                return
+            if time.column.family in ("timestamp", "date"):  # a pass fails once it has a value
+                self.warn(time.doubt, SET_ZONE)
         unread = [value for value in values if time.read(value) is None]
         if unread:
             guess = samples.time_format(unread)
@@ -100,7 +111,6 @@ class Checkup:
             else:
                 self.warn(f"some times in {name} cannot be read, and so are never old", mend)
         elif values:
-            zoneless = time.read(values[0]) != times.read(values[0], time.time_format, "Etc/GMT-14")
             how = f"; with no zone, they are taken as {time.zone}" if zoneless else ""
             self._findings.add("ok", f"the sampled times in {name} can be read{how}")
 

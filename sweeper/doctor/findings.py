@@ -8,9 +8,11 @@ from typing import Literal
 
 import msgspec
 
-from sweeper.errors import Denied, Locked, SweeperError, TimedOut, describe
+from sweeper.errors import Denied, Locked, SweeperError, TimedOut, UnknownZone, describe
 
 Severity = Literal["ok", "warning", "problem"]
+
+SET_ZONE = "set `time_zone` in the job, or for a platform's table under [fleet.tables.NAME]"
 
 
 class Finding(msgspec.Struct):
@@ -53,5 +55,7 @@ class Findings:
         except Denied as error:
             grant = "let the role read it: GRANT USAGE ON SCHEMA, and GRANT SELECT ON the table"
             self.add("problem", describe(error), grant)
+        except UnknownZone as error:
+            self.add("problem", describe(error), SET_ZONE)
         except SweeperError as error:
             self.add("problem", describe(error), mend)

@@ -13,10 +13,10 @@ import msgspec
 
 from sweeper.caching import cached_property
 from sweeper.config.file import ConfigFile
-from sweeper.config.fleet import FleetSettings
+from sweeper.config.fleet import FleetSettings, TableSettings
 from sweeper.config.hooks import HookSettings
 from sweeper.config.jobs import JobSettings
-from sweeper.config.section import Headers, Section, SinkName
+from sweeper.config.section import UTC_ZONE, Headers, Section, SinkName
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
@@ -176,7 +176,9 @@ def _chosen(value: object) -> object:
     for key in msgspec.structs.fields(value):
         item, make = getattr(value, key.name), key.default_factory
         default = make() if callable(make) else key.default
-        if item != default and not isinstance(item, Headers):
+        # A table's zone once defaulted to UTC, so stored digests leave that out too.
+        was_default = isinstance(value, TableSettings) and item == UTC_ZONE
+        if item != default and not was_default and not isinstance(item, Headers):
             chosen[key.name] = _chosen(item)
     return chosen
 

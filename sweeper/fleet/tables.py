@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from sweeper.config.fleet import PLATFORM_TABLES, FleetSettings, TableSettings
 from sweeper.db.database import Database
 from sweeper.db.shape import Shape, quoted, split_name
@@ -35,7 +37,9 @@ class Tables:
     def named(self, name: str, mapping: TableSettings | None = None) -> Table:
         """Any table of the user's, of which none of the platform's columns is expected."""
         mapping = mapping or self._mapping(name)
-        return self.get("", mapping if mapping.name else TableSettings(name=name))
+        if mapping.name is None:
+            mapping = replace(mapping, name=name, columns={}, values={})
+        return self.get("", mapping)
 
     def optional(self, name: str) -> Table | None:
         """A table that the platform need not have, unless the config names it."""

@@ -158,7 +158,8 @@ def test_a_time_is_written_in_the_form_of_those_beside_it(database):
 
 def test_a_comparison_uses_the_index(database):
     epochs = {"time_format": "epoch_s"}
-    cases = [("timestamptz", {}), ("timestamp", {}), ("date", {})]
+    in_utc = {"time_zone": ZoneInfo("UTC")}
+    cases = [("timestamptz", {}), ("timestamp", in_utc), ("date", in_utc)]
     cases += [("integer", epochs), ("bigint", epochs), ("numeric", epochs), ("float8", epochs)]
     sqlite = database.url.dialect == "sqlite"
     for declared, settings in cases + ([("text", {}), ("", epochs)] if sqlite else []):
