@@ -94,7 +94,8 @@ class Sensors:
         for name, answer in self._asked.items():
             silence = SweeperError(f"no answer within {_PATIENCE:g}s")
             error = answer.exception() if answer.done() else silence
-            if error and name in holds.LOADS:
+            # The user's query may stand for a freeze, under which to go slowly is no safer.
+            if error and name in holds.LOADS and name != "sql":
                 readings.missing[name] = describe(error)
             elif reason := describe(error) if error else answer.result():
                 readings.holds.append(Hold(name, f"{name}: {reason}"))

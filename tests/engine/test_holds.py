@@ -104,13 +104,21 @@ def test_a_load_that_cannot_be_read_slows_the_job_and_warns(platform, app, monke
     platform.add_scope()
     threads = set()
     monkeypatch.setattr(toy.Tally, "add", lambda *_: threads.add(threading.current_thread()))
-    holds = {"sql": "delete from scopes returning 1", "replica_lag": "1s"}
-    toy.add(platform, app, concurrency=3, holds=holds)
+    toy.add(platform, app, concurrency=3, holds={"replica_lag": "1s"})
 
     run = platform.run("toy")
 
     assert (run.outcome, threads) == ("ok", {threading.current_thread()})
-    assert [warning.split()[0] for warning in run.warnings] == ["holds.replica_lag", "holds.sql"]
+    assert [warning.split()[0] for warning in run.warnings] == ["holds.replica_lag"]
+
+
+def test_a_query_that_fails_holds_the_job(platform, app):
+    platform.add_scope()
+    toy.add(platform, app, holds={"sql": "delete from scopes returning 1"})
+
+    run = platform.run("toy")
+
+    assert (run.outcome, run.reason[:4], app.requests) == ("held", "sql:", [])
     assert len(platform.directory.rows("scopes")) == 1
 
 
@@ -124,7 +132,7 @@ def test_a_probe_that_hangs_is_given_up_on(platform, app, monkeypatch):
     run = platform.run("toy")
     release.set()
 
-    assert (run.outcome, "no answer" in run.warnings[0]) == ("ok", True)
+    assert (run.outcome, "no answer" in run.reason) == ("held", True)
 
 
 @toy.ONE_STATE
