@@ -1,5 +1,6 @@
 """Snapshots of runs that ended before the cutoff, the machines only they used, the hook log."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
@@ -18,6 +19,7 @@ from sweeper import (
     Report,
     Rows,
     Store,
+    SweeperError,
     Table,
     census,
     delete,
@@ -28,6 +30,10 @@ from sweeper import (
 )
 
 from .notices import Notices
+
+_MAY_MEAN_LIVE = re.compile(
+    r"live|active|running|started|pending|queued|waiting|paused|in.?progress|true|false|-?\d+", re.I
+).fullmatch
 
 
 class HookLog(Report):
@@ -116,6 +122,7 @@ class RunSweep:
             eligible, pinned = old.where(~pin), old.where(pin).count()
         status = table.text("status")
         by_status = store.database.rows(eligible.select(status, sa.func.count()).group_by(status))
+        _refuse_running(table, [str(name) for name, _ in by_status])
         unreadable = ended.where(updated.unreadable).count()
         with sweep.lock:
             for name, count in by_status:
@@ -188,3 +195,13 @@ def _orphaned_machines(machines: Table, runs: Table, gone: Sequence[Any]) -> sa.
     survivor = sa.exists().where(*_refers(runs, "machine_key", machines, "key"))
     theirs = machines.among([machines.column(name) for name in names], list(used))
     return sa.delete(machines.sql).where(theirs, ~survivor)
+
+
+def _refuse_running(table: Table, statuses: list[str]) -> None:
+    """Every status but `live` counts as ended, which is wrong if the table spells that its way."""
+    suspects = sorted(filter(_MAY_MEAN_LIVE, statuses))
+    if suspects and "live" not in table.settings.values:
+        raise SweeperError(
+            f"{table} has the status {suspects[0]!r}, which may mean that a run has not ended;"
+            " list those that do in `values.live` under [fleet.tables.machine_snapshots]"
+        )

@@ -277,3 +277,21 @@ def test_the_zones_of_the_host_and_the_database_change_nothing(platform, app, el
     stamp = datetime.fromisoformat(str(site.values("outbox", "drained_at")[0]))
     stamp = stamp if stamp.tzinfo else stamp.replace(tzinfo=ZoneInfo("Asia/Tokyo"))
     assert platform.ago(minutes=5) < stamp <= platform.now()
+
+
+@pytest.mark.parametrize("running", ["LIVE", "running", "1"])
+def test_a_run_that_may_be_live_by_another_name_is_not_taken_for_ended(platform, running):
+    store = platform.add_scope().store
+    for run, status in (("going", running), ("gone", "done")):
+        old = platform.ago(days=9)
+        store.insert("machine_snapshots", run_id=run, status=status, updated_at=old)
+    platform.configure("snapshot-sweep", mode="on", retain="1d")
+
+    run = platform.run("snapshot-sweep")
+
+    assert (run.code != 0, "values.live" in f"{run.reason} {run.errors}") == (True, True)
+    assert len(store.rows("machine_snapshots")) == 2
+    mapping = platform.config["fleet"].setdefault("tables", {}).setdefault("machine_snapshots", {})
+    mapping["values"] = {"live": running}
+    assert platform.run("snapshot-sweep").outcome == "ok"
+    assert store.values("machine_snapshots", "run_id") == ["going"]
