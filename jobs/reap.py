@@ -72,6 +72,8 @@ def run(sweep: Pass, settings: Settings, report: Reaped) -> None:
     if settings.archived_after:
         counts.cutoff = settings.archived_after.before(sweep.guard.as_of)
         since, status = sweep.time(scopes, "archived_at"), scopes.has_status("archived")
+        with sweep.carrying_on(str(scopes)):
+            Rows(directory.database, scopes, status & directory.included).require_readable(since)
         archived = sa.and_(status, since.before(counts.cutoff))
         ageless = directory.select(status, since.unreadable, sweep.narrowing)
         counts.unknown_age = sum(map(sweep.selects, ageless))
@@ -113,6 +115,8 @@ class Leaving:
         everyone = Rows(self._directory.database, table, sa.true())
         deleting = everyone.where(table.has_status("deleting"))
         since = sweep.time(table, "deleting_at")
+        with sweep.carrying_on(str(table)):
+            deleting.require_readable(since)
         self._due = deleting.where(since.before(cutoff))
         self._units = _tenants(self._due)
         report.cutoff, report.eligible = cutoff, sum(map(sweep.selects, self._units))

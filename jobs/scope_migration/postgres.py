@@ -151,6 +151,11 @@ def describe(connection: sa.Connection, schema: str, text: str) -> list[Part]:
     return [Part(*row) for row in found]
 
 
+def extensions(connection: sa.Connection, schema: str) -> set[str]:
+    query = "SELECT extname FROM pg_extension WHERE extnamespace = to_regnamespace(:schema)"
+    return set(connection.scalars(sa.text(query), {"schema": sql.quoted(schema)}))
+
+
 def watch_tables(connection: sa.Connection) -> None:
     """Prepare for `changed_tables`.
 

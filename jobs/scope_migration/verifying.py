@@ -51,6 +51,7 @@ class Verifier:
         if len(self._schemas) > 1 and (taken := named & self._schemas):
             raise SweeperError(f"{file.name} names one store's schema, {min(taken)!r}; {_SHARED}")
         before = postgres.describe(connection, schema, text)
+        extensions = postgres.extensions(connection, schema)
         postgres.watch_tables(connection)
         yield
         tables = postgres.changed_tables(connection) - {(schema, self._marker_table)}
@@ -58,6 +59,11 @@ class Verifier:
             raise SweeperError(
                 f"{file.name} changes {min(outside)}, which is outside the store's schema"
                 f" {schema!r}; {_SHARED}"
+            )
+        if installed := postgres.extensions(connection, schema) - extensions:
+            raise SweeperError(
+                f"{file.name} installs the extension {min(installed)} in this store's schema, where"
+                " no other store would find it; add SCHEMA public to the statement"
             )
         after = postgres.describe(connection, schema, text)
         if (elsewhere := named - {schema}) and not tables and set(before) == set(after):

@@ -9,6 +9,7 @@ from sweeper import (
     Pass,
     Reaper,
     Report,
+    Rows,
     Scope,
     least_recently_tried,
     sql,
@@ -27,6 +28,9 @@ class Forks(Report):
 def expired_forks(sweep: Pass, reaper: Reaper) -> list[Scope]:
     """Once claimed, one is finished even if it was renewed too late."""
     directory = sweep.fleet.directory
+    forks = Rows(directory.database, directory.scopes, ~directory.primary & directory.included)
+    with sweep.carrying_on(str(directory.scopes)):
+        forks.require_readable(directory.scopes.time("expires_at"))
     return list(directory.select(sa.or_(_expired(sweep), reaper.unfinished), ~directory.primary))
 
 

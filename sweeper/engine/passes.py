@@ -157,6 +157,16 @@ class Pass:
             self.abort(fatal)
         return True
 
+    @contextmanager
+    def carrying_on(self, subject: str) -> Iterator[None]:
+        """Record a `SweeperError` of the block against `subject`, and go on with the pass."""
+        try:
+            yield
+        except PassFailed:
+            raise
+        except SweeperError as error:
+            self.ledger.add_error(subject, error)
+
     def has_failed(self, unit: Unit) -> bool:
         """Whether the unit has failed in this pass, or the whole pass has."""
         stop = self.brake.stop

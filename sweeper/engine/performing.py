@@ -52,7 +52,10 @@ def _check_directory(sweep: Pass) -> None:
         raise PassFailed(f"the directory has no {names}")
     for scope in sweep.paused_scopes:
         if not directory.has(directory.scopes.id_text("scope_id") == scope):
-            sweep.warn(f"the paused scope {scope!r} is not in the directory; is it misspelt?")
+            problem = f"the paused scope {scope!r} is not in the directory"
+            if sweep.job.settings.destroys:  # the scope that was meant would lose its data
+                raise PassFailed(f"{problem}; pause the one that was meant, and resume this one")
+            sweep.warn(f"{problem}; is it misspelt?")
     if not directory.has(directory.active) and directory.has():
         spelt = ", ".join(map(repr, directory.scopes.spellings("active")))
         sweep.warn(

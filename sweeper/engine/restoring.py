@@ -9,7 +9,7 @@ from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.kinds import Job, Kind
 from sweeper.engine.passes import Pass
 from sweeper.engine.report import Count, Done, Report
-from sweeper.errors import Mistake, describe
+from sweeper.errors import Mistake, SweeperError, describe
 from sweeper.plain import instant
 from sweeper.state.archives import Entry
 
@@ -52,7 +52,7 @@ class Selection:
         """One key that is found must not pass for all that were asked for."""
         asked = {f"{name}={value}" for name, values in self.keys.items() for value in values}
         for key in sorted(asked - met) if met else ():
-            sweep.warn(f"nothing that was selected has {key}")
+            sweep.ledger.add_error(key, SweeperError("nothing that was selected has this key"))
 
     def __str__(self) -> str:
         times = {"since": self.since, "until": self.until}

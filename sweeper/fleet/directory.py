@@ -53,9 +53,14 @@ class Directory:
         """An empty `forked_from` names no source."""
         return sa.func.coalesce(self.scopes.text("forked_from"), "") != ""
 
-    @property
+    @cached_property
     def callable(self) -> Condition:
         """The scopes whose app may be called: active, primary, and with no failed migration."""
+        if not self.has(self.active) and (unknown := self.unknown_statuses()):
+            raise PassFailed(
+                f"the directory has no active scope, and the status {unknown[0]!r} means nothing"
+                " here; map it with `values` under [fleet.tables.scopes]"
+            )
         return sa.and_(self.active, self.primary, ~self.migration_failed)
 
     @cached_property

@@ -336,9 +336,10 @@ def test_a_restore_names_what_it_left_alone_and_what_it_did_not_find(platform, f
     platform.run(JOB)
     put(files / "one", b"other")
 
-    warnings = restore(platform, "--key", "path=one", "--key", "path=two").warnings
+    run = restore(platform, "--key", "path=one", "--key", "path=two")
 
-    assert "has path=two" in warnings[0] and "another file has its place" in warnings[1]
+    assert (run.code, run.errors[0]["unit"]) == (1, "path=two")
+    assert "another file has its place" in run.warnings[0]
 
 
 def test_a_reaped_scope_has_not_reopened(platform, files):

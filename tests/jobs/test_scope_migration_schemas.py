@@ -60,6 +60,7 @@ def test_a_file_that_is_only_aimed_elsewhere_fails(platform, scopes):
         ("CREATE TABLE IF NOT EXISTS Public.users (id integer)", "changes nothing"),
         ("CREATE FUNCTION public.f() RETURNS int LANGUAGE sql AS 'SELECT 1'", "changes nothing"),
         ("""DO $$ BEGIN CREATE TYPE "public"."mood" AS ENUM (); END $$""", "changes nothing"),
+        ("CREATE EXTENSION IF NOT EXISTS pgcrypto", "add SCHEMA public"),
         (f'ALTER TABLE "{scopes[0].store.schema}".users ADD age integer', "one store's schema"),
         (
             unless("pg_class WHERE relname = 'by_name'", "CREATE INDEX by_name ON users (name)"),
@@ -135,7 +136,6 @@ def test_files_that_only_use_other_schemas_or_meet_drift_pass(platform, scopes):
     )
     platform.directory.execute("CREATE SEQUENCE numbers")
     files = [
-        "CREATE EXTENSION IF NOT EXISTS pgcrypto",
         "CREATE EXTENSION IF NOT EXISTS pg_buffercache SCHEMA public",
         "CREATE INDEX IF NOT EXISTS by_name ON users (name); CREATE INDEX ON users (lower(name))",
         "CREATE TABLE notes (id serial PRIMARY KEY, owner integer REFERENCES public.users,"

@@ -54,6 +54,24 @@ def test_times_that_mean_never_are_no_failure(platform, values):
             {"run_id": "r", "status": "done", "updated_at": MILLISECONDS},
         ),
         ("snapshot-sweep", {"retain": "7d"}, "hook_log", {"id": 1, "at": MILLISECONDS}),
+        (
+            "snapshot-sweep",
+            {},
+            "scopes",
+            {"scope_id": "f", "kind": "preview", "expires_at": MILLISECONDS},
+        ),
+        (
+            "reap",
+            {"archived_after": "7d"},
+            "scopes",
+            {"scope_id": "a", "status": "archived", "archived_at": MILLISECONDS},
+        ),
+        (
+            "reap",
+            {"deleting_after": "7d"},
+            "tenants",
+            {"tenant_id": "t", "status": "deleting", "deleting_at": MILLISECONDS},
+        ),
     ],
 )
 def test_so_does_every_kind_that_goes_by_a_time(platform, job, settings, table, row):

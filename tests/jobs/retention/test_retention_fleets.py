@@ -96,14 +96,15 @@ def test_children_are_found_in_each_scopes_own_store(platform, scopes):
     assert not any(store.rows("steps") for store in stores)
 
 
-def test_a_pause_of_a_misspelt_scope_draws_a_warning(platform, scopes):
+def test_nothing_is_deleted_while_a_misspelt_scope_is_paused(platform, scopes):
     platform.run("old", "--dry-run")  # which makes the state
     for scope in (scopes[0].id, scopes[1].id.lower()):
         platform.sweeper("pause", "old", "--scope", scope)
 
-    (warning,) = platform.run("old").warnings
+    run = platform.run("old")
 
-    assert repr(scopes[1].id.lower()) in warning
+    assert (run.outcome, run.report["deleted"]) == ("failed", 0)
+    assert repr(scopes[1].id.lower()) in run.reason
 
 
 @pytest.mark.layouts("sqlite-files")
