@@ -31,9 +31,8 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     if not (named or shaped or (ours and "payload" in columns)):
         return None
     sample = samples.Sample(tables.database, table)
-    defaults = samples.columns_with_defaults(tables.database, table)
     times = {time.column.name: time for time in sample.time_columns()}
-    if problem := _misreading(sample, stamp, defaults, times):
+    if problem := _misreading(sample, stamp, times):
         if named or ours:
             raise SweeperError(f"it looks like an outbox, but {problem}")
         return None
@@ -56,7 +55,7 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     renamed = {name: theirs for name, theirs in columns.items() if name != theirs.lower()}
     job.set("columns", renamed, "Sweeper's names for columns, each with yours.")
     if not platform and table.column(columns["id"]).family != "integer":
-        order = _sequence(sample, defaults) or columns.get("occurred_at")
+        order = _sequence(sample) or columns.get("occurred_at")
         job.set("order_by", order, "The ids may not sort by age.")
     job.set("after_ship", "stamp" if stamp else "delete")
     _set_time_format(job, table, stamp, times)
@@ -76,12 +75,13 @@ def _recognise(table: Table) -> dict[str, str]:
 
 
 def _misreading(
-    sample: samples.Sample, stamp: str | None, defaults: set[str], times: dict[str, samples.Times]
+    sample: samples.Sample, stamp: str | None, times: dict[str, samples.Times]
 ) -> str | None:
     """Why a drain could not tell the table's pending rows from those that were sent."""
     way_out = "Add a nullable drained_at with no default, and set it on the rows that were sent"
     if stamp:
-        if not sample.table.column(stamp).nullable or stamp in defaults:
+        column = sample.table.column(stamp)
+        if not column.nullable or column.default is not None:
             return f"its {stamp} is set on every new row, so none would ship. {way_out}"
         if stamp not in times and any(value is not None for value in sample[stamp]):
             return f"its {stamp} holds no times. {way_out}"
@@ -118,12 +118,12 @@ def _evidence(sample: samples.Sample, stamp: str | None, occurred: samples.Times
     if occurred and (moments := [moment for n in pending if (moment := occurred.moments[n])]):
         text += (
             f"; their {occurred.column.name} runs from {min(moments):%Y-%m-%d %H:%M} to"
-            f" {max(moments):%Y-%m-%d %H:%M} {'(no zone)' if occurred.zoneless else 'UTC'}"
+            f" {max(moments):%Y-%m-%d %H:%M} UTC"
         )
     return f"{text}."
 
 
-def _sequence(sample: samples.Sample, defaults: set[str]) -> str | None:
+def _sequence(sample: samples.Sample) -> str | None:
     """A column that numbers the rows as they are written."""
     table = sample.table
     for column in table.shape.columns:
@@ -131,8 +131,9 @@ def _sequence(sample: samples.Sample, defaults: set[str]) -> str | None:
         if column.family != "integer" or None in values or len(set(values)) < len(values):
             continue
         named = _SEQUENCE.search(samples.snake_case(column.name))
-        counted = column.name in defaults and len(values) > 1
-        if named or counted or table.shape.primary_key == (column.name,):
+        counted = "nextval(" in (column.default or "")
+        unique = table.is_unique(column.name) and not column.name.lower().endswith("id")
+        if named or counted or unique or table.shape.primary_key == (column.name,):
             return column.name
     return None
 

@@ -39,6 +39,7 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     job.questions += purpose.doubts
     job.set("every", "1h")
     shift = _set_time(job, purpose)
+    _ask_for_zone(job, table, purpose)
     finished, statuses = _finished(job, sample, purpose)
     _weigh(job, sample, purpose, shift, finished, times)
     family, children = _cascade(tables, table)
@@ -86,12 +87,17 @@ def _set_time(job: Suggestion, purpose: Purpose) -> timedelta:
     if not time.known and time.column.family not in ("timestamptz", "timestamp", "date"):
         job.ask(f"How is {name} written? No row shows it yet. Numbers need a `time_format`.")
     job.set("time_format", time_format, "The unit in which its numbers read as times.")
-    if time.zoneless and purpose.expires:
+    return shift
+
+
+def _ask_for_zone(job: Suggestion, table: Table, purpose: Purpose) -> None:
+    """Where a pass would refuse to guess, and for an expiry, which leaves no margin for error."""
+    name = purpose.time.column.name
+    if purpose.time.zoneless and (purpose.expires or table.time(name).doubt):
         job.ask(
             f"In which zone does your app write {name}? Its times name none, and in the wrong one"
             " rows go hours early. Set `time_zone`."
         )
-    return shift
 
 
 def _finished(
@@ -134,10 +140,12 @@ def _weigh(
     going = [n for n, at in enumerate(time.moments) if at and at < cutoff - shift and finished[n]]
     oldest, newest = (f"{end(time.known) + shift:%Y-%m-%d %H:%M}" for end in (min, max))
     job.note(
-        f"{reason}In {sample.extent}, {name} runs from {oldest} to {newest}"
-        f" {'(no zone)' if time.zoneless else 'UTC'}, and up to {len(going)}"
-        f" ({len(going) / sample.size:.0%}) would go."
+        f"{reason}In {sample.extent}, {name} runs from {oldest} to {newest} UTC, and up to"
+        f" {len(going)} ({len(going) / sample.size:.0%}) would go."
     )
+    stored = sample.table.time(name)
+    if time.zoneless and not stored.doubt:
+        job.note(f"Its times name no zone, and are read as {stored.zone}.")
     if min(time.known).year < _FIRST_REAL_YEAR and not shift:
         job.ask(f'Does {oldest} in {name} stand for "never"? Spare such rows with `where`.')
     for other in times:

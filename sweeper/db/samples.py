@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
@@ -25,12 +25,6 @@ _TIME_NAME = re.compile(
     r"time|date|expir|created|modified|last_?(seen|activity)|(^|_)(at|on|ts|utc|ms)$"
 )
 _NO_TIME_NAME = re.compile(r"(^|_)(id|key|number|phone|size|bytes|count|amount|total|hash)$")
-_DEFAULTS = {
-    "sqlite": "SELECT name FROM pragma_table_xinfo(:name) WHERE upper(dflt_value) <> 'NULL'",
-    "postgresql": """
-        SELECT attname FROM pg_attribute
-        WHERE attrelid = to_regclass(:name) AND (atthasdef OR attidentity <> '')""",
-}
 
 
 def snake_case(name: str) -> str:
@@ -50,20 +44,13 @@ def time_format(values: Sequence[Any]) -> TimeFormat | None:
     return max(formats, key=lambda each: _readable(values, each))
 
 
-def columns_with_defaults(database: Database, table: Table) -> set[str]:
-    """The names of the columns that the database fills when an INSERT does not."""
-    dialect = table.shape.dialect
-    name = table.shape.name if dialect == "sqlite" else table.qualified
-    return {column for (column,) in database.rows(sa.text(_DEFAULTS[dialect]), {"name": name})}
-
-
 @dataclass(frozen=True)
 class Times:
     """A sampled column of times."""
 
     column: Column
     time_format: TimeFormat | None
-    moments: list[datetime | None]  # one for each sampled row; a time with no zone is read as UTC
+    moments: list[datetime | None]  # one for each sampled row
     zoneless: bool
     declared: bool  # its name or its type says that it holds times, and not only its values
 
@@ -107,8 +94,11 @@ class Sample:
         if few and not _readable(few, time_format(few)):  # as most columns, so spare them the rest
             return None
         guess = time_format(values)
-        moments = [times.read(value, guess, "UTC") for value in self[column.name]]
-        zoneless = column.family in ("timestamp", "date") or any(map(_lacks_zone, values))
+        time = replace(self.table.time(column.name), time_format=guess)
+        zoneless = column.family in ("timestamp", "date") or any(map(time.needs_zone, values))
+        if time.doubt:  # its zone may be one whose rules are not known here
+            time = replace(time, zone="UTC")
+        moments = [time.read(value) for value in self[column.name]]
         found = Times(column, guess, moments, zoneless, declared)
         if not values:
             named = re.search(r"_(at|on|utc|date)$|expir|last_activity|timestamp", name)
@@ -147,10 +137,6 @@ def _short(table: Table, column: Column) -> Expression:
     if column.family in ("text", "other"):
         return sa.func.substr(sa.cast(stored, sa.Text), 1, _LONGEST_VALUE)
     return stored
-
-
-def _lacks_zone(value: object) -> bool:
-    return times.read(value, None, "UTC") != times.read(value, None, "Etc/GMT-14")
 
 
 def _readable(values: Sequence[Any], time_format: str | None) -> int:

@@ -42,6 +42,20 @@ def test_a_log_gets_retention_with_the_tables_that_it_cascades_into(platform):
     assert database.values("log", "id") == [1, 2, 3, 4]
 
 
+@pytest.mark.layouts("postgres-shared")
+@pytest.mark.parametrize(("zone", "live"), [("UTC", ["log"]), ("Asia/Tokyo", [])])
+def test_it_asks_for_the_zone_where_a_pass_would_refuse_to_guess(platform, zone, live):
+    script = "CREATE TABLE log (id int PRIMARY KEY, at timestamp)"
+    database = own_database(platform, script)
+    [(name,)] = database.execute("SELECT current_database()")
+    database.execute(f"ALTER DATABASE {name} SET timezone = '{zone}'")
+
+    path, jobs = init(platform, database.url)
+
+    assert list(jobs) == live
+    assert "time_zone" not in uncomment(path)["log"]
+
+
 def test_the_evidence_of_a_large_table_comes_from_a_spread_sample_and_says_so(platform):
     database = own_database(
         platform,
@@ -76,11 +90,12 @@ def test_any_name_of_a_table_gives_a_job_on_that_table(platform):
     names += ["new\nline]", "back\\slash\x7f", "main.x", "100%", "é" * 30]
     database = platform.create_database("app")
     for count, name in enumerate(names, start=1):
-        columns = sa.Column("id", sa.Integer, primary_key=True), sa.Column("Made At_at", sa.Date)
+        made = sa.Column("Made At_at", sa.DateTime(timezone=True))
+        columns = sa.Column("id", sa.Integer, primary_key=True), made
         table = sa.Table(name, sa.MetaData(), *columns)
         with database.engine.begin() as connection:
             table.create(connection)
-            day = datetime.fromtimestamp(OLD, UTC).date()
+            day = datetime.fromtimestamp(OLD, UTC)
             connection.execute(table.insert().values([(n, day) for n in range(count)]))
 
     path, _ = init(platform, database.url)
