@@ -1,6 +1,7 @@
 """What `sweeper doctor` checks for a retention job."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 from sweeper import (
     Checkup,
@@ -8,10 +9,14 @@ from sweeper import (
     Store,
 )
 
+from .copying import Copier
 from .family import Family
-from .restorable import require_restorable
+from .restorable import AVOID_TRIGGER, foreseen, require_restorable
 from .settings import Settings
 from .survey import missing_indexes, require_key, triggers
+
+_SAMPLE = 16
+_ONLY_RESTORABLE = "with an archive, only what can be put back is deleted"
 
 
 def check(checkup: Checkup, settings: Settings) -> None:
@@ -29,6 +34,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
                 old.count(0)
                 checkup.times(database, table, time)
                 _check_referrers(checkup, family, old)
+                if settings.archive:
+                    _check_sample(checkup, family, old)
 
     cutoff = settings.cutoff(datetime.now(UTC))
     checkup.each_store(look)
@@ -38,9 +45,8 @@ def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Fa
     database = store.database
     for table in (family.root, *(link.child for link in family.links)):
         checkup.may(database, table, "SELECT")
-    with checkup.trying("give each table that inherits a job of its own"):
-        if settings.archive:
-            require_restorable(database, family)
+    if settings.archive:
+        _check_restorable(checkup, store, family)
     for member in family.members:
         checkup.may(database, member, "DELETE")
         if settings.archive or family.links:  # which lock their rows first
@@ -51,6 +57,24 @@ def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Fa
         checkup.warn(f"an index on {table} is missing, so all of it is read", statement)
     for remark in triggers(database, family):
         checkup.warn(remark, "make sure that it should fire for rows that only grew old")
+
+
+def _check_restorable(checkup: Checkup, store: Store, family: Family) -> None:
+    database = store.database
+    with checkup.trying(_ONLY_RESTORABLE):
+        require_restorable(database, family)
+        for remark in foreseen(database, family):
+            checkup.warn(remark, AVOID_TRIGGER)
+
+
+def _check_sample(checkup: Checkup, family: Family, old: Rows) -> None:
+    """Whether the first old rows could be archived."""
+    with checkup.trying(_ONLY_RESTORABLE):
+        keys, _ = old.page(None, _SAMPLE)
+        read = partial(Copier(old.database, family).read, batch=old, keys=keys, room=0)
+        refused = old.database.read(read).refused if keys else {}
+        for reason in list(refused.values())[:1]:
+            checkup.warn(f"some rows of {family.root} would stay, and fail the pass", reason)
 
 
 def _check_referrers(checkup: Checkup, family: Family, old: Rows) -> None:

@@ -1,22 +1,45 @@
 """Putting archived rows into a database, exactly as they were and over nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from sweeper import Key, SweeperError, Table, Tables, sql
+from sweeper import Key, SweeperError, Table, Tables, relations, sql
 
+from .contents import Contents
 from .records import Header, Layout, Record, Values, unpack
 
 # Under both databases' limits on the parameters of one statement.
 _MOST_VALUES = 30_000
 _UNIQUE_OR_EXCLUDED = ("23505", "23P01")
+_DISOWNED = "this role could not give a large object back to its owner, who may read and write it"
+_UNPLACED = "in {} itself: the archive does not say whether it was in a table that inherits from it"
 
 
 class Taken(SweeperError):
     """A live row has one of the unique values of a row to be restored."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Target:
+    """The table that an archived one is restored to."""
+
+    layout: Layout
+    table: Table
+    heirs: dict[str, str]  # by the names that records give them
+
+
+class _Part(NamedTuple):
+    """The rows that go into one table, each beside its family."""
+
+    table: Table
+    is_root: bool
+    unsure: bool  # others inherit from the table, and the archive does not say which had the rows
+    families: list[Record]
+    rows: list[Values]
 
 
 class Destination:
@@ -42,33 +65,78 @@ class Destination:
 
     def prepare(self) -> None:
         """Raise unless every table can take the archived columns."""
-        self._root = self._made(self._header.table)
-        self._children = {name: self._made(each) for name, each in self._header.children.items()}
+        self._root = self._target(self._header.table)
+        self._children = {name: self._target(each) for name, each in self._header.children.items()}
 
-    def insert(self, records: Sequence[Record]) -> list[tuple[Record, Table]]:
-        """Insert whole families, all or none. Returns those that a table did not keep as given."""
+    def insert(self, records: Sequence[Record]) -> list[tuple[Record, str]]:
+        """Insert whole families, all or none. Returns those that are not as they were, and how.
 
-        def transaction(connection: sa.Connection) -> list[tuple[Record, Table]]:
-            parts = {self._root: [(record, record.row) for record in records]}
-            for name, table in self._children.items():
-                parts[table] = [(r, row) for r in records for row in r.children.get(name, ())]
-            rows = {table: [row for _, row in part] for table, part in parts.items() if part}
-            placed = {}
-            for table, own in rows.items():
-                try:
-                    placed[table] = _insert(connection, table, own)
-                except Taken as error:
-                    raise error if table is self._root else SweeperError(str(error)) from None
-            altered: dict[int, tuple[Record, Table]] = {}
-            for table, own in rows.items():  # only now, since a child's trigger may touch a parent
-                with self.database.utc_block(connection):
-                    live = _read_back(connection, table, list(own[0]), placed[table])
-                for record, row in parts[table]:
-                    if tuple(map(unpack, row.values())) not in live:
-                        altered.setdefault(id(record), (record, table))
+        Families that all broke a foreign key when they were archived may break it again.
+        """
+
+        def transaction(connection: sa.Connection) -> list[tuple[Record, str]]:
+            contents = Contents(connection, self._foreign)
+            parts = self._parts(records, contents)
+            placed = [self._insert(connection, part) for part in parts]
+            if connection.dialect.name == "postgresql":  # fires the triggers that await the commit
+                sql.execute(connection, "SET CONSTRAINTS ALL IMMEDIATE")
+            altered = {id(r): (r, _DISOWNED) for r in records if contents.lost_an_owner(r)}
+            # Only now, since a child's trigger may touch a parent.
+            with self.database.utc_block(connection):
+                for part, keys in zip(parts, placed, strict=True):
+                    for record, how in _alterations(connection, part, keys):
+                        altered.setdefault(id(record), (record, how))
             return list(altered.values())
 
-        return self.database.write(transaction)
+        sqlite = self.database.url.dialect == "sqlite"
+        return self.database.write(transaction, ddl=sqlite and all(r.orphaned for r in records))
+
+    def _parts(self, records: Sequence[Record], contents: Contents) -> list[_Part]:
+        """The rows by the table that they go to, parents first, with their large objects made."""
+        rows = [(self._root, record, record) for record in records]
+        for name, target in self._children.items():
+            rows += [
+                (target, record, child) for record in records for child in record.rows_of(name)
+            ]
+        parts: dict[tuple[_Target, str | None], _Part] = {}
+        for target, family, own in rows:
+            if (target, own.table) not in parts:
+                unsure = bool(target.heirs) and not own.table
+                table = self._heir(target, own.table) if own.table else target.table
+                parts[target, own.table] = _Part(table, target is self._root, unsure, [], [])
+            row = contents.put_back(target.layout, own)
+            if row is not own.row and any(row[name] != own.row[name] for name in target.layout.key):
+                raise Taken(f"the key of {target.table} names a large object whose number is taken")
+            parts[target, own.table].families.append(family)
+            parts[target, own.table].rows.append(row)
+        return list(parts.values())
+
+    def _insert(self, connection: sa.Connection, part: _Part) -> list[Key]:
+        try:
+            placed = _insert(connection, part.table, part.rows)
+        except Taken as error:
+            raise error if part.is_root else SweeperError(str(error)) from None
+        if len(placed) == len(part.rows):
+            return placed
+        if part.unsure and (routed := _routed(connection, part)):
+            return routed
+        raise SweeperError(f"a trigger on {part.table} dropped a restored row")
+
+    def _target(self, layout: Layout) -> _Target:
+        table = self._made(layout)
+        tree = relations.inheritance(self.database, table.shape)
+        return _Target(layout, table, {part.name: part.qualified for part in tree[1:]})
+
+    def _heir(self, target: _Target, name: str) -> Table:
+        """The table that a row was in. A foreign database that lacks it takes the row in one."""
+        if name in target.heirs:
+            return Tables(self.database, None, None).named(target.heirs[name])
+        if self._foreign or name in (target.layout.name, sql.quoted(target.layout.name)):
+            return target.table
+        raise SweeperError(
+            f"it was in {name}, which no longer inherits from {target.table}; create that again,"
+            " or restore `--into` another database"
+        )
 
     def _made(self, layout: Layout) -> Table:
         table = self.table(layout)
@@ -84,16 +152,18 @@ class Destination:
         if typed and self._header.dialect == "sqlite":
             raise SweeperError(f"create {layout.name} first: SQLite's types are not PostgreSQL's")
         parts = [
-            sql.quoted(name) + (f" {self._type(spelt)}" if typed else "")
+            sql.quoted(name)
+            + (f" {self._type(spelt, layout.large_objects.get(name))}" if typed else "")
             for name, spelt in layout.columns.items()
         ]
         if layout.key:  # not a primary key, since a child's may hold NULL
             parts.append(f"UNIQUE ({', '.join(map(sql.quoted, layout.key))})")
         return f"CREATE TABLE {sql.quoted(layout.name)} ({', '.join(parts)})"
 
-    def _type(self, spelt: str) -> str:
-        """A type that this database lacks, such as an enum, becomes text."""
-        return spelt if self.database.value(sa.select(sa.func.to_regtype(spelt))) else "text"
+    def _type(self, spelt: str, plain: str | None) -> str:
+        """A type that this database lacks, such as an enum, becomes its plain type or text."""
+        known = self.database.value(sa.select(sa.func.to_regtype(spelt)))
+        return spelt if known else plain or "text"
 
 
 def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list[Key]:
@@ -109,9 +179,34 @@ def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list
             if getattr(error.orig, "sqlstate", None) in _UNIQUE_OR_EXCLUDED:
                 raise taken from None
             raise
-    if len(placed) < len(rows):
-        raise taken if sqlite else SweeperError(f"a trigger on {table} dropped a restored row")
+    if sqlite and len(placed) < len(rows):
+        raise taken
     return list(map(tuple, placed))
+
+
+def _routed(connection: sa.Connection, part: _Part) -> list[Key]:
+    """The keys of the rows, if a trigger has put them all into the table's heirs."""
+    table = part.table
+    keys = [tuple(unpack(row.get(column.name)) for column in table.key) for row in part.rows]
+    query = sa.select(sa.func.count()).select_from(table.sql).where(table.among(table.key, keys))
+    return keys if connection.scalar(query) == len(keys) else []
+
+
+def _alterations(
+    connection: sa.Connection, part: _Part, placed: list[Key]
+) -> Iterator[tuple[Record, str]]:
+    table, names = part.table, list(part.rows[0])
+    live = _read_back(connection, table, names, placed)
+    unplaced: set[Key] = set()
+    if part.unsure:
+        own = sql.fragment("tableoid") == sa.func.to_regclass(table.qualified)
+        unplaced = _read_back(connection, table, names, placed, own)
+    for family, row in zip(part.families, part.rows, strict=True):
+        values = tuple(map(unpack, row.values()))
+        if values not in live:
+            yield family, f"a trigger or a column's type in {table} changed what was archived"
+        elif values in unplaced:
+            yield family, _UNPLACED.format(table)
 
 
 def _statement(table: Table, rows: list[Values]) -> tuple[str, tuple[Any, ...]]:
@@ -141,13 +236,17 @@ def _listed(table: Table, names: list[str]) -> str:
 
 
 def _read_back(
-    connection: sa.Connection, table: Table, names: list[str], placed: list[Key]
+    connection: sa.Connection,
+    table: Table,
+    names: list[str],
+    placed: list[Key],
+    *only: sql.Condition,
 ) -> set[Key]:
     """The new rows after their triggers. One with NULL in its key is found by its address."""
     width = len(table.key)
     keys = [row[:width] for row in placed if None not in row[:width]]
     addresses = [row[width:] for row in placed if None in row[:width]]
-    query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(names)))
+    query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(names))).where(*only)
     found: set[Key] = set()
     for columns, wanted in ((table.key, keys), ([table.address], addresses)):
         if wanted:

@@ -3,46 +3,52 @@
 JSON holds each value as the driver gave it, so PostgreSQL's are mostly its own text. What JSON has
 no form for is an object of one key: `hex` for bytes, `float` for infinity, and `text_hex` for text
 that is not UTF-8.
+
+Version 2 adds large objects and the tables that inherit. Other objects stay at version 1.
 """
 
 import gzip
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, Literal
 
 import msgspec
 
-from sweeper import Damaged, Key, Table
+from sweeper import Damaged, Key, Table, large_objects
 
 SUFFIX = ".ndjson.gz"
 _COMPRESSION = 3
 
+Version = Literal[1, 2]
 Value = int | float | str | bool | dict[str, str] | None
 Values = dict[str, Value]
+LargeObject = large_objects.LargeObject
 
 
-class Layout(msgspec.Struct):
+class Layout(msgspec.Struct, omit_defaults=True):
     """A table as it was, which is enough to make it again."""
 
     schema: str | None
     name: str
     columns: dict[str, str]  # with their types
     key: list[str]
+    large_objects: dict[str, Literal["oid", "oid[]"]] = {}  # the columns that may name them
 
     @staticmethod
-    def of(table: Table) -> "Layout":
+    def of(table: Table, oids: dict[str, Any]) -> "Layout":
         shape = table.shape
         types = {column.name: column.type for column in shape.columns}
         key = [column.name for column in table.key] if shape.unique_keys else []
-        return Layout(shape.schema, shape.name, types, key)
+        return Layout(shape.schema, shape.name, types, key, oids)
 
     def key_of(self, record: "Record") -> Key:
         return tuple(unpack(record.row[name]) for name in self.key)
 
 
 class Header(msgspec.Struct):
-    sweeper_archive: Literal[1]
+    sweeper_archive: Version
     job: str
     run_id: str
     store: str
@@ -57,6 +63,22 @@ class Header(msgspec.Struct):
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
     row: Values
     children: dict[str, list[Values]] = {}
+    orphaned: bool = False  # one of its rows broke a foreign key, as SQLite allows
+    large_objects: dict[int, LargeObject] = {}  # its children's too
+    table: str | None = None  # under inheritance, the one that the row was in
+    child_tables: dict[str, list[str]] = {}  # the same, for each of `children`
+
+    @property
+    def version(self) -> Version:
+        return 2 if self.large_objects or self.table or self.child_tables else 1
+
+    def rows_of(self, child: str) -> list["Record"]:
+        """Its rows in a child table, each as a record of its own."""
+        rows = self.children.get(child, [])
+        return [
+            Record(row, large_objects=self.large_objects, table=table)
+            for row, table in zip_longest(rows, self.child_tables.get(child, []))
+        ]
 
 
 encode = msgspec.json.Encoder().encode
@@ -126,7 +148,12 @@ def _check(header: Header, records: list[Record]) -> None:
         raise ValueError(f"it has {len(records)} of its {header.rows} rows")
     if not header.table.key or set(header.table.key) - header.table.columns.keys():
         raise ValueError("its table has no key")
+    for layout in (header.table, *header.children.values()):
+        if layout.large_objects.keys() - layout.columns.keys():
+            raise ValueError(f"{layout.name} lacks a column that names large objects")
     for record in records:
+        if any(len(t) != len(record.children.get(n, ())) for n, t in record.child_tables.items()):
+            raise ValueError("a row's children and their tables do not match")
         if record.children.keys() - header.children.keys():
             raise ValueError("a row has children that the header does not describe")
         rows = [(header.table, record.row)]

@@ -1,8 +1,8 @@
 """Removing one batch: archive it if asked, then delete the families that have not changed."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import sqlalchemy as sa
@@ -10,21 +10,23 @@ import sqlalchemy as sa
 from sweeper import (
     Archive,
     Chosen,
-    Database,
     Entry,
     Key,
     Pass,
-    Rows,
     Store,
     SweeperError,
     Table,
     Transient,
-    sql,
+    cached_property,
+    side_effects,
 )
 
 from . import records
+from .copying import Copier
 from .family import Family
-from .records import Header, Layout, Record, Values
+from .live import compare
+from .records import Header, Record, Version
+from .restorable import nothing_else_lost
 from .settings import Retained
 
 # Before compression. Wide rows make a batch into several objects, which is what bounds memory.
@@ -43,33 +45,63 @@ class Removal:
         self._family = family
         self._archive = archive
         self._report = report
+        self._commits = 0  # how often the latest delete came as far as its commit
 
     def __call__(self, batch: Chosen) -> int:
         if self._archive:
-            return sum(self._move(self._archive, batch, lines) for lines in self._objects(batch))
+            return sum(self._move(self._archive, batch, *each) for each in self._objects(batch))
         if self._family.links:
             return len(self._commit(batch, None)[0])
         gone = batch.remove()
         self._report.add("deleted", gone)
         return gone
 
-    def _objects(self, batch: Chosen) -> Iterator[Lines]:
-        lines: Lines = {}
-        size, start, step = 0, 0, _FIRST_READ
-        while keys := batch.keys[start : start + step]:
-            read, _ = batch.database.read(partial(self._read, batch=batch, keys=keys))
-            lines |= read
-            size += (weight := sum(map(len, read.values())))
-            fitting = step * _OBJECT_BYTES // (4 * weight + 1)  # rows to a quarter of an object
-            start, step = start + step, max(1, min(8 * step, fitting))
-            if size >= _OBJECT_BYTES:
-                yield lines
-                lines, size = {}, 0
-        if lines:
-            yield lines
+    @cached_property
+    def _copier(self) -> Copier:
+        return Copier(self._store.database, self._family)
 
-    def _move(self, archive: Archive, batch: Chosen, lines: Lines) -> int:
-        entry = self._store_object(archive, lines)
+    @cached_property
+    def _has_triggers(self) -> bool:
+        shapes = [table.shape for table in self._family.members]
+        return side_effects.possible(self._store.database, shapes)
+
+    def _objects(self, batch: Chosen) -> Iterator[tuple[Lines, Version]]:
+        """The batch as the lines of one object after another, each with the version they need."""
+        lines: Lines = {}
+        version: Version = 1
+        read = partial(self._copier.read, batch=batch, room=_OBJECT_BYTES)
+        waiting, size, step = list(batch.keys), 0, _FIRST_READ
+        while waiting:
+            copies = batch.database.read(partial(read, keys=waiting[:step]))
+            self._leave(copies.refused)
+            new = {key: records.encode(record) for key, record in copies.records.items()}
+            lines |= new
+            version = max([version, *(record.version for record in copies.records.values())])
+            size += (weight := sum(map(len, new.values())))
+            fitting = step * _OBJECT_BYTES // (4 * weight + 1)  # rows to a quarter of an object
+            waiting, step = copies.unread + waiting[step:], max(1, min(8 * step, fitting))
+            if size >= _OBJECT_BYTES:
+                yield lines, version
+                lines, size, version = {}, 0, 1
+        if lines:
+            yield lines, version
+
+    def _leave(self, refused: dict[Key, str]) -> None:
+        """Report the families that stay because they could not be put back."""
+        root = self._family.root
+        for key, reason in refused.items():
+            row = " ".join(f"{c.name}={value}" for c, value in zip(root.key, key, strict=True))
+            where = f" of {self._store.scope_id}" if self._store.scope_id else ""
+            self._sweep.ledger.add_error(f"{root.shape.name} {row}{where}", SweeperError(reason))
+        self._count_kept("unrestorable", len(refused))
+
+    def _count_kept(self, reason: str, rows: int) -> None:
+        if rows:
+            with self._sweep.lock:
+                self._report.kept[reason] = self._report.kept.get(reason, 0) + rows
+
+    def _move(self, archive: Archive, batch: Chosen, lines: Lines, version: Version) -> int:
+        entry = self._store_object(archive, lines, version)
         try:
             allowed = self._sweep.may_destroy()
         except BaseException:
@@ -83,7 +115,10 @@ class Removal:
             gone, certain = self._commit(batch, lines)
         except BaseException:
             with suppress(SweeperError):  # or else the next pass does it
-                settle_by_looking(archive, entry, self._store, self._family.root)
+                if self._commits:
+                    settle_by_looking(archive, entry, self._store, self._family.root)
+                else:
+                    archive.settle(entry, range(len(lines)))
             raise
         self._report.add("archived", len(gone))
         if not certain:
@@ -92,22 +127,21 @@ class Removal:
             archive.settle(entry, (n for n, key in enumerate(lines) if key not in gone))
         if changed := len(lines) - len(gone):
             self._sweep.more = True
-            with self._sweep.lock:
-                self._report.kept["changed"] = self._report.kept.get("changed", 0) + changed
+            self._count_kept("changed", changed)
         return len(gone)
 
-    def _store_object(self, archive: Archive, lines: Lines) -> Entry:
-        store, root = self._store, self._family.root
+    def _store_object(self, archive: Archive, lines: Lines, version: Version) -> Entry:
+        store, root, layouts = self._store, self._family.root, self._copier.layouts
         header = Header(
-            sweeper_archive=1,
+            sweeper_archive=version,
             job=self._sweep.job.name,
             run_id=self._sweep.run.id,
             store=store.names[0],
             scope_id=store.scope_id,
             dialect=root.shape.dialect,
             rows=len(lines),
-            table=Layout.of(root),
-            children={str(child): Layout.of(child) for child in self._family.children},
+            table=layouts[root],
+            children={str(child): layouts[child] for child in self._family.children},
             scope_column=root.column("scope_id").name if "scope_id" in root else None,
         )
         return archive.store(
@@ -121,70 +155,55 @@ class Removal:
 
     def _commit(self, batch: Chosen, archived: Lines | None) -> tuple[set[Key], bool]:
         """The keys that went. They are not certain if an earlier try may have committed unheard."""
-        tries = itertools.count()
+        self._commits = 0
 
-        def transaction(connection: sa.Connection) -> tuple[list[Key], int, bool]:
-            first, wanted = next(tries) == 0, batch.keys if archived is None else list(archived)
-            self._family.lock(connection, wanted)
+        def transaction(connection: sa.Connection) -> tuple[list[Key], int]:
+            self._family.lock(connection, batch.keys if archived is None else list(archived))
             if archived is None:
                 query = batch.select(*batch.table.of(batch.table.key))
-                keys, expected = list(map(tuple, connection.execute(query))), None
+                keys = list(map(tuple, connection.execute(query)))
+                deleted = self._delete(connection, keys)
             else:
-                now, sizes = self._read(connection, batch, wanted)
-                keys = [key for key, line in now.items() if archived.get(key) == line]
-                expected = sum(sizes[key] for key in keys)
-            children = self._delete(connection, keys, expected)
+                now = self._copier.read(connection, batch, list(archived)).records
+                same = {key: r for key, r in now.items() if archived.get(key) == records.encode(r)}
+                keys, deleted = list(same), self._delete_archived(connection, same)
             batch.database.confirm_shape(connection, *self._family.members)
-            return keys, children, first
+            self._commits += 1
+            return keys, deleted.total() - len(keys)
 
-        keys, children, certain = batch.database.write(transaction)
+        keys, children = batch.database.write(transaction)
         self._report.add("deleted", len(keys))
         self._report.add("children_deleted", children)
-        return set(keys), certain
+        return set(keys), self._commits == 1
 
-    def _delete(self, connection: sa.Connection, keys: list[Key], expected: int | None) -> int:
+    def _delete_archived(
+        self, connection: sa.Connection, copies: dict[Key, Record]
+    ) -> Counter[Table]:
+        """Delete these families, and raise if anything else would go with them."""
+        family = self._family
+        deleted: Counter[Table] = Counter()
+        objects = {number for record in copies.values() for number in record.large_objects}
+        with ExitStack() as stack:
+            if copies and self._has_triggers:
+                stack.enter_context(nothing_else_lost(connection, family, deleted, objects))
+            deleted.update(self._delete(connection, list(copies)))
+        children = sum(len(rows) for record in copies.values() for rows in record.children.values())
+        if deleted.total() != len(copies) + children:  # no lock holds off one with no foreign key
+            raise Transient(f"the children of {family.root} changed while they were being deleted")
+        return deleted
+
+    def _delete(self, connection: sa.Connection, keys: list[Key]) -> Counter[Table]:
         """Delete locked families, whose whole condition this transaction has just checked."""
         family = self._family
+        deleted: Counter[Table] = Counter()
         if not keys:
-            return 0
-        *children, gone = (
-            connection.execute(sa.delete(table.sql).where(family.rows_of(table, keys))).rowcount
-            for table in reversed(family.members)
-        )
-        if gone != len(keys):
+            return deleted
+        for table in reversed(family.members):
+            statement = sa.delete(table.sql).where(family.rows_of(table, keys))
+            deleted[table] = connection.execute(statement).rowcount
+        if deleted[family.root] != len(keys):
             raise SweeperError(f"a trigger or policy on {family.root} changed what was deleted")
-        if expected not in (None, sum(children)):  # no lock holds off a child with no foreign key
-            raise Transient(f"the children of {family.root} changed while they were being deleted")
-        return sum(children)
-
-    def _read(
-        self, connection: sa.Connection, batch: Rows, keys: Sequence[Key]
-    ) -> tuple[Lines, dict[Key, int]]:
-        """Each family that is still eligible as a line, and how many children it has.
-
-        The user's condition is judged in the database's zone, and the values are read in UTC.
-        """
-        root = self._family.root
-        eligible = list(
-            map(tuple, connection.execute(batch.among(keys).select(*root.of(root.key))))
-        )
-        with batch.database.utc_block(connection):
-            found = _read_families(connection, self._family, eligible) if eligible else {}
-        sizes = {parent: sum(map(len, r.children.values())) for parent, r in found.items()}
-        return {parent: records.encode(record) for parent, record in found.items()}, sizes
-
-
-def live_rows(
-    database: Database, table: Table, layout: Layout, archived: Sequence[Record]
-) -> list[Values | None]:
-    """For each archived row, what now has its key, in the columns that were archived."""
-    table.require(*layout.columns)
-    key, keys = [table.column(name) for name in layout.key], [layout.key_of(r) for r in archived]
-    query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(layout.columns)))
-    rows = database.in_utc().rows(query.where(table.among(key, keys)))
-    found = [Record(records.packed(list(layout.columns), row)) for row in rows]
-    live = {layout.key_of(record): record.row for record in found}
-    return [live.get(key) for key in keys]
+        return deleted
 
 
 def settle_by_looking(archive: Archive, entry: Entry, store: Store, table: Table) -> None:
@@ -193,33 +212,9 @@ def settle_by_looking(archive: Archive, entry: Entry, store: Store, table: Table
     One that differs may have been updated, or deleted and its key reused, so its copy is kept.
     """
     if not entry.verified:
-        return archive.settle(entry, range(entry.items or 0))
+        archive.settle(entry, range(entry.items or 0))
+        return
     header, archived = records.read(archive.read(entry))
-    live = live_rows(store.database, table, header.table, archived)
-    return archive.settle(entry, (n for n, r in enumerate(archived) if live[n] == r.row))
-
-
-def _read_families(
-    connection: sa.Connection, family: Family, keys: Sequence[Key]
-) -> dict[Key, Record]:
-    root = family.root
-    key = root.of(root.key)
-    found = {
-        parent: Record(values)
-        for parent, values in _read_rows(connection, key, root, family.rows_of(root, keys))
-    }
-    for child in family.children if found else ():
-        theirs = sa.and_(*family.path(child), family.rows_of(root, list(found)))
-        for parent, values in _read_rows(connection, key, child, theirs):
-            found[parent].children.setdefault(str(child), []).append(values)
-    return found
-
-
-def _read_rows(
-    connection: sa.Connection, key: list[sql.Expression], table: Table, condition: sql.Condition
-) -> Iterator[tuple[Key, Values]]:
-    columns = [*key, *table.of(table.shape.columns)]
-    query = sa.select(*(column.label(f"c{n}") for n, column in enumerate(columns)))
-    names = [column.name for column in table.shape.columns]
-    for row in connection.execute(query.where(condition).order_by(*table.of(table.key))):
-        yield tuple(row[: len(key)]), records.packed(names, row[len(key) :])
+    comparable = all(name in table for name in header.table.columns)
+    equal = compare(store.database, table, header.table, archived) if comparable else []
+    archive.settle(entry, (n for n, stayed in enumerate(equal) if stayed))

@@ -1,13 +1,81 @@
-"""Refuses tables whose deleted rows an archive could not put back."""
+"""Refuses to delete what an archive could not put back."""
 
-from sweeper import Database, SweeperError, relations
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from sweeper import Database, SweeperError, Table, large_objects, relations, side_effects
 
 from .family import Family
 
+AVOID_TRIGGER = (
+    "list a table that loses rows under `children`, spare the rows with `where`, have the trigger"
+    " pass over old rows, or remove `archive`"
+)
+
 
 def require_restorable(database: Database, family: Family) -> None:
+    """Raise if one of the tables has rows that no restore could insert again."""
     for table in family.members:
-        for heir in relations.wider_heirs(database, table.shape):
-            raise SweeperError(
-                f"{heir} inherits from {table}, whose archive would lack its columns"
+        large_objects.columns(database, table.shape)  # raises for those that it cannot reach
+        tree = relations.inheritance(database, table.shape)
+        dead = dead_ends(table, tree)
+        for part in tree:
+            if part.name in dead and relations.has_own_rows(database, part):
+                raise SweeperError(dead[part.name])
+
+
+def dead_ends(table: Table, tree: Sequence[relations.Part]) -> dict[str, str]:
+    """The tables in its tree to which a row could not go back, each with the reason."""
+    found = {}
+    for part in tree:
+        if part.is_wider:
+            found[part.name] = (
+                f"{part.name} inherits from {table}, whose archive would lack its columns;"
+                " replace this job with one for each table that inherits"
             )
+        elif part.diverted_by:
+            found[part.name] = (
+                f"rows of {part.name} could not be restored to it, since {part.diverted_by} sends"
+                " inserts elsewhere; move its own rows to where new ones go, or remove `archive`"
+            )
+    return found
+
+
+def rejection(table: Table, constraint: str) -> str:
+    return (
+        f"a restore would fail on {constraint} of {table}, which is NOT VALID and does not hold;"
+        " correct the row, or spare it with `where`"
+    )
+
+
+def foreseen(database: Database, family: Family) -> list[str]:
+    """What the delete triggers seem to do that would fail a pass. Only the pass can be sure."""
+    return [
+        f"a pass fails if a delete trigger or rule removes or changes rows of {name}"
+        for name in side_effects.foreseen(database, [table.shape for table in family.members])
+    ]
+
+
+@contextmanager
+def nothing_else_lost(
+    connection: sa.Connection, family: Family, deleted: Mapping[Table, int], objects: Set[int]
+) -> Iterator[None]:
+    """Raise if the block removes or changes anything but the rows that it counts in `deleted`.
+
+    The large objects that were archived may go too, as they do under `lo_manage`.
+    """
+    with side_effects.counted(connection, [table.shape for table in family.members]) as changed:
+        yield
+    own = Counter({str(table): rows for table, rows in deleted.items()})
+    if objects:
+        left = large_objects.sizes(connection, objects)
+        own[side_effects.LARGE_OBJECTS] = len(objects) - len(left)
+    if others := sorted(name for name in {*changed, *own} if changed[name] != own[name]):
+        raise SweeperError(
+            f"a trigger or rule on deleting from {family.root} removes or changes rows of"
+            f" {', '.join(others)}, which no restore could undo, so this batch was not deleted;"
+            f" {AVOID_TRIGGER}"
+        )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import groupby
 
 from sweeper import (
     Archive,
@@ -26,8 +26,9 @@ from sweeper import (
 
 from . import records
 from .insertion import Destination, Taken
+from .live import are_present, compare
 from .records import Header, Record
-from .removal import live_rows, settle_by_looking
+from .removal import settle_by_looking
 from .settings import Settings
 
 # Rows in one transaction, during which a SQLite application cannot write.
@@ -99,7 +100,8 @@ class Restore:
             destination.prepare()
             keys = [[record.row[name] for name in header.table.key] for record in absent]
             until = protect(sweep, header.store, keys, self._settings.retain)
-            self._insert(header, destination, absent)
+            for _, alike in groupby(absent, lambda record: record.orphaned):
+                self._insert(header, destination, list(alike))
             report.protected_until = until if report.restored else None
             sweep.sleep(self._settings.batch_pause.total_seconds())
 
@@ -108,14 +110,15 @@ class Restore:
     ) -> list[Record]:
         if (table := destination.table(header.table)) is None:
             return chosen
-        live = live_rows(destination.database, table, header.table, chosen)
-        absent = []
-        for record, row in zip(chosen, live, strict=True):
-            if row is None:
+        found = compare(destination.database, table, header.table, chosen)
+        absent, equal = [], []
+        for record, same in zip(chosen, found, strict=True):
+            if same is None:
                 absent.append(record)
-            elif row != record.row:
+            elif same:
+                equal.append(record)
+            else:
                 self._differs(header, record)
-        equal = [record for record, row in zip(chosen, live, strict=True) if row == record.row]
         broken = _with_other_children(destination, header, equal)
         for record in broken:
             self._differs(header, record)
@@ -145,11 +148,8 @@ class Restore:
             return
         self._report.restored += len(rows)
         self._report.altered += len(altered)
-        for record, table in altered:
-            self._sweep.warn(
-                f"{_named(header, record)} is back, but a trigger or a column's type in {table}"
-                " changed what was archived"
-            )
+        for record, how in altered:
+            self._sweep.warn(f"{_named(header, record)} is back, but {how}")
 
     def _destination(self, header: Header) -> Destination:
         if into := self._selection.into:
@@ -171,19 +171,18 @@ class Restore:
 def _with_other_children(
     destination: Destination, header: Header, parents: list[Record]
 ) -> list[Record]:
-    """Those with an archived child that is missing or changed. Only one with a key can be found."""
+    """Those with an archived child that is missing or changed."""
     broken = {}
     for name, layout in header.children.items():
-        pairs = [(r, Record(row)) for r in parents for row in r.children.get(name, ())]
-        pairs = [
-            (r, child) for r, child in pairs if layout.key and None not in layout.key_of(child)
-        ]
-        if pairs:
-            table, children = destination.table(layout), [child for _, child in pairs]
-            live = live_rows(destination.database, table, layout, children) if table else []
-            for (parent, child), row in zip_longest(pairs, live):
-                if row != child.row:
-                    broken[id(parent)] = parent
+        pairs = [(parent, child) for parent in parents for child in parent.rows_of(name)]
+        if not pairs:
+            continue
+        children, present = [child for _, child in pairs], [False] * len(pairs)
+        if table := destination.table(layout):
+            present = are_present(destination.database, table, layout, children)
+        for (parent, _), found in zip(pairs, present, strict=True):
+            if not found:
+                broken[id(parent)] = parent
     return list(broken.values())
 
 

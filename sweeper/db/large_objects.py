@@ -78,7 +78,7 @@ def renumbered(value: str, new: Mapping[int, int]) -> str:
 
 def sizes(connection: sa.Connection, wanted: Iterable[int]) -> dict[int, int | None]:
     """The size of each that names an object, or None if the role may not read it."""
-    return {number: size for number, size in connection.execute(_SIZES, _chosen(wanted))}
+    return dict(connection.execute(_SIZES, _chosen(wanted)).all())
 
 
 def obstacle(found: Mapping[int, int | None]) -> str | None:
@@ -112,7 +112,7 @@ def create(connection: sa.Connection, copy: LargeObject, number: int = 0) -> tup
     """
     number = connection.scalar(_CREATE, {"number": str(number), "content": copy.content})
     names = [copy.owner, *(role for _, role in copy.grants if role)]
-    roles = {name: ours for name, ours in connection.execute(_ROLES, {"names": names})}
+    roles: dict[str, bool] = dict(connection.execute(_ROLES, {"names": names}).all())
     owned = roles.get(copy.owner, False)
     grants = copy.grants if owned else [*copy.grants, ("ALL", copy.owner)]
     for privilege, role in grants:

@@ -11,7 +11,7 @@ from sweeper.db import large_objects as large_objects  # the public API loads bo
 from sweeper.db import side_effects as side_effects
 from sweeper.db.database import Database, Row
 from sweeper.db.shape import Column, Shape, quoted
-from sweeper.db.sql import bare
+from sweeper.db.sql import bare, query
 
 # The table, with its partitions and the tables that inherit from it.
 _TREE = """WITH RECURSIVE tree AS (SELECT to_regclass(:name)::oid AS oid
@@ -48,11 +48,41 @@ _TRIGGERS = {
         SELECT DISTINCT tgname, 'DELETE ON' FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM tree)
             AND NOT tgisinternal AND tgtype & 8 <> 0 AND tgenabled <> 'D' ORDER BY tgname""",
 }
-_WIDER_HEIRS = {
-    "postgresql": f"""{_TREE}
-        SELECT DISTINCT attrelid::regclass::text FROM pg_attribute
-        WHERE attrelid IN (SELECT oid FROM tree) AND attrelid <> to_regclass(:name)
-            AND attnum > 0 AND attinhcount = 0 AND NOT attisdropped ORDER BY 1"""
+# Partitions are left out, since an insert into their table finds the right one.
+_INHERITANCE = {
+    "postgresql": rf"""{_TREE}
+        SELECT c.oid::int8, concat(nullif(c.relnamespace, top.relnamespace)::regnamespace || '.',
+                quote_ident(c.relname)),
+            concat(c.relnamespace::regnamespace, '.', quote_ident(c.relname)), c.relkind = 'p',
+            c.oid <> top.oid AND EXISTS (SELECT FROM pg_attribute
+                WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attname NOT IN (
+                    SELECT attname FROM pg_attribute WHERE attrelid = top.oid)),
+            (SELECT 'the rule ' || rulename FROM pg_rewrite
+                WHERE ev_class = c.oid AND ev_type = '3' AND is_instead AND ev_enabled <> 'D'
+            UNION SELECT 'the trigger ' || tgname FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+                WHERE tgrelid = c.oid AND tgtype & 7 = 7 AND tgenabled <> 'D' AND c.relkind = 'r'
+                AND prosrc ~* '\mreturn\s+null\M' AND prosrc ~* '\m(insert\s+into|execute)\M'
+                AND c.oid IN (SELECT inhparent FROM pg_inherits)
+            ORDER BY 1 LIMIT 1)
+        FROM tree JOIN pg_class c USING (oid) JOIN pg_class top ON top.oid = to_regclass(:name)
+        WHERE c.oid = top.oid OR NOT c.relispartition ORDER BY c.oid <> top.oid, 2"""
+}
+# Each gives a constraint's name, and then its CHECK, or the schema and table that it refers to
+# with one pair of columns. SQLite enforces foreign keys only for connections that ask.
+_UNENFORCED = {
+    "sqlite": """
+        SELECT 'foreign key ' || f.id, NULL, NULL, f."table", f."from",
+            coalesce(f."to", (SELECT name FROM pragma_table_info(f."table") WHERE pk = f.seq + 1))
+        FROM pragma_foreign_key_list(:name) f ORDER BY f.id, f.seq""",
+    "postgresql": """
+        SELECT conname, pg_get_expr(conbin, conrelid), nspname, relname, f.attname, p.attname
+        FROM pg_constraint c LEFT JOIN pg_class t ON t.oid = confrelid
+        LEFT JOIN pg_namespace n ON n.oid = relnamespace
+        LEFT JOIN unnest(conkey, confkey) k (own, theirs) ON contype = 'f'
+        LEFT JOIN pg_attribute f ON f.attrelid = conrelid AND f.attnum = k.own
+        LEFT JOIN pg_attribute p ON p.attrelid = confrelid AND p.attnum = k.theirs
+        WHERE conrelid = to_regclass(:name) AND contype IN ('c', 'f') AND NOT convalidated
+            AND conparentid = 0 ORDER BY 1""",
 }
 _ON_DELETE = re.compile(r"(?:(?!\b(?:INSERT|UPDATE)\b).)*?\bDELETE\s+ON\b", re.I | re.S)
 _PARTITIONED = {"postgresql": "SELECT relkind = 'p' FROM pg_class WHERE oid = to_regclass(:name)"}
@@ -95,6 +125,17 @@ class Reference(msgspec.Struct, frozen=True):
     deletes: bool  # it would remove them
 
 
+class Part(msgspec.Struct, frozen=True):
+    """A table, or one that inherits from it."""
+
+    oid: int
+    name: str  # as SQL, with its schema only where that is not the table's
+    qualified: str
+    is_partitioned: bool
+    is_wider: bool  # it has columns that the table lacks
+    diverted_by: str | None  # a rule or a routing trigger that sends its inserts elsewhere
+
+
 def table_names(database: Database) -> list[str]:
     """As SQL."""
     return [quoted(*row) for row in database.rows(sa.text(_TABLES[database.url.dialect]))]
@@ -113,10 +154,33 @@ def delete_triggers(database: Database, shape: Shape) -> list[str]:
     return [name for name, text in _ask(_TRIGGERS, database, shape) if _ON_DELETE.match(bare(text))]
 
 
-def wider_heirs(database: Database, shape: Shape) -> list[str]:
-    """The tables that inherit from it, and have columns that it does not show."""
-    found = _ask(_WIDER_HEIRS, database, shape) if shape.dialect in _WIDER_HEIRS else ()
-    return [name for (name,) in found]
+def inheritance(database: Database, shape: Shape) -> list[Part]:
+    """The table, and then all that inherit from it. SQLite has none of these."""
+    if shape.dialect not in _INHERITANCE:
+        return []
+    return [Part(*row) for row in _ask(_INHERITANCE, database, shape)]
+
+
+def has_own_rows(database: Database, part: Part) -> bool:
+    """Whether it has any rows beside those of the tables that inherit from it."""
+    only = "" if part.is_partitioned else "ONLY"
+    return bool(database.rows(query(f"SELECT 1 FROM {only} {part.qualified}", limit=1)))
+
+
+def unenforced(database: Database, shape: Shape) -> dict[str, str]:
+    """The constraints that stored rows may break, each with SQL that is true of such a row."""
+    found, own = {}, quoted(shape.schema, shape.name)
+    keys = groupby(_ask(_UNENFORCED, database, shape), lambda row: row[:4])
+    for (name, check, schema, table), rows in keys:
+        if check:
+            found[name] = f"({check}) IS FALSE"
+            continue
+        pairs = [(f"{own}.{quoted(row[4])}", f"theirs.{quoted(row[5])}") for row in rows]
+        given = " AND ".join(f"{mine} IS NOT NULL" for mine, _ in pairs)
+        same = " AND ".join(f"{theirs} = {mine}" for mine, theirs in pairs)
+        parent = f"SELECT 1 FROM {quoted(schema, table)} AS theirs WHERE {same}"
+        found[name] = f"{given} AND NOT EXISTS ({parent})"
+    return found
 
 
 def is_indexed(database: Database, shape: Shape, columns: Sequence[str]) -> bool:

@@ -1,5 +1,8 @@
 """A table of old exports with their parts, and a job that archives it."""
 
+import gzip
+import json
+
 from tests.support.platform import Run
 
 OLD = "2020-01-01T00:00:00Z"
@@ -20,6 +23,16 @@ class Site:
     def add(self, n, v=None):
         self.sql("insert into exports(id, at, v) values(:n, :at, :v)", n=n, at=OLD, v=v or f"v{n}")
         self.sql("insert into parts values(:n, :n, 'part')", n=n)
+
+    def trigger(self, name, event, body):
+        """A row trigger, such as `after delete on exports`, with statements that end in `;`."""
+        head = f"create trigger {name} {event} for each row"
+        if self.sqlite:
+            self.sql(f"{head} begin {body} end")
+            return
+        function = f"function {name}() returns trigger language plpgsql"
+        self.sql(f"create {function} as $$ begin {body} return coalesce(new, old); end $$")
+        self.sql(f"{head} execute function {name}()")
 
     def dump(self, db=None):
         return [(db or self.db).execute(f"select * from {t} order by 1") for t in TABLES]
@@ -56,6 +69,11 @@ def counts(run):
 
 def objects(platform):
     return sorted((platform.root / "lake").glob("old/dt=*/*.gz"))
+
+
+def versions(platform):
+    lines = (gzip.decompress(path.read_bytes()).splitlines() for path in objects(platform))
+    return [json.loads(header)["sweeper_archive"] for header, *_ in lines]
 
 
 def lose_state(platform):

@@ -125,3 +125,24 @@ def test_wide_rows_are_not_held_all_at_once(platform, monkeypatch):
         tracemalloc.stop()
     assert peak < 1200 * 50_000 / 2
     assert len(objects(platform)) > 10
+
+
+@pytest.mark.layouts("postgres-shared")
+def test_times_are_kept_in_utc_while_the_users_sql_runs_in_the_databases_zone(platform):
+    db = platform.create_database("site")
+    db.execute(
+        "create table exports(id int, at timestamptz, primary key (id, at));"
+        "create table parts(e int, at timestamptz, v text unique, foreign key (e, at) references exports);"
+        "insert into exports values(1, '2020-01-01 20:00+00'), (2, '2020-01-01 10:00+00');"
+        "insert into parts select id, at from exports;"
+        f"alter database \"{db.engine.url.database}\" set timezone = 'Asia/Tokyo'"
+    )
+    configure(platform, database=db.url, children=["parts"], where="at::date = '2020-01-02'")
+
+    assert sweep(platform) == 1
+    assert counts(restore(platform, "--key", "at=2020-01-01 20:00:00+00")) == {"restored": 1}
+    assert counts(restore(platform)) == {"present": 1}
+
+    db.execute("insert into exports values(3, '2020-01-01 21:00+00')")
+    assert sweep(platform) == 1
+    assert db.execute("select id from exports order by id") == [(1,), (2,)]

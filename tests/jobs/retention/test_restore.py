@@ -44,14 +44,8 @@ def test_it_says_what_a_trigger_rewrote(platform):
     site = Site(platform)
     sweep(platform)
     for table, n in (("exports", 1), ("parts", 2)):
-        body = f"begin update {table} set v = 'rewritten' where id = new.id and id = {n};"
-        head = f"create trigger t{n} after insert on {table} for each row"
-        if site.sqlite:
-            site.sql(f"{head} {body} end")
-        else:
-            function = f"function f{n}() returns trigger language plpgsql"
-            site.sql(f"create {function} as $$ {body} return new; end $$")
-            site.sql(f"{head} execute function f{n}()")
+        body = f"update {table} set v = 'rewritten' where id = new.id and id = {n};"
+        site.trigger(f"t{n}", f"after insert on {table}", body)
 
     run = restore(platform)
 
@@ -61,6 +55,18 @@ def test_it_says_what_a_trigger_rewrote(platform):
         "exports id=2",
     ]
     assert counts(restore(platform)) == {"present": 2, "differing": 2}
+
+
+@pytest.mark.layouts("postgres-shared")
+def test_it_sees_what_a_deferred_trigger_rewrote(platform):
+    site = Site(platform, rows=1)
+    sweep(platform)
+    site.trigger("late", "after insert on exports", "update exports set v = 'rewritten';")
+    site.sql(
+        "drop trigger late on exports; create constraint trigger late after insert on exports"
+        " initially deferred for each row execute function late()"
+    )
+    assert counts(restore(platform)) == {"restored": 1, "altered": 1}
 
 
 def test_children_without_a_key_and_with_null_in_it(platform):
@@ -74,6 +80,11 @@ def test_children_without_a_key_and_with_null_in_it(platform):
         assert counts(restore(platform, "--all", *flags)) == {"restored": 1}
         assert counts(restore(platform, "--all", *flags)) == {"present": 1}
         assert len(db.execute("select * from bits union all select * from tags")) == 6
+    for table in ("bits", "tags"):
+        copy.execute(f"delete from {table} where v is null")
+        copy.execute(f"insert into {table} values(1, null)")
+        assert counts(restore(platform, "--all", "--into", copy.url)) == {"differing": 1}
+        copy.execute(f"insert into {table} values(1, null)")
 
 
 def test_selectors_and_dry_runs(platform):
@@ -184,7 +195,7 @@ def test_an_approver_is_told_of_the_children_and_the_archive(platform):
     assert platform.run("old").outcome == "blocked"
 
     plan = platform.sweeper("approvals", "--json").lines[0]["plan"]
-    assert "4 rows from exports (and their rows in parts)" in plan
+    assert "4 rows from exports with 4 rows of parts" in plan
     assert "after archiving them to lake" in plan
 
 

@@ -1,0 +1,86 @@
+"""The large objects of archived rows: making them again, and comparing them by content."""
+
+import sqlalchemy as sa
+
+from sweeper import SweeperError, large_objects
+
+from .records import Layout, Record, Value, Values, pack
+
+
+class Contents:
+    """Puts large objects back within one transaction."""
+
+    def __init__(self, connection: sa.Connection, foreign: bool) -> None:
+        self._connection = connection
+        self._foreign = foreign
+        self._placed: dict[tuple[int, bytes], int] = {}
+        self._disowned: set[int] = set()
+
+    def put_back(self, layout: Layout, record: Record) -> Values:
+        """Make the objects that a record's own row names. Returns the row to insert."""
+        row = record.row
+        if not record.large_objects:
+            return row
+        return row | {name: self._value(record, name, row[name]) for name in layout.large_objects}
+
+    def lost_an_owner(self, record: Record) -> bool:
+        return not self._disowned.isdisjoint(record.large_objects)
+
+    def _value(self, record: Record, column: str, value: Value) -> Value:
+        copies = record.large_objects
+        named = [number for number in large_objects.numbers(value) if number in copies]
+        if not named:
+            return value
+        if self._connection.dialect.name == "postgresql":
+            new = {number: self._place(number, copies[number]) for number in named}
+            return large_objects.renumbered(str(value), new)
+        if value != str(named[0]):
+            raise SweeperError(f"{column} is an array of large objects; restore it to PostgreSQL")
+        return pack(copies[named[0]].content)
+
+    def _place(self, number: int, copy: large_objects.LargeObject) -> int:
+        """The object's number from now on. In another database, one that has it is never ours."""
+        connection, identity = self._connection, (number, copy.content)
+        if identity in self._placed:
+            return self._placed[identity]
+        taken = bool(large_objects.sizes(connection, [number]))
+        if taken and not self._foreign and _holds(connection, number, copy.content):
+            return number
+        self._placed[identity], owned = large_objects.create(
+            connection, copy, 0 if taken else number
+        )
+        if not owned and not self._foreign:
+            self._disowned.add(number)
+        return self._placed[identity]
+
+
+def is_same(connection: sa.Connection, layout: Layout, record: Record, live: Values) -> bool:
+    """Whether a live row equals the record's. Large objects count by content, not by number."""
+    if not record.large_objects:
+        return live == record.row
+    plain = [name for name in layout.columns if name not in layout.large_objects]
+    return all(live[name] == record.row[name] for name in plain) and all(
+        _names_the_same(connection, record, record.row[name], live[name])
+        for name in layout.large_objects
+    )
+
+
+def _names_the_same(connection: sa.Connection, record: Record, was: Value, now: Value) -> bool:
+    copies, old = record.large_objects, large_objects.numbers(was)
+    if copies.keys().isdisjoint(old):
+        return now == was
+    if connection.dialect.name == "sqlite":
+        return now == pack(copies[old[0]].content) if old[0] in copies else False
+    new = large_objects.numbers(now)
+    if len(new) != len(old):
+        return False
+    moved = {before: after for before, after in zip(old, new, strict=True) if before in copies}
+    return now == large_objects.renumbered(str(was), moved) and all(
+        _holds(connection, after, copies[before].content) for before, after in moved.items()
+    )
+
+
+def _holds(connection: sa.Connection, number: int, content: bytes) -> bool:
+    if large_objects.sizes(connection, [number]).get(number) != len(content):
+        return False
+    return [it.content for it in large_objects.read(connection, [number]).values()] == [content]
