@@ -7,8 +7,6 @@ from itertools import groupby
 import msgspec
 import sqlalchemy as sa
 
-from sweeper.db import large_objects as large_objects  # the public API loads both from here
-from sweeper.db import side_effects as side_effects
 from sweeper.db.database import Database, Row
 from sweeper.db.shape import Column, Shape, quoted
 from sweeper.db.sql import bare, query
