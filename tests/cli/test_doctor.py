@@ -77,6 +77,7 @@ def test_each_fault_of_a_job_is_named_and_its_statement_mends_it(platform):
     (platform.root / "schemas").mkdir()
     (platform.root / "schemas/a.json").write_text('{"type": "nonsense"}')
     old = {"kind": "retention", "database": database.url, "table": "log", "retain": "1d"}
+    old["time_zone"] = "UTC"
     drain = {"kind": "event-drain", "database": database.url, "envelope": "plain", "sink": "lake"}
     hook = {"url": f"http://127.0.0.1:{free_port()}"}
     cases = {

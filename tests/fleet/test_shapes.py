@@ -112,6 +112,7 @@ class Site:
             "name": self.sql(table).replace('"', ""),
             "columns": {name: self.real(name) for name in roles},
             "values": self.shape.values,
+            "time_zone": "UTC",
         }
 
     def _fill(self):

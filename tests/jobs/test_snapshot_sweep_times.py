@@ -73,7 +73,7 @@ def test_text_times_in_mixed_encodings_compare_as_instants(platform):
         for side, text in around(CUTOFF, encode).items()
     }
 
-    survivors, _ = sweep(platform, times, "text")
+    survivors, _ = sweep(platform, times, "text", time_zone="UTC")
 
     assert survivors == {name for name in times if not name.endswith("before")}
 
@@ -104,9 +104,9 @@ def test_epoch_numbers_are_read_in_the_declared_unit(platform, unit, scale):
 def test_a_number_in_no_declared_unit_is_never_old(platform):
     times = {"1970": 0, "2001": 10**9, "2100": 4_102_444_800, "julian": 2_451_545}
 
-    survivors, report = sweep(platform, times, "bigint")
+    survivors, report = sweep(platform, times | {"now": Raw(NOW.isoformat())}, "text")
 
-    assert (survivors, report["unreadable"]) == (set(times), 4)
+    assert (survivors, report["unreadable"]) == ({*times, "now"}, 4)
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
@@ -131,13 +131,16 @@ def test_times_with_no_zone_are_read_in_the_declared_one(platform):
 
 
 @pytest.mark.layouts("postgres-shared")
-@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
-def test_the_servers_own_zone_does_not_shift_times_with_no_zone(platform, zone):
+@pytest.mark.parametrize(
+    ("zone", "declared"),
+    [("Asia/Tokyo", "timestamp DEFAULT now()"), ("America/Los_Angeles", "timestamp")],
+)
+def test_times_with_no_zone_are_read_in_the_databases_by_default(platform, zone, declared):
     name = platform.directory.engine.url.database
     platform.directory.execute(f"ALTER DATABASE \"{name}\" SET timezone = '{zone}'")
-    times = around(CUTOFF, lambda time: time.replace(tzinfo=None))
+    times = around(CUTOFF, lambda time: time.astimezone(ZoneInfo(zone)).replace(tzinfo=None))
 
-    survivors, _ = sweep(platform, times, "timestamp")
+    survivors, _ = sweep(platform, times, declared)
 
     assert survivors == {"at", "after"}
 
