@@ -2,19 +2,14 @@
 
 from datetime import UTC, datetime
 
-from sweeper import (
-    Checkup,
-    Database,
-    Store,
-    Table,
-    refuse_cascades,
-    relations,
-    samples,
-    sql,
-)
+import sqlalchemy as sa
 
+from sweeper import Checkup, Database, Store, Table, relations, samples, sql
+
+from . import stamps
 from .payloads import Payloads
 from .queries import Queries
+from .removal import Remover
 from .schemas import Schemas
 from .settings import Settings
 
@@ -27,31 +22,21 @@ def check(checkup: Checkup, settings: Settings) -> None:
     if payloads is None or settings.source:
         return
 
-    sink = checkup.job.sinks[settings.sink]
-
     def look(store: Store) -> None:
         table, database = store.tables.get("outbox", mapping), store.database
-        Queries(table, settings, payloads)
+        queries = Queries(database, table, settings, payloads)
         checkup.may(database, table, "SELECT")
-        if settings.after_ship == "delete" or settings.prune_after:
+        if queries.last_stamps is not None:
+            first = sa.select(table["drained_at"]).limit(samples.ROWS)
+            found = database.tuples(first) + database.tuples(queries.last_stamps)
+            stamps.check_values(table, (stamp for (stamp,) in found))
+        if settings.removes_rows:
             checkup.may(database, table, "DELETE")
             with checkup.trying("only stamp its rows, and prune with a retention job's `children`"):
-                refuse_cascades(database, table)
-            if relations.reuses_ids(database, table.shape, table.column("id")):
-                checkup.warn(
-                    f"{table} reuses deleted rows' ids, so new events would pass for duplicates",
-                    "declare its id AUTOINCREMENT, or stamp its rows and keep them",
-                )
-        if not table.shape.unique_keys:
-            checkup.warn(f"{table} has no unique key", "make its id the primary key")
+                Remover(database, table)
         _check_index(checkup, settings, store, table)
         if settings.envelope == "platform":
             checkup.times(database, table, "occurred_at")
-        elif store.scope and "scope_id" not in table and "scope" not in sink.partition_by:
-            checkup.warn(
-                "the events do not say which scope they are of, and scopes share objects",
-                'give the outbox a scope_id, or a folder or bucket sink partition_by = ["scope"]',
-            )
         if settings.after_ship == "stamp":
             _check_stamp(checkup, settings, database, table)
 

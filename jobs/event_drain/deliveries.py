@@ -9,6 +9,7 @@ from typing import Protocol
 
 from sweeper import (
     Endpoint,
+    MissingObject,
     NameTaken,
     Overloaded,
     Pass,
@@ -20,6 +21,7 @@ from sweeper import (
     ulid,
 )
 
+from . import trust
 from .partitions import Partitions
 from .settings import Settings
 
@@ -31,6 +33,7 @@ _COMPRESSION = 3
 
 class Delivery(Protocol):
     parcel_bytes: int
+    is_sure: bool  # false once an object could not be read back
 
     def send(self, lines: list[bytes], scopes: Iterable[Scope | None]) -> Iterator[Sequence[int]]:
         """The positions of the lines, as the sink takes them. Any left out are too large for it."""
@@ -43,6 +46,7 @@ def delivery(sweep: Pass, settings: Settings) -> Delivery:
 
 class _Objects:
     parcel_bytes = OBJECT_BYTES
+    is_sure = True
 
     def __init__(self, sweep: Pass, settings: Settings) -> None:
         self._sweep = sweep
@@ -71,16 +75,38 @@ class _Objects:
     def _put(self, folder: str, lines: list[bytes]) -> None:
         suffix, data = self._encode(lines)
 
-        def put() -> None:
+        def put() -> str:
             now = self._sweep.now()
             self._sweep.confirm()
             name = f"{self._sweep.job.name}/dt={now.date()}/{folder}{ulid(now)}.{suffix}"
             self._sink.put(name, data)
+            return name
 
         try:
-            put()
+            name = put()
         except NameTaken:  # an answer was lost, and we may not read: a duplicate is the safe side
-            put()
+            name = put()
+        if self.is_sure:
+            self._read_back(name, data)
+
+    def _read_back(self, name: str, data: bytes) -> None:
+        """Keys that may only write are enough for a drain that removes no rows."""
+        try:
+            found = b"".join(self._sink.read(name))
+        except MissingObject:
+            found = None
+        except PassFailed as error:
+            if self._settings.removes_rows:
+                raise PassFailed(
+                    f"{error}; a drain that removes rows reads each object back first, so let its"
+                    " keys read, or stamp the rows and keep them"
+                ) from None
+            trust.withdraw(self._sweep)
+            self.is_sure = False
+            return
+        if found != data:
+            fault = "does not have it" if found is None else "gives back other bytes"
+            raise PassFailed(f"the sink {self._settings.sink} took {name}, but {fault}")
 
     def _encode(self, lines: list[bytes]) -> tuple[str, bytes]:
         if self._layout.format == "ndjson":
@@ -94,6 +120,7 @@ class _Objects:
 
 class _Batches:
     parcel_bytes = 1 << 20
+    is_sure = True
 
     def __init__(self, sweep: Pass, settings: Settings) -> None:
         self._sweep = sweep

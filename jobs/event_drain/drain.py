@@ -7,12 +7,13 @@ from datetime import datetime
 
 from sweeper import Pass, Refusal, Scope, Store, SweeperError, Table, Unit, as_text, visit
 
+from . import trust
 from .deliveries import OBJECT_BYTES
 from .envelopes import Served
 from .lanes import Lane
 from .outbox import Offer, Outbox, StoreOutbox
 from .payloads import Payloads, Refused
-from .pruning import prune
+from .pruning import Pruner
 from .queries import Position, Queries
 from .refusals import Refusals
 from .settings import Drained, Settings
@@ -42,12 +43,15 @@ class Drain:
         self._shipper = Shipper(sweep, settings, report)
         self._queries: dict[Table, Queries] = {}
         self._shipping: set[str] = set()
+        self._with_bad_ids: set[Outbox] = set()
 
     def run(self) -> None:
         sweep = self._sweep
         outboxes = {outbox.store.id: outbox for outbox in self._outboxes()}
         with closing(self._shipper):
             self._rounds(outboxes)
+        if self._report.shipped and self._shipper.is_sure:
+            trust.extend(sweep)
         left = [
             outbox
             for outbox in outboxes.values()
@@ -61,10 +65,13 @@ class Drain:
         if sweep.plan:
             self._report.incomplete = len(self._shipping)
         elif not sweep.retry.shutdown.is_set():
-            self._measure(left)
+            self._measure(list(dict.fromkeys([*left, *self._with_bad_ids])))
+            if self._report.backlog is not None:
+                self._report.backlog += sum(outbox.stranded for outbox in outboxes.values())
         if (age := self._settings.prune_after) and not sweep.must_stop():
             stores = [outbox.store for outbox in outboxes.values()]
-            prune(sweep, stores, self._mapping, age, self._report)
+            pruner = Pruner(sweep, self._settings, self._report, self._queries_for)
+            pruner.prune(stores, age)
 
     def store_outbox(self, store: Store) -> StoreOutbox:
         return StoreOutbox(self._sweep, self._settings, store, self._queries_for, self.refusals)
@@ -111,24 +118,24 @@ class Drain:
                 self._ship(outbox, chunk)
 
     def _ship(self, outbox: Outbox, chunk: list[tuple[Lane, Position]]) -> None:
-        encode = outbox.envelope.encode
+        encode, receipt = outbox.encode, outbox.receipt
         keys, lines, size = [], [], 0
         refused: list[Refusal] = []
         for (lane, key), row in zip(chunk, outbox.read([key for _, key in chunk]), strict=True):
             if row is None:
-                if as_text(key[0]) != str(key[0]) or key[0] is None:
-                    self._sweep.warn(f"{outbox.store.id} has pending rows whose id cannot be read")
+                if as_text(key[0]) != str(key[0]) or None in key:
+                    self._report_bad_id(outbox)
                 continue
             try:
                 line = (
                     self._recheck(outbox, lane, key, row)
                     if lane.entries
-                    else encode(row, lane.scope)
+                    else encode(key, row, lane.scope)
                 )
             except Refused as why:
                 refused.append(self.refusals.refuse(lane.unit, as_text(key[0]), row, why))
                 continue
-            keys.append(key)
+            keys.append(receipt(key))
             lines.append(line)
             self._shipping.add(lane.unit.id)
             if (size := size + len(line)) >= OBJECT_BYTES:
@@ -138,22 +145,28 @@ class Drain:
         self._sweep.quarantine.put(refused)
         self._sweep.advanced |= bool(refused)
 
+    def _report_bad_id(self, outbox: Outbox) -> None:
+        """An error for the run. Failing the store would hold up its other rows."""
+        if outbox not in self._with_bad_ids:
+            self._with_bad_ids.add(outbox)
+            problem = "it has pending rows whose id or key is NULL or not UTF-8; give each another"
+            self._sweep.ledger.add_error(outbox.store.id, SweeperError(problem))
+
     def _recheck(self, outbox: Outbox, lane: Lane, key: Position, row: object) -> bytes:
         event_id = as_text(key[0])
         if self.refusals.stays_discarded(lane.unit, event_id, row):
             raise _DISCARDED
-        line = outbox.envelope.encode(row, lane.scope)
+        line = outbox.encode(key, row, lane.scope)
         if lane.entries and event_id in lane.entries.all:
             self.refusals.release(lane.unit.id, [event_id])
         return line
 
     def _queries_for(self, store: Store) -> Queries:
         table = store.tables.get("outbox", self._mapping)
-        with self._sweep.lock:
-            if table not in self._queries:
-                self._sweep.time(table, "occurred_at")  # a plan says how it is read
-                self._queries[table] = Queries(table, self._settings, self._payloads)
-            return self._queries[table]
+        if table not in self._queries:  # threads may race to make it, and any one will do
+            self._sweep.time(table, "occurred_at")  # a plan says how it is read
+            self._queries[table] = Queries(store.database, table, self._settings, self._payloads)
+        return self._queries[table]
 
     def _was_read_through(self, left: list[Store]) -> Callable[[Unit], bool]:
         unread = {store.id for store in left} | set(self._sweep.paused_scopes)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -24,10 +24,6 @@ Text = Annotated[str, Meta(min_length=1)]
 _encode = msgspec.json.Encoder().encode
 _integer = msgspec.json.Decoder(int).decode
 _text = msgspec.json.Decoder(str | None).decode
-
-
-class Envelope(Protocol):
-    def encode(self, row: Any, scope: Scope | None) -> bytes: ...
 
 
 class _Stored(msgspec.Struct, array_like=True, gc=False):
@@ -180,6 +176,7 @@ class Platform(_PlatformRules):
         table.require(*PLATFORM_COLUMNS)
         as_stored = ("schema_version", "occurred_at")
         self.columns = [table[name] if name in as_stored else table.text(name) for name in names]
+        self.places = {table.column("payload").name: -1}  # of the columns that may hold anything
         super().__init__(table.time("occurred_at").text, payloads)
 
 
@@ -254,8 +251,11 @@ class Plain:
             sa.func.to_json(value) if column in rendered else value
             for column, value in zip(others, table.of(others), strict=True)
         ]
+        if "drained_at" in table:  # an event is the same whether or not it has been stamped
+            values[others.index(table.column("drained_at"))] = sa.null()
         self.columns = [table.text("type"), table["schema_version"], *values]
         self._names = [column.name for column in others]
+        self.places = {name: 2 + n for n, name in enumerate(self._names)} | {payload.name: -1}
         self._rendered = [column.name for column in rendered]
         self._payload = payload.name if "payload" in table else None
         self._payloads = payloads

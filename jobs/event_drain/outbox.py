@@ -8,12 +8,14 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
-from sweeper import Pass, Scope, Store, SweeperError, as_text, cached_property, refuse_cascades
+from sweeper import Pass, Scope, Store, SweeperError, as_text, cached_property, sql
 
-from .envelopes import Envelope
+from . import stamps
 from .lanes import Lane
-from .queries import INLINE, Position, Queries
+from .queries import Position, Queries
+from .reader import Reader
 from .refusals import Refusals
+from .removal import Remover
 from .settings import Settings
 
 # Positions read at a time when looking over a shared store, or when stepping over refused rows.
@@ -27,21 +29,24 @@ class Outbox(Protocol):
     """What the drain needs of pending events, whether a store or an app holds them."""
 
     store: Store
-    left_out: bool  # it is finished, but not all of it was read
+    left_out: bool  # it is finished, but not all of it was read, or settled
+    stranded: int  # pending rows that belong to no known scope
 
     @property
     def finished(self) -> bool: ...
-
-    @property
-    def envelope(self) -> Envelope: ...
 
     def round(self) -> Generator[Offer, None, None]: ...
 
     def read(self, keys: Sequence[Position]) -> Iterator[Any]: ...
 
+    def encode(self, key: Position, row: Any, scope: Scope | None) -> bytes: ...
+
+    def receipt(self, key: Position) -> Position:
+        """What `settle` takes for a row that has just been read. It begins with the row's id."""
+
     def check_settling(self) -> None: ...
 
-    def settle(self, keys: Sequence[Position]) -> None: ...
+    def settle(self, keys: Sequence[Position]) -> int: ...
 
     def backlog(self) -> Iterator[tuple[int, datetime | None]] | None:
         """None if it cannot be told."""
@@ -57,20 +62,26 @@ class StoreOutbox:
         refusals: Refusals,
     ) -> None:
         self.store = store
-        self.left_out = False  # some of its scopes are paused
+        self.left_out = False  # some of its scopes are paused, or rows changed as they shipped
+        self.stranded = 0
         self._sweep = sweep
         self._settings = settings
         self._find_queries = queries
         self._refusals = refusals
         self._lanes: list[Lane] | None = None
+        self._unchecked = True
 
     @cached_property
     def queries(self) -> Queries:
         return self._find_queries(self.store)
 
-    @property
-    def envelope(self) -> Envelope:
-        return self.queries.envelope
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self._sweep.job.name, self.store, self.queries, self.queries.still_pending)
+
+    @cached_property
+    def _remover(self) -> Remover:
+        return Remover(self.store.database, self.queries.table)
 
     @property
     def finished(self) -> bool:
@@ -84,6 +95,10 @@ class StoreOutbox:
 
     def round(self) -> Generator[Offer, None, None]:
         """One batch from each scope that has pending rows."""
+        if self._unchecked and self.queries.last_stamps is not None:
+            last = self.store.database.tuples(self.queries.last_stamps)
+            stamps.check_values(self.queries.table, (stamp for (stamp,) in last))
+            self._unchecked = False
         if self._lanes is None and self._is_shared:
             offers = self._survey()
         else:
@@ -100,37 +115,44 @@ class StoreOutbox:
 
     def read(self, keys: Sequence[Position]) -> Iterator[tuple[Any, ...] | None]:
         """The rows in the order of their keys, and None for one that is no longer pending."""
-        width, database = len(self.queries.key), self.store.database
-        rows = database.in_utc().tuples(self.queries.rows(keys))
-        found = {row[:width]: row[width:] for row in rows}
-        if len(found) < len(rows):  # as in tables that inherit, which no key spans
-            raise SweeperError(f"pending rows of {self.queries.table} cannot be told apart by id")
-        for key in keys:
-            row = found.get(key)
-            if row and row[-1] is not None and len(row[-1]) == INLINE:
-                whole = database.rows(self.queries.whole_payload(key))
-                row = (*row[:-1], whole[0][0]) if whole else None
-            yield row
+        return self._reader.read(keys)
 
-    def settle(self, keys: Sequence[Position]) -> None:
-        """Stamp or delete exactly these rows. A range would take in rows that committed late."""
-        table, database, chosen = self.queries.table, self.store.database, self.queries.chosen(keys)
-        if self._settings.after_ship == "delete":
-            changed = database.change(sa.delete(table.sql).where(chosen))
-        else:
-            stamp = table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)
-            changed = database.change(
-                sa.update(table.sql).where(chosen).values({table["drained_at"]: stamp})
-            )
-        if changed < len(keys) and database.rows(sa.select(table["id"]).where(chosen).limit(1)):
-            raise SweeperError(f"a trigger or policy on {table} kept shipped events pending")
+    def encode(self, key: Position, row: tuple[Any, ...], scope: Scope | None) -> bytes:
+        return self._reader.encode(key, row, scope)
+
+    def receipt(self, key: Position) -> Position:
+        return self._reader.receipt(key)
+
+    def settle(self, keys: Sequence[Position]) -> int:
+        """Stamp or delete exactly these rows. A range would take in rows that committed late.
+
+        One that has changed since it was read stays pending, and ships again.
+        """
+        table, database = self.queries.table, self.store.database
+
+        def transaction(connection: sa.Connection) -> int:
+            chosen, changed = self._reader.unchanged(connection, keys)
+            if self._settings.after_ship == "delete":
+                done = self._remover.delete(connection, chosen)
+            else:
+                update = sa.update(table.sql).values({table["drained_at"]: self._stamp()})
+                done = connection.execute(update.where(chosen)).rowcount
+            kept = sa.select(sa.literal(1)).select_from(table.sql).where(chosen).limit(1)
+            if done + changed < len(keys) and connection.scalar(kept):
+                raise SweeperError(f"a trigger or policy on {table} kept shipped events pending")
+            database.confirm_shape(connection, table)
+            return done
+
+        done = database.write(transaction)
+        self.left_out |= done < len(keys)
+        return done
 
     def check_settling(self) -> None:
         """Fail before shipping if the rows could not be settled, or each pass would ship again."""
         if self._settings.after_ship == "stamp":
-            self.queries.table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)
+            self._stamp()
         else:
-            refuse_cascades(self.store.database, self.queries.table)
+            _ = self._remover
 
     def backlog(self) -> Iterator[tuple[int, datetime | None]]:
         """For each scope with shippable rows left: how many, and the time of the oldest."""
@@ -142,7 +164,8 @@ class StoreOutbox:
         if self._is_shared:
             by_scope = query.add_columns(table["scope_id"]).group_by(table["scope_id"])
             counted = {row[2]: row[:2] for row in self.store.database.rows(by_scope)}
-        for lane in self._shared_lanes(list(counted)) if self._is_shared else self._whole_table():
+        lanes = self._shared_lanes(list(counted))[0] if self._is_shared else self._whole_table()
+        for lane in lanes:
             figures, entries = counted.get(lane.stored_id), self._refusals.of(lane.unit.id)
             if figures is None or entries:
                 own = query.where(self.queries.of_scope(lane.rows))
@@ -151,13 +174,17 @@ class StoreOutbox:
             if figures[0]:
                 yield figures[0], time.read_instant(figures[1])
 
+    def _stamp(self) -> object:
+        return self.queries.table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)
+
     @cached_property
     def _earlier_stamp(self) -> object:
         """A stamp from among the first rows, to write ours in the same form."""
-        first = sa.select(self.queries.table["drained_at"].label("stamp")).limit(100).subquery()
-        return self.store.database.value(
-            sa.select(first.c.stamp).where(first.c.stamp.is_not(None)).limit(1)
-        )
+        table = self.queries.table
+        first = self.store.database.tuples(sa.select(table["drained_at"]).limit(100))
+        found = [stamp for (stamp,) in first if stamp is not None]
+        stamps.check_values(table, found)
+        return next(iter(found), None)
 
     @property
     def _is_shared(self) -> bool:
@@ -191,10 +218,7 @@ class StoreOutbox:
         """The first round in a shared store. It reads pending rows only, many scopes at a time,
         and starts after the scope at which an earlier pass had to stop."""
         table, memo = self.queries.table, self._sweep.memo("survey")
-        if self.store.database.rows(
-            sa.select(table["id"]).where(self.queries.pending, table["scope_id"].is_(None)).limit(1)
-        ):
-            self._sweep.warn(f"{table} has pending rows with no scope_id, which are not drained")
+        self._report_stranded(table["scope_id"].is_(None), "have no scope_id; give them one")
         place = f"{self.store.id} {self._sweep.run.part}"
         start = memo.get(place) if self._sweep.run.whole else None
         reached = None
@@ -217,25 +241,43 @@ class StoreOutbox:
             after = rows[-1][0] if len(rows) == limit else None
             # Where one scope fills a page, the next is likely to, and only its batch is wanted.
             limit = min(_PAGE, self._settings.batch + 1) if after and len(pages) == 1 else _PAGE
-            for lane in self._shared_lanes(list(pages)):
+            lanes, unknown = self._shared_lanes(list(pages))
+            for key in unknown:
+                self._report_stranded(
+                    self.queries.table["scope_id"] == sql.bind(key),
+                    f"are of the scope {as_text(key)}, which is not in the directory; add it",
+                )
+            for lane in lanes:
                 yield self._offer(lane, pages[lane.stored_id], last=lane.stored_id != after)
             if after is None:
                 if start is None or until is not None:
                     return
                 until = start
 
-    def _shared_lanes(self, stored_ids: list[Any]) -> Iterator[Lane]:
-        sweep, known = self._sweep, [key for key in stored_ids if key is not None]
-        scopes = sweep.fleet.directory.lookup(known) if known else {}
-        for key in known:
+    def _shared_lanes(self, stored_ids: list[Any]) -> tuple[list[Lane], list[Any]]:
+        """The lanes of the scopes that this pass drains, and the ids that name no scope."""
+        sweep, named = self._sweep, [key for key in stored_ids if key is not None]
+        scopes = sweep.fleet.directory.lookup(named) if named else {}
+        lanes, unknown = [], []
+        for key in named:
             scope = scopes.get(as_text(key))
             if scope is None:
-                sweep.warn(
-                    f"the scope {as_text(key)} has pending events but is not in the directory"
-                )
+                unknown.append(key)
             elif (
                 scope.has_storage
                 and sweep.selects(scope)
                 and sweep.fleet.store_of(scope) is self.store
             ):
-                yield self._lane(scope, "only", key)
+                lanes.append(self._lane(scope, "only", key))
+        return lanes, unknown
+
+    def _report_stranded(self, condition: sql.Condition, fault: str) -> None:
+        """Rows that no scope's lane reaches are an error of one shard, and hold up no others."""
+        sweep, table = self._sweep, self.queries.table
+        if sweep.run.narrowed or not sweep.run.part.owns(""):
+            return
+        query = sa.select(sa.func.count()).select_from(table.sql)
+        if count := self.store.database.value(query.where(self.queries.pending, condition)):
+            self.stranded += count
+            problem = SweeperError(f"{count} pending rows of {table} {fault}, or remove the rows")
+            sweep.ledger.add_error(self.store.id, problem)

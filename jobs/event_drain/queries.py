@@ -1,12 +1,13 @@
 """The SQL of a drain. Stores of one shape share one set of statements."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper import SweeperError, Table, sql
+from sweeper import Database, SweeperError, Table, relations, sql
 
+from . import identity, stamps
+from .contents import Contents
 from .envelopes import Plain, Platform
 from .payloads import Payloads
 from .settings import Settings
@@ -19,39 +20,52 @@ Query = sa.Select[*tuple[Any, ...]]
 
 
 class Queries:
-    def __init__(self, table: Table, settings: Settings, payloads: Payloads) -> None:
-        table.require(settings.order_by)
-        if settings.after_ship == "stamp" and "drained_at" not in table:
-            raise SweeperError(
-                f"the table {table} has no column 'drained_at' to take the stamp; add a time"
-                ' column, name yours under `columns`, or set after_ship = "delete"'
-            )
-        # A plain row is whole without a payload, unless the settings speak of one.
-        if (
-            settings.envelope == "platform"
-            or settings.schemas
-            or "payload" in table.settings.columns
-        ):
-            table.require("payload")
-        if settings.schemas:
-            table.require("type")
+    def __init__(
+        self, database: Database, table: Table, settings: Settings, payloads: Payloads
+    ) -> None:
+        """Raises if the table is not one that these settings can drain."""
+        _require_columns(table, settings)
+        stamps.check_column(database, table)
         self.table = table
         form: type[Platform | Plain] = Platform if settings.envelope == "platform" else Plain
         self.envelope = form(table, payloads)
         self.pending = table["drained_at"].is_(None) if "drained_at" in table else sa.true()
+        # Written so that no planner prefers the index of pending rows to the key.
+        self.still_pending = sa.func.coalesce(self.pending, sa.true())
+        self.last_stamps = stamps.last_stamps(table) if "drained_at" in table else None
 
         # Where the id alone is not unique, a stamp by id would mark rows that never shipped.
-        identity = table.column("id")
-        self.key = (
-            [identity] if table.is_unique("id") else list(dict.fromkeys([identity, *table.key]))
-        )
-        first = table.column(settings.order_by)
-        self._position = table.of(self.key if first == identity else [first, *self.key])
+        row_id, first = table.column("id"), table.column(settings.order_by)
+        self.key = [row_id] if table.is_unique("id") else list(dict.fromkeys([row_id, *table.key]))
+        self.key_columns = table.of(self.key)
+        self._position = table.of(self.key if first == row_id else [first, *self.key])
         self._order = list(self._position)
         if first.nullable:
             self._order[0] = self._order[0].nulls_first()
         self._largest = settings.max_event_bytes
         self._pages: dict[object, Query] = {}
+
+        reuses_ids = relations.reuses_ids(database, table.shape, row_id)
+        if reuses_ids and settings.after_ship == "delete":
+            raise SweeperError(
+                f"SQLite gives the ids of rows deleted from {table} to new events, which readers"
+                f" would drop as duplicates; declare {row_id.name} INTEGER PRIMARY KEY"
+                ' AUTOINCREMENT, or add a `drained_at` column and set after_ship = "stamp" with'
+                " `prune_after`"
+            )
+        self.ids_repeat = reuses_ids or not table.is_unique("id")
+        # SQLite hands out the highest id plus one, so while that row stays no id comes again.
+        highest = sa.select(sa.func.max(table.sql.alias().c[row_id.name])).scalar_subquery()
+        self.removable = table["id"] < highest if reuses_ids else sa.true()
+
+        # Whether a row must be as it was read to be settled. PostgreSQL tells by its version.
+        self.compares = self.ids_repeat or settings.removes_rows
+        self.version: list[sql.Expression] = []
+        self.contents = None
+        if table.shape.dialect == "postgresql":
+            self.contents = Contents(table, self.envelope.places, self._largest)
+            if self.compares:
+                self.version = [sa.cast(sa.literal_column("xmin"), sa.Text)]
 
     def page(self, scope: str, cursor: Position | None) -> Query:
         """The positions of pending rows after `cursor`. Bind `scope`, `limit` and `at0` onwards.
@@ -82,19 +96,20 @@ class Queries:
             query = query.where(scope <= sql.bind(until_scope))
         return query.order_by(scope, *self._order).limit(limit)
 
-    def rows(self, keys: Sequence[Position]) -> Query:
-        """Each row's key, its envelope's columns, and the start of its payload."""
-        columns = [*self.table.of(self.key), *self.envelope.columns, self._payload(INLINE)]
+    def rows(self, chosen: sql.Condition, payload: int = INLINE) -> Query:
+        """Each row's key, any `version`, its envelope's columns, and the start of its payload."""
+        columns = [*self.key_columns, *self.version, *self.envelope.columns, self._payload(payload)]
         labelled = [column.label(f"c{n}") for n, column in enumerate(columns)]
-        return sa.select(*labelled).where(self.chosen(keys))
+        return sa.select(*labelled).where(chosen)
 
-    def whole_payload(self, key: Position) -> Query:
-        return sa.select(self._payload(self._largest + 1)).where(self.chosen([key]))
+    def whole_payload(self, chosen: sql.Condition) -> Query:
+        return sa.select(self._payload(self._largest + 1)).where(chosen)
 
-    def chosen(self, keys: Sequence[Position]) -> sql.Condition:
-        # Written so that no planner prefers the index of pending rows to the key.
-        pending = sa.func.coalesce(self.pending, sa.true())
-        return sa.and_(self.table.among(self.key, keys), pending)
+    def versions(self, chosen: sql.Condition) -> Query:
+        """Each row's key, and its `version` or else all that was read of it."""
+        if self.version:
+            return sa.select(*self.key_columns, *self.version).where(chosen)
+        return self.rows(chosen, self._largest + 1)
 
     def _payload(self, length: int) -> sql.Expression:
         payload = self.table["payload"]
@@ -113,3 +128,19 @@ class Queries:
         if cursor[0] is not None:
             return sql.after(self._position, at)
         return sa.or_(first.is_not(None), sql.after(rest, at[1:]) if rest else sa.false())
+
+
+def _require_columns(table: Table, settings: Settings) -> None:
+    table.require(settings.order_by)
+    if settings.after_ship == "stamp" and "drained_at" not in table:
+        raise SweeperError(
+            f"the table {table} has no column 'drained_at' to take the stamp; add a time"
+            ' column, name yours under `columns`, or set after_ship = "delete"'
+        )
+    # A plain row is whole without a payload, unless the settings speak of one.
+    if settings.envelope == "platform" or settings.schemas or "payload" in table.settings.columns:
+        table.require("payload")
+    if settings.schemas:
+        table.require("type")
+    if settings.envelope == "plain":
+        identity.check_names(table)

@@ -73,6 +73,10 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
                 "`unknown_types` would quarantine every event, as `schemas` is not set"
             )
 
+    @property
+    def removes_rows(self) -> bool:
+        return self.after_ship == "delete" or self.prune_after is not None
+
     def deletes_from(self, fleet: FleetSettings | None) -> str:
         return self.mapping(fleet, "outbox").name or "outbox"
 
@@ -99,6 +103,7 @@ class Drained(Report):
     refused: Count = 0  # for the first time
     prunable: int | None = None  # stamped longer ago than `prune_after`
     pruned: Done = 0
+    reshipped: int = 0  # before pruning, as their stamps proved nothing
     unsupported: int = 0  # scopes whose app answered a read with 501
     incomplete: Level = None
     quarantined: int | None = None

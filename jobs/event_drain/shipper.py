@@ -18,8 +18,8 @@ _IN_FLIGHT = 2
 class Origin(Protocol):
     store: Store
 
-    def settle(self, keys: Sequence[Any]) -> None:
-        """Record that these events are in the sink."""
+    def settle(self, keys: Sequence[Any]) -> int:
+        """Record that these events are in the sink. Returns how many are no longer pending."""
 
 
 @dataclass
@@ -45,6 +45,11 @@ class Shipper:
         self._in_flight: deque[Future[None]] = deque()
         self._broken = False
         self._too_large: dict[Origin, SweeperError] = {}
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the sink is known to have all that it took."""
+        return self._delivery.is_sure
 
     def add(self, origin: Origin, keys: list[Any], lines: list[bytes]) -> None:
         self._report.add("eligible", len(keys))
@@ -106,8 +111,7 @@ class Shipper:
         for origin, shipped in keys.items():
             try:
                 self._sweep.confirm()
-                origin.settle(shipped)
-                self._report.add("shipped", len(shipped))
+                self._report.add("shipped", origin.settle(shipped))
             except BaseException as error:
                 self._sweep.fail(origin.store, error)
 

@@ -33,7 +33,8 @@ class AppOutbox:
     ) -> None:
         assert settings.source
         self.store = Store.out_of_reach(scope)
-        self.envelope = envelope
+        self._envelope = envelope
+        self.stranded = 0
         self.finished = False
         self.left_out = False  # a plan could not see to the end
         self._sweep = sweep
@@ -77,19 +78,28 @@ class AppOutbox:
     def read(self, keys: Sequence[Position]) -> Iterator[bytes]:
         return (self._events.pop(event_id) for (event_id,) in keys)
 
+    def encode(self, key: Position, row: bytes, scope: Scope | None) -> bytes:
+        return self._envelope.encode(row, scope)
+
+    def receipt(self, key: Position) -> Position:
+        return key
+
     def check_settling(self) -> None:
         """Only a mark can tell whether the app takes marks."""
 
-    def settle(self, keys: Sequence[Position]) -> None:
+    def settle(self, keys: Sequence[Position]) -> int:
         sweep, ids = self._sweep, [event_id for (event_id,) in keys]
         mark = {"scopeId": self._scope.id, "eventIds": ids, "drainedAt": instant(sweep.now())}
         try:
             sweep.post(self._app, self._scope, "/internal/mark-drained", mark)
         except Unsupported:
-            sweep.warn(f"the app of {self._scope.id} takes no marks, so its events will ship again")
-            raise
+            raise SweeperError(
+                "its app serves events but takes no marks (501), so they stay pending; have it"
+                " answer POST /internal/mark-drained"
+            ) from None
         self._marked.update(ids)
         self._passed.difference_update(ids)
+        return len(ids)
 
     def backlog(self) -> None:
         """The protocol has no count."""

@@ -2,6 +2,8 @@
 
 import json
 
+from sweeper.sinks.folder import FolderSink
+
 JOB = "event-drain"
 NEEDS_TOTAL = {
     "type": "object",
@@ -49,6 +51,17 @@ class Drain:
         """The entries of `quarantine list`, by event id."""
         listing = self.quarantine("list", "--json", "--limit", 1000).json
         return {entry["event_id"]: entry for entry in listing["events"]}
+
+    def while_shipping(self, monkeypatch, action):
+        """Call `action` once, after the next events are read and before they are settled."""
+        put, actions = FolderSink.put, [action]
+
+        def put_and_act(*args):
+            put(*args)
+            if actions:
+                actions.pop()()
+
+        monkeypatch.setattr(FolderSink, "put", put_and_act)
 
     def break_sink(self):
         """Put a file where the sink's folder belongs. Unlinking it mends the sink."""

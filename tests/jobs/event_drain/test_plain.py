@@ -11,15 +11,6 @@ from tests.jobs.event_drain.drain import NEEDS_TOTAL
 pytestmark = [pytest.mark.layouts("sqlite-shared", "postgres-shared"), pytest.mark.every_layout]
 
 
-@pytest.fixture
-def shop(platform, drain):
-    """A database that the drain names. Each test makes its table `events`."""
-    database = platform.create_database("shop")
-    del platform.config["fleet"]
-    drain.configure(database=database.url, table="events", envelope="plain")
-    return database
-
-
 def test_a_row_ships_as_an_object_with_its_payload_embedded(platform, drain, shop):
     shop.execute("CREATE TABLE events (id integer, topic text, payload text, drained_at text)")
     shop.execute("""INSERT INTO events VALUES (10, NULL, NULL, NULL), (9, 'a', '{"n": 1}', NULL)""")
@@ -33,13 +24,16 @@ def test_a_row_ships_as_an_object_with_its_payload_embedded(platform, drain, sho
 
 
 def test_a_table_that_is_emptied_needs_only_id_and_payload(platform, drain, shop):
-    shop.execute("CREATE TABLE events (id integer PRIMARY KEY, payload text)")
+    shop.execute("CREATE TABLE events (id bigint PRIMARY KEY, payload text)")
     shop.execute("INSERT INTO events VALUES (1, '[1]'), (2, '{'), (3, '3')")
     drain.configure(after_ship="delete")
 
     drain.run()
 
-    assert platform.lake() == [{"id": 1, "payload": [1]}, {"id": 3, "payload": 3}]
+    assert platform.lake() == [
+        {"id": 1, "payload": [1], "_event_id": "event-drain//1"},
+        {"id": 3, "payload": 3, "_event_id": "event-drain//3"},
+    ]
     assert shop.values("events", "id") == [2]
     assert list(drain.quarantined()) == ["2"]
 
@@ -89,12 +83,14 @@ def test_a_row_with_no_id_never_ships_since_it_could_not_be_stamped(platform, dr
     drain.configure(batch=1)
 
     drain.run()
+    run = drain.run()
 
-    assert (drain.run().more, drain.shipped()) == (False, [1])
+    assert (run.outcome, run.report["backlog"], run.more) == ("partial", 2, False)
+    assert "id or key is NULL" in str(run.errors) and drain.shipped() == [1]
 
 
 def test_a_reused_id_does_not_inherit_the_quarantine_of_the_row_before(platform, drain, shop):
-    shop.execute("CREATE TABLE events (id integer PRIMARY KEY, payload text)")
+    shop.execute("CREATE TABLE events (id bigint PRIMARY KEY, payload text)")
     shop.execute("INSERT INTO events VALUES (1, '{')")
     drain.configure(after_ship="delete")
     drain.run()
@@ -163,7 +159,7 @@ def test_a_fleet_can_be_drained_in_the_plain_envelope(platform, drain):
 
 
 def test_shipped_rows_are_not_deleted_where_that_would_cascade(platform, drain, shop):
-    shop.execute("CREATE TABLE events (id integer PRIMARY KEY, payload text)")
+    shop.execute("CREATE TABLE events (id bigint PRIMARY KEY, payload text)")
     shop.execute("CREATE TABLE attachments (event integer REFERENCES events ON DELETE CASCADE)")
     shop.execute("INSERT INTO events VALUES (1, '{}')")
     shop.execute("INSERT INTO attachments VALUES (1)")

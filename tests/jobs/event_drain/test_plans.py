@@ -28,7 +28,9 @@ def plans_on_the_outbox():
 
 
 def purpose(statement):
-    marks = {"UPDATE": "stamp", "substr(": "read", "AS stamp": "sample", "ORDER BY": "page"}
+    if re.match(r'SELECT \S*"drained_at"', statement):
+        return "sample"
+    marks = {"UPDATE": "stamp", "substr(": "read", "ORDER BY": "page"}
     return next((name for mark, name in marks.items() if mark in statement), "look for strays")
 
 
@@ -53,7 +55,7 @@ def test_a_pass_finds_rows_by_the_pending_index_and_touches_them_by_key(platform
         "look for strays": "outbox_pending",
         "read": by_key,
         "stamp": by_key,
-        "sample": "",  # the table's first 100 rows
+        "sample": "",  # the table's first or last few rows
     }
     assert {purpose(statement) for statement, _ in plans} >= {"page", "read", "stamp"}
     for statement, plan in plans:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sweeper.db.database import Database
+from sweeper_jobs.event_drain.pruning import Pruner
 
 pytestmark = pytest.mark.every_layout
 
@@ -46,14 +46,13 @@ def test_pausing_deletes_waits_for_a_pruning_batch_and_lets_shipping_go_on(
     scope = platform.add_scope()
     scope.add_events(3, drained_at=OLD)
     drain.configure(prune_after="1d")
-    change, waits = Database.change, []
+    remove, waits = Pruner._remove, []
 
-    def pause_in_mid_batch(database, statement):
-        if statement.is_delete:
-            waits.append(platform.sweeper("pause", "--deletes", "--wait", "--timeout", "1ms"))
-        return change(database, statement)
+    def pause_in_mid_batch(*args):
+        waits.append(platform.sweeper("pause", "--deletes", "--wait", "--timeout", "1ms"))
+        return remove(*args)
 
-    monkeypatch.setattr(Database, "change", pause_in_mid_batch)
+    monkeypatch.setattr(Pruner, "_remove", pause_in_mid_batch)
     monkeypatch.setattr("sweeper_jobs.event_drain.pruning._BATCH", 1)
     first = drain.run()
     assert (first.outcome, first.report["pruned"]) == ("ok", 1)
@@ -70,14 +69,14 @@ def test_pausing_deletes_waits_for_a_pruning_batch_and_lets_shipping_go_on(
 def test_an_access_log_with_no_payload_is_shipped_stamped_and_pruned(platform, drain):
     log = platform.create_database("log")
     log.execute("CREATE TABLE access (id integer PRIMARY KEY, path text, drained_at text)")
-    log.execute("INSERT INTO access VALUES (1, '/a', NULL), (2, '/b', NULL), (3, '/c', 'soon')")
+    log.execute("INSERT INTO access VALUES (1, '/a', NULL), (2, '/b', NULL), (3, '/c', '1/2/2020')")
     del platform.config["fleet"]
     drain.configure(database=log.url, table="access", envelope="plain", prune_after="1h")
 
     assert [drain.run().report[field] for field in ("shipped", "pruned")] == [2, 0]
-    assert platform.lake()[0] == {"id": 1, "path": "/a", "drained_at": None}
+    assert platform.lake()[0].items() > {"id": 1, "path": "/a", "drained_at": None}.items()
     platform.advance(timedelta(minutes=61))
-    assert drain.run().report["pruned"] == 2
+    assert (drain.run().report["pruned"], drain.shipped()) == (2, [1, 2])
     assert log.values("access", "id") == [3]
 
 
@@ -85,8 +84,8 @@ def test_an_access_log_with_no_payload_is_shipped_stamped_and_pruned(platform, d
 def test_a_slowed_drain_prunes_in_small_batches(platform, drain, monkeypatch):
     platform.add_scope().add_events(150, drained_at=OLD)
     drain.configure(prune_after="1d", holds={"replica_lag": "1s"})
-    change, sizes = Database.change, []
-    monkeypatch.setattr(Database, "change", lambda *args: sizes.append(change(*args)) or sizes[-1])
+    remove, sizes = Pruner._remove, []
+    monkeypatch.setattr(Pruner, "_remove", lambda *args: sizes.append(remove(*args)) or sizes[-1])
 
     assert (drain.run().outcome, sizes) == ("ok", [100, 50])
 

@@ -187,14 +187,14 @@ def test_a_failing_app_backs_off_and_a_spent_budget_leaves_more(
     assert (drain.run().more, drain.shipped()) == (True, events[:1])
 
 
-def test_an_app_that_takes_no_marks_raises_a_warning(drain, app, served, scope):
+def test_an_app_that_takes_no_marks_fails_its_scope(drain, app, served, scope):
     served.add(scope)
     app.respond = lambda request: served(request) if request.method == "GET" else Reply(501)
 
     run = drain.run()
 
     assert (run.report["shipped"], run.report["backlog"], len(drain.shipped())) == (0, None, 1)
-    assert "takes no marks" in str(run.warnings)
+    assert run.outcome == "partial" and "takes no marks" in str(run.errors)
 
 
 def test_shards_share_the_scopes(platform, drain, served):

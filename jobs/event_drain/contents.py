@@ -1,0 +1,171 @@
+"""Puts the content of PostgreSQL's large objects into rows that hold only their numbers."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper import Database, Table, large_objects, sql
+
+from .payloads import Refused
+
+Row = tuple[Any, ...]
+
+_BYTES_AT_A_TIME = 8 << 20
+_LARGEST_OID = 2**32 - 1
+_is_number = re.compile(r"[1-9][0-9]{4,9}").fullmatch  # PostgreSQL numbers objects from 16384
+_OBJECTS = sa.table("pg_largeobject_metadata", sa.column("oid"), sa.column("xmin")).alias()
+
+
+@dataclass(frozen=True)
+class _Field:
+    place: int  # in a row
+    column: str
+    in_text: bool  # Hibernate keeps the number of a @Lob String as digits in a text column
+    is_payload: bool
+
+    def numbers(self, row: Row) -> list[int]:
+        value = row[self.place]
+        if value is None:
+            return []
+        if self.in_text:
+            return [int(value)] if _is_number(value) and int(value) <= _LARGEST_OID else []
+        return list(map(int, re.findall(r"\d+", value)))
+
+    def filled(self, row: Row, contents: Mapping[int, bytes]) -> object:
+        """The value with each object's content for its number."""
+        value = row[self.place]
+        if not (self.in_text or self.is_payload):
+            return json.dumps(_in_base64(json.loads(value), contents))
+        content = contents.get(self.numbers(row)[0])
+        if content is None and not self.in_text:
+            raise Refused(self.column, "names a large object that does not exist")
+        if content is None:
+            return value
+        try:
+            return content if self.is_payload else content.decode()
+        except UnicodeError:
+            raise Refused(self.column, "names a large object that is not UTF-8") from None
+
+
+class Contents:
+    def __init__(self, table: Table, places: Mapping[str, int], largest: int) -> None:
+        """`places` has the place in a row of each column that ships whole."""
+        self._table = table
+        self._places = places
+        self._largest = largest
+        self._found: list[_Field] | None = None
+
+    def fill(
+        self, database: Database, rows: Sequence[Row | None], chosen: sql.Condition
+    ) -> Iterator[Row | None]:
+        """The rows, which are `chosen`. One that cannot ship has a `Refused` for its payload."""
+        named = {
+            field: [number for row in rows if row for number in field.numbers(row)]
+            for field in self._fields(database)
+        }
+        sizes: dict[int, int | None] = {}
+        if wanted := {number for numbers in named.values() for number in numbers}:
+            sizes = database.read(partial(large_objects.sizes, wanted=wanted))
+        fields = [
+            field
+            for field, numbers in named.items()
+            if numbers and self._holds_objects(database, field, sizes.keys() & numbers, chosen)
+        ]
+        if not fields:
+            yield from rows
+            return
+        for group, numbers in self._groups(rows, fields, sizes):
+            objects = database.read(partial(large_objects.read, wanted=numbers))
+            contents = {number: found.content for number, found in objects.items()}
+            for row in group:
+                yield row and _filled(row, fields, contents)
+
+    def _fields(self, database: Database) -> list[_Field]:
+        """The columns that may name objects. An idle store is never asked."""
+        if self._found is None:
+            shape, payload = self._table.shape, self._table.column("payload")
+            oids = large_objects.columns(database, shape)
+            self._found = [
+                _Field(self._places[c.name], c.name, c.name not in oids, c == payload)
+                for c in shape.columns
+                if c.name in self._places
+                and (c.name in oids or c.type == "text")
+                and not (c == payload and oids.get(c.name) == "oid[]")
+            ]
+        return self._found
+
+    def _holds_objects(
+        self, database: Database, field: _Field, found: set[int], chosen: sql.Condition
+    ) -> bool:
+        """Digits in a text column may be an order's number that is also some object's. They are
+        the object's if one transaction wrote both the row and the object."""
+        if not field.in_text or not found or field.is_payload:
+            return bool(found) or not field.in_text
+        table = self._table
+        twins = sa.select(sa.literal(1)).where(
+            chosen,
+            _OBJECTS.c.oid.in_([sa.literal_column(str(number)) for number in found]),
+            sa.cast(_OBJECTS.c.oid, sa.Text) == table.sql.c[field.column],
+            _OBJECTS.c.xmin == sa.literal_column(f"{table.qualified}.xmin"),
+        )
+        return bool(database.rows(twins.limit(1)))
+
+    def _groups(
+        self, rows: Sequence[Row | None], fields: list[_Field], sizes: Mapping[int, int | None]
+    ) -> Iterator[tuple[list[Row | None], list[int]]]:
+        """Runs of rows whose objects fit in memory together, with those objects' numbers."""
+        group: list[Row | None] = []
+        numbers: list[int] = []
+        total = 0
+        for row in rows:
+            if row and (why := self._obstacle(row, fields, sizes)):
+                row = (*row[:-1], why)
+            elif row:
+                own = [n for field in fields for n in field.numbers(row) if n in sizes]
+                numbers += own
+                total += sum(sizes[number] or 0 for number in own)
+            group.append(row)
+            if total >= _BYTES_AT_A_TIME:
+                yield group, numbers
+                group, numbers, total = [], [], 0
+        yield group, numbers
+
+    def _obstacle(
+        self, row: Row, fields: list[_Field], sizes: Mapping[int, int | None]
+    ) -> Refused | None:
+        total = 0
+        for field in fields:
+            for number in field.numbers(row):
+                if (size := sizes.get(number, 0)) is None:
+                    return Refused(field.column, "names a large object that the role may not read")
+                total += size
+            if total > self._largest:
+                return Refused(field.column, f"is larger than max_event_bytes ({self._largest})")
+        return None
+
+
+def _filled(row: Row, fields: list[_Field], contents: Mapping[int, bytes]) -> Row:
+    if isinstance(row[-1], Refused):
+        return row
+    values = list(row)
+    try:
+        for field in fields:
+            if field.numbers(row):
+                values[field.place] = field.filled(row, contents)
+    except Refused as why:
+        return (*row[:-1], why)
+    return tuple(values)
+
+
+def _in_base64(value: Any, contents: Mapping[int, bytes]) -> object:
+    """An oid or an array of them, as JSON has it. A number that names no object stays."""
+    if isinstance(value, list):
+        return [_in_base64(item, contents) for item in value]
+    content = None if value is None else contents.get(int(value))
+    return value if content is None else base64.b64encode(content).decode()

@@ -1,0 +1,92 @@
+"""Reads a store's rows as events, and later tells which are still as they were read."""
+
+import marshal
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper import Scope, Store, SweeperError, sql
+
+from .envelopes import Plain
+from .identity import Identity
+from .payloads import Refused
+from .queries import INLINE, Position, Queries
+
+
+class Reader:
+    def __init__(self, job: str, store: Store, queries: Queries, within: sql.Condition) -> None:
+        """It sees only the rows that meet the condition `within`."""
+        self._database = store.database.in_utc()
+        self._queries = queries
+        self._within = within
+        self._identity = None
+        if isinstance(queries.envelope, Plain):
+            self._identity = Identity(job, store, queries.table, queries.ids_repeat)
+        self._versions: dict[Position, object] = {}  # of the rows that were read last
+
+    def read(self, keys: Sequence[Position]) -> Iterator[tuple[Any, ...] | None]:
+        """The rows in the order of their keys, and None for one that is no longer there."""
+        queries, width = self._queries, len(self._queries.key)
+        chosen = self._chosen(keys)
+        found = self._database.tuples(queries.rows(chosen))
+        start = width + len(queries.version)
+        by_key = {row[:width]: row[start:] for row in found}
+        if len(by_key) < len(found):  # as in tables that inherit, which no key spans
+            raise SweeperError(f"pending rows of {queries.table} cannot be told apart by id")
+        self._versions = {row[:width]: row[width] for row in found} if queries.version else {}
+        rows = [by_key.get(key) for key in keys]
+        filled = queries.contents.fill(self._database, rows, chosen) if queries.contents else rows
+        for key, stored, row in zip(keys, rows, filled, strict=True):
+            if row and stored and stored[-1] is not None and len(stored[-1]) == INLINE:
+                row = self._with_whole_payload(key, row)
+            if row and queries.compares and not queries.version:
+                self._versions[key] = _digest(row)
+            yield row
+
+    def encode(self, key: Position, row: tuple[Any, ...], scope: Scope | None) -> bytes:
+        if isinstance(row[-1], Refused):
+            raise row[-1]
+        line = self._queries.envelope.encode(row, scope)
+        return self._identity.add_to(line, key[0]) if self._identity else line
+
+    def receipt(self, key: Position) -> Position:
+        """The key of a row that has just been read, and then its version if that is compared."""
+        return (*key, self._versions[key]) if self._queries.compares else key
+
+    def unchanged(
+        self, connection: sa.Connection, receipts: Sequence[Position]
+    ) -> tuple[sql.Condition, int]:
+        """A condition for the rows that are as they were read, and how many others have changed.
+
+        It holds for the rest of the transaction, which must be one that writes.
+        """
+        queries, width = self._queries, len(self._queries.key)
+        if not queries.compares:
+            return self._chosen(receipts), 0
+        read = set(receipts)
+        now = [
+            tuple(row) if queries.version else (*row[:width], _digest(row[width:]))
+            for row in connection.execute(queries.versions(self._chosen([r[:-1] for r in read])))
+        ]
+        same = [receipt for receipt in now if receipt in read]
+        if not same:
+            return sa.false(), len(now)
+        condition = self._chosen([receipt[:-1] for receipt in same])
+        for version in queries.version:  # PostgreSQL lets others write meanwhile
+            condition &= version == sa.any_(sql.bind(list({receipt[-1] for receipt in same})))
+        return condition, len(now) - len(same)
+
+    def _chosen(self, keys: Sequence[Position]) -> sql.Condition:
+        return sa.and_(self._queries.table.among(self._queries.key, keys), self._within)
+
+    def _with_whole_payload(self, key: Position, row: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        if isinstance(row[-1], Refused):
+            return row
+        whole = self._database.rows(self._queries.whole_payload(self._chosen([key])))
+        return (*row[:-1], whole[0][0]) if whole else None
+
+
+def _digest(row: tuple[Any, ...]) -> int:
+    """Good within this process. Later versions of marshal write equal values in several ways."""
+    return hash(marshal.dumps(row, 2))

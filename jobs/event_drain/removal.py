@@ -1,0 +1,34 @@
+"""Deleting an outbox's rows, and no others."""
+
+import sqlalchemy as sa
+
+from sweeper import Database, SweeperError, Table, refuse_cascades, side_effects, sql
+
+
+class Remover:
+    def __init__(self, database: Database, table: Table) -> None:
+        """Raises if the catalog shows that a delete would reach other rows."""
+        refuse_cascades(database, table)
+        self._table = table
+        self._has_triggers = side_effects.possible(database, [table.shape])
+        if self._has_triggers and (others := side_effects.foreseen(database, [table.shape])):
+            raise self._refusal(others[0])
+
+    def delete(self, connection: sa.Connection, condition: sql.Condition) -> int:
+        """Raises, for the transaction to roll back, if a trigger did reach other rows."""
+        statement = sa.delete(self._table.sql).where(condition)
+        if not self._has_triggers:
+            return connection.execute(statement).rowcount
+        with side_effects.counted(connection, [self._table.shape]) as changed:
+            gone = connection.execute(statement).rowcount
+        changed[str(self._table)] -= gone
+        del changed[side_effects.LARGE_OBJECTS]  # as lo_manage does; their content has shipped
+        if others := sorted(+changed):
+            raise self._refusal(others[0])
+        return gone
+
+    def _refusal(self, other: str) -> SweeperError:
+        return SweeperError(
+            f"deleting from {self._table} sets off a trigger or a rule that removes or changes"
+            f" other rows in {other}; only stamp its rows, and remove them with a retention job"
+        )

@@ -1,0 +1,71 @@
+"""Refuses a stamp column in which NULL does not mean pending, or a value does not mean shipped."""
+
+import re
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from sweeper import Database, SweeperError, Table
+
+WAY_OUT = (
+    "add a time column that allows NULL and has no default, set it on the rows that have been"
+    " sent, and name it as `drained_at` under `columns`"
+)
+# Few, because every store of an idle fleet is asked in every pass.
+_SAMPLE = 10
+
+_TOO_SMALL = re.compile(r"(bool|bit|enum|tinyint|smallint|int2)|.*char[a-z ]*\([1-9]\)", re.I)
+_USUAL = re.compile(r"(timestamp.*zone|date|text|bigint|integer|character varying.*|numeric.*)")
+# Through any domains: whether one of them forbids NULL, and whether the type can hold a time.
+_TYPE = sa.text("""
+WITH RECURSIVE chain AS (SELECT to_regtype(:name)::oid AS oid
+    UNION SELECT typbasetype FROM pg_type JOIN chain USING (oid))
+SELECT bool_or(typnotnull), bool_and(typcategory IN ('D', 'S', 'N') AND typname <> 'int2')
+FROM pg_type JOIN chain USING (oid)""")
+# Wider than what the sweeper can read: another program's spelling of a time is still a time.
+_TIME = re.compile(r"[1-9]\d{6,}(\.\d+)?(e\+\d+)?$|.*\d\d:\d\d|\d+[-/.]\d+[-/.]\d+$")
+# What programs write for "not yet" where they cannot write NULL.
+_NEVER = re.compile(r"0\d{3}-|9999-|1753-01-01|1900-01-01|1969-12-31|1970-01-01")
+
+
+def check_column(database: Database, table: Table) -> None:
+    """Judge the stamp column by its declaration."""
+    if "drained_at" not in table:
+        return
+    column = table.column("drained_at")
+    required, fits = not column.nullable, not _TOO_SMALL.match(column.type)
+    if table.shape.dialect == "postgresql" and not _USUAL.fullmatch(column.type):
+        ((by_domain, by_type),) = database.rows(_TYPE, {"name": column.type})
+        required, fits = required or by_domain, fits and by_type
+    if not fits:
+        raise _refusal(table, f"has the type {column.type}, so it is a flag or a status")
+    if column.generated:
+        raise _refusal(table, "is generated, so the drain cannot set it")
+    if required:
+        raise _refusal(table, "is NOT NULL, so no row would ever be pending")
+    if column.default is not None:
+        raise _refusal(table, f"has the default {column.default}, so new rows read as shipped")
+
+
+def check_values(table: Table, values: Iterable[object]) -> None:
+    """Judge the stamp column by some of its values."""
+    for value in values:
+        if value is not None and (not _TIME.match(text := str(value)) or _NEVER.match(text)):
+            raise _refusal(
+                table,
+                f"holds {value!r:.30}, which is a flag or a status and would read as shipped",
+                f"if that row is a stray, set it to NULL or to a time; otherwise {WAY_OUT}",
+            )
+
+
+def last_stamps(table: Table) -> sa.Executable:
+    """Those of the last rows by key, which are most often the newest."""
+    query = sa.select(table["drained_at"]).limit(_SAMPLE)
+    if table.shape.dialect == "postgresql" and not table.shape.unique_keys:
+        return query  # it would have to sort the whole table
+    return query.order_by(*(part.desc() for part in table.of(table.key)))
+
+
+def _refusal(table: Table, why: str, way_out: str = WAY_OUT) -> SweeperError:
+    name = table.column("drained_at").name
+    return SweeperError(f"the stamp column {table}.{name} {why}; {way_out}")
