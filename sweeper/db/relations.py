@@ -199,7 +199,8 @@ def reuses_ids(database: Database, shape: Shape, column: Column) -> bool:
     if shape.dialect != "sqlite" or not automatic:
         return False
     definitions = _ask(_DEFINITION, database, shape)
-    return not any(re.search(r"\bAUTOINCREMENT\b", bare(text), re.I) for (text,) in definitions)
+    never = re.compile(r"\b(AUTOINCREMENT|WITHOUT\s+ROWID)\b", re.I)
+    return not any(never.search(bare(text)) for (text,) in definitions)
 
 
 def create_index(database: Database, shape: Shape, columns: Sequence[str]) -> str:

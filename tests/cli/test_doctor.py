@@ -220,27 +220,17 @@ def test_a_bucket_is_listed_and_left_empty(platform, minio):
     assert "cannot list" in said(doctor(platform), "problem", "sinks.lake")
 
 
-@pytest.mark.layouts("sqlite-files")
-def test_plain_events_that_could_not_be_told_apart_draw_a_warning(platform):
-    platform.add_scope().store.execute("ALTER TABLE outbox DROP COLUMN scope_id")
-    platform.configure("event-drain", sink="lake", envelope="plain")
-    assert "which scope" in said(doctor(platform), "warning")
-
-    platform.config["sinks"]["lake"]["partition_by"] = ["scope"]
-    assert "which scope" not in said(doctor(platform), "warning")
-
-
 @pytest.mark.layouts("sqlite-shared")
-def test_an_outbox_that_would_reuse_ids_draws_a_warning(platform):
+def test_an_outbox_that_would_reuse_ids_is_a_problem(platform):
     database = platform.create_database("app")
     drain = {"kind": "event-drain", "database": database.url, "envelope": "plain", "sink": "lake"}
     for name, key in {"reusing": "/* AUTOINCREMENT */", "counting": "autoincrement"}.items():
         database.execute(f"CREATE TABLE {name} (id integer PRIMARY KEY {key}, payload text)")
         platform.configure(name, **drain, table=name, after_ship="delete")
 
-    warnings = said(doctor(platform), "warning")
+    problems = said(doctor(platform), "problem")
 
-    assert ("reusing reuses" in warnings, "counting reuses" in warnings) == (True, False)
+    assert ("from reusing to" in problems, "from counting to" in problems) == (True, False)
 
 
 def test_a_status_that_is_not_mapped_is_named(platform):

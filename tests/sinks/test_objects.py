@@ -113,7 +113,8 @@ def test_gcs_and_azure_are_asked_not_to_overwrite(platform, drain, app):
 
         app.respond = lambda request: Reply(201, headers={"etag": '"1"'})
         assert (drain.run().outcome, pending(scope)) == ("ok", [])
-        assert condition in app.requests[-1].headers.items()
+        puts = [request for request in app.requests if request.method == "PUT"]
+        assert condition in puts[-1].headers.items()
 
 
 @one_layout
