@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from tests.support.first_config import init
+from tests.support.first_config import init, uncomment
 
 pytestmark = pytest.mark.slow
 
@@ -81,16 +81,17 @@ def round_trip(platform, db, tables, on=None, **settings):
 def test_celerys_results(platform):
     db = written_by(CELERY, platform)
     ended = "status in ('SUCCESS', 'FAILURE')"
+    job = {"age_column": "date_done", "time_zone": "UTC", "where": ended}  # Celery writes UTC
 
-    (left,) = round_trip(platform, db, ["celery_taskmeta"], age_column="date_done", where=ended)
+    (left,) = round_trip(platform, db, ["celery_taskmeta"], **job)
 
     assert [row[1] for row in left] == ["running"]
 
 
 def test_init_spares_celerys_unfinished_tasks(platform):
-    _, jobs = init(platform, written_by(CELERY, platform).url)
+    path, _ = init(platform, written_by(CELERY, platform).url)
 
-    job = jobs["celery-taskmeta"]
+    job = uncomment(path)["celery-taskmeta"]  # in some zones it asks which one Celery writes
     assert (job["age_column"], job["where"]) == ("date_done", "\"status\" IN ('SUCCESS')")
 
 
