@@ -118,7 +118,7 @@ class Drain:
                 self._ship(outbox, chunk)
 
     def _ship(self, outbox: Outbox, chunk: list[tuple[Lane, Position]]) -> None:
-        encode, receipt = outbox.encode, outbox.receipt
+        encode, receipt = outbox.reader.encode, outbox.reader.receipt
         keys, lines, size = [], [], 0
         refused: list[Refusal] = []
         for (lane, key), row in zip(chunk, outbox.read([key for _, key in chunk]), strict=True):
@@ -135,7 +135,7 @@ class Drain:
             except Refused as why:
                 refused.append(self.refusals.refuse(lane.unit, as_text(key[0]), row, why))
                 continue
-            keys.append(receipt(key))
+            keys.append(receipt(key, row))
             lines.append(line)
             self._shipping.add(lane.unit.id)
             if (size := size + len(line)) >= OBJECT_BYTES:
@@ -156,7 +156,7 @@ class Drain:
         event_id = as_text(key[0])
         if self.refusals.stays_discarded(lane.unit, event_id, row):
             raise _DISCARDED
-        line = outbox.encode(key, row, lane.scope)
+        line = outbox.reader.encode(key, row, lane.scope)
         if lane.entries and event_id in lane.entries.all:
             self.refusals.release(lane.unit.id, [event_id])
         return line

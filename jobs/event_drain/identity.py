@@ -7,12 +7,11 @@ import msgspec
 
 from sweeper import Store, SweeperError, Table, as_text
 
-_EVENT_ID, _SCOPE_ID = "_event_id", "_scope_id"
 _encode = msgspec.json.Encoder().encode
 
 
 def check_names(table: Table) -> None:
-    for name in (_EVENT_ID, _SCOPE_ID):
+    for name in ("_event_id", "_scope_id"):
         if table.shape.column(name):
             raise SweeperError(f"the drain adds {name} to events; rename that column of {table}")
 
@@ -25,10 +24,10 @@ class Identity:
         self._ids_repeat = ids_repeat
         self._end = b"}"
         if store.scope and "scope_id" not in table:
-            self._end = b"," + _encode({_SCOPE_ID: store.scope.id})[1:]
+            self._end = b"," + _encode({"_scope_id": store.scope.id})[1:]
 
     def add_to(self, line: bytes, row_id: object) -> bytes:
         event_id = self._prefix + as_text(row_id)
         if self._ids_repeat:
             event_id += "/" + hashlib.sha256(line).hexdigest()[:24]
-        return b'%b,"%b":%b%b' % (line[:-1], _EVENT_ID.encode(), _encode(event_id), self._end)
+        return b'%b,"_event_id":%b%b' % (line[:-1], _encode(event_id), self._end)

@@ -25,6 +25,14 @@ _LONGEST_STEP = 20_000
 Offer = tuple[Lane, list[Position]]
 
 
+class Encoder(Protocol):
+    def encode(self, key: Position, row: Any, scope: Scope | None) -> bytes:
+        """Raises `Refused` for a row that may not ship."""
+
+    def receipt(self, key: Position, row: Any) -> Position:
+        """What `settle` takes for a row that has just been read. It begins with the row's id."""
+
+
 class Outbox(Protocol):
     """What the drain needs of pending events, whether a store or an app holds them."""
 
@@ -35,14 +43,12 @@ class Outbox(Protocol):
     @property
     def finished(self) -> bool: ...
 
+    @property
+    def reader(self) -> Encoder: ...
+
     def round(self) -> Generator[Offer, None, None]: ...
 
     def read(self, keys: Sequence[Position]) -> Iterator[Any]: ...
-
-    def encode(self, key: Position, row: Any, scope: Scope | None) -> bytes: ...
-
-    def receipt(self, key: Position) -> Position:
-        """What `settle` takes for a row that has just been read. It begins with the row's id."""
 
     def check_settling(self) -> None: ...
 
@@ -76,7 +82,7 @@ class StoreOutbox:
         return self._find_queries(self.store)
 
     @cached_property
-    def _reader(self) -> Reader:
+    def reader(self) -> Reader:
         return Reader(self._sweep.job.name, self.store, self.queries, self.queries.still_pending)
 
     @cached_property
@@ -115,13 +121,7 @@ class StoreOutbox:
 
     def read(self, keys: Sequence[Position]) -> Iterator[tuple[Any, ...] | None]:
         """The rows in the order of their keys, and None for one that is no longer pending."""
-        return self._reader.read(keys)
-
-    def encode(self, key: Position, row: tuple[Any, ...], scope: Scope | None) -> bytes:
-        return self._reader.encode(key, row, scope)
-
-    def receipt(self, key: Position) -> Position:
-        return self._reader.receipt(key)
+        return self.reader.read(keys)
 
     def settle(self, keys: Sequence[Position]) -> int:
         """Stamp or delete exactly these rows. A range would take in rows that committed late.
@@ -131,7 +131,7 @@ class StoreOutbox:
         table, database = self.queries.table, self.store.database
 
         def transaction(connection: sa.Connection) -> int:
-            chosen, changed = self._reader.unchanged(connection, keys)
+            chosen, changed = self.reader.unchanged(connection, keys)
             if self._settings.after_ship == "delete":
                 done = self._remover.delete(connection, chosen)
             else:

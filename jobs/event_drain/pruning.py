@@ -126,7 +126,8 @@ class Pruner:
             for key, row in zip(keys, reader.read(keys), strict=True):
                 try:
                     if row:
-                        shipper.add(taken, [reader.receipt(key)], [reader.encode(key, row, None)])
+                        line = reader.encode(key, row, None)
+                        shipper.add(taken, [reader.receipt(key, row)], [line])
                 except Refused as why:
                     refused.append(f"{as_text(key[0])}: {why.field} {why.rule}")
         if refused:

@@ -35,14 +35,13 @@ class Reader:
         if len(by_key) < len(found):  # as in tables that inherit, which no key spans
             raise SweeperError(f"pending rows of {queries.table} cannot be told apart by id")
         self._versions = {row[:width]: row[width] for row in found} if queries.version else {}
-        rows = [by_key.get(key) for key in keys]
+        rows = list(map(by_key.get, keys))
+        cut = {key for key, row in by_key.items() if row[-1] and len(row[-1]) == INLINE}
         filled = queries.contents.fill(self._database, rows, chosen) if queries.contents else rows
-        for key, stored, row in zip(keys, rows, filled, strict=True):
-            if row and stored and stored[-1] is not None and len(stored[-1]) == INLINE:
-                row = self._with_whole_payload(key, row)
-            if row and queries.compares and not queries.version:
-                self._versions[key] = _digest(row)
-            yield row
+        if not cut:
+            return iter(filled)
+        pairs = zip(keys, filled, strict=True)
+        return (self._with_whole_payload(k, row) if row and k in cut else row for k, row in pairs)
 
     def encode(self, key: Position, row: tuple[Any, ...], scope: Scope | None) -> bytes:
         if isinstance(row[-1], Refused):
@@ -50,9 +49,11 @@ class Reader:
         line = self._queries.envelope.encode(row, scope)
         return self._identity.add_to(line, key[0]) if self._identity else line
 
-    def receipt(self, key: Position) -> Position:
+    def receipt(self, key: Position, row: tuple[Any, ...]) -> Position:
         """The key of a row that has just been read, and then its version if that is compared."""
-        return (*key, self._versions[key]) if self._queries.compares else key
+        if not self._queries.compares:
+            return key
+        return (*key, self._versions[key] if self._queries.version else _digest(row))
 
     def unchanged(
         self, connection: sa.Connection, receipts: Sequence[Position]
@@ -65,10 +66,10 @@ class Reader:
         if not queries.compares:
             return self._chosen(receipts), 0
         read = set(receipts)
-        now = [
-            tuple(row) if queries.version else (*row[:width], _digest(row[width:]))
-            for row in connection.execute(queries.versions(self._chosen([r[:-1] for r in read])))
-        ]
+        query = queries.versions(self._chosen([receipt[:-1] for receipt in receipts]))
+        now = self._database.tuples_on(connection, query)
+        if not queries.version:
+            now = [(*row[:width], _digest(row[width:])) for row in now]
         same = [receipt for receipt in now if receipt in read]
         if not same:
             return sa.false(), len(now)

@@ -49,6 +49,10 @@ class AppOutbox:
         self._skipped = 0
         self._blocked = False
 
+    @property
+    def reader(self) -> "AppOutbox":
+        return self
+
     def round(self) -> Generator[Offer, None, None]:
         """One batch. Only a read with nothing new ends the scope, which also proves the marks."""
         lane = Lane(self._scope, "any", None, self._refusals.of(self._scope.id))
@@ -81,7 +85,7 @@ class AppOutbox:
     def encode(self, key: Position, row: bytes, scope: Scope | None) -> bytes:
         return self._envelope.encode(row, scope)
 
-    def receipt(self, key: Position) -> Position:
+    def receipt(self, key: Position, row: bytes) -> Position:
         return key
 
     def check_settling(self) -> None:

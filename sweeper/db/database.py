@@ -142,6 +142,10 @@ class Database(ABC):
         """As `rows`, but exactly as the driver gives them, which is quicker for thousands."""
         return self.read(lambda connection: self._fetch(connection, query, values))
 
+    def tuples_on(self, connection: sa.Connection, query: sa.Executable) -> list[Any]:
+        """As `tuples`, inside a transaction."""
+        return self._fetch(connection, query, None)
+
     def stream(self, query: sa.Executable, rows_at_a_time: int) -> Generator[Row, None, None]:
         """The rows of a query that may have too many to hold. Only its start is retried."""
         with ExitStack() as stack:
