@@ -233,8 +233,9 @@ def test_a_row_that_cannot_be_read_costs_only_its_scope(platform, app):
     migration, reconcile, drain, sweep = runs = [platform.run(job) for job in JOBS]
 
     assert {run.outcome for run in runs} == {"partial"}, [run.reason for run in runs]
-    assert [run.error_count for run in runs] == [3, 4, 3, 3]  # only one job reads the version
-    assert all("in the directory" in each["error"] for run in runs for each in run.errors)
+    assert [run.error_count for run in runs] == [3, 4, 3, 4]  # the version; the expiry
+    errors = [each for run in runs for each in run.errors if each["unit"] != "scopes"]
+    assert all("in the directory" in each["error"] for each in errors)
     assert app.scope_ids == [sound.id]
     assert (migration.report["migrated"], reconcile.report["reconciled"]) == (3, 1)
     assert (drain.report["shipped"], sweep.report["forks"]["unreadable"]) == (1, 1)
