@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -91,7 +91,6 @@ class Page:
         """By scope and type. None where there are events, but none with a readable time."""
         outbox, shared = outbox_of(self.store), self.store.scope is None
         time, event_type = self._sweep.time(outbox, "occurred_at"), outbox.text("type")
-        time = replace(time, doubt=None)  # nothing is deleted by it
         believed = sa.case((time.before(self.read_at + _CLOCKS_DIFFER_BY), time.instant))
         query = sa.select(event_type, sa.func.max(believed)).where(event_type.in_(self._types))
         query = query.group_by(event_type, *([outbox["scope_id"]] if shared else []))

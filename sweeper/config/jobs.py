@@ -105,6 +105,7 @@ class DestructiveSettings(JobSettings, frozen=True, kw_only=True):
     max_share: Annotated[float, Meta(gt=0, le=1)] = 0.5
     max_rows: Annotated[int, Meta(ge=0)] | None = None
     approval: ApprovalSettings = ApprovalSettings()
+    time_zone: ZoneInfo | None = None
 
     def deletes_from(self, fleet: FleetSettings | None) -> str | None:
         """Where the job deletes, in words for the person who is asked to approve it."""
@@ -122,7 +123,7 @@ class _OnOneTable:
     table: Name | None
     columns: dict[str, Name]
     time_format: TimeFormat | None = None
-    time_zone: ZoneInfo | None = None
+    time_zone: ZoneInfo | None  # a value here would hide the field of `DestructiveSettings`
 
     @property
     def only_database(self) -> DatabaseUrl | None:
@@ -149,6 +150,8 @@ class _OnOneTable:
 class TableJobSettings(_OnOneTable, JobSettings, frozen=True, kw_only=True):
     """The keys of a job on one table, from which it deletes nothing."""
 
+    time_zone = None  # not one of its keys
+
     database: DatabaseUrl | None = None
     table: Name | None = None
     columns: dict[str, Name] = field(default_factory=dict)
@@ -161,7 +164,6 @@ class DestructiveTableSettings(_OnOneTable, DestructiveSettings, frozen=True, kw
     table: Name | None = None
     columns: dict[str, Name] = field(default_factory=dict)
     time_format: TimeFormat | None = None
-    time_zone: ZoneInfo | None = None
 
     def deletes_from(self, fleet: FleetSettings | None) -> str | None:
         return self.table and self.mapping(fleet, self.table).name

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, TypeVar
+from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
@@ -35,6 +36,7 @@ class Access:
     idle_timeout: float = 60
     read_only: bool = False
     row_security: bool = False  # whether policies may hide rows; if not, they cause an error
+    time_zone: ZoneInfo | None = None  # of the tables whose mapping gives none
     own: bool = False  # the state: it may be created, and its values are typed
     retry: Retry = field(default_factory=Retry)
 

@@ -79,7 +79,7 @@ def microseconds(value: object, time_format: str | None, zone: str) -> int | Non
 def refusal_in(error: BaseException | None) -> SweeperError | None:
     """The refusal of `TimeColumn.before`, if that is what made a statement fail."""
     found = re.search(f"{_OPEN}(.*?){_CLOSE}", str(error), re.DOTALL)
-    return UnknownZone(found[1]) if found else None
+    return UnknownZone(found[1].replace("''", "'")) if found else None
 
 
 def _parse(text: str) -> datetime:

@@ -90,7 +90,7 @@ def _may_be_ahead(name: str, other_name: str) -> bool:
 
 def _as_setting(name: str) -> str:
     zone = _find(name)
-    return f'"{name}"' if zone and zone.key else f'the name of {name} (as in "Europe/Berlin")'
+    return f'"{name}"' if zone and zone.key else 'the local zone, such as "Europe/Berlin"'
 
 
 @cache

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from sweeper.caching import cached_property
 from sweeper.config.hooks import HookSettings
+from sweeper.config.jobs import DestructiveSettings
 from sweeper.db import rights, samples
 from sweeper.db.database import Database
 from sweeper.db.rights import Lack, Privilege
@@ -89,14 +90,16 @@ class Checkup:
     def times(self, database: Database, table: Table, column: str | TimeColumn) -> None:
         """Check that the first rows' times can be read. A column that is absent has none.
 
-        Their zone must be sure too, if the job destroys data or gives the `TimeColumn` that it
-        compares with a cutoff.
+        Their zone must be sure too, if the job destroys data. One that does so only on the side,
+        as a drain prunes, gives the `TimeColumn` by which it deletes.
         """
         time = table.time(column) if isinstance(column, str) else column
         values = samples.first_values(database, table, time.stored)
         name = f"{table.shape.name}.{time.column.name}"
         zoneless = any(map(time.needs_zone, values))
-        if time.doubt and (self.job.settings.destroys or isinstance(column, TimeColumn)):
+        settings = self.job.settings
+        compares = isinstance(settings, DestructiveSettings) and isinstance(column, TimeColumn)
+        if time.doubt and (settings.destroys or compares):
             if zoneless:
                 self.problem(time.doubt, SET_ZONE)
                 return

@@ -12,7 +12,7 @@ from sweeper.errors import Denied, Locked, SweeperError, TimedOut, UnknownZone, 
 
 Severity = Literal["ok", "warning", "problem"]
 
-SET_ZONE = "set `time_zone` in the job, or for a platform's table under [fleet.tables.NAME]"
+SET_ZONE = "set `time_zone` in the job, or for one of the fleet's tables under [fleet.tables.NAME]"
 
 
 class Finding(msgspec.Struct):

@@ -15,7 +15,7 @@ from sweeper.caching import cached_property
 from sweeper.config.file import ConfigFile
 from sweeper.config.fleet import FleetSettings, TableSettings
 from sweeper.config.hooks import HookSettings
-from sweeper.config.jobs import JobSettings
+from sweeper.config.jobs import DestructiveSettings, JobSettings
 from sweeper.config.section import UTC_ZONE, Headers, Section, SinkName
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
@@ -94,9 +94,13 @@ class Job:
 
     def access(self, retry: Retry, *, read_only: bool) -> Access:
         """The terms on which it uses the user's databases."""
-        timeout, policies = self.settings.statement_timeout, self.settings.row_security
+        settings = self.settings
         return Access(
-            timeout.total_seconds(), read_only=read_only, row_security=policies, retry=retry
+            settings.statement_timeout.total_seconds(),
+            read_only=read_only,
+            row_security=settings.row_security,
+            time_zone=settings.time_zone if isinstance(settings, DestructiveSettings) else None,
+            retry=retry,
         )
 
     def open_sink(self, name: str, retry: Retry) -> Sink:

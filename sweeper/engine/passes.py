@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,6 +15,7 @@ import sqlalchemy as sa
 
 from sweeper.caching import cached_property
 from sweeper.config.hooks import AppSettings, HookSettings
+from sweeper.config.jobs import DestructiveSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
@@ -191,6 +193,8 @@ class Pass:
     def time(self, table: Table, name: str) -> TimeColumn:
         """A column of times that the job reads. A plan says what reading it takes on trust."""
         column = table.time(name)
+        if not isinstance(self.job.settings, DestructiveSettings):  # nothing can go early
+            column = replace(column, doubt=None)
         if self.plan and name in table and column.assumption:
             self.note(f"{table.shape.name}.{column.assumption}")
         return column

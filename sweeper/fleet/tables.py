@@ -1,6 +1,7 @@
 """Finds the platform's tables in a database, under whatever names the config gives them."""
 
 from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
@@ -47,6 +48,9 @@ class Tables:
 
     def find(self, name: str, mapping: TableSettings | None = None) -> Table | None:
         mapping = mapping or self._mapping(name)
+        if mapping.time_zone is None and (zone := self.database.access.time_zone):
+            # A kind may declare that key itself, as text.
+            mapping = replace(mapping, time_zone=ZoneInfo(str(zone)))
         shape = self.database.shape(mapping.name or name, self.schema)
         return _table(name, shape, mapping) if shape else None
 

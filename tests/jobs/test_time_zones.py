@@ -1,9 +1,12 @@
 """The kinds, on databases whose zone is not UTC. The test server's own is east of it."""
 
+import re
+
 import pytest
 import sqlalchemy as sa
 
 from tests.jobs.retention.archiving import restore, sweep
+from tests.support.docs import DOCS
 from tests.support.ids import ulid
 
 pytestmark = pytest.mark.layouts("postgres-shared")
@@ -89,6 +92,32 @@ def test_no_kind_deletes_by_a_guess(platform, job, settings, table, column):
     mappings.setdefault(table, {})["time_zone"] = EAST
     assert platform.run(job).outcome == "ok"
     assert platform.directory.rows(table) != before
+
+
+def test_a_users_own_kind_is_refused_until_its_job_gives_the_zone(platform):
+    page = (DOCS / "how-to/own-kind.md").read_text()
+    (platform.root / "zoned.py").write_text(re.search(r"```python.*?\n(.*?)```", page, re.S)[1])
+    site = platform.directory
+    add_sessions(site)
+    site.execute("ALTER TABLE sessions RENAME ends TO expires_at")
+    platform.configure("own", kind="zoned:kind", mode="on", database=site.url, grace="1s")
+
+    assert WAY_OUT in platform.run("own").reason
+    platform.configure("own", time_zone=EAST)
+    assert (platform.run("own").outcome, site.values("sessions", "id")) == ("ok", [2])
+
+
+def test_schedules_delete_nothing_and_so_take_the_zone_of_the_database(platform):
+    site, scope = platform.directory, platform.add_scope()
+    scope.add_event(occurred_at=platform.ago(hours=2))
+    site.execute("ALTER TABLE outbox ALTER occurred_at TYPE timestamp")
+    platform.configure("schedule-state-migration", mode="on")
+    platform.run("schedule-state-migration")
+    platform.configure(
+        "scope-schedules", freshness=[{"event_type": "order.placed", "within": "1h"}]
+    )
+
+    assert platform.run("scope-schedules").report["freshness"]["stale"] == 1
 
 
 def test_rows_keyed_by_an_instant_are_paged_archived_restored_and_protected(platform):
