@@ -38,11 +38,7 @@ def config(
     values = [value for job in jobs.values() for value, _ in job.suggestion.keys.values()]
     for sink in sorted({value for value in values if isinstance(value, SinkName)}):
         comment = _comment("A folder beside this file. It may also be s3://, gs:// or az://.")
-        section = f"[sinks.{sink}]\n{comment}url = {_toml(sink)}\n"
-        if tenants:
-            section += "# So that each object says whose events it holds.\n"
-            section += 'partition_by = ["scope"]\n'
-        sections.append(section)
+        sections.append(f"[sinks.{sink}]\n{comment}url = {_toml(sink)}\n")
     sections += [_job(url, name, job) for name, job in jobs.items()]
     sections.append("".join(_comment(f"Left out: {line}") for line in left_out))
     return "\n".join(filter(None, sections))
