@@ -132,7 +132,8 @@ def test_times_are_kept_in_utc_while_the_users_sql_runs_in_the_databases_zone(pl
     db = platform.create_database("site")
     db.execute(
         "create table exports(id int, at timestamptz, primary key (id, at));"
-        "create table parts(e int, at timestamptz, v text unique, foreign key (e, at) references exports);"
+        "create table parts(e int, at timestamptz, v text unique,"
+        " foreign key (e, at) references exports);"
         "insert into exports values(1, '2020-01-01 20:00+00'), (2, '2020-01-01 10:00+00');"
         "insert into parts select id, at from exports;"
         f"alter database \"{db.engine.url.database}\" set timezone = 'Asia/Tokyo'"
