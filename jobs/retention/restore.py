@@ -46,6 +46,7 @@ class Restore:
         self._archive = Archive(sweep)
         self._seen: dict[tuple[str, str], set[Key]] = defaultdict(set)
         self._met: set[str] = set()
+        self._unread: dict[str | None, str] = {}  # by store, a newer object that could not be read
 
     def run(self) -> None:
         sweep = self._sweep
@@ -64,6 +65,8 @@ class Restore:
                 if isinstance(error, PassFailed) and not isinstance(error, Damaged | MissingObject):
                     raise
                 sweep.ledger.add_error(entry.name, error)
+                if isinstance(error, Damaged | MissingObject):
+                    self._unread.setdefault(entry.store, entry.name)
             sweep.units_seen += 1
         self._selection.warn_of_unmet(sweep, self._met)
 
@@ -79,6 +82,8 @@ class Restore:
             else:
                 chosen.append(record)
                 seen.add(key)
+        if chosen and (newer := self._unread.get(entry.store)):
+            self._sweep.warn(f"{newer} could not be read, and may hold newer copies of these rows")
         for start in range(0, len(chosen), _AT_A_TIME):
             self._restore_rows(header, chosen[start : start + _AT_A_TIME])
 

@@ -42,3 +42,11 @@ def test_an_orphan_comes_back_as_one_but_no_other_row_is_made_one(platform):
     site.sql("delete from owners where id = 3")
 
     assert (counts(restore(platform)), site.ids()) == ({"restored": 2, "failed": 1}, [1, 2])
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_a_table_whose_inserts_need_the_applications_functions_is_refused(platform):
+    site = Site(platform)
+    site.trigger("slug", "after insert on parts", "select slugify(new.v);")
+    assert "could not insert into parts (no such function: slugify)" in platform.run("old").reason
+    assert site.ids() == [1, 2, 3, 4]

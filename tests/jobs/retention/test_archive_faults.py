@@ -110,6 +110,17 @@ def test_a_damaged_object_costs_a_restore_only_its_own_rows(platform):
     assert (run.code, counts(run)) == (1, {"restored": 2})
 
 
+def test_an_older_copy_is_not_taken_for_the_newest_unsaid(platform):
+    site = Site(platform, rows=1)
+    sweep(platform)
+    site.add(1, "second")
+    sweep(platform)
+    objects(platform)[1].write_bytes(b"junk")
+    run = restore(platform)
+    assert (run.code, counts(run)) == (1, {"restored": 1})
+    assert "may hold newer copies" in run.warnings[0]
+
+
 def test_objects_alone_are_enough(platform):
     site = Site(platform, batch=3)
     before = site.dump()
