@@ -205,7 +205,8 @@ def test_what_is_asked_for_and_not_found_is_not_passed_over(platform):
 
     run = restore(platform, "--key", "id=1", "--key", "id=999")
 
-    assert run.warnings == ["nothing that was selected has id=999"]
+    assert (run.code, counts(run), run.error_count) == (1, {"restored": 1}, 1)
+    assert "id=999" in str(run.errors)
     verify = ["archive", "verify", "old"]
     selectors = [["--run", "NOPE"], ["--key", "id=999"], ["--until", "2020-01-01"]]
     assert [platform.sweeper(*verify, *selector).code for selector in selectors] == [1, 1, 0]
