@@ -22,7 +22,7 @@ from sweeper import (
 )
 
 from .family import Family, Link
-from .restorable import require_restorable
+from .restorable import foreseen, require_restorable
 from .settings import Settings
 
 
@@ -77,7 +77,10 @@ class Survey:
         """What an operator should know before switching the job on."""
         database = self.store.database
         missing = missing_indexes(database, self._settings, self.family)
-        return triggers(database, self.family) + [f"an index is missing: {s}" for _, s in missing]
+        remarks = triggers(database, self.family)
+        if self._settings.archive:
+            remarks += foreseen(database, self.family)
+        return remarks + [f"an index is missing: {statement}" for _, statement in missing]
 
     def _older_than(self, cutoff: datetime) -> Rows:
         """Where every time can be read, only the delete need check that again.

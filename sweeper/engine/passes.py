@@ -277,17 +277,22 @@ class Pass:
         ]
 
     def within(self, store: Store, table: Table) -> Condition:
-        """The rows of a store's table that this pass may touch: not others', nor paused scopes'."""
+        """The rows of a store's table that this pass may touch: not paused or excluded scopes'."""
         paused = self.paused_scopes
-        if store.scope or not (paused or self.run.narrowed):
+        if store.scope:
             return sa.true()
         if "scope_id" not in table:
-            raise SweeperError(f"{table} has no scope_id, so it cannot be swept by scope")
+            if paused or self.run.narrowed:
+                raise SweeperError(f"{table} has no scope_id, so it cannot be swept by scope")
+            return sa.true()
+
         chosen: list[Condition] = [~table.text_among("scope_id", paused)] if paused else []
+        if self.fleet.settings and (excluded := self.fleet.directory.excluded):
+            chosen.append(table["scope_id"].is_(None) | ~table.text_among("scope_id", excluded))
         if self.run.narrowed:
             scopes = self.fleet.directory.select(self.narrowing)
             chosen.append(table.text_among("scope_id", [scope.id for scope in scopes]))
-        return sa.and_(*chosen)
+        return sa.and_(sa.true(), *chosen)
 
     @property
     def narrowing(self) -> Condition:

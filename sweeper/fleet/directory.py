@@ -39,6 +39,11 @@ class Directory:
             self._shadowed = self._namesakes(table)
         return table
 
+    @cached_property
+    def excluded(self) -> list[str]:
+        """The ids of the scopes that `[fleet] where` leaves out."""
+        return [scope.id for scope in self.select(~self.included, excluded_too=True)]
+
     @property
     def active(self) -> Condition:
         return self.scopes.has_status("active")

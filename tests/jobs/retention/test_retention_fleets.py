@@ -150,3 +150,12 @@ def test_an_archive_does_not_name_a_shared_store_by_its_password(platform, scope
     assert platform.run("old").report["archived"] == ROWS
 
     assert "opensesame" not in platform.sweeper("archive", "list", "old", "--json").stdout
+
+
+@pytest.mark.layouts("sqlite-shared", "postgres-shared")
+def test_the_rows_of_a_scope_that_is_left_out_stay(platform, scopes):
+    platform.config["fleet"]["where"] = f"scope_id <> '{scopes[0].id}'"
+    before = scopes[0].store.rows("machine_snapshots")
+
+    assert platform.run("old").report["deleted"] == 6
+    assert scopes[0].store.rows("machine_snapshots") == before
