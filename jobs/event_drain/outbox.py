@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import sqlalchemy as sa
 
@@ -101,10 +101,9 @@ class StoreOutbox:
 
     def round(self) -> Generator[Offer, None, None]:
         """One batch from each scope that has pending rows."""
-        if self._unchecked and self.queries.last_stamps is not None:
-            last = self.store.database.tuples(self.queries.last_stamps)
-            stamps.check_values(self.queries.table, (stamp for (stamp,) in last))
-            self._unchecked = False
+        if self._unchecked and self._check_stamps() == "idle":
+            self._lanes = []
+            return
         if self._lanes is None and self._is_shared:
             offers = self._survey()
         else:
@@ -173,6 +172,17 @@ class StoreOutbox:
                 figures = self.store.database.rows(own, {"scope": lane.stored_id})[0]
             if figures[0]:
                 yield figures[0], time.read_instant(figures[1])
+
+    def _check_stamps(self) -> Literal["idle", "unknown"]:
+        """Raises if the last rows hold flags. The same look shows if a scope's file is idle."""
+        table, query = self.queries.table, self.queries.last_stamps
+        self._unchecked = False
+        if query is None:
+            return "unknown"
+        found = [stamp for (stamp,) in self.store.database.tuples(query)]
+        stamps.check_values(table, found)
+        own_file = self.store.scope is not None and table.shape.dialect == "sqlite"
+        return "idle" if own_file and None not in found else "unknown"
 
     def _stamp(self) -> object:
         return self.queries.table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)

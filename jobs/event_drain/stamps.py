@@ -59,11 +59,18 @@ def check_values(table: Table, values: Iterable[object]) -> None:
 
 
 def last_stamps(table: Table) -> sa.Executable:
-    """Those of the last rows by key, which are most often the newest."""
-    query = sa.select(table["drained_at"]).limit(_SAMPLE)
-    if table.shape.dialect == "postgresql" and not table.shape.unique_keys:
-        return query  # it would have to sort the whole table
-    return query.order_by(*(part.desc() for part in table.of(table.key)))
+    """Those of the last rows by key, which are most often the newest.
+
+    On SQLite there is also a NULL if any row is pending, so that an idle file costs one query.
+    """
+    stamp = table["drained_at"]
+    last = sa.select(stamp).limit(_SAMPLE)
+    if table.shape.dialect == "sqlite" or table.shape.unique_keys:  # or it would sort the table
+        last = last.order_by(*(part.desc() for part in table.of(table.key)))
+    if table.shape.dialect != "sqlite":
+        return last
+    pending = sa.select(sa.null()).where(stamp.is_(None)).exists()
+    return sa.union_all(last.subquery().select(), sa.select(sa.null()).where(pending))
 
 
 def _refusal(table: Table, why: str, way_out: str = WAY_OUT) -> SweeperError:

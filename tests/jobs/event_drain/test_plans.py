@@ -28,6 +28,8 @@ def plans_on_the_outbox():
 
 
 def purpose(statement):
+    if "UNION ALL" in statement:
+        return "look for any"
     if re.match(r'SELECT \S*"drained_at"', statement):
         return "sample"
     marks = {"UPDATE": "stamp", "substr(": "read", "ORDER BY": "page"}
@@ -53,6 +55,7 @@ def test_a_pass_finds_rows_by_the_pending_index_and_touches_them_by_key(platform
     expected = {
         "page": "outbox_pending",
         "look for strays": "outbox_pending",
+        "look for any": "outbox_pending",
         "read": by_key,
         "stamp": by_key,
         "sample": "",  # the table's first or last few rows
