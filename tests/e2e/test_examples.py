@@ -121,7 +121,7 @@ def test_sqlite_fleet(follow, tmp_path):
     assert found == [[("2 1", "2", "notes")]] * 2
     for account in ("acme", "bolt"):
         [folder] = (tmp_path / "lake").rglob(f"scope={account}")
-        assert [event["type"] for event in read_lake(folder)] == ["new"]
+        assert [event["type"] for event in read_lake(folder)] == ["new", "old"]
 
 
 @pytest.mark.layouts("sqlite-files")

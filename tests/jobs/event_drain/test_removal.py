@@ -171,3 +171,20 @@ def test_rows_of_no_known_scope_are_an_error_and_a_backlog(platform, drain):
 
     assert (run.outcome, run.report["backlog"], drain.shipped()) == ("partial", 2, ids)
     assert f"{gone.id}, which is not in the directory" in str(run.errors)
+
+
+@pytest.mark.layouts("postgres-shared")
+@pytest.mark.parametrize("settings", REMOVING)
+def test_a_key_with_an_instant_is_found_in_any_zone(platform, drain, shop, settings):
+    shop.execute(
+        "CREATE TABLE events (id int, at timestamptz, drained_at timestamptz, PRIMARY KEY (id, at))"
+    )
+    shop.execute("INSERT INTO events VALUES (1, now(), NULL), (2, now(), NULL)")
+    shop.execute(f"ALTER DATABASE \"{shop.engine.url.database}\" SET TimeZone = 'Asia/Tokyo'")
+    drain.configure(batch=1, **settings)
+    assert drain.run().report["shipped"] == 2
+    if "prune_after" in settings:
+        shop.execute("UPDATE events SET drained_at = '2020-01-01Z'")
+        assert drain.run().report["reshipped"] == 2
+
+    assert shop.rows("events") == []
