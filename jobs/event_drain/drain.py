@@ -21,6 +21,8 @@ from .shipper import Shipper
 from .source import AppOutbox
 
 _ROWS_AT_A_TIME = 2000
+# One event may take a second to judge, so a chunk that lasts longer heeds a stop between events.
+_CHUNK_TIME = 1
 # How long a pass that had to stop may spend on counting what it leaves.
 _COUNTING_TIME = 5
 _DISCARDED = Refused("event", "was discarded")
@@ -121,7 +123,11 @@ class Drain:
         encode, receipt = outbox.reader.encode, outbox.reader.receipt
         keys, lines, size = [], [], 0
         refused: list[Refusal] = []
+        slow_after, cut_short = time.monotonic() + _CHUNK_TIME, False
         for (lane, key), row in zip(chunk, outbox.read([key for _, key in chunk]), strict=True):
+            if (keys or refused) and time.monotonic() > slow_after and self._sweep.must_stop():
+                outbox.left_out = cut_short = True
+                break
             if row is None:
                 if as_text(key[0]) != str(key[0]) or None in key:
                     self._report_bad_id(outbox)
@@ -144,6 +150,8 @@ class Drain:
         self._shipper.add(outbox, keys, lines)
         self._sweep.quarantine.put(refused)
         self._sweep.advanced |= bool(refused)
+        if cut_short:  # only now, so that the next pass does not judge the same events again
+            self._sweep.checkpoint()
 
     def _report_bad_id(self, outbox: Outbox) -> None:
         """An error for the run. Failing the store would hold up its other rows."""

@@ -2,7 +2,7 @@
 
 import re
 
-from sweeper import SinkName, Suggestion, SweeperError, Table, Tables, samples
+from sweeper import SinkName, Suggestion, SweeperError, Table, Tables, relations, samples
 
 from .envelopes import PLATFORM_COLUMNS
 
@@ -38,6 +38,13 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
         return None
     if "id" not in columns:
         raise SweeperError("it looks like an outbox, but has no id and no key of one column")
+    if not stamp and relations.reuses_ids(
+        tables.database, table.shape, table.column(columns["id"])
+    ):
+        raise SweeperError(
+            "it looks like an outbox, but would reuse the ids of deleted rows. Declare its id"
+            " AUTOINCREMENT, or add a nullable drained_at"
+        )
     platform = all(name in columns or name in table for name in [*PLATFORM_COLUMNS, "payload"])
     fate = f"sets their {stamp}" if stamp else "deletes them"
     job = Suggestion(f"Ships the events of {tables.spelling(table)} to a sink, and then {fate}.")

@@ -174,3 +174,16 @@ def test_an_outbox_that_a_drain_would_misread_gets_no_job(platform):
 
     assert list(uncomment(path)) == ["posts"]
     assert path.read_text().count("it looks like an outbox, but") == len(marks)
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_an_outbox_that_would_reuse_ids_gets_no_drain_that_deletes(platform):
+    database = own_database(
+        platform,
+        "CREATE TABLE outbox (id INTEGER PRIMARY KEY, payload text);"
+        "CREATE TABLE posts (id int PRIMARY KEY, created_at timestamptz)",
+    )
+
+    path, _ = init(platform, database.url)
+
+    assert (list(uncomment(path)), "AUTOINCREMENT" in path.read_text()) == (["posts"], True)

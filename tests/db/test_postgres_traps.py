@@ -48,9 +48,10 @@ def test_rows_are_not_archived_without_the_columns_of_a_table_that_inherits(plat
     site.sql("CREATE TABLE plain () INHERITS (exports)")
     assert platform.run("old", "--dry-run").outcome == "planned"
     site.sql("CREATE TABLE paid (amount numeric) INHERITS (exports)")
+    site.sql("INSERT INTO paid VALUES (9, '2020-01-01T00:00:00Z', 'v', 1)")
 
     assert "paid inherits from exports" in platform.run("old").reason
-    assert (len(site.ids()), platform.sweeper("doctor").code) == (4, 1)
+    assert (len(site.ids()), platform.sweeper("doctor").code) == (5, 1)
 
 
 @shared

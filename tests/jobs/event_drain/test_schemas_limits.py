@@ -144,3 +144,14 @@ def test_recursion_stays_in_the_worker_only_while_its_work_is_small(tmp_path):
     assert branching.quick_by_depth[2] > 5000
     assert not any(branching.quick_by_depth[10:])
     assert endless.quick_by_depth == []
+
+
+def test_many_slow_events_do_not_outlast_the_budget(platform, drain):
+    schema, costly, *_ = CASES["a pattern that backtracks"]
+    drain.add_schema("order.placed", schema)
+    platform.add_scope().add_events(10, payload=costly)
+    platform.configure("event-drain", budget="1ms")
+
+    run = platform.run("event-drain")
+
+    assert (run.report["refused"], run.report["backlog"], run.more) == (1, 9, True)

@@ -30,6 +30,7 @@ def test_a_trigger_that_reaches_other_rows(platform, change):
     site = site_with_notes(platform)
     site.trigger("tidy", ON_DELETE, f"{change} where id = old.id;")
     assert "removes or changes rows of notes" in platform.sweeper("doctor").stdout
+    assert "removes or changes rows of notes" in " ".join(platform.run("old", "--dry-run").notes)
     assert_refused(site)
 
 
