@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support.first_config import init, own_database, plan, switch_on, uncomment
 from tests.support.lake import read_lake
 
