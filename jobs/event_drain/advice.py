@@ -59,16 +59,16 @@ def _check_stamp(checkup: Checkup, settings: Settings, database: Database, table
 
 
 def _check_index(checkup: Checkup, settings: Settings, store: Store, table: Table) -> None:
-    database, shape = store.database, table.shape
+    database, info = store.database, table.info
     shared = not (store.scope or settings.database) and "scope_id" in table
     order = dict.fromkeys([*(["scope_id"] if shared else []), settings.order_by, "id"])
     columns = [table.column(name).name for name in order]
     if "drained_at" in table:
         stamp = table.column("drained_at").name
-        indexed = relations.is_in_an_index(database, shape, stamp)
+        indexed = relations.is_in_an_index(database, info, stamp)
         pending = f" WHERE {sql.quoted(stamp)} IS NULL"
     else:
-        indexed, pending = relations.is_indexed(database, shape, columns[:1]), ""
+        indexed, pending = relations.is_indexed(database, info, columns[:1]), ""
     if not indexed:
-        statement = relations.create_index(database, shape, columns) + pending
+        statement = relations.create_index(database, info, columns) + pending
         checkup.warn(f"no index finds the pending rows of {table}, so all are read", statement)

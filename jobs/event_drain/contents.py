@@ -89,11 +89,11 @@ class Contents:
     def _fields(self, database: Database) -> list[_Field]:
         """The columns that may name objects. An idle store is never asked."""
         if self._found is None:
-            shape, payload = self._table.shape, self._table.column("payload")
-            oids = large_objects.columns(database, shape)
+            info, payload = self._table.info, self._table.column("payload")
+            oids = large_objects.columns(database, info)
             self._found = [
                 _Field(self._places[c.name], c.name, c.name not in oids, c == payload)
-                for c in shape.columns
+                for c in info.columns
                 if c.name in self._places
                 and (c.name in oids or c.type == "text")
                 and not (c == payload and oids.get(c.name) == "oid[]")

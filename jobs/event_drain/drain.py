@@ -121,7 +121,8 @@ class Drain:
 
     def _ship(self, outbox: Outbox, chunk: list[tuple[Lane, Position]]) -> None:
         encode, receipt = outbox.reader.encode, outbox.reader.receipt
-        keys, lines, size = [], [], 0
+        keys: list[Position] = []
+        lines, size = [], 0
         refused: list[Refusal] = []
         slow_after, cut_short = time.monotonic() + _CHUNK_TIME, False
         for (lane, key), row in zip(chunk, outbox.read([key for _, key in chunk]), strict=True):
@@ -158,7 +159,7 @@ class Drain:
         if outbox not in self._with_bad_ids:
             self._with_bad_ids.add(outbox)
             problem = "it has pending rows whose id or key is NULL or not UTF-8; give each another"
-            self._sweep.ledger.add_error(outbox.store.id, SweeperError(problem))
+            self._sweep.units.add_error(outbox.store.id, SweeperError(problem))
 
     def _recheck(self, outbox: Outbox, lane: Lane, key: Position, row: object) -> bytes:
         event_id = as_text(key[0])

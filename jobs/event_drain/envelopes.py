@@ -243,10 +243,10 @@ class Plain:
 
     def __init__(self, table: Table, payloads: Payloads) -> None:
         payload = table.column("payload")
-        others = [column for column in table.shape.columns if column != payload]
+        others = [column for column in table.info.columns if column != payload]
         # PostgreSQL renders what JSON has no type for, so that no digit is lost on the way.
         native = ("text", "integer", "bytes")
-        rendered = [c for c in others if table.shape.dialect != "sqlite" and c.family not in native]
+        rendered = [c for c in others if table.info.dialect != "sqlite" and c.family not in native]
         values = [
             sa.func.to_json(value) if column in rendered else value
             for column, value in zip(others, table.of(others), strict=True)

@@ -12,7 +12,7 @@ _encode = msgspec.json.Encoder().encode
 
 def check_names(table: Table) -> None:
     for name in ("_event_id", "_scope_id"):
-        if table.shape.column(name):
+        if table.info.column(name):
             raise SweeperError(f"the drain adds {name} to events; rename that column of {table}")
 
 

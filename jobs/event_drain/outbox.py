@@ -139,7 +139,7 @@ class StoreOutbox:
             kept = sa.select(sa.literal(1)).select_from(table.sql).where(chosen).limit(1)
             if done + changed < len(keys) and connection.scalar(kept):
                 raise SweeperError(f"a trigger or policy on {table} kept shipped events pending")
-            database.confirm_shape(connection, table)
+            database.confirm_unchanged(connection, table)
             return done
 
         done = database.write(transaction)
@@ -181,7 +181,7 @@ class StoreOutbox:
             return "unknown"
         found = [stamp for (stamp,) in self.store.database.tuples(query)]
         stamps.check_values(table, found)
-        own_file = self.store.scope is not None and table.shape.dialect == "sqlite"
+        own_file = self.store.scope is not None and table.info.dialect == "sqlite"
         return "idle" if own_file and None not in found else "unknown"
 
     def _stamp(self) -> object:
@@ -290,4 +290,4 @@ class StoreOutbox:
         if count := self.store.database.value(query.where(self.queries.pending, condition)):
             self.stranded += count
             problem = SweeperError(f"{count} pending rows of {table} {fault}, or remove the rows")
-            sweep.ledger.add_error(self.store.id, problem)
+            sweep.units.add_error(self.store.id, problem)

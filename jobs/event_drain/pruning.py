@@ -111,7 +111,7 @@ class Pruner:
                 gone += remover.delete(connection, condition)
                 if connection.scalar(batch.where(condition).select(sa.literal(1)).limit(1)):
                     raise SweeperError(f"a trigger or policy on {batch.table} kept pruned rows")
-            batch.database.confirm_shape(connection, batch.table)
+            batch.database.confirm_unchanged(connection, batch.table)
             return gone
 
         return batch.database.write(transaction)
@@ -135,7 +135,7 @@ class Pruner:
                 f"{len(refused)} stamped rows are not pruned, as they may never have shipped and"
                 f" cannot now ({refused[0]}); repair them, or remove them with a retention job"
             )
-            sweep.ledger.add_error(store.id, problem)
+            sweep.units.add_error(store.id, problem)
         self._report.add("reshipped", len(taken.receipts))
         sweep.confirm()
         return taken.receipts

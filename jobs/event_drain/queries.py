@@ -45,7 +45,7 @@ class Queries:
         self._largest = settings.max_event_bytes
         self._pages: dict[object, Query] = {}
 
-        reuses_ids = relations.reuses_ids(database, table.shape, row_id)
+        reuses_ids = relations.reuses_ids(database, table.info, row_id)
         if reuses_ids and settings.after_ship == "delete":
             raise SweeperError(
                 f"SQLite gives the ids of rows deleted from {table} to new events, which readers"
@@ -62,7 +62,7 @@ class Queries:
         self.compares = self.ids_repeat or settings.removes_rows
         self.version: list[sql.Expression] = []
         self.contents = None
-        if table.shape.dialect == "postgresql":
+        if table.info.dialect == "postgresql":
             self.contents = Contents(table, self.envelope.places, self._largest)
             if self.compares:
                 self.version = [sa.cast(sa.literal_column("xmin"), sa.Text)]
@@ -113,7 +113,7 @@ class Queries:
 
     def _payload(self, length: int) -> sql.Expression:
         payload = self.table["payload"]
-        if self.table.shape.dialect == "sqlite":
+        if self.table.info.dialect == "sqlite":
             payload = sa.cast(payload, sql.Declared("BLOB"))
             # Its substr of an empty blob is NULL, which would pass for an erased payload.
             return sa.func.coalesce(sa.func.substr(payload, 1, length), payload)

@@ -10,8 +10,8 @@ class Remover:
         """Raises if the catalog shows that a delete would reach other rows."""
         refuse_cascades(database, table)
         self._table = table
-        self._has_triggers = side_effects.possible(database, [table.shape])
-        if self._has_triggers and (others := side_effects.foreseen(database, [table.shape])):
+        self._has_triggers = side_effects.possible(database, [table.info])
+        if self._has_triggers and (others := side_effects.foreseen(database, [table.info])):
             raise self._refusal(others[0])
 
     def delete(self, connection: sa.Connection, condition: sql.Condition) -> int:
@@ -19,7 +19,7 @@ class Remover:
         statement = sa.delete(self._table.sql).where(condition)
         if not self._has_triggers:
             return connection.execute(statement).rowcount
-        with side_effects.counted(connection, [self._table.shape]) as changed:
+        with side_effects.counted(connection, [self._table.info]) as changed:
             gone = connection.execute(statement).rowcount
         changed[str(self._table)] -= gone
         del changed[side_effects.LARGE_OBJECTS]  # as lo_manage does; their content has shipped

@@ -34,7 +34,7 @@ def check_column(database: Database, table: Table) -> None:
         return
     column = table.column("drained_at")
     required, fits = not column.nullable, not _TOO_SMALL.match(column.type)
-    if table.shape.dialect == "postgresql" and not _USUAL.fullmatch(column.type):
+    if table.info.dialect == "postgresql" and not _USUAL.fullmatch(column.type):
         ((by_domain, by_type),) = database.rows(_TYPE, {"name": column.type})
         required, fits = required or by_domain, fits and by_type
     if not fits:
@@ -65,9 +65,9 @@ def last_stamps(table: Table) -> sa.Executable:
     """
     stamp = table["drained_at"]
     last = sa.select(stamp).limit(_SAMPLE)
-    if table.shape.dialect == "sqlite" or table.shape.unique_keys:  # or it would sort the table
+    if table.info.dialect == "sqlite" or table.info.unique_keys:  # or it would sort the table
         last = last.order_by(*(part.desc() for part in table.of(table.key)))
-    if table.shape.dialect != "sqlite":
+    if table.info.dialect != "sqlite":
         return last
     pending = sa.select(sa.null()).where(stamp.is_(None)).exists()
     return sa.union_all(last.subquery().select(), sa.select(sa.null()).where(pending))

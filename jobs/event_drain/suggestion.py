@@ -26,7 +26,7 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     columns = _recognise(table)
     stamp = columns.get("drained_at")
     ours = samples.snake_case(stamp or "") == "drained_at"
-    named = bool(_OUTBOX.search(samples.snake_case(table.shape.name)))
+    named = bool(_OUTBOX.search(samples.snake_case(table.info.name)))
     shaped = {"type", "payload", "drained_at"} <= columns.keys()
     if not (named or shaped or (ours and "payload" in columns)):
         return None
@@ -38,9 +38,7 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
         return None
     if "id" not in columns:
         raise SweeperError("it looks like an outbox, but has no id and no key of one column")
-    if not stamp and relations.reuses_ids(
-        tables.database, table.shape, table.column(columns["id"])
-    ):
+    if not stamp and relations.reuses_ids(tables.database, table.info, table.column(columns["id"])):
         raise SweeperError(
             "it looks like an outbox, but would reuse the ids of deleted rows. Declare its id"
             " AUTOINCREMENT, or add a nullable drained_at"
@@ -71,12 +69,12 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
 
 def _recognise(table: Table) -> dict[str, str]:
     """Those of our columns that the table seems to have, each with its own name."""
-    plain = {column.name.lower().replace("_", ""): column for column in table.shape.columns}
+    plain = {column.name.lower().replace("_", ""): column for column in table.info.columns}
     found = {name: plain.get(name.replace("_", "")) for name in PLATFORM_COLUMNS}
     for ours, aliases in _ALIASES.items():
         alike = (plain[name] for alias in aliases for name in plain if re.fullmatch(alias, name))
         found[ours] = next(alike, None)
-    if not found["id"] and table.shape.unique_keys and len(table.key) == 1:
+    if not found["id"] and table.info.unique_keys and len(table.key) == 1:
         found["id"] = table.key[0]
     return {ours: column.name for ours, column in found.items() if column}
 
@@ -94,7 +92,7 @@ def _misreading(
             return f"its {stamp} holds no times. {way_out}"
     if stamp and samples.snake_case(stamp) == "drained_at":
         return None
-    for column in sample.table.shape.columns:
+    for column in sample.table.info.columns:
         is_flag = column.type.lower().startswith("bool")
         if column.name != stamp and (is_flag or _MARK.search(samples.snake_case(column.name))):
             return f"its {column.name} may say what was sent, which would ship again. {way_out}"
@@ -103,7 +101,7 @@ def _misreading(
 
 def _ask_about_other_relays(job: Suggestion, sample: samples.Sample, stamp: str | None) -> None:
     """Two relays on one table would each miss the events that the other took."""
-    names = [column.name for column in sample.table.shape.columns]
+    names = [column.name for column in sample.table.info.columns]
     if not stamp:
         job.ask(
             "Is every row still to be sent, and does nothing else read this table? No column says"
@@ -133,14 +131,14 @@ def _evidence(sample: samples.Sample, stamp: str | None, occurred: samples.Times
 def _sequence(sample: samples.Sample) -> str | None:
     """A column that numbers the rows as they are written."""
     table = sample.table
-    for column in table.shape.columns:
+    for column in table.info.columns:
         values = sample[column.name]
         if column.family != "integer" or None in values or len(set(values)) < len(values):
             continue
         named = _SEQUENCE.search(samples.snake_case(column.name))
         counted = "nextval(" in (column.default or "")
         unique = table.is_unique(column.name) and not column.name.lower().endswith("id")
-        if named or counted or unique or table.shape.primary_key == (column.name,):
+        if named or counted or unique or table.info.primary_key == (column.name,):
             return column.name
     return None
 

@@ -62,4 +62,4 @@ class Unshipped:
 
     def _has_to_itself(self, scope: Scope, table: Table) -> bool:
         home = self._sweep.home_fleet.store_of(scope)
-        return home.scope is not None and home.tables.schema in (None, table.shape.schema)
+        return home.scope is not None and home.tables.schema in (None, table.info.schema)

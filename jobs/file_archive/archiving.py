@@ -58,7 +58,7 @@ class Archiving:
         self._restored = {(o, path) for o, paths in protected(sweep).items() for path in paths}
         report.files = report.eligible = report.eligible_bytes = report.live_bytes = 0
         elsewhere = Moved()  # other shards' files count for the guard alone
-        with sweep.unhurried():
+        with sweep.outside_budget():
             for owner in everyone:
                 if not owner.problem:
                     self._survey(
@@ -127,10 +127,10 @@ class Archiving:
         def unreadable(folder: PurePosixPath, error: OSError) -> None:
             problem = SweeperError(f"the folder cannot be read: {error.strerror}")
             if own:
-                sweep.ledger.add_error(owner.name(folder), problem)
+                sweep.units.add_error(owner.name(folder), problem)
 
         for path, found in owner.walk(unreadable):
-            sweep.brake.check(budget=False)
+            sweep.stopping.check(budget=False)
             if PARTIAL.fullmatch(path.name):
                 if own:
                     self._discard(owner, path)
@@ -205,7 +205,7 @@ class Archiving:
             raise
         except (SweeperError, OSError) as error:
             self._report.add("no_room" if isinstance(error, NoRoom) else "failed")
-            self._sweep.ledger.add_error(name, error)
+            self._sweep.units.add_error(name, error)
 
     def _check_cap(self) -> None:
         cap, live = self._settings.live_cap, self._report.live_bytes or 0

@@ -73,7 +73,7 @@ class Mover:
                     self._put_back(spot, _aside(spot, entry), owner.name(header.path))
                     stayed = spot.holds(content)
             except (Damaged, MissingObject) as error:
-                self._sweep.ledger.add_error(entry.name, error)
+                self._sweep.units.add_error(entry.name, error)
         self._archive.settle(entry, kept=[0] if stayed else [])
 
     def _store(self, header: Header, file: BinaryIO, spot: Spot, found: os.stat_result) -> Entry:

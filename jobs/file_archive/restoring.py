@@ -63,7 +63,7 @@ class Restorer:
         """Whether none failed. Each fails alone."""
         whole = True
         for entry in entries:
-            self._sweep.brake.check(budget=False)
+            self._sweep.stopping.check(budget=False)
             name = f"{entry.labels['path']} of {owner.id}"
             try:
                 result = self._restore(owner, entry)
@@ -102,7 +102,7 @@ class Restorer:
         sweep = self._sweep
         if retry_at and datetime.fromisoformat(retry_at) > sweep.now() and not sweep.run.scope:
             waiting = SweeperError(f"its restore failed, and is tried again at {retry_at}")
-            sweep.ledger.add_error(owner.id, waiting)
+            sweep.units.add_error(owner.id, waiting)
             return False
         return True
 
@@ -131,7 +131,7 @@ class Restorer:
     def _fail(self, what: str, error: Exception) -> None:
         """The one place where a restore is found to have failed."""
         self._report.add("failed")
-        self._sweep.ledger.add_error(what, error)
+        self._sweep.units.add_error(what, error)
 
 
 def restore(sweep: Pass, settings: Settings, selection: Selection, report: Restored) -> None:

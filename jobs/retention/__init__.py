@@ -68,8 +68,8 @@ def _tallies(sweep: Pass, surveys: list[Survey]) -> list[Tally]:
     families = defaultdict(list)
     for survey in surveys:
         for child in survey.family.children:
-            in_own_schema = child.shape.schema == survey.store.tables.schema
-            name = child.shape.name if in_own_schema else str(child)
+            in_own_schema = child.info.schema == survey.store.tables.schema
+            name = child.info.name if in_own_schema else str(child)
             families[name].append((survey.doomed, child, survey.family.path(child)))
 
     rows = tally_rows(sweep, [(survey.doomed, survey.eligible) for survey in surveys])

@@ -28,10 +28,10 @@ class Copier:
         self._database = database
         self._family = family
         members = family.members
-        self.layouts = {t: Layout.of(t, large_objects.columns(database, t.shape)) for t in members}
-        self._trees = {t: relations.inheritance(database, t.shape) for t in members}
+        self.layouts = {t: Layout.of(t, large_objects.columns(database, t.info)) for t in members}
+        self._trees = {t: relations.inheritance(database, t.info) for t in members}
         self._dead_ends = {t: dead_ends(t, tree) for t, tree in self._trees.items()}
-        self._constraints = {t: relations.unenforced(database, t.shape) for t in members}
+        self._constraints = {t: relations.unenforced(database, t.info) for t in members}
 
     def read(
         self, connection: sa.Connection, batch: Rows, keys: Sequence[Key], room: float = inf
@@ -79,9 +79,9 @@ class Copier:
         root, tree, dead = self._family.root, self._trees[table], self._dead_ends[table]
         places = {part.oid: part.name for part in tree} if len(tree) > 1 else {}
         oid = sa.literal_column(f"{table.qualified}.tableoid::int8") if places else sa.null()
-        columns = [*root.of(root.key), oid, *table.of(table.shape.columns)]
+        columns = [*root.of(root.key), oid, *table.of(table.info.columns)]
         query = sa.select(*(column.label(f"c{n}") for n, column in enumerate(columns)))
-        names, width = [column.name for column in table.shape.columns], len(root.key)
+        names, width = [column.name for column in table.info.columns], len(root.key)
         for row in connection.execute(query.where(condition).order_by(*table.of(table.key))):
             key, place = tuple(row[:width]), places.get(row[width])
             if places and not place:
@@ -92,15 +92,15 @@ class Copier:
 
     def _check_constraints(self, connection: sa.Connection, table: Table, copies: Copies) -> None:
         """Find the rows that break a constraint, which an insert would have to meet."""
-        names = [column.name for column in table.shape.columns]
+        names = [column.name for column in table.info.columns]
         for constraint, broken in self._constraints[table].items():
             ours = self._family.rows_of(table, list(copies.records))
-            query = sa.select(*table.of(table.shape.columns)).where(ours, sql.fragment(broken))
+            query = sa.select(*table.of(table.info.columns)).where(ours, sql.fragment(broken))
             found = {records.encode(records.packed(names, r)) for r in connection.execute(query)}
             for key, record in copies.records.items() if found else ():
                 if found.isdisjoint(map(records.encode, self._rows_in(record, table))):
                     continue
-                if table.shape.dialect == "sqlite":
+                if table.info.dialect == "sqlite":
                     record.orphaned = True
                 else:
                     copies.refused[key] = rejection(table, constraint)

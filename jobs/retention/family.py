@@ -38,7 +38,7 @@ class Link:
         for own, theirs in sorted(self.pairs):
             pair = (self.child.sql if child is None else child).c[own], self.parent.sql.c[theirs]
             families = {self.child.column(own).family, self.parent.column(theirs).family}
-            alike = len(families) == 1 or self.child.shape.dialect == "sqlite"
+            alike = len(families) == 1 or self.child.info.dialect == "sqlite"
             yield pair if alike else tuple(sa.cast(side, sa.Text) for side in pair)
 
     def joins(self, child: sa.FromClause | None = None) -> list[sql.Condition]:
@@ -49,7 +49,7 @@ class Family:
     def __init__(self, tables: Tables, root: Table, children: Sequence[str | Child]) -> None:
         self.root = root
         self._tables = tables
-        self._known = {root.shape: root}
+        self._known = {root.info: root}
         self._parents: dict[Table, Link] = {}
         declared = [Child(child) if isinstance(child, str) else child for child in children]
         ons = {self._table(child.table): child.on for child in declared}
@@ -100,7 +100,7 @@ class Family:
         link = self._parents[table]
         own, theirs = zip(*link.sides(), strict=True)
         chosen = [self.rows_of(link.parent, keys)]
-        if table.shape.dialect == "sqlite":
+        if table.info.dialect == "sqlite":
             # A foreign key compares by the parent's collation, where IN would by the child's.
             own = theirs = tuple(table.of([table.address] if table.has_null_keys else table.key))
             chosen += link.joins()
@@ -114,13 +114,13 @@ class Family:
 
     def _table(self, name: str) -> Table:
         table = self._tables.named(name)
-        return self._known.setdefault(table.shape, table)
+        return self._known.setdefault(table.info, table)
 
     def _inbound(self, table: Table) -> Iterator[Link]:
         anywhere = Tables(self._tables.database, None, None)
-        for reference in relations.references(anywhere.database, table.shape):
+        for reference in relations.references(anywhere.database, table.info):
             child = anywhere.named(reference.table)
-            child = self._known.setdefault(child.shape, child)
+            child = self._known.setdefault(child.info, child)
             yield Link.between(child, table, reference.pairs, reference.cascades, reference.deletes)
 
     def _adopt(self, ons: dict[Table, dict[str, str]]) -> None:

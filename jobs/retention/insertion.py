@@ -60,7 +60,7 @@ class Destination:
         url = self.database.url
         if url.dialect == "sqlite" and not Path(url.address).exists():  # a plan makes no file
             return None
-        names = [n for n in (own, sql.quoted(layout.name)) if self.database.shape(n, None)]
+        names = [n for n in (own, sql.quoted(layout.name)) if self.database.table_info(n, None)]
         return anywhere.named(names[0]) if names else None
 
     def prepare(self) -> None:
@@ -124,7 +124,7 @@ class Destination:
 
     def _target(self, layout: Layout) -> _Target:
         table = self._made(layout)
-        tree = relations.inheritance(self.database, table.shape)
+        tree = relations.inheritance(self.database, table.info)
         return _Target(layout, table, {part.name: part.qualified for part in tree[1:]})
 
     def _heir(self, target: _Target, name: str) -> Table:
@@ -168,7 +168,7 @@ class Destination:
 
 def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list[Key]:
     """Each new row's key, followed by its address if the key may hold NULL."""
-    sqlite = table.shape.dialect == "sqlite"
+    sqlite = table.info.dialect == "sqlite"
     placed: list[Sequence[Any]] = []
     step = _MOST_VALUES // len(rows[0])
     taken = Taken(f"a live row of {table} has a unique value of an archived one")
@@ -210,7 +210,7 @@ def _alterations(
 
 
 def _statement(table: Table, rows: list[Values]) -> tuple[str, tuple[Any, ...]]:
-    sqlite = table.shape.dialect == "sqlite"
+    sqlite = table.info.dialect == "sqlite"
     names = [name for name in rows[0] if not table.column(name).generated]
     head = f"INSERT INTO {table.qualified} ({_listed(table, names)})"
     returned = [*table.key, table.address] if table.has_null_keys else table.key

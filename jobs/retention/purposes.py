@@ -73,7 +73,7 @@ def of(table: Table, times: Sequence[samples.Times]) -> Purpose | None:
         return None
     if held := protection(table):
         raise SweeperError(f"it seems to hold {held}")
-    name = table.shape.name
+    name = table.info.name
     if _has(_HISTORY, name):
         purpose = _history(table, times)
     elif _has(_SESSION, name):
@@ -88,7 +88,7 @@ def of(table: Table, times: Sequence[samples.Times]) -> Purpose | None:
 
 def _doubts(table: Table, time: samples.Times, times: Sequence[samples.Times]) -> Iterator[str]:
     """The questions that a table of any purpose may raise."""
-    if _has(rf"(^|_|historical)({_MONEY})(e?s)?(_|$)", table.shape.name) or _column(
+    if _has(rf"(^|_|historical)({_MONEY})(e?s)?(_|$)", table.info.name) or _column(
         table, _MONEY_COLUMN
     ):
         yield "Must these rows be kept for your books? They speak of money."
@@ -103,7 +103,7 @@ def _doubts(table: Table, time: samples.Times, times: Sequence[samples.Times]) -
 
 def protection(table: Table) -> str | None:
     """What the table holds, if that is something that age is no reason to delete."""
-    name = table.shape.name
+    name = table.info.name
     if any(_has(pattern, name) for pattern in (_HISTORY, _SESSION, _LOG)):
         return None
     if _has(_last_word(_CONFIGURATION), name):
@@ -120,7 +120,7 @@ def protection(table: Table) -> str | None:
 
 def statuses(table: Table) -> list[str]:
     """The columns that may say whether a row has been dealt with, and are no times."""
-    columns = [c for c in table.shape.columns if not re.search("date|time", c.type, re.I)]
+    columns = [c for c in table.info.columns if not re.search("date|time", c.type, re.I)]
     return [column.name for column in columns if _has(_STATUS, column.name)]
 
 
@@ -134,7 +134,7 @@ def _history(table: Table, times: Sequence[samples.Times]) -> Purpose:
             f"Is {purpose.time.column.name} when the entry was made? It may be copied from the"
             " tracked row."
         )
-    if _has(_last_word("version|revision"), table.shape.name) or _column(table, _CURRENT_COLUMN):
+    if _has(_last_word("version|revision"), table.info.name) or _column(table, _CURRENT_COLUMN):
         purpose.doubts.append("Is an old row ever the current version? `keep_newest` spares those.")
     return purpose
 
@@ -166,7 +166,7 @@ def _log(table: Table, times: Sequence[samples.Times]) -> Purpose:
 def _other(table: Table, times: Sequence[samples.Times]) -> Purpose:
     if finish := _first(times, _END, _DELIVERY):
         column = finish.column.name
-        is_work = _has(_WORK, table.shape.name) and _column(table, _WORK_COLUMN)
+        is_work = _has(_WORK, table.info.name) and _column(table, _WORK_COLUMN)
         tells_unfinished = finish.column.nullable or statuses(table)
         if is_work and tells_unfinished and _has(_END, column):
             return Purpose(finish, f"It records work, and a row with no {column} stays.")
@@ -188,7 +188,7 @@ def _first(times: Sequence[samples.Times], *patterns: str) -> samples.Times | No
 
 
 def _column(table: Table, pattern: str) -> bool:
-    return any(_has(pattern, column.name) for column in table.shape.columns)
+    return any(_has(pattern, column.name) for column in table.info.columns)
 
 
 def _has(pattern: str, name: str) -> bool:

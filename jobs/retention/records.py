@@ -38,10 +38,10 @@ class Layout(msgspec.Struct, omit_defaults=True):
 
     @staticmethod
     def of(table: Table, oids: dict[str, Any]) -> "Layout":
-        shape = table.shape
-        types = {column.name: column.type for column in shape.columns}
-        key = [column.name for column in table.key] if shape.unique_keys else []
-        return Layout(shape.schema, shape.name, types, key, oids)
+        info = table.info
+        types = {column.name: column.type for column in info.columns}
+        key = [column.name for column in table.key] if info.unique_keys else []
+        return Layout(info.schema, info.name, types, key, oids)
 
     def key_of(self, record: "Record") -> Key:
         return tuple(unpack(record.row[name]) for name in self.key)

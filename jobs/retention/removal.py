@@ -62,8 +62,8 @@ class Removal:
 
     @cached_property
     def _has_triggers(self) -> bool:
-        shapes = [table.shape for table in self._family.members]
-        return side_effects.possible(self._store.database, shapes)
+        infos = [table.info for table in self._family.members]
+        return side_effects.possible(self._store.database, infos)
 
     def _objects(self, batch: Chosen) -> Iterator[tuple[Lines, Version]]:
         """The batch as the lines of one object after another, each with the version they need."""
@@ -92,7 +92,7 @@ class Removal:
         for key, reason in refused.items():
             row = " ".join(f"{c.name}={value}" for c, value in zip(root.key, key, strict=True))
             where = f" of {self._store.scope_id}" if self._store.scope_id else ""
-            self._sweep.ledger.add_error(f"{root.shape.name} {row}{where}", SweeperError(reason))
+            self._sweep.units.add_error(f"{root.info.name} {row}{where}", SweeperError(reason))
         self._count_kept("unrestorable", len(refused))
 
     def _count_kept(self, reason: str, rows: int) -> None:
@@ -138,7 +138,7 @@ class Removal:
             run_id=self._sweep.run.id,
             store=store.names[0],
             scope_id=store.scope_id,
-            dialect=root.shape.dialect,
+            dialect=root.info.dialect,
             rows=len(lines),
             table=layouts[root],
             children={str(child): layouts[child] for child in self._family.children},
@@ -167,7 +167,7 @@ class Removal:
                 now = self._copier.read(connection, batch, list(archived)).records
                 same = {key: r for key, r in now.items() if archived.get(key) == records.encode(r)}
                 keys, deleted = list(same), self._delete_archived(connection, same)
-            batch.database.confirm_shape(connection, *self._family.members)
+            batch.database.confirm_unchanged(connection, *self._family.members)
             self._commits += 1
             return keys, deleted.total() - len(keys)
 

@@ -19,10 +19,10 @@ AVOID_TRIGGER = (
 def require_restorable(database: Database, family: Family) -> None:
     """Raise if one of the tables has rows that no restore could insert again."""
     for table in family.members:
-        if table.shape.dialect == "sqlite":
+        if table.info.dialect == "sqlite":
             _require_insertable(database, table)
-        large_objects.columns(database, table.shape)  # raises for those that it cannot reach
-        tree = relations.inheritance(database, table.shape)
+        large_objects.columns(database, table.info)  # raises for those that it cannot reach
+        tree = relations.inheritance(database, table.info)
         dead = dead_ends(table, tree)
         for part in tree:
             if part.name in dead and relations.has_own_rows(database, part):
@@ -74,7 +74,7 @@ def foreseen(database: Database, family: Family) -> list[str]:
     """What the delete triggers seem to do that would fail a pass. Only the pass can be sure."""
     return [
         f"a pass fails if a delete trigger or rule removes or changes rows of {name}"
-        for name in side_effects.foreseen(database, [table.shape for table in family.members])
+        for name in side_effects.foreseen(database, [table.info for table in family.members])
     ]
 
 
@@ -86,7 +86,7 @@ def nothing_else_lost(
 
     The large objects that were archived may go too, as they do under `lo_manage`.
     """
-    with side_effects.counted(connection, [table.shape for table in family.members]) as changed:
+    with side_effects.counted(connection, [table.info for table in family.members]) as changed:
         yield
     own = Counter({str(table): rows for table, rows in deleted.items()})
     if objects:

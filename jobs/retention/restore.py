@@ -64,7 +64,7 @@ class Restore:
             except SweeperError as error:
                 if isinstance(error, PassFailed) and not isinstance(error, Damaged | MissingObject):
                     raise
-                sweep.ledger.add_error(entry.name, error)
+                sweep.units.add_error(entry.name, error)
                 if isinstance(error, Damaged | MissingObject):
                     self._unread.setdefault(entry.store, entry.name)
             sweep.units_seen += 1
@@ -149,7 +149,7 @@ class Restore:
                 self._differs(header, rows[0])
             else:
                 self._report.failed += 1
-                self._sweep.ledger.add_error(_named(header, rows[0]), error)
+                self._sweep.units.add_error(_named(header, rows[0]), error)
             return
         self._report.restored += len(rows)
         self._report.altered += len(altered)

@@ -46,7 +46,7 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     for link in family.links:  # a plan reads them all
         Rows(tables.database, link.child, sa.true()).count(0)
     for member in family.members:
-        for trigger in relations.delete_triggers(tables.database, member.shape):
+        for trigger in relations.delete_triggers(tables.database, member.info):
             job.ask(f"Should the trigger {trigger} fire for rows that only grew old?")
     job.set(
         "children",
@@ -159,10 +159,10 @@ def _weigh(
 def _cascade(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
     """The table's family, with every table that its deletes cascade into and that can join it."""
     children: list[str | Child] = []
-    family, tried = Family(tables, table, children), {table.shape}
-    while link := next((k for k in family.links if k.deletes and k.child.shape not in tried), None):
-        tried.add(link.child.shape)
-        if purposes.protection(link.child) or tables.schema not in (None, link.child.shape.schema):
+    family, tried = Family(tables, table, children), {table.info}
+    while link := next((k for k in family.links if k.deletes and k.child.info not in tried), None):
+        tried.add(link.child.info)
+        if purposes.protection(link.child) or tables.schema not in (None, link.child.info.schema):
             continue
         name = tables.spelling(link.child)
         by_key = [Child(name, dict(sorted(link.pairs)))] if link.parent is table else []
@@ -178,8 +178,8 @@ def _cascade(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
 def _unreferenced(tables: Tables, family: Family, link: Link) -> str:
     def name(table: Table) -> str:
         """With no schema in a tenant's, so that the same SQL serves every tenant."""
-        own = table.shape.schema == tables.schema
-        return sql.quoted(table.shape.name) if own else table.qualified
+        own = table.info.schema == tables.schema
+        return sql.quoted(table.info.name) if own else table.qualified
 
     chain = [link, *family.ancestry(link.parent)]
     joins = [

@@ -51,7 +51,7 @@ class Survey:
         self._covered = Rows.within(sweep, store, table).where(*settings.chosen)
         old = self._older_than(cutoff)
         self.eligible = self._count(old)
-        indexed = relations.is_indexed(store.database, table.shape, [self._time.column.name])
+        indexed = relations.is_indexed(store.database, table.info, [self._time.column.name])
         self.candidates = replace(
             old.where(*(~self.family.is_referenced(link) for link in self.family.referrers)),
             order=self._time.stored if indexed else None,
@@ -113,7 +113,7 @@ class Survey:
             referenced = self.family.is_referenced(link)
             if self.family.would_cascade(link) and (count := rows.where(referenced).count()):
                 raise SweeperError(f"deleting {count} of the rows would {consequence(link)}")
-            rows = self._keep(rows, link.child.shape.name, referenced)
+            rows = self._keep(rows, link.child.info.name, referenced)
         self.doomed = rows
         return rows.count()
 
@@ -138,7 +138,7 @@ class Survey:
         same = [one == other for one, other in zip(keys, key, strict=True)]
         newest = sa.select(*keys).where(place <= self._settings.keep_newest)
         # PostgreSQL's NOT IN is quadratic once its set outgrows memory, as is SQLite's NOT EXISTS.
-        if table.shape.dialect == "sqlite":
+        if table.info.dialect == "sqlite":
             return sa.tuple_(*key).in_(newest)
         return newest.where(*same).correlate(table.sql).exists()
 
@@ -169,7 +169,7 @@ def consequence(link: Link) -> str:
 
 
 def require_key(table: Table) -> None:
-    if not table.shape.unique_keys:
+    if not table.info.unique_keys:
         raise SweeperError(f"{table} has no unique key, so its rows cannot be told apart")
 
 
@@ -177,7 +177,7 @@ def triggers(database: Database, family: Family) -> list[str]:
     return [
         f"deleting from {table} fires the trigger {trigger}"
         for table in family.members
-        for trigger in relations.delete_triggers(database, table.shape)
+        for trigger in relations.delete_triggers(database, table.info)
     ]
 
 
@@ -189,7 +189,7 @@ def missing_indexes(
     own = [[] if settings.age_sql else [settings.column], settings.per]
     wanted = [(root, [root.column(name).name for name in names]) for names in own if names]
     return [
-        (table, relations.create_index(database, table.shape, columns))
+        (table, relations.create_index(database, table.info, columns))
         for table, columns in [*wanted, *((link.child, link.columns) for link in family.links)]
-        if not relations.is_indexed(database, table.shape, columns)
+        if not relations.is_indexed(database, table.info, columns)
     ]

@@ -68,9 +68,9 @@ class Rekey:
     def _apply(
         self, store: Store, table: Table, leftover: Table | None, connection: sa.Connection
     ) -> None:
-        dialect = sqlite if table.shape.dialect == "sqlite" else postgres
+        dialect = sqlite if table.info.dialect == "sqlite" else postgres
         dialect.lock(connection, table)
-        if dialect.key_width(connection, table) != len(table.shape.primary_key):
+        if dialect.key_width(connection, table) != len(table.info.primary_key):
             raise SweeperError(f"someone else has just changed the key of {table}")
         if leftover:
             dialect.lock(connection, leftover)
@@ -103,7 +103,7 @@ def _clear_away(connection: sa.Connection, leftover: Table) -> None:
 
 
 def _kept_name(leftover: Table) -> str:
-    return f"{leftover.shape.name}_kept"
+    return f"{leftover.info.name}_kept"
 
 
 def _refuse_other_kinds(connection: sa.Connection, table: Table) -> None:

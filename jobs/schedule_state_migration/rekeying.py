@@ -7,10 +7,10 @@ FRESHNESS = "freshness:"
 
 def is_rekeyed(table: Table) -> bool:
     """Told by the real primary key. A table that has neither key is not ours to guess at."""
-    key = set(table.shape.primary_key) - {table.column("scope_id").name}
+    key = set(table.info.primary_key) - {table.column("scope_id").name}
     operation = table.column("schedule_op").name
     if key not in ({operation}, {operation, table.column("kind").name}):
-        found = ", ".join(table.shape.primary_key) or "none"
+        found = ", ".join(table.info.primary_key) or "none"
         raise SweeperError(
             f"the primary key of {table} ({found}) is neither the old nor the new one"
         )
@@ -25,8 +25,8 @@ class Rekeying:
         self.kind_name = table.column("kind").name if "kind" in table else _mapped_kind(table)
         self.kind = sql.quoted(self.kind_name)
         operation = table.column("schedule_op").name
-        leading = [name for name in table.shape.primary_key if name != operation]
-        self.old_key = ", ".join(map(sql.quoted, table.shape.primary_key))
+        leading = [name for name in table.info.primary_key if name != operation]
+        self.old_key = ", ".join(map(sql.quoted, table.info.primary_key))
         self.new_key = ", ".join(map(sql.quoted, [*leading, self.kind_name, operation]))
         # Not LIKE, which ignores case in SQLite.
         prefix = f"substr(CAST({sql.quoted(operation)} AS text), 1, {len(FRESHNESS)})"

@@ -35,7 +35,7 @@ def lock(connection: sa.Connection, table: Table) -> None:
 
 
 def key_width(connection: sa.Connection, table: Table) -> int | None:
-    width: int | None = connection.scalar(_KEY_WIDTH, {"table": table.shape.name})
+    width: int | None = connection.scalar(_KEY_WIDTH, {"table": table.info.name})
     return width
 
 
@@ -45,7 +45,7 @@ def rekey(connection: sa.Connection, change: Rekeying) -> None:
     Renaming a new table into place would trip over whatever names the old one: views, other
     tables' triggers, its own checks.
     """
-    name = change.table.shape.name
+    name = change.table.info.name
     table, aside, about = sql.quoted(name), sql.quoted(f"{name}_new"), {"table": name}
     definition, *dependents = connection.scalars(_DEFINITIONS, about).all()
     stored = connection.scalars(_STORED_COLUMNS, about)

@@ -104,7 +104,7 @@ def _fire(
     def fail(error: Exception) -> None:
         """Not the scope's failure, whose backoff would put off its other operations."""
         report.add("failed")
-        sweep.ledger.add_error(f"{scope.id}/{schedule.operation}", error)
+        sweep.units.add_error(f"{scope.id}/{schedule.operation}", error)
 
     entry, now = page.entry(scope, "schedule", schedule.operation), sweep.now()
     last = page.time.read(entry.stamp)
@@ -174,7 +174,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
     def look(store: Store) -> None:
         database, table = store.database, store.tables["schedule_state"]
         if not is_rekeyed(store, table):
-            waiting = f"{table.shape.name} has the old key, so nothing fires there"
+            waiting = f"{table.info.name} has the old key, so nothing fires there"
             checkup.warn(waiting, "run a schedule-state-migration job")
         checkup.may(database, table, "INSERT")
         checkup.may(database, table, "UPDATE", "last_run_at", "last_status")

@@ -74,7 +74,7 @@ class Page:
 
     def _read(self) -> bool:
         self._table = table = self.store.tables["schedule_state"]
-        self._keyed_by_scope = table.column("scope_id").name in table.shape.primary_key
+        self._keyed_by_scope = table.column("scope_id").name in table.info.primary_key
         if not is_rekeyed(self.store, table):
             return False
         self.time = self._sweep.time(table, "last_run_at")
@@ -111,12 +111,12 @@ class Page:
 
 def is_rekeyed(store: Store, table: Table) -> bool:
     """False for the old key. Any other shape that cannot serve is refused."""
-    key = set(table.shape.primary_key) - {table.column("scope_id").name}
+    key = set(table.info.primary_key) - {table.column("scope_id").name}
     if key == {table.column("schedule_op").name}:
         return False
     wanted = ["kind", "schedule_op", *([] if store.scope else ["scope_id"])]
     table.require(*wanted, "last_run_at", "last_status")
-    if len(key) != 2 or not {table.column(n).name for n in wanted} <= {*table.shape.primary_key}:
+    if len(key) != 2 or not {table.column(n).name for n in wanted} <= {*table.info.primary_key}:
         raise SweeperError(f"the primary key of {table} is not ({', '.join(wanted)})")
     if table.column("last_run_at").family == "date":
         raise SweeperError(f"{table} holds last_run_at as a date, with no time of day")
@@ -132,5 +132,5 @@ def outbox_of(store: Store) -> Table:
 def _insert_if_absent(table: Table) -> sa.Insert:
     from sqlalchemy.dialects import postgresql, sqlite
 
-    insert = sqlite.insert if table.shape.dialect == "sqlite" else postgresql.insert
+    insert = sqlite.insert if table.info.dialect == "sqlite" else postgresql.insert
     return insert(table.sql).on_conflict_do_nothing().execution_options(preserve_rowcount=True)

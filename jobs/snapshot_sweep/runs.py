@@ -139,11 +139,11 @@ class RunSweep:
 
         def transaction(connection: sa.Connection) -> tuple[Sequence[Any], int]:
             gone = connection.execute(batch.delete().returning(*facts)).all()
-            store.database.confirm_shape(connection, table)
+            store.database.confirm_unchanged(connection, table)
             if not (gone and machines and "machine_key" in table):
                 return gone, 0
             orphans = connection.execute(_orphaned_machines(machines, table, gone)).rowcount
-            store.database.confirm_shape(connection, machines)
+            store.database.confirm_unchanged(connection, machines)
             return gone, orphans
 
         self._notices.expect(store, batch)

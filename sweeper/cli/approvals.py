@@ -18,7 +18,7 @@ from sweeper.cli.options import (
 from sweeper.errors import Mistake, SweeperError
 
 if TYPE_CHECKING:
-    from sweeper.engine.decisions import Answered
+    from sweeper.engine.approvals.decisions import Answered
     from sweeper.state.approvals import Answer, Approval, Record
     from sweeper.state.database import State
 
@@ -98,7 +98,7 @@ def reject(
 
 
 def _withdraw(state: "State", approval_id: str) -> None:
-    from sweeper.engine import decisions
+    from sweeper.engine.approvals import decisions
     from sweeper.state.approvals import find
 
     with state.write() as tx:
@@ -117,7 +117,7 @@ def _answer(
     as_json: bool,
 ) -> None:
     from sweeper.cli import output
-    from sweeper.engine import decisions
+    from sweeper.engine.approvals import decisions
 
     reply = decisions.Reply(
         answer=answer,
@@ -173,7 +173,7 @@ def _list(found: list["Approval"], now: datetime) -> None:
 
 def _show(record: "Record") -> None:
     from sweeper.cli.output import say
-    from sweeper.engine.decisions import decision
+    from sweeper.engine.approvals.decisions import decision
     from sweeper.plain import LONGEST_LIST, instant
 
     it = record.approval

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweeper.cli.looking import moment
+from sweeper.cli.inspect import moment
 from sweeper.cli.options import (
     DEFAULT_CONFIG,
     Command,
@@ -24,9 +24,9 @@ from sweeper.errors import Mistake, SweeperError
 if TYPE_CHECKING:
     from sweeper.config.file import ConfigFile
     from sweeper.engine.kinds import Job
-    from sweeper.engine.restoring import Selection
-    from sweeper.toolkit.audit import Audit
-    from sweeper.toolkit.catalog import Catalog
+    from sweeper.toolkit.archive.audit import Audit
+    from sweeper.toolkit.archive.catalog import Catalog
+    from sweeper.toolkit.archive.restoring import Selection
 
 app = typer.Typer(
     help="What was archived, and putting it back.\n\nExample: sweeper archive list old-exports",
@@ -100,7 +100,7 @@ def verify(
     Example: sweeper archive verify old-exports
     """
     from sweeper.cli import output
-    from sweeper.toolkit.audit import audit
+    from sweeper.toolkit.archive.audit import audit
 
     selection = _selection(run, keys, scope, since, until)
     with _catalog(config, job) as catalog:
@@ -147,7 +147,7 @@ def restore(
     from sweeper.cli.running import run_by_hand
     from sweeper.config.file import ConfigFile
     from sweeper.engine.requests import Request
-    from sweeper.engine.restoring import restoring
+    from sweeper.toolkit.archive.restoring import restoring
 
     if everything == any(given is not None for given in (run, keys or None, scope, since, until)):
         raise Mistake(
@@ -165,7 +165,7 @@ def _report(config: Path, catalog: "Catalog", result: "Audit", selection: "Selec
     from sweeper.cli import output
     from sweeper.cli.incidents import notify
     from sweeper.config.file import ConfigFile
-    from sweeper.toolkit.audit import record
+    from sweeper.toolkit.archive.audit import record
 
     if catalog.state:
         try:
@@ -180,7 +180,7 @@ def _report(config: Path, catalog: "Catalog", result: "Audit", selection: "Selec
 def _selection(
     run: str | None, keys: list[str] | None, scope: str | None, since: str | None, until: str | None
 ) -> "Selection":
-    from sweeper.engine.restoring import Selection
+    from sweeper.toolkit.archive.restoring import Selection
 
     values: dict[str, list[str]] = {}
     for key in keys or []:
@@ -208,7 +208,7 @@ def _catalog(config: Path, name: str) -> Iterator["Catalog"]:
     from sweeper.config.file import ConfigFile
     from sweeper.retry import Retry
     from sweeper.state.database import State
-    from sweeper.toolkit.catalog import Catalog
+    from sweeper.toolkit.archive.catalog import Catalog
 
     file = ConfigFile(config)
     job = _job(file, name)

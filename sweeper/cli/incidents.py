@@ -27,7 +27,7 @@ def incidents(
     Example: sweeper incidents old-exports
     """
     from sweeper.cli import output
-    from sweeper.engine.vigil import end_by_hand
+    from sweeper.engine.incidents import end_by_hand
     from sweeper.state.notifications import accounts
 
     with existing_state(config, job) as state:
@@ -54,7 +54,7 @@ def notify(file: "ConfigFile", state: "State", shutdown: Event | None = None) ->
     """Send what is queued. Whatever goes wrong here, the command's work stands."""
     from sweeper.cli import output
     from sweeper.config.channels import load_channels
-    from sweeper.engine.vigil import dismiss_all_but
+    from sweeper.engine.incidents import dismiss_all_but
     from sweeper.telemetry.notifier import Notifier
 
     try:

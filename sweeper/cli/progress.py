@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from sweeper.engine.passes import Pass
+from sweeper.engine.context import Pass
 from sweeper.engine.report import Report, items
 
 

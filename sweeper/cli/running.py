@@ -49,8 +49,8 @@ def worker(
     from sweeper.engine.report import item_names
     from sweeper.engine.runner import Runner
     from sweeper.server.app import application
-    from sweeper.server.frame import Service
     from sweeper.server.listener import serving
+    from sweeper.server.routing import Service
     from sweeper.state.database import State
     from sweeper.telemetry.logs import RunLog, capture_libraries, log
     from sweeper.telemetry.metrics import Metrics
@@ -132,7 +132,7 @@ def run_by_hand(
     until_done: bool = False,
 ) -> None:
     from sweeper.cli import output, views
-    from sweeper.engine.parenting import run_together
+    from sweeper.engine.run_groups import run_together
     from sweeper.state.database import State
     from sweeper.worker.signals import shutdown_on_signal
 

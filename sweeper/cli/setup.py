@@ -31,28 +31,28 @@ def init(
     """
     from sweeper.cli import output
     from sweeper.config.interpolation import interpolate
-    from sweeper.starter.proposals import Starter
+    from sweeper.scaffold.proposals import Scaffold
 
     if os.path.lexists(config):
         raise Mistake(f"{config} exists and was left alone; name another file with -c")
     database = database_url("DATABASE_URL", url)
     if database.dialect != "sqlite" and not database.password:
         database.password = interpolate("${DATABASE_PASSWORD:-}", config.parent) or None
-    starter = Starter(database)
-    for line in starter.left_out:
+    scaffold = Scaffold(database)
+    for line in scaffold.left_out:
         output.aside(f"left out: {line}")
-    if not starter.jobs:
-        others = ", but for those left out" if starter.left_out else ""
+    if not scaffold.jobs:
+        others = ", but for those left out" if scaffold.left_out else ""
         raise SweeperError(
             f"{database} has no outbox, and no table whose rows seem to grow old{others};"
             " nothing was written"
         )
     try:
         with config.open("x", encoding="utf-8") as file:
-            file.write(starter.text)
+            file.write(scaffold.text)
     except OSError as error:
         raise Mistake(f"{config} cannot be written: {error.strerror}") from None
-    jobs = {name: proposal.suggestion for name, proposal in starter.jobs.items()}
+    jobs = {name: proposal.suggestion for name, proposal in scaffold.jobs.items()}
     sure = [(name, job.summary) for name, job in jobs.items() if not job.questions]
     unsure = [(name, job.questions[0]) for name, job in jobs.items() if job.questions]
     if sure:
@@ -65,7 +65,7 @@ def init(
         output.say(f"Wrote {config}, in which every job only plans. Read it, and then:")
     else:
         output.say(f"Wrote {config}, in which every job is commented out. Uncomment one, and then:")
-    for name in starter.variables:
+    for name in scaffold.variables:
         output.say(f"  export {name}=...  # the file does not hold it")
     sweeper = "sweeper" if config == DEFAULT_CONFIG else f"sweeper -c {shlex.quote(str(config))}"
     output.say(f"  {sweeper} doctor")

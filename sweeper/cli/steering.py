@@ -182,10 +182,10 @@ def retry(
     Example: sweeper retry provision-reconcile
     """
     from sweeper.cli import output
-    from sweeper.state import setbacks
+    from sweeper.state import unit_failures
 
     with existing_state(config, job) as state, state.write() as tx:
-        count = setbacks.retry_now(tx, job, scope)
+        count = unit_failures.retry_now(tx, job, scope)
     if scope and not count:
         raise Mistake(f"{scope!r} is not failing in {job}; `sweeper failing` lists what is")
     if as_json:

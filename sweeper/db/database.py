@@ -16,8 +16,8 @@ import sqlalchemy as sa
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import times
 from sweeper.db.queue import WriteQueue
-from sweeper.db.shape import Shape
 from sweeper.db.table import Table
+from sweeper.db.table_info import TableInfo
 from sweeper.errors import SweeperError
 from sweeper.retry import Retry
 
@@ -26,7 +26,7 @@ Row = Sequence[Any]
 
 
 @dataclass(frozen=True)
-class Access:
+class ConnectionOptions:
     """The terms on which a database is used."""
 
     statement_timeout: float = 30
@@ -45,7 +45,7 @@ class Database(ABC):
     engine_url: ClassVar[str]
     engine_options: ClassVar[Mapping[str, Any]] = {}
 
-    def __init__(self, url: DatabaseUrl, access: Access, pooled: bool) -> None:
+    def __init__(self, url: DatabaseUrl, access: ConnectionOptions, pooled: bool) -> None:
         self.url = url
         self.access = access
         self._schema: str | None = None
@@ -57,7 +57,7 @@ class Database(ABC):
         )
 
     @staticmethod
-    def at(url: DatabaseUrl, access: Access, *, pooled: bool = True) -> "Database":
+    def at(url: DatabaseUrl, access: ConnectionOptions, *, pooled: bool = True) -> "Database":
         """Nothing is opened yet. Without a pool, no connection outlives its transaction."""
         if url.dialect == "sqlite":
             from sweeper.db.sqlite import SQLite
@@ -83,13 +83,13 @@ class Database(ABC):
         """As `in_utc`, for part of a transaction."""
         return nullcontext()
 
-    def confirm_shape(self, connection: sa.Connection, *tables: Table) -> None:
+    def confirm_unchanged(self, connection: sa.Connection, *tables: Table) -> None:
         """Raise if a migration has changed one of the tables since its shape was read.
 
         Call it after deleting and before the commit, while the delete's locks hold the shape still.
         """
         for table in tables:
-            if self._fingerprint(connection, table.shape) != table.shape.fingerprint:
+            if self._fingerprint(connection, table.info) != table.info.fingerprint:
                 raise SweeperError(
                     f"the columns, foreign keys or triggers of {table} changed during the pass,"
                     " so this batch was not deleted; the next pass reads them again"
@@ -214,11 +214,11 @@ class Database(ABC):
         )
 
     @abstractmethod
-    def shape(self, name: str, schema: str | None) -> Shape | None:
+    def table_info(self, name: str, schema: str | None) -> TableInfo | None:
         """What the table or view really looks like, or None if there is none."""
 
     @abstractmethod
-    def _fingerprint(self, connection: sa.Connection, shape: Shape) -> str | None: ...
+    def _fingerprint(self, connection: sa.Connection, info: TableInfo) -> str | None: ...
 
     @property
     @abstractmethod

@@ -7,8 +7,8 @@ import msgspec
 import sqlalchemy as sa
 
 from sweeper.db.database import Database
-from sweeper.db.shape import Shape, quoted
 from sweeper.db.sql import execute
+from sweeper.db.table_info import TableInfo, quoted
 from sweeper.errors import SweeperError
 
 # For the objects of one row together, since they are held in memory.
@@ -51,15 +51,15 @@ class LargeObject(msgspec.Struct, frozen=True):
     grants: list[tuple[str, str | None]]  # each privilege with its role, or None for PUBLIC
 
 
-def columns(database: Database, shape: Shape) -> dict[str, str]:
+def columns(database: Database, info: TableInfo) -> dict[str, str]:
     """The columns that may name large objects, each with its plain type: `oid` or `oid[]`."""
-    if shape.dialect != "postgresql":
+    if info.dialect != "postgresql":
         return {}
     found = {}
-    for name, listed, nested in database.rows(_COLUMNS, {"name": quoted(shape.schema, shape.name)}):
+    for name, listed, nested in database.rows(_COLUMNS, {"name": quoted(info.schema, info.name)}):
         if nested:
             raise SweeperError(
-                f"{shape}.{name} has an oid inside a composite type, where a large object would"
+                f"{info}.{name} has an oid inside a composite type, where a large object would"
                 " not be copied; give the oid a column of its own"
             )
         found[name] = "oid[]" if listed else "oid"

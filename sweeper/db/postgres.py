@@ -14,7 +14,7 @@ from psycopg.types.string import TextLoader
 from sweeper.db import instants
 from sweeper.db.database import Database
 from sweeper.db.rights import BYPASS_POLICIES
-from sweeper.db.shape import Column, Family, Shape, quoted, split_name, unless_null
+from sweeper.db.table_info import Column, Family, TableInfo, quoted, split_name, unless_null
 from sweeper.errors import Denied, Locked, SweeperError, TimedOut, Transient
 
 CONNECT_TIMEOUT = 5
@@ -121,7 +121,7 @@ class Postgres(Database):
     engine_options: ClassVar[Mapping[str, Any]] = {"use_native_hstore": False}
     _driver_error = psycopg.Error
 
-    def shape(self, name: str, schema: str | None) -> Shape | None:
+    def table_info(self, name: str, schema: str | None) -> TableInfo | None:
         own_schema, table = split_name(name)
         if own_schema and schema is not None:  # every scope would work on the one table
             raise SweeperError(f"{name} names a schema, but [fleet] gives each scope its own")
@@ -133,7 +133,7 @@ class Postgres(Database):
         plain = self.in_schema(None)  # so that its types stay qualified
         plain._in_utc = False
         for found in plain.rows(_SHAPE, names):
-            return _shape(*found)
+            return _table_info(*found)
         exists = sa.select(sa.func.to_regnamespace(quoted(schema)))
         if schema is not None and self.value(exists) is None:
             raise SweeperError(f"{self.url}: the schema {schema!r} does not exist")
@@ -146,8 +146,8 @@ class Postgres(Database):
         yield
         connection.exec_driver_sql(_SET_STYLES, styles)
 
-    def _fingerprint(self, connection: sa.Connection, shape: Shape) -> str | None:
-        name = quoted(shape.schema, shape.name)
+    def _fingerprint(self, connection: sa.Connection, info: TableInfo) -> str | None:
+        name = quoted(info.schema, info.name)
         fingerprint: str | None = connection.scalar(_FINGERPRINT_NOW, {"name": name})
         return fingerprint
 
@@ -211,7 +211,7 @@ def _text_adapters() -> AdaptersMap:
     return adapters
 
 
-def _shape(
+def _table_info(
     schema: str,
     table: str,
     fingerprint: str,
@@ -219,7 +219,7 @@ def _shape(
     rival_zone: str | None,
     columns_json: str | None,
     keys_json: str | None,
-) -> Shape:
+) -> TableInfo:
     found = msgspec.json.decode(columns_json or "[]")
     columns = tuple(
         Column(name, declared, _FAMILIES.get(base, "other"), nullable, generated, unless_null(sql))
@@ -228,6 +228,6 @@ def _shape(
     keys = msgspec.json.decode(keys_json or "[]", type=list[tuple[bool, tuple[str, ...]]])
     primary = next((key for is_primary, key in keys if is_primary), ())
     unique = tuple(key for _, key in keys)
-    return Shape(
+    return TableInfo(
         "postgresql", schema, table, columns, primary, unique, fingerprint, zone, rival_zone
     )

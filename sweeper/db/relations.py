@@ -8,8 +8,8 @@ import msgspec
 import sqlalchemy as sa
 
 from sweeper.db.database import Database, Row
-from sweeper.db.shape import Column, Shape, quoted
 from sweeper.db.sql import bare, query
+from sweeper.db.table_info import Column, TableInfo, quoted
 
 # The table, with its partitions and the tables that inherit from it.
 _TREE = """WITH RECURSIVE tree AS (SELECT to_regclass(:name)::oid AS oid
@@ -139,8 +139,8 @@ def table_names(database: Database) -> list[str]:
     return [quoted(*row) for row in database.rows(sa.text(_TABLES[database.url.dialect]))]
 
 
-def references(database: Database, shape: Shape) -> list[Reference]:
-    keys = groupby(_ask(_REFERENCES, database, shape), lambda row: (*row[:4], row[6]))
+def references(database: Database, info: TableInfo) -> list[Reference]:
+    keys = groupby(_ask(_REFERENCES, database, info), lambda row: (*row[:4], row[6]))
     found = [
         Reference(quoted(schema, table), tuple((r[4], r[5]) for r in rows), *map(bool, effects))
         for (schema, table, _, *effects), rows in keys
@@ -148,15 +148,15 @@ def references(database: Database, shape: Shape) -> list[Reference]:
     return list(dict.fromkeys(found))
 
 
-def delete_triggers(database: Database, shape: Shape) -> list[str]:
-    return [name for name, text in _ask(_TRIGGERS, database, shape) if _ON_DELETE.match(bare(text))]
+def delete_triggers(database: Database, info: TableInfo) -> list[str]:
+    return [name for name, text in _ask(_TRIGGERS, database, info) if _ON_DELETE.match(bare(text))]
 
 
-def inheritance(database: Database, shape: Shape) -> list[Part]:
+def inheritance(database: Database, info: TableInfo) -> list[Part]:
     """The table, and then all that inherit from it. SQLite has none of these."""
-    if shape.dialect not in _INHERITANCE:
+    if info.dialect not in _INHERITANCE:
         return []
-    return [Part(*row) for row in _ask(_INHERITANCE, database, shape)]
+    return [Part(*row) for row in _ask(_INHERITANCE, database, info)]
 
 
 def has_own_rows(database: Database, part: Part) -> bool:
@@ -165,10 +165,10 @@ def has_own_rows(database: Database, part: Part) -> bool:
     return bool(database.rows(query(f"SELECT 1 FROM {only} {part.qualified}", limit=1)))
 
 
-def unenforced(database: Database, shape: Shape) -> dict[str, str]:
+def unenforced(database: Database, info: TableInfo) -> dict[str, str]:
     """The constraints that stored rows may break, each with SQL that is true of such a row."""
-    found, own = {}, quoted(shape.schema, shape.name)
-    keys = groupby(_ask(_UNENFORCED, database, shape), lambda row: row[:4])
+    found, own = {}, quoted(info.schema, info.name)
+    keys = groupby(_ask(_UNENFORCED, database, info), lambda row: row[:4])
     for (name, check, schema, table), rows in keys:
         if check:
             found[name] = f"({check}) IS FALSE"
@@ -181,38 +181,38 @@ def unenforced(database: Database, shape: Shape) -> dict[str, str]:
     return found
 
 
-def is_indexed(database: Database, shape: Shape, columns: Sequence[str]) -> bool:
+def is_indexed(database: Database, info: TableInfo, columns: Sequence[str]) -> bool:
     """Whether some index begins with one of the columns."""
-    return any(row[0] in columns for row in _ask(_LEADING_COLUMNS, database, shape))
+    return any(row[0] in columns for row in _ask(_LEADING_COLUMNS, database, info))
 
 
-def is_in_an_index(database: Database, shape: Shape, column: str) -> bool:
+def is_in_an_index(database: Database, info: TableInfo, column: str) -> bool:
     """Whether some index has the column, among its keys or in its WHERE."""
     word = re.compile(rf"(?<!\w){re.escape(column)}(?!\w)", re.I)
-    texts = (text or "" for (text,) in _ask(_INDEXES, database, shape))
+    texts = (text or "" for (text,) in _ask(_INDEXES, database, info))
     return any(word.search(text.partition("(")[2]) for text in texts)
 
 
-def reuses_ids(database: Database, shape: Shape, column: Column) -> bool:
+def reuses_ids(database: Database, info: TableInfo, column: Column) -> bool:
     """Whether a deleted row's value comes again, as SQLite's own row ids do."""
-    automatic = shape.primary_key == (column.name,) and column.type.upper() == "INTEGER"
-    if shape.dialect != "sqlite" or not automatic:
+    automatic = info.primary_key == (column.name,) and column.type.upper() == "INTEGER"
+    if info.dialect != "sqlite" or not automatic:
         return False
-    definitions = _ask(_DEFINITION, database, shape)
+    definitions = _ask(_DEFINITION, database, info)
     never = re.compile(r"\b(AUTOINCREMENT|WITHOUT\s+ROWID)\b", re.I)
     return not any(never.search(bare(text)) for (text,) in definitions)
 
 
-def create_index(database: Database, shape: Shape, columns: Sequence[str]) -> str:
+def create_index(database: Database, info: TableInfo, columns: Sequence[str]) -> str:
     """The statement for an operator to run. The sweeper never does."""
-    target = f"ON {quoted(shape.schema, shape.name)} ({', '.join(map(quoted, columns))})"
-    if shape.dialect == "sqlite":
-        return f"CREATE INDEX {quoted('_'.join([shape.name, *columns, 'idx']))} {target}"
+    target = f"ON {quoted(info.schema, info.name)} ({', '.join(map(quoted, columns))})"
+    if info.dialect == "sqlite":
+        return f"CREATE INDEX {quoted('_'.join([info.name, *columns, 'idx']))} {target}"
     # PostgreSQL finds a free name itself, and cannot index a partitioned table concurrently.
-    ((partitioned,),) = _ask(_PARTITIONED, database, shape)
+    ((partitioned,),) = _ask(_PARTITIONED, database, info)
     return f"CREATE INDEX {target}" if partitioned else f"CREATE INDEX CONCURRENTLY {target}"
 
 
-def _ask(queries: dict[str, str], database: Database, shape: Shape) -> Sequence[Row]:
-    name = shape.name if shape.dialect == "sqlite" else quoted(shape.schema, shape.name)
-    return database.rows(sa.text(queries[shape.dialect]), {"name": name})
+def _ask(queries: dict[str, str], database: Database, info: TableInfo) -> Sequence[Row]:
+    name = info.name if info.dialect == "sqlite" else quoted(info.schema, info.name)
+    return database.rows(sa.text(queries[info.dialect]), {"name": name})

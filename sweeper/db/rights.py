@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from sweeper.db.database import Database
-from sweeper.db.shape import Shape, quoted
+from sweeper.db.table_info import TableInfo, quoted
 
 Privilege = Literal["SELECT", "INSERT", "UPDATE", "DELETE", "ALTER"]
 
@@ -34,13 +34,13 @@ class Lack(NamedTuple):
 
 
 def on_table(
-    database: Database, shape: Shape, privilege: Privilege, columns: Sequence[str] = ()
+    database: Database, info: TableInfo, privilege: Privilege, columns: Sequence[str] = ()
 ) -> Iterator[Lack]:
     if privilege != "SELECT":
         yield from _to_write(database)
-    if shape.dialect == "sqlite":
+    if info.dialect == "sqlite":
         return
-    name = quoted(shape.schema, shape.name)
+    name = quoted(info.schema, info.name)
     whole = _ON_TABLE.get(privilege, "has_table_privilege(oid, :privilege)")
     test = _ON_COLUMNS if columns else whole
     facts = f"current_user, {test}, row_security_active(oid)"
@@ -48,12 +48,12 @@ def on_table(
     values = {"name": name, "privilege": privilege, "columns": list(columns)}
     ((role, allowed, filtered),) = database.rows(query, values)
     if filtered and not database.access.row_security:
-        yield Lack(f"policies may hide rows of {shape} from the role {role}", BYPASS_POLICIES)
+        yield Lack(f"policies may hide rows of {info} from the role {role}", BYPASS_POLICIES)
     if not allowed:
         some = f" ({', '.join(map(quoted, columns))})" if columns else ""
         grant = f"GRANT {privilege}{some} ON {name}"
         mend = f"ALTER TABLE {name} OWNER" if privilege == "ALTER" else grant
-        yield Lack(f"the role {role} may not {privilege} {shape}", f"{mend} TO {quoted(role)}")
+        yield Lack(f"the role {role} may not {privilege} {info}", f"{mend} TO {quoted(role)}")
 
 
 def to_create(database: Database, schema: str | None) -> Iterator[Lack]:

@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from sweeper.config.fleet import TimeFormat
 from sweeper.db import times
 from sweeper.db.database import Database, Row
-from sweeper.db.shape import Column
 from sweeper.db.sql import Expression, bind
 from sweeper.db.table import Table
+from sweeper.db.table_info import Column
 
 ROWS = 1000
 
@@ -64,7 +64,7 @@ class Sample:
 
     def __init__(self, database: Database, table: Table) -> None:
         self.table = table
-        columns = table.shape.columns
+        columns = table.info.columns
         values = [_short(table, column).label(f"c{n}") for n, column in enumerate(columns)]
         query = sa.select(*values).select_from(table.sql)
         rows = list(database.rows(query.limit(ROWS + 1)))
@@ -72,7 +72,7 @@ class Sample:
         if self.whole:
             self.extent = f"all {len(rows)} rows" if len(rows) > 1 else "its only row"
         else:
-            rows = _spread(database, table, query) if table.shape.unique_keys else rows[:ROWS]
+            rows = _spread(database, table, query) if table.info.unique_keys else rows[:ROWS]
             self.extent = f"a sample of {len(rows)} rows"
         self.size = len(rows)
         self._values = {column.name: [row[n] for row in rows] for n, column in enumerate(columns)}
@@ -83,7 +83,7 @@ class Sample:
 
     def time_columns(self) -> list[Times]:
         """The columns that hold times, going by their values, or by type or name if empty."""
-        return [found for column in self.table.shape.columns if (found := self._times(column))]
+        return [found for column in self.table.info.columns if (found := self._times(column))]
 
     def _times(self, column: Column) -> Times | None:
         name = snake_case(column.name)
@@ -106,7 +106,7 @@ class Sample:
         if len(found.known) * 2 <= len(values):
             return None
         if guess and not declared:  # any large number reads as some time
-            is_key = column.name in self.table.shape.primary_key
+            is_key = column.name in self.table.info.primary_key
             is_future = max(found.known) > datetime.now(UTC) + timedelta(days=366)
             if is_key or is_future or _NO_TIME_NAME.search(name):
                 return None
@@ -129,7 +129,7 @@ def _spread(database: Database, table: Table, query: sa.Select[*tuple[Any, ...]]
 
 def _short(table: Table, column: Column) -> Expression:
     stored = table.sql.c[column.name]
-    if table.shape.dialect == "sqlite":  # any column may hold any type
+    if table.info.dialect == "sqlite":  # any column may hold any type
         cut = {"text": sa.func.substr(stored, 1, _LONGEST_VALUE), "blob": sa.null()}
         return sa.case(cut, value=sa.func.typeof(stored), else_=stored)
     if column.family in ("json", "bytes"):

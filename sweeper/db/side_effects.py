@@ -10,8 +10,8 @@ from typing import NamedTuple, cast
 import sqlalchemy as sa
 
 from sweeper.db.database import Database
-from sweeper.db.shape import Shape, quoted
 from sweeper.db.sql import bare, execute
+from sweeper.db.table_info import TableInfo, quoted
 from sweeper.errors import SweeperError
 
 LARGE_OBJECTS = "pg_largeobject_metadata"
@@ -62,41 +62,41 @@ class _Write(NamedTuple):
     trigger: str
 
 
-def possible(database: Database, shapes: Sequence[Shape]) -> bool:
+def possible(database: Database, infos: Sequence[TableInfo]) -> bool:
     """Whether deleting from the tables sets off a trigger or a rule."""
     if database.url.dialect == "sqlite":
-        return database.read(lambda db: any(_on_delete(_driver(db), shape) for shape in shapes))
-    return bool(database.rows(_BODIES, _names(shapes)))
+        return database.read(lambda db: any(_on_delete(_driver(db), info) for info in infos))
+    return bool(database.rows(_BODIES, _names(infos)))
 
 
-def foreseen(database: Database, shapes: Sequence[Shape]) -> list[str]:
+def foreseen(database: Database, infos: Sequence[TableInfo]) -> list[str]:
     """Other tables whose rows may be removed or changed. On PostgreSQL this goes by SQL's text."""
     if database.url.dialect == "sqlite":
-        return database.read(lambda db: _foreseen_in_sqlite(_driver(db), shapes))
-    bodies = database.rows(_BODIES, _names(shapes))
+        return database.read(lambda db: _foreseen_in_sqlite(_driver(db), infos))
+    bodies = database.rows(_BODIES, _names(infos))
     targets = [target for (body,) in bodies for target in _TARGET.findall(body)]
-    return [name for (name,) in database.rows(_OTHER_TABLES, _names(shapes) | {"targets": targets})]
+    return [name for (name,) in database.rows(_OTHER_TABLES, _names(infos) | {"targets": targets})]
 
 
 @contextmanager
-def counted(connection: sa.Connection, shapes: Sequence[Shape]) -> Iterator[Counter[str]]:
+def counted(connection: sa.Connection, infos: Sequence[TableInfo]) -> Iterator[Counter[str]]:
     """Count by table all rows that are deleted or updated, while the block deletes from `shapes`.
 
     The counts are there when the block has ended. A loss that cannot be counted shows as 1.
     """
     count = _count_in_sqlite if connection.dialect.name == "sqlite" else _count_in_postgres
-    yield from count(connection, shapes)
+    yield from count(connection, infos)
 
 
-def _count_in_postgres(db: sa.Connection, shapes: Sequence[Shape]) -> Iterator[Counter[str]]:
+def _count_in_postgres(db: sa.Connection, infos: Sequence[TableInfo]) -> Iterator[Counter[str]]:
     def counters() -> Counter[str]:
         found: Counter[str] = Counter()
-        for place, name, rows in db.execute(_COUNTERS, _names(shapes)):
-            found[str(shapes[place - 1]) if place else name] += rows
+        for place, name, rows in db.execute(_COUNTERS, _names(infos)):
+            found[str(infos[place - 1]) if place else name] += rows
         return found
 
     if db.scalar(sa.select(sa.func.current_setting("track_counts"))) != "on":
-        raise SweeperError(f"what the triggers of {shapes[0]} do cannot be seen; set track_counts")
+        raise SweeperError(f"what the triggers of {infos[0]} do cannot be seen; set track_counts")
     changed: Counter[str] = Counter()
     before = counters()
     yield changed
@@ -105,11 +105,11 @@ def _count_in_postgres(db: sa.Connection, shapes: Sequence[Shape]) -> Iterator[C
     changed.update(db.scalars(_UNCOUNTED).all())
 
 
-def _count_in_sqlite(db: sa.Connection, shapes: Sequence[Shape]) -> Iterator[Counter[str]]:
+def _count_in_sqlite(db: sa.Connection, infos: Sequence[TableInfo]) -> Iterator[Counter[str]]:
     """Temporary triggers do the counting. A rollback drops them too."""
     driver = _driver(db)
-    writes = [write for shape in shapes for write in _on_delete(driver, shape)]
-    written = {write.table for write in writes} | {shape.name for shape in shapes}
+    writes = [write for info in infos for write in _on_delete(driver, info)]
+    written = {write.table for write in writes} | {info.name for info in infos}
     tables = sorted(name for name in written if _kind(driver, name) == "table")
     # REPLACE removes rows and fires no trigger, so such a table's rows are counted too.
     replacing = any(_may_replace(driver, write) for write in writes)
@@ -132,34 +132,32 @@ def _count_in_sqlite(db: sa.Connection, shapes: Sequence[Shape]) -> Iterator[Cou
         if name in before:
             gone = before[name] + events[name, "INSERT"] - _size(driver, name)
         changed[name] = gone + events[name, "UPDATE"]
-    changed.update(_indexes_not_rebuilt(driver, shapes))
+    changed.update(_indexes_not_rebuilt(driver, infos))
 
 
-def _foreseen_in_sqlite(driver: sqlite3.Connection, shapes: Sequence[Shape]) -> list[str]:
+def _foreseen_in_sqlite(driver: sqlite3.Connection, infos: Sequence[TableInfo]) -> list[str]:
     changed = {
         write.table
-        for shape in shapes
-        for write in _on_delete(driver, shape)
+        for info in infos
+        for write in _on_delete(driver, info)
         if write.action != sqlite3.SQLITE_INSERT and _kind(driver, write.table) == "table"
     }
-    return sorted(changed - {shape.name for shape in shapes} | _indexes_not_rebuilt(driver, shapes))
+    return sorted(changed - {info.name for info in infos} | _indexes_not_rebuilt(driver, infos))
 
 
-def _indexes_not_rebuilt(driver: sqlite3.Connection, shapes: Sequence[Shape]) -> set[str]:
+def _indexes_not_rebuilt(driver: sqlite3.Connection, infos: Sequence[TableInfo]) -> set[str]:
     """Virtual tables, such as FTS indexes, that a delete writes to and an insert does not."""
     lost: set[str] = set()
-    for shape in shapes:
-        virtual = {
-            w.table for w in _on_delete(driver, shape) if _kind(driver, w.table) == "virtual"
-        }
+    for info in infos:
+        virtual = {w.table for w in _on_delete(driver, info) if _kind(driver, w.table) == "virtual"}
         if virtual:
-            insert = _writes(driver, f"INSERT INTO {quoted(shape.name)} DEFAULT VALUES")
+            insert = _writes(driver, f"INSERT INTO {quoted(info.name)} DEFAULT VALUES")
             lost |= virtual - {w.table for w in insert if w.action == sqlite3.SQLITE_INSERT}
     return lost
 
 
-def _on_delete(driver: sqlite3.Connection, shape: Shape) -> list[_Write]:
-    return _writes(driver, f"DELETE FROM {quoted(shape.name)}")
+def _on_delete(driver: sqlite3.Connection, info: TableInfo) -> list[_Write]:
+    return _writes(driver, f"DELETE FROM {quoted(info.name)}")
 
 
 def _writes(driver: sqlite3.Connection, statement: str) -> list[_Write]:
@@ -196,8 +194,8 @@ def _size(driver: sqlite3.Connection, name: str) -> int:
     return int(driver.execute(f"SELECT count(*) FROM {quoted(name)}").fetchall()[0][0])
 
 
-def _names(shapes: Sequence[Shape]) -> dict[str, list[str]]:
-    return {"names": [quoted(shape.schema, shape.name) for shape in shapes]}
+def _names(infos: Sequence[TableInfo]) -> dict[str, list[str]]:
+    return {"names": [quoted(info.schema, info.name) for info in infos]}
 
 
 def _driver(connection: sa.Connection) -> sqlite3.Connection:

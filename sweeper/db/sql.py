@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from sweeper.db.shape import quoted as quoted
+from sweeper.db.table_info import quoted as quoted
 
 Expression = sa.ColumnElement[Any]
 Condition = sa.ColumnElement[bool]

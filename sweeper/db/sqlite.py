@@ -13,13 +13,13 @@ import sqlalchemy as sa
 
 from sweeper.db import times, zones
 from sweeper.db.database import Database
-from sweeper.db.shape import Column, Family, Shape, split_name, unless_null
+from sweeper.db.table_info import Column, Family, TableInfo, split_name, unless_null
 from sweeper.errors import Locked, SweeperError, TimedOut
 
 # Some tens of milliseconds of work. Each look at the clock has to take Python's lock.
 _STEPS_BETWEEN_CHECKS = 2_000_000
 # Thousands of stores have a few shapes between them, each known by the text that defines it.
-_shapes: dict[tuple[Any, ...], Shape] = {}
+_table_infos: dict[tuple[Any, ...], TableInfo] = {}
 _MOST_SHAPES = 256
 
 # The table with its indexes and triggers, and the tables that may refer to it.
@@ -34,13 +34,13 @@ class SQLite(Database):
     engine_url = "sqlite://"
     _driver_error = sqlite3.Error
 
-    def shape(self, name: str, schema: str | None) -> Shape | None:
+    def table_info(self, name: str, schema: str | None) -> TableInfo | None:
         if name.startswith(('"', "main.")):
             name = split_name(name)[1]
-        return self.read(lambda connection: _shape(_driver(connection), name))
+        return self.read(lambda connection: _table_info(_driver(connection), name))
 
-    def _fingerprint(self, connection: sa.Connection, shape: Shape) -> str | None:
-        found = _shape(_driver(connection), shape.name)
+    def _fingerprint(self, connection: sa.Connection, info: TableInfo) -> str | None:
+        found = _table_info(_driver(connection), info.name)
         return found.fingerprint if found else None
 
     def _connect(self) -> sqlite3.Connection:
@@ -100,7 +100,7 @@ def _driver(connection: sa.Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, connection.connection.dbapi_connection)
 
 
-def _shape(driver: sqlite3.Connection, name: str) -> Shape | None:
+def _table_info(driver: sqlite3.Connection, name: str) -> TableInfo | None:
     definition = tuple(driver.execute(_DEFINITION, {"name": name}))
     own = [(table, kind) for is_own, table, kind, _ in definition if is_own]
     if not own:
@@ -108,14 +108,14 @@ def _shape(driver: sqlite3.Connection, name: str) -> Shape | None:
 
     if any(kind == "view" for _, kind in own):  # its columns follow its tables'
         return _inspect(driver, own[0][0], definition)
-    if shape := _shapes.get(definition):
-        return shape
-    if len(_shapes) >= _MOST_SHAPES:
-        _shapes.clear()
-    return _shapes.setdefault(definition, _inspect(driver, own[0][0], definition))
+    if info := _table_infos.get(definition):
+        return info
+    if len(_table_infos) >= _MOST_SHAPES:
+        _table_infos.clear()
+    return _table_infos.setdefault(definition, _inspect(driver, own[0][0], definition))
 
 
-def _inspect(driver: sqlite3.Connection, name: str, definition: tuple[Any, ...]) -> Shape:
+def _inspect(driver: sqlite3.Connection, name: str, definition: tuple[Any, ...]) -> TableInfo:
     query = 'SELECT name, type, "notnull", pk, hidden, dflt_value FROM pragma_table_xinfo(?)'
     found = driver.execute(query, [name]).fetchall()
     primary = tuple(row[0] for row in sorted(found, key=lambda row: row[3]) if row[3])
@@ -145,7 +145,7 @@ def _inspect(driver: sqlite3.Connection, name: str, definition: tuple[Any, ...])
         is_own and "'localtime'" in (sql or "").lower() for is_own, *_, sql in definition
     )
     rival = zones.HOST_ZONE if is_local else None
-    return Shape("sqlite", None, name, columns, primary, tuple(keys), fingerprint, "UTC", rival)
+    return TableInfo("sqlite", None, name, columns, primary, tuple(keys), fingerprint, "UTC", rival)
 
 
 def _family(declared: str) -> Family:

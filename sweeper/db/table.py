@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from sweeper.config.fleet import Status, TableSettings
 from sweeper.db import zones
-from sweeper.db.shape import Column, Shape, quoted
 from sweeper.db.sql import Condition, Declared, Expression, Untyped, bind, fragment
+from sweeper.db.table_info import Column, TableInfo, quoted
 from sweeper.db.times import TimeColumn
 from sweeper.errors import SweeperError, suggest
 
@@ -24,24 +24,24 @@ _ROW_ADDRESS = {
 
 
 class Table:
-    def __init__(self, shape: Shape, settings: TableSettings) -> None:
-        self.shape = shape
+    def __init__(self, info: TableInfo, settings: TableSettings) -> None:
+        self.info = info
         self.settings = settings
-        columns = [*shape.columns, _ROW_ADDRESS[shape.dialect]]
+        columns = [*info.columns, _ROW_ADDRESS[info.dialect]]
         self.sql = sa.table(
-            _exactly(shape.name),
+            _exactly(info.name),
             *(sa.column(_exactly(column.name), Untyped()) for column in columns),
-            schema=shape.schema and _exactly(shape.schema),
+            schema=info.schema and _exactly(info.schema),
         )
         self._found: dict[str, Column | None] = {}
 
     def __str__(self) -> str:
-        return str(self.shape)
+        return str(self.info)
 
     @property
     def qualified(self) -> str:
         """Its name as SQL."""
-        return quoted(self.shape.schema, self.shape.name)
+        return quoted(self.info.schema, self.info.name)
 
     def __contains__(self, name: str) -> bool:
         return self.column(name) is not _ABSENT
@@ -52,14 +52,14 @@ class Table:
 
     def column(self, name: str) -> Column:
         if name not in self._found:
-            self._found[name] = self.shape.column(self.settings.columns.get(name, name))
+            self._found[name] = self.info.column(self.settings.columns.get(name, name))
         return self._found[name] or _ABSENT
 
     def require(self, *names: str) -> None:
         for name in names:
             if name not in self:
                 real = self.settings.columns.get(name, name)
-                hint = suggest(real, [column.name for column in self.shape.columns])
+                hint = suggest(real, [column.name for column in self.info.columns])
                 raise SweeperError(f"the table {self} has no column {real!r}{hint}")
 
     def text(self, name: str) -> Expression:
@@ -73,7 +73,7 @@ class Table:
         """The column as an id is shown and typed: as `text`, but with bytes in hex."""
         if self.column(name).family != "bytes":
             return self.text(name)
-        if self.shape.dialect == "postgresql":
+        if self.info.dialect == "postgresql":
             return sa.func.encode(self[name], "hex")
         is_blob = sa.func.typeof(self[name]) == "blob"
         return sa.case((is_blob, sa.func.lower(sa.func.hex(self[name]))), else_=self.text(name))
@@ -86,15 +86,15 @@ class Table:
         return self._time(fragment(expression), Column(expression, "text", "other", nullable=True))
 
     def _time(self, stored: Expression, column: Column) -> TimeColumn:
-        shape, given = self.shape, self.settings.time_zone
-        zone = given.key if given else zones.infer(shape, column)
-        doubt = None if given else zones.doubt(shape, column)
-        return TimeColumn(stored, column, shape.dialect, self.settings.time_format, zone, doubt)
+        info, given = self.info, self.settings.time_zone
+        zone = given.key if given else zones.infer(info, column)
+        doubt = None if given else zones.doubt(info, column)
+        return TimeColumn(stored, column, info.dialect, self.settings.time_format, zone, doubt)
 
     def spellings(self, status: Status) -> list[str]:
         """How this table writes one of our statuses. The first is the one that we write."""
         given = self.settings.values.get(status, status)
-        booleans = ("0", "1") if self.shape.dialect == "sqlite" else ("false", "true")
+        booleans = ("0", "1") if self.info.dialect == "sqlite" else ("false", "true")
         return [
             booleans[value] if isinstance(value, bool) else str(value)
             for value in (given if isinstance(given, list) else [given])
@@ -113,20 +113,20 @@ class Table:
     def matches(self, name: str, other: "Table", other_name: str) -> Condition:
         """Joins a column to another table's, as text if their types differ."""
         alike = self.column(name).type == other.column(other_name).type
-        if alike or self.shape.dialect == "sqlite":
+        if alike or self.info.dialect == "sqlite":
             return self[name] == other[other_name]
         return self.text(name) == other.text(other_name)
 
     def is_unique(self, *names: str) -> bool:
         real = {self.column(name).name for name in names}
-        return any(set(key) <= real for key in self.shape.unique_keys)
+        return any(set(key) <= real for key in self.info.unique_keys)
 
     @property
     def key(self) -> list[Column]:
         """Columns that tell the rows apart. Failing those, the row's place in the table."""
-        columns = {column.name: column for column in self.shape.columns}
-        keys = [[columns[name] for name in key] for key in self.shape.unique_keys]
-        if not self.shape.primary_key:
+        columns = {column.name: column for column in self.info.columns}
+        keys = [[columns[name] for name in key] for key in self.info.unique_keys]
+        if not self.info.primary_key:
             keys.sort(key=lambda key: any(column.nullable for column in key))
         return keys[0] if keys else [self.address]
 
@@ -137,7 +137,7 @@ class Table:
 
     @property
     def address(self) -> Column:
-        return _ROW_ADDRESS[self.shape.dialect]
+        return _ROW_ADDRESS[self.info.dialect]
 
     def of(self, columns: Sequence[Column]) -> list[Expression]:
         return [self.sql.c[column.name] for column in columns]
@@ -145,7 +145,7 @@ class Table:
     def among(self, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
         """The rows with exactly these keys, bound as one value since parameters are limited."""
         left = sa.tuple_(*self.of(columns)) if len(columns) > 1 else self.of(columns)[0]
-        if self.shape.dialect == "sqlite":
+        if self.info.dialect == "sqlite":
             return left.in_(_sqlite_set(keys, len(columns)))
         arrays = [
             sa.cast(bind(_postgres_array([key[n] for key in keys])), Declared(column.type + "[]"))
@@ -157,7 +157,7 @@ class Table:
 
     def text_among(self, name: str, texts: Iterable[str]) -> Condition:
         """The rows whose column reads as one of `texts`, whatever its type."""
-        if self.shape.dialect == "sqlite":
+        if self.info.dialect == "sqlite":
             return self.id_text(name).in_(_sqlite_set([(text,) for text in texts], 1))
         return self.id_text(name) == sa.any_(bind(list(texts)))
 

@@ -13,8 +13,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from sweeper.db import zones
-from sweeper.db.shape import Column
 from sweeper.db.sql import Condition, Expression, bind
+from sweeper.db.table_info import Column
 from sweeper.errors import SweeperError, UnknownZone
 from sweeper.plain import instant
 

@@ -8,7 +8,7 @@ from functools import cache
 from io import BytesIO
 from zoneinfo import ZoneInfo
 
-from sweeper.db.shape import Column, Shape
+from sweeper.db.table_info import Column, TableInfo
 from sweeper.errors import UnknownZone
 
 HOST_ZONE = "localtime"  # whichever zone another machine is in
@@ -47,27 +47,27 @@ def load(name: str) -> ZoneInfo:
     )
 
 
-def infer(shape: Shape, column: Column) -> str:
+def infer(info: TableInfo, column: Column) -> str:
     """The zone that the column's default names, or else the database's."""
-    return _named_by(column) or shape.zone
+    return _named_by(column) or info.zone
 
 
-def doubt(shape: Shape, column: Column) -> str | None:
+def doubt(info: TableInfo, column: Column) -> str | None:
     """Why rows might go early if the column were read in the zone that `infer` gives."""
-    zone = infer(shape, column)
-    rivals = [shape.rival_zone]
+    zone = infer(info, column)
+    rivals = [info.rival_zone]
     if _named_by(column):
         rivals = []
     elif not _CLOCK.search(column.default or ""):
         # Many frameworks write UTC, whatever the database's zone.
-        rivals += [*map(_named_by, shape.columns), "UTC"]
+        rivals += [*map(_named_by, info.columns), "UTC"]
     if _find(zone) is None:
         rivals = ["UTC"]
     rival = next((each for each in rivals if each and _may_be_ahead(zone, each)), None)
     if rival is None:
         return None
     return (
-        f"{shape.name}.{column.name} has times with no zone. They may be in {zone} or in {rival},"
+        f"{info.name}.{column.name} has times with no zone. They may be in {zone} or in {rival},"
         f" and a wrong guess would delete rows early; set `time_zone` to {_as_setting(zone)}"
         f" or to {_as_setting(rival)}, whichever the application writes"
     )

@@ -18,7 +18,7 @@ from sweeper.doctor.findings import SET_ZONE, Findings, Severity
 from sweeper.engine.kinds import Job
 from sweeper.fleet.stores import Fleet, Store
 from sweeper.retry import Retry
-from sweeper.toolkit.storage import own_storage
+from sweeper.toolkit.scopes.storage import own_storage
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Checkup:
         whole = self._findings
         for store in self.stores:
             self._findings = whole.about(whole.subject, None if store.sole else store.id)
-            with self.trying(), store.at_hand():
+            with self.trying(), store.connected():
                 look(store)
         self._findings = whole
 
@@ -60,10 +60,10 @@ class Checkup:
         """Check a privilege on the table, or on some of its columns."""
         table.require(*columns)
         real = [table.column(name).name for name in columns]
-        self._lacks(rights.on_table(database, table.shape, privilege, real), privilege == "SELECT")
+        self._lacks(rights.on_table(database, table.info, privilege, real), privilege == "SELECT")
 
     def may_restore(self, database: Database, table: Table) -> None:
-        for text, mend in rights.on_table(database, table.shape, "INSERT"):
+        for text, mend in rights.on_table(database, table.info, "INSERT"):
             self.warn(f"{text}, which a restore needs", mend)
 
     def may_create(self, store: Store) -> None:
@@ -95,7 +95,7 @@ class Checkup:
         """
         time = table.time(column) if isinstance(column, str) else column
         values = samples.first_values(database, table, time.stored)
-        name = f"{table.shape.name}.{time.column.name}"
+        name = f"{table.info.name}.{time.column.name}"
         zoneless = any(map(time.needs_zone, values))
         settings = self.job.settings
         compares = isinstance(settings, DestructiveSettings) and isinstance(column, TimeColumn)
@@ -130,7 +130,7 @@ class Checkup:
             mend = CONNECT if store.sole else _RESTORE
             with self._findings.about(subject, None if store.sole else store.id).trying(mend):
                 # To look for any table is to read the catalog, and to miss a scope's schema.
-                store.database.shape("sweeper", store.tables.schema)
+                store.database.table_info("sweeper", store.tables.schema)
                 open_ones.append(store)
         return open_ones
 

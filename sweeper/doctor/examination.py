@@ -12,7 +12,7 @@ from sweeper.config.section import SinkName
 from sweeper.doctor import surroundings
 from sweeper.doctor.checkup import CONNECT, RESPELL, Checkup
 from sweeper.doctor.findings import Finding, Findings
-from sweeper.engine.holding import Sensors
+from sweeper.engine.holds.checks import HoldMonitor
 from sweeper.engine.kinds import Job, load_jobs
 
 _EDIT = "correct that in the config, or in the environment that it reads"
@@ -89,7 +89,7 @@ def _reaches_its_database(found: Findings, checkup: Checkup) -> bool:
         return True
     found = found.about("fleet") if fleet else found
     with found.trying(CONNECT):
-        checkup.fleet.database(url).shape("sweeper", None)
+        checkup.fleet.database(url).table_info("sweeper", None)
         surroundings.check_clock(found.about("clocks"), url)
         with found.trying(RESPELL):
             if fleet:
@@ -111,7 +111,7 @@ def _check_directory(found: Findings, checkup: Checkup) -> None:
 
 
 def _check_holds(found: Findings, job: Job) -> None:
-    readings = Sensors(job).read()
+    readings = HoldMonitor(job).read()
     for hold in readings.holds:
         found.add("warning", f"it would be held now, by {hold.reason}", "ease that, or its limit")
     for load, why in readings.missing.items():

@@ -12,7 +12,7 @@ from sweeper.config.sinks import SinkSettings
 from sweeper.config.size import Size
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import rights
-from sweeper.db.database import Access, Database
+from sweeper.db.database import ConnectionOptions, Database
 from sweeper.disk import free_space
 from sweeper.doctor.checkup import CONNECT, ONE_TRY
 from sweeper.doctor.findings import Findings, Severity
@@ -27,10 +27,10 @@ _CONNECT_TIMEOUT = 5
 
 
 def check_state(found: Findings, url: DatabaseUrl) -> None:
-    database = Database.at(url, Access(read_only=True, retry=ONE_TRY), pooled=False)
+    database = Database.at(url, ConnectionOptions(read_only=True, retry=ONE_TRY), pooled=False)
     with found.trying(CONNECT), database.kept_open():
         unmade = url.dialect == "sqlite" and not Path(url.address).exists()
-        runs = None if unmade else database.shape(tables.runs.name, None)
+        runs = None if unmade else database.table_info(tables.runs.name, None)
         lacks = [] if runs else list(rights.to_create(database, None))
         for privilege in ("SELECT", "INSERT", "UPDATE", "DELETE"):
             lacks += rights.on_table(database, runs, privilege) if runs else ()
@@ -44,7 +44,7 @@ def check_state(found: Findings, url: DatabaseUrl) -> None:
 def check_clock(found: Findings, url: DatabaseUrl) -> None:
     if url.dialect == "sqlite":  # it has no clock of its own
         return
-    access = Access(read_only=True, own=True, retry=ONE_TRY)
+    access = ConnectionOptions(read_only=True, own=True, retry=ONE_TRY)
     with Database.at(url, access, pooled=False).transaction(write=False) as connection:
         before, theirs, after = time.time(), clock.read(connection).timestamp(), time.time()
     skew = max(theirs - after, before - theirs)

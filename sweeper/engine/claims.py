@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from sweeper.engine import vigil
-from sweeper.state import jobs, leases, runs, setbacks, slots
+from sweeper.engine import incidents
+from sweeper.state import jobs, leases, runs, slots, unit_failures
 from sweeper.state.database import Tx
 from sweeper.state.leases import Lease
 from sweeper.state.runs import Run
@@ -22,22 +22,22 @@ def start(tx: Tx, run: Run, term: timedelta) -> Lease:
     return leases.take(tx, run.job, run.part, run.id, term)
 
 
-def bury(tx: Tx, job: str) -> list[Run]:
+def mark_lost(tx: Tx, job: str) -> list[Run]:
     """Take the job's lock, and record as lost its runs whose leases have run out."""
     jobs.lock(tx, job)
     lost = []
     for lease in leases.held(tx, job):
         if leases.revoke(tx, lease) and (run := runs.get(tx, lease.run_id)):
-            setbacks.blame_attempts(tx, job, run.id)
+            unit_failures.blame_attempts(tx, job, run.id)
             run.more = True
             lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
-            hand_on(tx, run)
+            continue_in_next_pass(tx, run)
     for run in lost:
-        vigil.after(tx, run)
+        incidents.after(tx, run)
     return lost
 
 
-def hand_on(tx: Tx, run: Run) -> None:
+def continue_in_next_pass(tx: Tx, run: Run) -> None:
     """Leave what a run did not finish to the workers, if it was theirs, whole and not cancelled."""
     job = jobs.get(tx, run.job)  # in a rollout, its shards may no longer be this worker's
     if job and run.whole and run.trigger != "manual" and not runs.canceller(tx, run.id):

@@ -20,22 +20,22 @@ from sweeper.config.section import UTC_ZONE, Headers, Section, SinkName
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
-from sweeper.db.database import Access
+from sweeper.db.database import ConnectionOptions
 from sweeper.engine.report import Report
 from sweeper.errors import Mistake, PassFailed, suggest
 from sweeper.retry import Retry
 from sweeper.sinks import Sink
 from sweeper.sinks.folder import FolderSink
-from sweeper.state.jobs import Listing
+from sweeper.state.jobs import JobRecord
 
 if TYPE_CHECKING:
     from sweeper.db.table import Table
     from sweeper.doctor.checkup import Checkup
-    from sweeper.engine.passes import Pass
-    from sweeper.engine.restoring import Restored, Selection
+    from sweeper.engine.context import Pass
     from sweeper.fleet.tables import Tables
     from sweeper.fleet.units import Scope
-    from sweeper.starter import Suggestion
+    from sweeper.scaffold import Suggestion
+    from sweeper.toolkit.archive.restoring import Restored, Selection
 
 S = TypeVar("S", bound=JobSettings)
 R = TypeVar("R", bound=Report)
@@ -92,10 +92,10 @@ class Job:
         facts = _chosen([self.settings, fleet, archive])
         return hashlib.sha256(msgspec.json.encode(facts, enc_hook=str, order="sorted")).hexdigest()
 
-    def access(self, retry: Retry, *, read_only: bool) -> Access:
+    def access(self, retry: Retry, *, read_only: bool) -> ConnectionOptions:
         """The terms on which it uses the user's databases."""
         settings = self.settings
-        return Access(
+        return ConnectionOptions(
             settings.statement_timeout.total_seconds(),
             read_only=read_only,
             row_security=settings.row_security,
@@ -113,8 +113,8 @@ class Job:
 
         return BucketSink(settings, retry)
 
-    def listing(self, *, served: bool = False) -> Listing:
-        return Listing(
+    def record(self, *, served: bool = False) -> JobRecord:
+        return JobRecord(
             name=self.name,
             kind=self.settings.kind,
             mode=self.settings.mode,

@@ -1,10 +1,10 @@
 """Performing a pass that has its lease: the work, its outcome, and the record of both."""
 
-from sweeper.engine import claims, report, vigil
-from sweeper.engine.brake import OUT_OF_BUDGET
-from sweeper.engine.passes import Pass
+from sweeper.engine import claims, incidents, report
+from sweeper.engine.context import Pass
+from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.report import Report
-from sweeper.engine.tenure import Tenure
+from sweeper.engine.stopping import OUT_OF_BUDGET
 from sweeper.errors import PassFailed, Stopped, SweeperError, abridged, describe
 from sweeper.plain import LONGEST_LIST, plain, redacted
 from sweeper.redaction import redact
@@ -19,15 +19,15 @@ _LONGEST_NAME = 100
 
 def work(sweep: Pass, result: Report) -> None:
     try:
-        sweep.brake.check(budget=False)
+        sweep.stopping.check(budget=False)
         _check_pauses(sweep)
         _check_directory(sweep)
         sweep.job.kind.run(sweep, sweep.job.settings, result)
     except (SweeperError, Stopped) as error:
-        sweep.brake.fail(error)
+        sweep.stopping.fail(error)
     except (Exception, SystemExit) as error:
         log.exception("pass.crashed", sweep=sweep.job.name, run_id=sweep.run.id)
-        sweep.brake.fail(error)
+        sweep.stopping.fail(error)
     finally:
         sweep.fleet.close()
 
@@ -65,18 +65,18 @@ def _check_directory(sweep: Pass) -> None:
 
 
 def conclude(sweep: Pass, result: Report) -> None:
-    run, stop, ledger = sweep.run, sweep.brake.stop, sweep.ledger
+    run, stop, units = sweep.run, sweep.stopping.stop, sweep.units
     run.report = redacted(plain(result, LONGEST_LIST))
-    run.more = sweep.more or ledger.can_retry or (stop is not None and stop.outcome != "failed")
+    run.more = sweep.more or units.can_retry or (stop is not None and stop.outcome != "failed")
     if stop and stop.outcome:
         run.outcome, run.reason = stop.outcome, stop.reason
-    elif run.error_count or ledger.waiting:
-        run.outcome, run.reason = "partial", _shortfall(run.error_count, ledger.waiting)
+    elif run.error_count or units.waiting:
+        run.outcome, run.reason = "partial", _shortfall(run.error_count, units.waiting)
     elif sweep.guard.blocked:
         run.outcome, run.reason = "blocked", sweep.guard.blocked
     else:
         run.outcome = "planned" if run.plan else "ok"
-    for load, why in sweep.brake.unread.items():
+    for load, why in sweep.stopping.unread.items():
         sweep.warn(f"holds.{load} could not be read, so the pass ran at its slowest: {why}")
     if stop is OUT_OF_BUDGET:
         sweep.note(f"stopped at its budget of {sweep.job.settings.budget}")
@@ -91,26 +91,26 @@ def _shortfall(failed: int, waiting: list[str]) -> str:
     return f"units {', '.join(parts)}"
 
 
-def record(sweep: Pass, result: Report, tenure: Tenure) -> None:
+def record(sweep: Pass, result: Report, keeper: LeaseKeeper) -> None:
     """Store the outcome and free the lease, trying for as long as the lease can last."""
-    run, stop = sweep.run, sweep.brake.stop
+    run, stop = sweep.run, sweep.stopping.stop
     while True:
         try:
-            with tenure.write() as tx:
+            with keeper.write() as tx:
                 runs.end(tx, run, run.outcome, run.reason)
                 if not run.plan:
-                    sweep.ledger.settle(tx, saw_every_unit=run.whole and stop is None)
+                    sweep.units.settle(tx, saw_every_unit=run.whole and stop is None)
                     sweep.guard.settle(tx)
                 if run.whole:
                     health.record(tx, run, report.measures(result))
-                vigil.after(tx, run)
+                incidents.after(tx, run)
                 if stop and stop.resumable:
-                    claims.hand_on(tx, run)
-                return leases.release(tx, tenure.lease)
+                    claims.continue_in_next_pass(tx, run)
+                return leases.release(tx, keeper.lease)
         except (LeaseLost, StateDown) as error:
             if (
                 isinstance(error, LeaseLost)
-                or tenure.lapsed
+                or keeper.lapsed
                 or sweep.retry.shutdown.wait(_BETWEEN_TRIES)
             ):
                 run.outcome = "lost" if isinstance(error, LeaseLost) else "failed"

@@ -10,7 +10,7 @@ from sweeper.ids import ulid
 from sweeper.state import deliveries, jobs, runs, workers
 from sweeper.state.database import State, Tx
 from sweeper.state.deliveries import Arrival, Delivery
-from sweeper.state.jobs import Listing
+from sweeper.state.jobs import JobRecord
 from sweeper.state.runs import Run
 
 LONGEST_QUEUE = 100
@@ -42,7 +42,7 @@ class Request(msgspec.Struct, kw_only=True, frozen=True):
         joined = msgspec.structs.asdict(lineage) if lineage else {}
         return msgspec.structs.replace(self, **joined)
 
-    def run(self, job: Listing, now: datetime) -> Run:
+    def run(self, job: JobRecord, now: datetime) -> Run:
         fields = msgspec.structs.asdict(self)
         return Run(id=ulid(now), job=job.name, kind=job.kind, requested_at=now, **fields)
 
@@ -99,7 +99,7 @@ def standing(run: Run, where: str) -> str:
     return f"run {run.id} is {run.outcome}, and the pass {outlook}; see {where}"
 
 
-def _lock(tx: Tx, name: str) -> Listing:
+def _lock(tx: Tx, name: str) -> JobRecord:
     """Requests for one job are decided one at a time, whichever replica they reach."""
     if name not in (known := jobs.names(tx)):
         raise NotFound(f"no worker has served a job {name!r}{suggest(name, known)}")

@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import claims, decisions, holding, lineage, performing, report, turns, vigil
-from sweeper.engine.brake import SHUTDOWN
-from sweeper.engine.chores import tidy
-from sweeper.engine.holding import Readings, Sensors
+from sweeper.engine import claims, incidents, lineage, performing, report, scheduling
+from sweeper.engine.approvals import decisions
+from sweeper.engine.context import Pass
+from sweeper.engine.holds import checks
+from sweeper.engine.holds.checks import HoldMonitor, Readings
+from sweeper.engine.housekeeping import tidy
 from sweeper.engine.kinds import Job
-from sweeper.engine.passes import Pass
+from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.report import Report
 from sweeper.engine.requests import Request
-from sweeper.engine.tenure import Tenure
+from sweeper.engine.stopping import SHUTDOWN
 from sweeper.errors import describe
 from sweeper.state import approvals, holds, jobs, leases, parents, pauses, runs, slots
 from sweeper.state.database import State, StateDown, Tx
@@ -44,7 +46,7 @@ class Runner:
         self._watcher = watcher
         # A job's shards queue here, since each that waited in the state would hold a connection.
         self._doors: dict[str, threading.Lock] = {}
-        self._sensors: dict[str, Sensors] = {}
+        self._monitor: dict[str, HoldMonitor] = {}
 
     def run_by_hand(
         self, job: Job, request: Request, wait: bool, until_done: bool
@@ -60,17 +62,17 @@ class Runner:
 
     def due(self, job: Job, worker: str) -> list[Shard]:
         """Where there is a pass to start. It takes one look, however many shards there are."""
-        sensors = self._sensors_of(job)
-        sensors.publish(self.state, worker, readings := sensors.read())
+        monitor = self._monitor_of(job)
+        monitor.publish(self.state, worker, readings := monitor.read())
         with self.state.read() as tx:
-            waiting = turns.next_runs(tx, job.listing(), worker, readings, lock=False)
+            waiting = scheduling.next_runs(tx, job.record(), worker, readings, lock=False)
         return [run.part for run in waiting]
 
     def run_due(self, job: Job, shard: Shard, worker: str) -> Finished | None:
         """The pass that a request or the schedule calls for, if nothing stands in its way."""
-        readings = self._sensors_of(job).read()
+        readings = self._monitor_of(job).read()
         with self._claiming(job.name) as tx:
-            waiting = turns.next_runs(tx, job.listing(), worker, readings, lock=True)
+            waiting = scheduling.next_runs(tx, job.record(), worker, readings, lock=True)
             run = next((r for r in waiting if r.part == shard or not r.scheduled), None)
             if run is None or self.shutdown.is_set():
                 return None
@@ -79,13 +81,13 @@ class Runner:
                 slots.take(tx, job.name, shard, run.slot)
         return self._carry_out(job, run, lease)
 
-    def bury_the_lost(self) -> None:
+    def mark_lost_runs(self) -> None:
         with self.state.read() as tx:
             bereft = {lease.job for lease in leases.held(tx) if lease.expires_at <= tx.now}
             orphaning = parents.dead(tx)
         if orphaning:
             with self.state.write() as tx:
-                parents.bury(tx)
+                parents.mark_lost(tx)
         for job in bereft:
             with self._claiming(job):
                 pass
@@ -106,31 +108,31 @@ class Runner:
         try:
             self.state.prepare(create=True)
             with self.state.write() as tx:
-                jobs.register(tx, job.listing())
+                jobs.register(tx, job.record())
             tidy(self.state)  # there may be no worker to do it
             while not (finished := self._try_by_hand(job, request, wait)):
                 self.shutdown.wait(_POLL)
             return finished
         except StateDown as error:
-            run = request.run(job.listing(), now := datetime.now(UTC))
+            run = request.run(job.record(), now := datetime.now(UTC))
             run.outcome, run.reason, run.finished_at = "failed", describe(error), now
             return self._announce(Finished(run))
 
     def _try_by_hand(self, job: Job, request: Request, wait: bool) -> Finished | None:
-        readings = Readings() if request.trigger == "restore" else self._sensors_of(job).read()
+        readings = Readings() if request.trigger == "restore" else self._monitor_of(job).read()
         with self._claiming(job.name) as tx:
-            run = request.run(job.listing(), tx.now)
+            run = request.run(job.record(), tx.now)
             run, lease = self._admit(tx, job, run, readings, wait)
             if not run.restores:
                 holds.record(tx, job.name, "by hand", readings.holds)
-                vigil.watch_disk(tx, job.name)
+                incidents.watch_disk(tx, job.name)
             if wait:
                 span = timedelta() if lease or run.finished else _PATIENCE
                 jobs.await_turn(tx, job.name, span, urgent=run.restores and not run.plan)
         return self._carry_out(job, run, lease)
 
-    def _sensors_of(self, job: Job) -> Sensors:
-        return self._sensors.get(job.name) or self._sensors.setdefault(job.name, Sensors(job))
+    def _monitor_of(self, job: Job) -> HoldMonitor:
+        return self._monitor.get(job.name) or self._monitor.setdefault(job.name, HoldMonitor(job))
 
     def _admit(
         self, tx: Tx, job: Job, run: Run, readings: Readings, wait: bool
@@ -161,8 +163,8 @@ class Runner:
             return "interrupted", f"cancelled by {canceller}"
         if run.narrowed and not job.filters_by_scope:  # its settings changed while it was queued
             return "failed", f"{job.name} cannot be narrowed to a scope or a tenant"
-        found = holding.on(tx, job.listing(), run, pauses.in_force(tx), readings)
-        if hold := holding.binding(run, found):
+        found = checks.on(tx, job.record(), run, pauses.in_force(tx), readings)
+        if hold := checks.binding(run, found):
             return "held", hold.reason
         run.warnings += [hold.reason for hold in found]
         if rival := claims.rival(tx, job.name, run.part):
@@ -174,7 +176,7 @@ class Runner:
         """A transaction that holds the job's lock, and in which no dead run holds a lease."""
         with self._doors.setdefault(job, threading.Lock()):
             with self.state.write() as tx:
-                lost = claims.bury(tx, job)
+                lost = claims.mark_lost(tx, job)
             for run in lost:
                 self._announce(Finished(run))
             with self.state.write() as tx:
@@ -182,18 +184,18 @@ class Runner:
                 yield tx
 
     def _perform(self, job: Job, run: Run, lease: Lease) -> Finished:
-        tenure = Tenure(self.state, lease)
+        keeper = LeaseKeeper(self.state, lease)
         result = job.kind.report()
-        with tenure.kept():
-            sweep = Pass(job, run, tenure, self.shutdown, self._sensors_of(job))
+        with keeper.kept():
+            sweep = Pass(job, run, keeper, self.shutdown, self._monitor_of(job))
             with self._watcher(sweep, result):
                 performing.work(sweep, result)
             performing.conclude(sweep, result)
-            performing.record(sweep, result, tenure)
+            performing.record(sweep, result, keeper)
         if run.outcome == "lost":  # whoever buries the run announces it
             log.warning("pass.lease_lost", sweep=job.name, run_id=run.id)
             return Finished(run)
-        progress = sweep.advanced or sweep.ledger.first_tries > 0 or report.done(result) > 0
+        progress = sweep.advanced or sweep.units.first_tries > 0 or report.done(result) > 0
         return self._announce(Finished(run, report.items(result), progress))
 
     def _announce(self, event: Finished) -> Finished:

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import msgspec
 
-from sweeper.engine import vigil
+from sweeper.engine import incidents
 from sweeper.errors import Mistake, NotFound, suggest
 from sweeper.redaction import redact
 from sweeper.state import jobs, leases, parents, pauses, runs, streaks
@@ -62,7 +62,7 @@ def resume(tx: Tx, what: Subject) -> Resumed:
     lifted = pauses.lift(tx, what)
     if lifted and what.target == "job":
         streaks.forget(tx, what.job)
-        vigil.watch_pauses(tx)
+        incidents.watch_pauses(tx)
     return Resumed(lifted, pauses.in_force(tx))
 
 

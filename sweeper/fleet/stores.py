@@ -12,7 +12,7 @@ from sweeper.config.fleet import FleetSettings, StoresInColumn
 from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.jobs import JobSettings
 from sweeper.config.urls import DatabaseUrl, conceal_credentials, fill_name, fill_url, placeholders
-from sweeper.db.database import Access, Database
+from sweeper.db.database import ConnectionOptions, Database
 from sweeper.disk import make_private_file
 from sweeper.errors import PassFailed, SweeperError
 from sweeper.fleet.directory import Directory
@@ -51,7 +51,7 @@ class Store(Unit, kw_only=True):
         label = _label(self.place) if self.place else ""
         return hashlib.sha256(label.encode(errors="replace")).hexdigest()[:12]
 
-    def at_hand(self) -> AbstractContextManager[None]:
+    def connected(self) -> AbstractContextManager[None]:
         return self.place.database.kept_open() if self.place else nullcontext()
 
 
@@ -63,7 +63,7 @@ class Fleet:
         settings: FleetSettings | None,
         job: JobSettings,
         folder: Path,
-        access: Access,
+        access: ConnectionOptions,
         unmigrated: Callable[[], set[str]],
     ) -> None:
         self.settings = settings if job.needs_fleet else None

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from sweeper.config.fleet import PLATFORM_TABLES, FleetSettings, TableSettings
 from sweeper.db.database import Database
-from sweeper.db.shape import Shape, quoted, split_name
 from sweeper.db.table import Table
+from sweeper.db.table_info import TableInfo, quoted, split_name
 from sweeper.errors import SweeperError
 
 # The config may map these before the migration that adds them has run.
@@ -51,15 +51,15 @@ class Tables:
         if mapping.time_zone is None and (zone := self.database.access.time_zone):
             # A kind may declare that key itself, as text.
             mapping = replace(mapping, time_zone=ZoneInfo(str(zone)))
-        shape = self.database.shape(mapping.name or name, self.schema)
-        return _table(name, shape, mapping) if shape else None
+        info = self.database.table_info(mapping.name or name, self.schema)
+        return _table(name, info, mapping) if info else None
 
     def spelling(self, table: Table) -> str:
         """The plainest name under which `named` finds the table."""
-        if self.schema and table.shape.schema == self.schema:
-            name = table.shape.name
+        if self.schema and table.info.schema == self.schema:
+            name = table.info.name
             return name if split_name(name) == (None, name) else quoted(name)
-        plain = self.database.shape(str(table), self.schema) == table.shape
+        plain = self.database.table_info(str(table), self.schema) == table.info
         return str(table) if plain else table.qualified
 
     def _mapping(self, name: str) -> TableSettings:
@@ -67,9 +67,9 @@ class Tables:
 
 
 @lru_cache(maxsize=256)
-def _table(name: str, shape: Shape, mapping: TableSettings) -> Table:
+def _table(name: str, info: TableInfo, mapping: TableSettings) -> Table:
     """Stores of one shape share one `Table`, and so the statements compiled from it."""
-    table = Table(shape, mapping)
+    table = Table(info, mapping)
     required = PLATFORM_TABLES.get(name, ("", ""))[0].split()
     mapped = [c for c in mapping.columns if (name, c) not in _ADDED_BY_MIGRATION]
     table.require(*required, *mapped)

@@ -20,7 +20,7 @@ class Unit(msgspec.Struct, kw_only=True):
     # What may stand in braces in a template.
     values: Mapping[str, Any] = {}
 
-    def at_hand(self) -> AbstractContextManager[None]:
+    def connected(self) -> AbstractContextManager[None]:
         """Holds whatever is worth keeping for as long as the unit is worked on."""
         return nullcontext()
 
@@ -34,7 +34,7 @@ class Scope(Unit, kw_only=True):
 
     def key_in(self, table: Table) -> Any:
         """Its id, to compare with a store's `scope_id`. PostgreSQL reads text as any other type."""
-        as_held = table.shape.dialect == "sqlite" or table.column("scope_id").family == "bytes"
+        as_held = table.info.dialect == "sqlite" or table.column("scope_id").family == "bytes"
         return self.key if as_held else self.id
 
 

@@ -15,7 +15,7 @@ from sweeper.engine.requests import Receipt, Request
 from sweeper.engine.steering import Paused, Resumed
 from sweeper.errors import Mistake
 from sweeper.server import approvals, lineage, openapi, webhooks
-from sweeper.server.frame import Call, Endpoint, Id, Input, Keyed, require_api
+from sweeper.server.routing import Call, Endpoint, Id, Input, Keyed, require_api
 from sweeper.state import runs
 from sweeper.state.database import StateDown, Tx
 from sweeper.state.notifications import Account, accounts

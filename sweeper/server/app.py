@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from sweeper.server.api import ENDPOINTS
-from sweeper.server.frame import Service, problem
+from sweeper.server.routing import Service, problem
 from sweeper.telemetry.metrics import Metrics
 from sweeper.worker.worker import Worker
 

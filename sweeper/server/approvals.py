@@ -5,9 +5,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from sweeper.engine import decisions, steering
-from sweeper.engine.decisions import Answered, Reply
-from sweeper.server.frame import Call, Id, Input, Keyed
+from sweeper.engine import steering
+from sweeper.engine.approvals import decisions
+from sweeper.engine.approvals.decisions import Answered, Reply
+from sweeper.server.routing import Call, Id, Input, Keyed
 from sweeper.state import approvals
 from sweeper.state.approvals import Answer, Approval, Record
 

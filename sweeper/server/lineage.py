@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from sweeper.server.frame import Call, Input
+from sweeper.server.routing import Call, Input
 from sweeper.state import attachments, runs, trees
 from sweeper.state.attachments import Attached
 from sweeper.state.trees import Tree

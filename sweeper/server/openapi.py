@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from sweeper.server.frame import Endpoint, Problem
+from sweeper.server.routing import Endpoint, Problem
 
 Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from sweeper.engine import lineage, requests
 from sweeper.errors import NotFound, SweeperError, describe
 from sweeper.redaction import redact
-from sweeper.server.frame import Call, same
+from sweeper.server.routing import Call, same
 from sweeper.state import deliveries
 from sweeper.state.database import StateDown
 from sweeper.state.deliveries import Arrival, Delivery

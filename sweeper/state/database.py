@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from sweeper.caching import cached_property
 from sweeper.config.state import StateSettings
-from sweeper.db.database import Access, Database
+from sweeper.db.database import ConnectionOptions, Database
 from sweeper.disk import make_private_file
 from sweeper.errors import Denied, Locked, Mistake, PassFailed, SweeperError, TimedOut, Transient
 from sweeper.state import clock, migrations
@@ -91,7 +91,9 @@ class State:
         self.settings = settings
         # A frozen holder must let go of its lease's row soon after the lease runs out.
         idle = min(_TIMEOUT, settings.lease.total_seconds() + 2)
-        self._database = Database.at(settings.url, Access(_TIMEOUT, _TIMEOUT, idle, own=True))
+        self._database = Database.at(
+            settings.url, ConnectionOptions(_TIMEOUT, _TIMEOUT, idle, own=True)
+        )
 
     def __str__(self) -> str:
         return str(self.settings.url)

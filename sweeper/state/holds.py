@@ -8,7 +8,7 @@ import msgspec
 from sweeper.plain import instant
 from sweeper.state import health, workers
 from sweeper.state.database import Tx, matching
-from sweeper.state.jobs import Listing
+from sweeper.state.jobs import JobRecord
 from sweeper.state.pauses import Pause
 from sweeper.state.tables import holds
 
@@ -24,7 +24,7 @@ class Hold(msgspec.Struct, frozen=True):
 
 
 def standing(
-    tx: Tx, job: Listing, paused: list[Pause], scope: str | None = None, worker: str | None = None
+    tx: Tx, job: JobRecord, paused: list[Pause], scope: str | None = None, worker: str | None = None
 ) -> list[Hold]:
     """The holds that the state alone decides, for one worker or else for the job's oldest."""
     off = [Hold("off", f'{job.name} has mode = "off"')] if job.mode == "off" else []
@@ -33,7 +33,7 @@ def standing(
     return off + stopping + _waiting(tx, job, worker)
 
 
-def _waiting(tx: Tx, job: Listing, worker: str | None) -> list[Hold]:
+def _waiting(tx: Tx, job: JobRecord, worker: str | None) -> list[Hold]:
     met = health.first_completed(tx, job.after) if job.after else None
     if job.after and not met:
         return [Hold("after", f"after: {job.after} has not completed a pass yet")]

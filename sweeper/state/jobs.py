@@ -11,7 +11,7 @@ from sweeper.state.database import Tx
 from sweeper.state.tables import jobs
 
 
-class Listing(msgspec.Struct, kw_only=True):
+class JobRecord(msgspec.Struct, kw_only=True):
     name: str
     kind: str
     mode: str
@@ -27,22 +27,22 @@ class Listing(msgspec.Struct, kw_only=True):
     served: bool = False  # by workers, rather than by `sweeper run` alone
 
 
-def register(tx: Tx, listing: Listing) -> None:
+def register(tx: Tx, record: JobRecord) -> None:
     """Record a job's settings. What workers serve is not overwritten by a one-off pass."""
-    row = msgspec.to_builtins(listing) | {"since": tx.now, "retired": False}
+    row = msgspec.to_builtins(record) | {"since": tx.now, "retired": False}
     if tx.add(jobs, row):
         return
-    known = lock(tx, listing.name)
-    if known.served and not listing.served:
+    known = lock(tx, record.name)
+    if known.served and not record.served:
         return
-    if (known.mode, known.schedule) == (listing.mode, listing.schedule):
+    if (known.mode, known.schedule) == (record.mode, record.schedule):
         row["since"] = known.since
     tx.put(jobs, [row])
 
 
-def lock(tx: Tx, name: str) -> Listing:
+def lock(tx: Tx, name: str) -> JobRecord:
     """Take the job's row until the transaction ends. Claims on one job queue up here."""
-    return tx.all(jobs.select().where(jobs.c.name == name).with_for_update(), Listing)[0]
+    return tx.all(jobs.select().where(jobs.c.name == name).with_for_update(), JobRecord)[0]
 
 
 def await_turn(tx: Tx, name: str, span: timedelta, urgent: bool) -> None:
@@ -61,12 +61,12 @@ def is_awaited(tx: Tx, name: str, *, urgently: bool = False) -> bool:
     return until is not None and until > tx.now
 
 
-def get(tx: Tx, name: str) -> Listing | None:
-    return tx.first(jobs.select().where(jobs.c.name == name), Listing)
+def get(tx: Tx, name: str) -> JobRecord | None:
+    return tx.first(jobs.select().where(jobs.c.name == name), JobRecord)
 
 
-def current(tx: Tx) -> list[Listing]:
-    return tx.all(jobs.select().where(~jobs.c.retired).order_by(jobs.c.name), Listing)
+def current(tx: Tx) -> list[JobRecord]:
+    return tx.all(jobs.select().where(~jobs.c.retired).order_by(jobs.c.name), JobRecord)
 
 
 def names(tx: Tx) -> list[str]:

@@ -16,8 +16,8 @@ from sweeper.state import (
     pauses,
     quarantine,
     runs,
-    setbacks,
     slots,
+    unit_failures,
     workers,
 )
 from sweeper.state.approvals import Approval
@@ -67,13 +67,13 @@ def overview(state: State) -> Overview:
         )
 
 
-def _status(tx: Tx, job: jobs.Listing, paused: list[pauses.Pause]) -> JobStatus:
+def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatus:
     measured = health.read(tx, job.name)
     due = slots.next_due(tx, job).values()
     open_ended = [
         p.since for p in paused if not p.until and p.stops(job.name, job.destroys, p.scope)
     ]
-    failing, failing_since = setbacks.count(tx, job.name)
+    failing, failing_since = unit_failures.count(tx, job.name)
     quarantined, last_quarantined_at = quarantine.count(tx, job.name)
     telling = _last_run(tx, job.name, telling=True)
     return JobStatus(
@@ -110,7 +110,7 @@ def _last_run(tx: Tx, job: str, telling: bool) -> runs.Run | None:
     return next((run for run in passes if run and run.outcome not in ("ok", "planned")), newest)
 
 
-def _success_due(job: jobs.Listing, last_success: datetime | None) -> datetime | None:
+def _success_due(job: jobs.JobRecord, last_success: datetime | None) -> datetime | None:
     if job.mode != "on" or job.schedule is None or job.since is None:
         return None
     slot = job.schedule.after(max(job.since, last_success or job.since))

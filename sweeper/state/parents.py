@@ -38,7 +38,7 @@ def dead(tx: Tx) -> bool:
     return bool(tx.scalar(sa.select(sa.exists().where(parents.c.expires_at <= tx.now))))
 
 
-def bury(tx: Tx) -> None:
+def mark_lost(tx: Tx) -> None:
     gone = parents.delete().where(parents.c.expires_at <= tx.now).returning(parents.c.run_id)
     for run_id in tx.execute(gone).scalars().all():
         if run := runs.get(tx, run_id):

@@ -4,12 +4,12 @@ from collections import defaultdict
 from datetime import datetime
 
 from sweeper.state.database import Tx
-from sweeper.state.jobs import Listing
+from sweeper.state.jobs import JobRecord
 from sweeper.state.shards import Shard
 from sweeper.state.tables import slots
 
 
-def next_due(tx: Tx, job: Listing) -> dict[Shard, datetime]:
+def next_due(tx: Tx, job: JobRecord) -> dict[Shard, datetime]:
     """Each shard's first slot not yet taken. It lies in the past while the shard is due."""
     if job.schedule is None or job.since is None:
         return {}
@@ -39,7 +39,7 @@ def take(tx: Tx, job: str, shard: Shard, slot: datetime | None) -> None:
     tx.put(slots, [{**shard.key(job), "unfinished": False} | ({"taken": slot} if slot else {})])
 
 
-def mark_unfinished(tx: Tx, job: Listing, covered: Shard, run_id: str | None) -> None:
+def mark_unfinished(tx: Tx, job: JobRecord, covered: Shard, run_id: str | None) -> None:
     """Have the workers follow up on what a pass left, without waiting for the next slot."""
     left = [shard for shard in Shard.every(job.shards) if shard.overlaps(covered)]
     tx.put(
@@ -47,7 +47,7 @@ def mark_unfinished(tx: Tx, job: Listing, covered: Shard, run_id: str | None) ->
     )
 
 
-def inherit(tx: Tx, job: Listing) -> None:
+def inherit(tx: Tx, job: JobRecord) -> None:
     """Take on the follow-ups that were owed under another number of shards."""
     for shard, run_id in unfinished(tx, job.name).items():
         if shard.of != job.shards:

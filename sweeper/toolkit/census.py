@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, TypeVar
 
-from sweeper.engine.passes import Pass
+from sweeper.engine.context import Pass
 from sweeper.engine.report import Backlog, Done, Level, Report
 from sweeper.errors import PassFailed, SweeperError
 from sweeper.fleet.stores import Store
 from sweeper.fleet.units import Unit
-from sweeper.toolkit.delete import Rows, delete
 from sweeper.toolkit.row_tallies import tally_rows
+from sweeper.toolkit.rows import Rows, delete
 from sweeper.toolkit.visit import visit
 
 U = TypeVar("U", bound=Unit)
@@ -40,7 +40,7 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
     theirs: dict[str, T] = {}
 
     def count_anothers(unit: U) -> None:
-        sweep.brake.check(budget=False)
+        sweep.stopping.check(budget=False)
         try:
             theirs[unit.id] = count(unit)
         except PassFailed:
@@ -48,13 +48,13 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
         except SweeperError:  # its own shard reports that, and deletes nothing there
             pass
 
-    with sweep.unhurried():
+    with sweep.outside_budget():
         visited = visit(sweep, listed, lambda unit: own.update({unit.id: count(unit)}))
         others = [u for u in listed if not sweep.selects(u)]
         others = [u for u in others if not (u.problem or u.scope_id in sweep.paused_scopes)]
         with ThreadPoolExecutor(1 if sweep.slowed else sweep.job.settings.concurrency) as pool:
             list(pool.map(count_anothers, others))
-    sweep.ledger.counted.update(own)
+    sweep.units.counted.update(own)
     found, covers = own | theirs, sweep.guard.covers
     sweep.guard.uncounted.update(unit.id for unit in listed if unit.id not in found)
     sweep.more |= not all(map(covers, visited.done))

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from sweeper.db.sql import Condition, Expression, bind
 from sweeper.db.table import Table
-from sweeper.engine.passes import Pass
-from sweeper.engine.tally import Tally
+from sweeper.engine.approvals.tally import Tally
+from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError
 from sweeper.fleet.units import as_text
-from sweeper.toolkit.delete import NO_SCOPE, Rows
+from sweeper.toolkit.rows import NO_SCOPE, Rows
 
 # One read of this many rows for each eligible one shows most scopes to be within their share.
 # Counting each on its own would read the table once a scope, unless scope_id is indexed.
@@ -54,7 +54,7 @@ def _tally_store(
     store, parts = rows.store, {}
     is_shared = store and not store.scope and sweep.fleet.settings and "scope_id" in owner
     try:
-        with sweep.unhurried():
+        with sweep.outside_budget():
             count = rows.count() if count is None else count
             if is_shared and count:
                 parts = _tally_scopes(sweep, what, rows, whole, owner["scope_id"])
@@ -75,7 +75,7 @@ def _tally_scopes(
 
     @cache
     def sample() -> dict[Any, int]:
-        with suppress(SweeperError), sweep.unhurried():
+        with suppress(SweeperError), sweep.outside_budget():
             return _count_by(whole, scope_id, _SAMPLE_FACTOR * sum(eligible.values()))
         return {}
 
@@ -97,8 +97,8 @@ def _count_by(rows: Rows, column: Expression, limit: int | None = None) -> dict[
 
 
 def _total(sweep: Pass, rows: Rows, eligible: int, enough: int) -> int:
-    sweep.brake.check(budget=False)
-    with suppress(SweeperError), sweep.unhurried():
+    sweep.stopping.check(budget=False)
+    with suppress(SweeperError), sweep.outside_budget():
         return rows.count(enough)
     return eligible  # a table that cannot be counted now holds at least these
 

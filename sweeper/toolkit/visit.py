@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from sweeper.engine.passes import Pass
+from sweeper.engine.context import Pass
 from sweeper.errors import Stopped, SweeperError, Unsupported
 from sweeper.fleet.units import Unit
 
@@ -88,8 +88,8 @@ def least_recently_tried(sweep: Pass) -> Order:
     """Units never tried come first, so that failing ones cannot crowd out healthy ones."""
 
     def key(unit: Unit) -> tuple[float, str]:
-        setback = sweep.ledger.setback(unit)
-        return setback.tried_at.timestamp() if setback else 0, _natural(unit.id)
+        last_failure = sweep.units.last_failure(unit)
+        return last_failure.tried_at.timestamp() if last_failure else 0, _natural(unit.id)
 
     return key
 
@@ -119,11 +119,11 @@ class _Visitor(Generic[U]):
             if not sweep.selects(unit, any_shard=every_shard(unit)):
                 continue
             self.result.total += 1
-            if sweep.ledger.is_backing_off(unit):
+            if sweep.units.is_backing_off(unit):
                 self.result.backing_off += 1
-            elif unit.scope_id not in paused and unit.id not in sweep.ledger.failed:
+            elif unit.scope_id not in paused and unit.id not in sweep.units.failed:
                 self.wanted += self._is_wanted(unit)
-                sweep.ledger.expect(unit)
+                sweep.units.expect(unit)
                 yield unit
 
     def in_rotation(self, unit: Unit) -> tuple[bool, str]:
@@ -132,7 +132,9 @@ class _Visitor(Generic[U]):
     def go(self, window: list[U]) -> None:
         """A unit that was at hand when a process died goes last and alone."""
         self._sweep.units_total += len(window)
-        suspect = {u.id for u in window if (last := self._sweep.ledger.setback(u)) and last.fatal}
+        suspect = {
+            u.id for u in window if (last := self._sweep.units.last_failure(u)) and last.fatal
+        }
         queue = deque(unit for unit in window if unit.id not in suspect)
         others = min(self._sweep.job.settings.concurrency, len(queue)) - 1
         threads = [threading.Thread(target=self._serve, args=[queue, True]) for _ in range(others)]
@@ -156,7 +158,7 @@ class _Visitor(Generic[U]):
                         unit, self.result.unsupported if unsupported else self.result.failed
                     )
             else:
-                self._sweep.ledger.succeed(unit)
+                self._sweep.units.succeed(unit)
                 self._count(unit, self.result.done)
 
     def _next(self, queue: deque[U]) -> U | None:
@@ -164,7 +166,7 @@ class _Visitor(Generic[U]):
             while queue:
                 try:
                     # The first unit is spared the budget, or a short one would never get anywhere.
-                    self._sweep.brake.check(budget=bool(self.last_begun) or self._sweep.stopped)
+                    self._sweep.stopping.check(budget=bool(self.last_begun) or self._sweep.stopped)
                 except Stopped:
                     return None
                 unit = queue.popleft()
@@ -177,7 +179,7 @@ class _Visitor(Generic[U]):
     def _try(self, unit: U) -> None:
         if unit.problem:
             raise SweeperError(unit.problem)
-        with self._sweep.ledger.attempt(unit), unit.at_hand():
+        with self._sweep.units.attempt(unit), unit.connected():
             self._work(unit)
 
     def _count(self, unit: U, pile: list[U]) -> None:
@@ -187,5 +189,5 @@ class _Visitor(Generic[U]):
             self._sweep.units_seen += 1
 
     def _is_wanted(self, unit: U) -> bool:
-        setback = self._sweep.ledger.setback(unit)
-        return not (setback and setback.unsupported)
+        last_failure = self._sweep.units.last_failure(unit)
+        return not (last_failure and last_failure.unsupported)

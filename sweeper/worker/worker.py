@@ -17,7 +17,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
 from sweeper.config.schedule import Schedule
-from sweeper.engine.chores import tidy
+from sweeper.engine.housekeeping import tidy
 from sweeper.engine.kinds import Job
 from sweeper.engine.runner import Runner
 from sweeper.errors import describe
@@ -138,7 +138,7 @@ class Worker:
             if not self._connected.is_set():
                 self._register()
             self._announce()
-            self._runner.bury_the_lost()
+            self._runner.mark_lost_runs()
             self._runner.lapse_approvals(self.jobs)
             self._connected.set()
             if self._outage:
@@ -165,9 +165,9 @@ class Worker:
                 known = jobs.get(tx, name)
                 if self._registered and known and known.served:
                     continue  # back from an outage, it must not undo a newer worker's settings
-                listing = self.jobs[name].listing(served=True)
-                jobs.register(tx, listing)
-                slots.inherit(tx, listing)
+                record = self.jobs[name].record(served=True)
+                jobs.register(tx, record)
+                slots.inherit(tx, record)
         self._registered = True
 
     def _announce(self) -> None:

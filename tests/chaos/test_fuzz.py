@@ -19,8 +19,8 @@ from sweeper.config.duration import LONGEST, Duration
 from sweeper.config.interpolation import interpolate
 from sweeper.config.size import Size
 from sweeper.config.urls import DatabaseUrl, check_http_url, fill_path, fill_url
-from sweeper.db.shape import quoted, split_name
 from sweeper.db.sql import bare
+from sweeper.db.table_info import quoted, split_name
 from sweeper_jobs.file_archive import objects
 from sweeper_jobs.retention import records
 from sweeper_jobs.scope_migration.statements import split

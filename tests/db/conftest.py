@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from sweeper.config.urls import DatabaseUrl
-from sweeper.db.database import Access, Database
+from sweeper.db.database import ConnectionOptions, Database
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -17,5 +17,5 @@ def url(request, tmp_path):
 
 @pytest.fixture
 def database(url):
-    with closing(Database.at(url, Access())) as database:
+    with closing(Database.at(url, ConnectionOptions())) as database:
         yield database

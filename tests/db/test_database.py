@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sweeper.config.fleet import TableSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
-from sweeper.db.database import Access, Database
+from sweeper.db.database import ConnectionOptions, Database
 from sweeper.db.table import Table
 from sweeper.errors import SweeperError, TimedOut, Transient
 
@@ -22,7 +22,10 @@ def execute(database, *statements):
 
 
 def test_a_connection_that_is_kept_open_outlives_errors_but_not_its_block(url):
-    database, mark = Database.at(url, Access(), pooled=False), sa.text("SELECT count(*) FROM mark")
+    database, mark = (
+        Database.at(url, ConnectionOptions(), pooled=False),
+        sa.text("SELECT count(*) FROM mark"),
+    )
     with database.kept_open():
         execute(database, "CREATE TEMPORARY TABLE mark (n int)")  # one connection's alone
         with pytest.raises(SweeperError):
@@ -37,7 +40,7 @@ def test_a_connection_that_is_kept_open_outlives_errors_but_not_its_block(url):
 def test_any_text_serves_as_a_key(database):
     keys = ["", "NULL", 'a"b', "a\\", '\\"', "a,b", "{a}", " a ", "a\nb", "é", "%s"]
     execute(database, "CREATE TABLE t (id text PRIMARY KEY)")
-    table = Table(database.shape("t", None), TableSettings())
+    table = Table(database.table_info("t", None), TableSettings())
     database.change(sa.insert(table.sql), [{"id": key} for key in [*keys, "a", "b"]])
 
     chosen = sa.select(table["id"]).where(table.among(table.key, [(key,) for key in keys]))
@@ -46,7 +49,7 @@ def test_any_text_serves_as_a_key(database):
 
 
 def test_a_statement_that_overruns_is_stopped(url):
-    with closing(Database.at(url, Access(statement_timeout=0.1))) as database:
+    with closing(Database.at(url, ConnectionOptions(statement_timeout=0.1))) as database:
         with pytest.raises(TimedOut):
             database.value(sa.text(ENDLESS))
         assert database.value(sa.text("SELECT 1")) == 1
@@ -54,7 +57,7 @@ def test_a_statement_that_overruns_is_stopped(url):
 
 @only_postgres
 def test_a_frozen_server_is_given_up_on(url):
-    with closing(Database.at(url, Access(statement_timeout=0.1))) as database:
+    with closing(Database.at(url, ConnectionOptions(statement_timeout=0.1))) as database:
         backend = database.value(sa.text("SELECT pg_backend_pid()"))
         os.kill(backend, signal.SIGSTOP)
         try:
@@ -70,7 +73,7 @@ def test_a_frozen_server_is_given_up_on(url):
 @only_postgres
 def test_a_dropped_connection_is_retried(database, url):
     backend = database.value(sa.text("SELECT pg_backend_pid()"))
-    other = Database.at(url, Access(), pooled=False)
+    other = Database.at(url, ConnectionOptions(), pooled=False)
     other.value(sa.text(f"SELECT pg_terminate_backend({backend}, 5000)"))
 
     assert database.value(sa.text("SELECT pg_backend_pid()")) != backend
@@ -88,7 +91,7 @@ def test_a_permanent_error_is_not_transient_and_shows_no_value(database):
 
 def test_a_read_only_database_takes_no_write_by_any_route(database, url):
     execute(database, "CREATE TABLE t (id integer)", "INSERT INTO t VALUES (1)")
-    planning = Database.at(url, Access(read_only=True), pooled=False)
+    planning = Database.at(url, ConnectionOptions(read_only=True), pooled=False)
 
     with pytest.raises(SweeperError, match="a plan tried to write"):
         planning.change(sa.text("DELETE FROM t"))
@@ -99,7 +102,7 @@ def test_a_read_only_database_takes_no_write_by_any_route(database, url):
 
 
 def test_a_missing_file_is_not_created(tmp_path):
-    database = Database.at(DatabaseUrl.parse("sqlite:///typo.db", tmp_path), Access())
+    database = Database.at(DatabaseUrl.parse("sqlite:///typo.db", tmp_path), ConnectionOptions())
 
     with pytest.raises(SweeperError, match="does not exist"):
         database.value(sa.text("SELECT 1"))
@@ -111,7 +114,7 @@ def test_a_schema_change_is_rolled_back_with_its_transaction(database):
     with pytest.raises(ZeroDivisionError):
         database.write(lambda c: (sql.execute(c, "CREATE TABLE t (id integer)"), 1 / 0), ddl=True)
 
-    assert database.shape("t", None) is None
+    assert database.table_info("t", None) is None
 
 
 def test_awkward_names_and_composite_keys_select_exactly_their_rows(database):
@@ -120,7 +123,7 @@ def test_awkward_names_and_composite_keys_select_exactly_their_rows(database):
         'CREATE TABLE "Order" ("a%s" text, "b:c" integer, PRIMARY KEY ("a%s", "b:c"))',
         """INSERT INTO "Order" VALUES ('x', 1), ('x', 2), ('{"y",}', 1), ('{"y",}', 2)""",
     )
-    table = Table(database.shape("Order", None), TableSettings())
+    table = Table(database.table_info("Order", None), TableSettings())
     keys = [("x", 2), ('{"y",}', 1)]
 
     found = database.rows(sa.select(*table.of(table.key)).where(table.among(table.key, keys)))
@@ -132,7 +135,7 @@ def test_a_column_has_its_default_unless_that_is_null(database):
     columns = "a int DEFAULT 7, b varchar(9) DEFAULT NULL, c int, d text DEFAULT 'NULL'"
     execute(database, f"CREATE TABLE t ({columns}, e int GENERATED ALWAYS AS (a + 1) STORED)")
 
-    defaults = [column.default for column in database.shape("t", None).columns]
+    defaults = [column.default for column in database.table_info("t", None).columns]
 
     assert [sql and sql.removesuffix("::text") for sql in defaults] == [
         *("7", None, None, "'NULL'", None)
@@ -144,4 +147,4 @@ def test_a_column_has_the_default_of_its_domain(database):
     execute(database, "CREATE DOMAIN stamp AS timestamp(3) DEFAULT now()")
     execute(database, "CREATE TABLE t (a stamp, b stamp DEFAULT NULL)")
 
-    assert [column.default for column in database.shape("t", None).columns] == ["now()", None]
+    assert [column.default for column in database.table_info("t", None).columns] == ["now()", None]

@@ -46,7 +46,7 @@ UNREADABLE = [
 
 def column(database, declared, values, **settings):
     database.write(lambda c: sql.execute(c, f"CREATE TABLE t (at {declared})"))
-    table = Table(database.shape("t", None), TableSettings(**settings))
+    table = Table(database.table_info("t", None), TableSettings(**settings))
     for value in values:
         database.change(sa.insert(table.sql).values({table["at"]: value}))
     return table.time("at")

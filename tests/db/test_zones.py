@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sweeper.config.fleet import TableSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
-from sweeper.db.database import Access, Database
+from sweeper.db.database import ConnectionOptions, Database
 from sweeper.db.table import Table
 from sweeper.errors import UnknownZone
 from tests.db.test_database import execute, only_postgres
@@ -28,7 +28,7 @@ def configure(database, **settings):
 
 def times(database, columns, value):
     execute(database, f"CREATE TABLE t ({columns})")
-    table = Table(database.shape("t", None), TableSettings())
+    table = Table(database.table_info("t", None), TableSettings())
     database.change(sa.insert(table.sql).values({table["at"]: value}))
     return table.time("at")
 
@@ -54,7 +54,7 @@ def test_sql_means_what_it_does_in_psql_even_through_pgbouncer(database, url, po
     with PgBouncer(postgres) as bouncer:
         bounced = DatabaseUrl.parse(bouncer.url(url.address), tmp_path)
         for route in (url, bounced):
-            with closing(Database.at(route, Access())) as each:
+            with closing(Database.at(route, ConnectionOptions())) as each:
                 assert each.in_utc().rows(in_iso) == [fixed]
                 assert each.rows(query) == [theirs]
                 with each.transaction(write=False) as connection:

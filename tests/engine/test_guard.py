@@ -90,7 +90,7 @@ def test_a_count_that_is_cut_short_deletes_nothing_and_asks_nothing(
         platform.sweeper("pause", "old")
         return count(rows)
 
-    monkeypatch.setattr("sweeper.engine.brake._FRESH_FOR", 0)
+    monkeypatch.setattr("sweeper.engine.stopping._FRESH_FOR", 0)
     monkeypatch.setattr(Rows, "count", pause_after_one_store)
     run = platform.run("old")
 

@@ -13,7 +13,7 @@ from datetime import timedelta
 import pytest
 
 from sweeper.config.size import Size
-from sweeper.engine import probes
+from sweeper.engine.holds import probes
 from tests.engine import toy
 from tests.support import wait_until
 from tests.support.postgres import Postgres, find_binaries
@@ -24,8 +24,8 @@ pytestmark = toy.BOTH_STATES
 
 @pytest.fixture(autouse=True)
 def always_look_afresh(monkeypatch):
-    monkeypatch.setattr("sweeper.engine.brake._FRESH_FOR", -1)
-    monkeypatch.setattr("sweeper.engine.holding._FRESH_FOR", -1)
+    monkeypatch.setattr("sweeper.engine.stopping._FRESH_FOR", -1)
+    monkeypatch.setattr("sweeper.engine.holds.checks._FRESH_FOR", -1)
 
 
 def held(platform, job="toy"):
@@ -126,7 +126,7 @@ def test_a_query_that_fails_holds_the_job(platform, app):
 def test_a_probe_that_hangs_is_given_up_on(platform, app, monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(probes, "says_hold", lambda *_: release.wait())
-    monkeypatch.setattr("sweeper.engine.holding._PATIENCE", 0.01)
+    monkeypatch.setattr("sweeper.engine.holds.checks._PATIENCE", 0.01)
     toy.add(platform, app, holds={"sql": "select 1"})
 
     run = platform.run("toy")

@@ -13,7 +13,7 @@ pytestmark = toy.BOTH_STATES
 
 @pytest.fixture(autouse=True)
 def always_look_afresh(monkeypatch):
-    monkeypatch.setattr("sweeper.engine.brake._FRESH_FOR", -1)
+    monkeypatch.setattr("sweeper.engine.stopping._FRESH_FOR", -1)
 
 
 def during(app, unit, action):

@@ -78,9 +78,9 @@ def look(platform):
     with closing(State(file.state())) as state:
         state.prepare(create=True)
         with state.write() as tx:
-            jobs.register(tx, job.listing(served=True))
+            jobs.register(tx, job.record(served=True))
         runner = Runner(state, threading.Event())
-        runner.bury_the_lost()
+        runner.mark_lost_runs()
         finished = runner.run_due(job, Shard(), "worker")
     return finished and finished.run
 

@@ -37,7 +37,7 @@ def registry(platform):
         state.prepare(create=True)
         with state.write() as tx:
             for job in loaded.values():
-                jobs.register(tx, job.listing(served=True))
+                jobs.register(tx, job.record(served=True))
         items = {name: item_names(job.kind.report) for name, job in loaded.items()}
         yield Metrics(state, items).registry
 

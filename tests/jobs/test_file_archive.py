@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from sweeper.sinks.folder import FolderSink
-from sweeper.toolkit.archive import Archive
+from sweeper.toolkit.archive.writer import Archive
 from sweeper_jobs.file_archive import limits, objects
 from sweeper_jobs.file_archive.tree import Spot
 from tests.support.ids import ulid

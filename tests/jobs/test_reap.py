@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from sweeper.toolkit import tombstones
+from sweeper.toolkit.scopes import reaper
 from tests.support import Reply, ulid, wait_until
 
 JOB = "reap"
@@ -53,16 +53,16 @@ def is_intact(scope):
 
 def around_claim(monkeypatch, before=lambda: None, after=lambda: None):
     """Do something at the first claim only."""
-    claim = tombstones.claim
+    claim = reaper.claim
 
     def once(*arguments):
-        monkeypatch.setattr(tombstones, "claim", claim)
+        monkeypatch.setattr(reaper, "claim", claim)
         before()
         claimed = claim(*arguments)
         after()
         return claimed
 
-    monkeypatch.setattr(tombstones, "claim", once)
+    monkeypatch.setattr(reaper, "claim", once)
 
 
 def crash():

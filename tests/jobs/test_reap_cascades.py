@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sweeper.toolkit import tombstones
+from sweeper.toolkit.scopes import reaper
 from tests.support import wait_until
 
 pytestmark = pytest.mark.layouts("sqlite-shared", "postgres-shared")
@@ -41,8 +41,8 @@ def add_comments(db, action=CASCADE, owner="scope_id"):
 
 
 def after_claim(monkeypatch, action):
-    claim = tombstones.claim
-    monkeypatch.setattr(tombstones, "claim", lambda *given: (claim(*given), action())[0])
+    claim = reaper.claim
+    monkeypatch.setattr(reaper, "claim", lambda *given: (claim(*given), action())[0])
 
 
 def refusal(run):

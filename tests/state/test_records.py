@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from sweeper.engine.chores import tidy
+from sweeper.engine.housekeeping import tidy
 from sweeper.errors import NotFound
 from sweeper.ids import ulid
-from sweeper.state import jobs, leases, runs, setbacks
+from sweeper.state import jobs, leases, runs, unit_failures
 from sweeper.state.shards import Shard
 from tests.engine import toy
 from tests.support import wait_until
@@ -88,7 +88,7 @@ def test_an_expired_lease_is_neither_renewed_nor_confirmed_nor_frees_the_next(pl
     ("tries", "minutes"), [(1, 0), (2, 1), (3, 2), (4, 4), (7, 32), (8, 60), (10_000, 60)]
 )
 def test_backoff_doubles_from_a_minute_to_an_hour_with_jitter(tries, minutes):
-    waits = {setbacks.backoff(tries).total_seconds() / 60 for _ in range(50)}
+    waits = {unit_failures.backoff(tries).total_seconds() / 60 for _ in range(50)}
 
     assert minutes * 0.8 <= min(waits) <= max(waits) <= minutes
     assert len(waits) > 1 or tries <= 2

@@ -9,7 +9,7 @@ import pytest
 
 from sweeper import Pass
 from sweeper.state import clock
-from sweeper.toolkit.delete import Rows
+from sweeper.toolkit.rows import Rows
 from tests.support import wait_until
 
 OLD, NEW = "'2020-01-01T00:00:00Z'", "'2999-01-01T00:00:00Z'"

@@ -3,7 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
-from sweeper.toolkit.delete import Rows
+from sweeper.toolkit.rows import Rows
 
 pytestmark = pytest.mark.every_layout
 

@@ -1,0 +1,65 @@
+"""What a table looks like, as its database's catalog tells it."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+Family = Literal[
+    "text", "integer", "number", "bytes", "json", "timestamptz", "timestamp", "date", "other"
+]
+_NULL = r"""[(\s]*NULL[)\s]*(::("[^"]*"|[\w\s.,()\[\]])+)*"""
+
+
+class Column(msgspec.Struct, frozen=True):
+    name: str
+    type: str  # as the database spells it
+    family: Family
+    nullable: bool
+    generated: bool = False
+    default: str | None = None  # as SQL; its domain's, if it has none of its own
+
+
+class TableInfo(msgspec.Struct, frozen=True, cache_hash=True):
+    dialect: str
+    schema: str | None
+    name: str
+    columns: tuple[Column, ...]
+    primary_key: tuple[str, ...]
+    unique_keys: tuple[tuple[str, ...], ...]  # the primary key first; no partial indexes
+    # Changes with its columns, and with the foreign keys and triggers that a delete would fire.
+    fingerprint: str = ""
+    zone: str = "UTC"  # the database's, as it spells it
+    rival_zone: str | None = None  # another, in which the catalog suggests that times are written
+
+    def column(self, name: str) -> Column | None:
+        """The column of that name; failing that, the only one that differs from it in case."""
+        alike = [column for column in self.columns if column.name.lower() == name.lower()]
+        exact = [column for column in alike if column.name == name]
+        return (exact or alike)[0] if exact or len(alike) == 1 else None
+
+    def __str__(self) -> str:
+        return self.name if self.schema in (None, "public") else f"{self.schema}.{self.name}"
+
+
+def unless_null(default: str | None) -> str | None:
+    """A default as a catalog spells it, or None if it is NULL, cast to a type or not."""
+    return None if default is None or re.fullmatch(_NULL, default, re.IGNORECASE) else default
+
+
+def quoted(*parts: str | None) -> str:
+    """A name as SQL, qualified by those before it."""
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts if part is not None)
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """The schema and the table in `table`, `schema.table` or `"My.Schema"."My Table"`."""
+    part = r'("(?:[^"]|"")+"|[^".]+)'
+    found = re.fullmatch(rf"(?:{part}\.)?{part}", text)
+    if not found:
+        return None, text
+    return _unquoted(found[1]) if found[1] else None, _unquoted(found[2])
+
+
+def _unquoted(part: str) -> str:
+    return part[1:-1].replace('""', '"') if part.startswith('"') else part

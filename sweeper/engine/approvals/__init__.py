@@ -1,0 +1,1 @@
+"""The guard, and the approvals that it asks for."""

@@ -1,0 +1,325 @@
+"""The pass: all that a job is given to do its work with."""
+
+import copy
+import math
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from sweeper.caching import cached_property
+from sweeper.config.hooks import AppSettings, HookSettings
+from sweeper.config.jobs import DestructiveSettings
+from sweeper.config.sinks import SinkSettings
+from sweeper.db.sql import Condition
+from sweeper.db.table import Table
+from sweeper.db.times import TimeColumn
+from sweeper.engine import lineage
+from sweeper.engine.approvals.guard import Guard
+from sweeper.engine.holds.checks import HoldMonitor
+from sweeper.engine.job_state import Alarm, JobState, Memo, Quarantine
+from sweeper.engine.kinds import Job
+from sweeper.engine.lease import LeaseKeeper
+from sweeper.engine.stopping import StopController
+from sweeper.engine.units import UnitTracker
+from sweeper.errors import PassFailed, Stopped, SweeperError
+from sweeper.fleet import apps, hooks
+from sweeper.fleet.stores import Fleet, Store
+from sweeper.fleet.units import Unit
+from sweeper.plain import LONGEST_LIST
+from sweeper.redaction import redact
+from sweeper.retry import Retry
+from sweeper.sinks import Sink
+from sweeper.sinks.endpoint import Endpoint
+from sweeper.state import attachments, leases, unmigrated
+from sweeper.state.incidents import Topic
+from sweeper.state.leases import LeaseLost
+from sweeper.state.runs import Run
+
+
+class Pass:
+    def __init__(
+        self,
+        job: Job,
+        run: Run,
+        keeper: LeaseKeeper,
+        shutdown: threading.Event,
+        monitor: HoldMonitor,
+    ) -> None:
+        assert run.started_at
+        settings = job.settings
+        self.job = job
+        self.run = run
+        self.plan = run.plan
+        self.started_at = run.started_at
+        self._keeper = keeper
+        self._known_to_destroy = settings.destroys
+        self._began = time.monotonic()
+        budget = math.inf if run.restores else settings.budget.total_seconds()
+        self.retry = Retry(self._began + budget, shutdown)
+
+        self.fleet = self._open_fleet()
+        self.home_fleet = self.fleet  # in `as_plan_of`, still that of the job that asks
+        self.stopping = StopController(job.record(), run, keeper, self.retry, monitor)
+        self.job_state = JobState(keeper, run.plan)
+        self.units = UnitTracker(run, self.job_state, self.started_at)
+        self.quarantine = Quarantine(self.job_state)
+        self.guard = Guard(self, keeper)
+
+        self.more = False  # set it when work is left that another pass could do now
+        self.advanced = False  # set it for progress that no `Done` field of the report shows
+        self.units_seen = 0
+        self.units_total = 0
+        self.lock = threading.RLock()  # for what units' threads share
+
+    @contextmanager
+    def as_plan_of(self, job: Job) -> Iterator["Pass"]:
+        """This pass as a plan of another job, which can read what that job would."""
+        view = copy.copy(self)
+        view.job, view.plan = job, True
+        view.fleet = view._open_fleet()
+        view.job_state = JobState(self._keeper, plan=True, job=job.name)
+        view.quarantine = Quarantine(view.job_state)
+        with closing(view.fleet):
+            yield view
+
+    def now(self) -> datetime:
+        """The time by the state's clock, which is the same on every worker."""
+        return self.started_at + timedelta(seconds=time.monotonic() - self._began)
+
+    @property
+    def stopped(self) -> bool:
+        return self.stopping.stop is not None
+
+    @property
+    def slowed(self) -> bool:
+        """Whether to go as gently as it can, because a load under `holds` cannot be read."""
+        return self.stopping.slowed
+
+    def checkpoint(self) -> None:
+        """Call between batches. Ends the pass on its budget, a signal, a hold or a lost lease."""
+        self.stopping.check(budget=True)
+
+    @contextmanager
+    def outside_budget(self) -> Iterator[None]:
+        """Time that the budget does not count, since part of a count says nothing of the whole."""
+        left = self.retry.deadline - time.monotonic()
+        self.retry.deadline = math.inf
+        try:
+            yield
+        finally:
+            self.retry.deadline = time.monotonic() + left
+
+    def must_stop(self) -> bool:
+        """A checkpoint that answers rather than raises, for a job with something to wind up."""
+        with suppress(Stopped):
+            self.checkpoint()
+        return self.stopped
+
+    def permit(self, *, destroying: bool = False) -> None:
+        """Call before changing anything of the user's. Lets a batch finish past the budget."""
+        if self.plan:
+            raise PassFailed("a plan tried to make a change")
+        self.stopping.check(budget=False, fresh=destroying)
+
+    def may_destroy(self) -> bool:
+        """A permit that answers, for a job whose other work goes on under `pause --deletes`."""
+        if not self._known_to_destroy:
+            # Before looking for a pause: either this pass sees it, or `pause --wait` sees this.
+            self.job_state.write(lambda tx: leases.mark_destroying(tx, self._keeper.lease))
+            self._known_to_destroy = True
+        self.permit(destroying=True)
+        pause = next((pause for pause in self.stopping.pauses if pause.target == "deletes"), None)
+        if pause:
+            self.note(f"rows were left undeleted: {pause}")
+        return pause is None
+
+    def confirm(self) -> None:
+        """Call before recording work that is already done, which no pause should prevent."""
+        if self._keeper.lapsed or (self.stopping.stop and self.stopping.stop.outcome == "lost"):
+            raise LeaseLost
+
+    def sleep(self, seconds: float) -> None:
+        self.stopping.sleep(seconds)
+
+    def fail(self, unit: Unit, error: BaseException) -> bool:
+        """Blame `unit`, or end the pass if the fault is not one unit's.
+
+        False if it is nobody's fault, because another job has just removed the unit.
+        """
+        try:
+            if isinstance(error, PassFailed | Stopped) or (isinstance(unit, Store) and unit.sole):
+                self.abort(error)
+            elif isinstance(unit, Store) and self.fleet.is_gone(unit):
+                return False
+            else:
+                self.units.fail(unit, error)
+        except (PassFailed, Stopped) as fatal:
+            self.abort(fatal)
+        return True
+
+    @contextmanager
+    def carrying_on(self, subject: str) -> Iterator[None]:
+        """Record a `SweeperError` of the block against `subject`, and go on with the pass."""
+        try:
+            yield
+        except PassFailed:
+            raise
+        except SweeperError as error:
+            self.units.add_error(subject, error)
+
+    def has_failed(self, unit: Unit) -> bool:
+        """Whether the unit has failed in this pass, or the whole pass has."""
+        stop = self.stopping.stop
+        return unit.id in self.units.failed or (stop is not None and stop.outcome == "failed")
+
+    def abort(self, error: BaseException) -> None:
+        """End the pass because of `error`, from a thread that cannot raise it."""
+        self.stopping.fail(error)
+
+    def warn(self, text: str) -> None:
+        """Tell the operator of something that looks wrong, in the run and in `status`."""
+        self._say(self.run.warnings, text)
+
+    def note(self, text: str) -> None:
+        """Add a line to the run's account of itself, such as what a plan would do."""
+        self._say(self.run.notes, text)
+
+    def attach(self, reference: str) -> None:
+        """Hang a reference on the run, for `sweeper lineage` to find. A plan's is withheld."""
+        self.job_state.write(
+            lambda tx: attachments.attach(tx, self.run.id, reference, self.job.name)
+        )
+
+    def time(self, table: Table, name: str) -> TimeColumn:
+        """A column of times that the job reads. A plan says what reading it takes on trust."""
+        column = table.time(name)
+        if not isinstance(self.job.settings, DestructiveSettings):  # nothing can go early
+            column = replace(column, doubt=None)
+        if self.plan and name in table and column.assumption:
+            self.note(f"{table.info.name}.{column.assumption}")
+        return column
+
+    def alarm(self, topic: Topic) -> Alarm:
+        """For what a person must hear of. A plan neither sounds nor clears it."""
+        return Alarm(self.job_state, topic, self.run.id)
+
+    def memo(self, topic: str) -> Memo:
+        return Memo(self.job_state, topic)
+
+    @cached_property
+    def place(self) -> str:
+        """The unit after which to start, where the last pass that was cut short left off."""
+        return self.memo("place").get(str(self.run.part)) or ""
+
+    def mark_place(self, unit: str) -> None:
+        if self.run.whole:
+            with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
+                self.memo("place").put({str(self.run.part): unit})
+
+    def sink(self, name: str) -> Sink:
+        """Open a folder or an object store. Keep it for the pass, to reuse its connections."""
+        self._sink_settings(name)
+        return self.job.open_sink(name, self.retry)
+
+    def endpoint(self, name: str) -> Endpoint:
+        """Open a sink whose sort is HTTP."""
+        return Endpoint(self._sink_settings(name), self.job.name, self.retry)
+
+    def _sink_settings(self, name: str) -> SinkSettings:
+        if self.plan:
+            raise PassFailed("a plan tried to open a sink")
+        return self.job.sinks[name]
+
+    def call(
+        self,
+        hook: HookSettings,
+        unit: Unit,
+        fields: Mapping[str, Any],
+        target: str | None = None,
+        *,
+        permitted: bool = False,
+    ) -> dict[str, Any]:
+        """Call a hook for `unit`. Its idempotency key is the same for the same target.
+
+        A job that took its permit before a claim says so, lest a stop come between the two.
+        """
+        if self.plan or not permitted:
+            self.permit()
+        target = target or unit.target or ""
+        fields = {**fields, "lineage": msgspec.to_builtins(lineage.after(self.run))}
+        return hooks.call(hook, self.job.name, unit, target, fields, self.retry)
+
+    def get(
+        self, app: AppSettings, unit: Unit, path: str, query: Mapping[str, object], limit: int
+    ) -> bytes:
+        """Read at most `limit` bytes from the unit's app, which a plan may do too."""
+        return self.retry(lambda: apps.get(app, unit, path, query, limit))
+
+    def post(self, app: AppSettings, unit: Unit, path: str, fields: Mapping[str, object]) -> None:
+        """Tell the unit's app of work that is done. It must bear being told twice."""
+        if self.plan:
+            raise PassFailed("a plan tried to make a change")
+        self.retry(lambda: apps.post(app, unit, path, fields))
+
+    def selects(self, unit: Unit, *, any_shard: bool = False) -> bool:
+        """Whether the unit falls to this pass, by its shard and by `--scope` and `--tenant`."""
+        run = self.run
+        if not any_shard and not run.part.owns(unit.id):
+            return False
+        if isinstance(unit, Store) and unit.scope is None:
+            return True  # a shared store is narrowed row by row; see `within`
+        return run.scope in (None, unit.scope_id) and run.tenant in (None, unit.tenant_id)
+
+    @property
+    def paused_scopes(self) -> list[str]:
+        return [
+            p.scope for p in self.stopping.pauses if p.target == "scope" and p.job == self.job.name
+        ]
+
+    def within(self, store: Store, table: Table) -> Condition:
+        """The rows of a store's table that this pass may touch: not paused or excluded scopes'."""
+        paused = self.paused_scopes
+        if store.scope:
+            return sa.true()
+        if "scope_id" not in table:
+            if paused or self.run.narrowed:
+                raise SweeperError(f"{table} has no scope_id, so it cannot be swept by scope")
+            return sa.true()
+
+        chosen: list[Condition] = [~table.text_among("scope_id", paused)] if paused else []
+        if self.fleet.settings and (excluded := self.fleet.directory.excluded):
+            chosen.append(table["scope_id"].is_(None) | ~table.text_among("scope_id", excluded))
+        if self.run.narrowed:
+            scopes = self.fleet.directory.select(self.narrowing)
+            chosen.append(table.text_among("scope_id", [scope.id for scope in scopes]))
+        return sa.and_(sa.true(), *chosen)
+
+    @property
+    def narrowing(self) -> Condition:
+        """`--scope` and `--tenant`, as a condition on the directory's scopes."""
+        scopes, run = self.fleet.directory.scopes, self.run
+        asked = {"scope_id": run.scope, "tenant_id": run.tenant}
+        return sa.and_(
+            sa.true(), *(scopes.id_text(c) == v for c, v in asked.items() if v is not None)
+        )
+
+    def _open_fleet(self) -> Fleet:
+        job, access = self.job, self.job.access(self.retry, read_only=self.plan)
+        return Fleet(job.fleet, job.settings, job.folder, access, self._unmigrated)
+
+    def _unmigrated(self) -> set[str]:
+        with self.job_state.read() as tx:
+            return unmigrated.scopes(tx, self.job.configured)
+
+    def _say(self, lines: list[str], text: str) -> None:
+        line = redact(text)
+        with self.lock:
+            if line not in lines and len(lines) < LONGEST_LIST:
+                lines.append(line)

@@ -1,0 +1,1 @@
+"""Holds: the reasons for which a job must wait."""

@@ -1,0 +1,52 @@
+"""Keeps the state from growing without end."""
+
+from sweeper.engine.approvals import decisions
+from sweeper.engine.incidents import dismiss, watch_pauses
+from sweeper.engine.requests import LONGEST_QUEUE
+from sweeper.state import (
+    approvals,
+    attachments,
+    deliveries,
+    holds,
+    incidents,
+    jobs,
+    parents,
+    pauses,
+    runs,
+    unit_failures,
+    workers,
+)
+from sweeper.state.database import State, Tx
+
+
+def tidy(state: State) -> bool:
+    """One bounded round of pruning. False if it should be called again soon."""
+    with state.write() as tx:
+        workers.prune(tx)
+        pauses.prune(tx)
+        holds.prune(tx)
+        parents.mark_lost(tx)
+        watch_pauses(tx)
+        if alive := workers.alive(tx):
+            for job in jobs.retire_all_but(tx, {job for worker in alive for job in worker.jobs}):
+                _wind_up(tx, job)
+        names = jobs.names(tx)
+    with state.write() as tx:
+        pruned = deliveries.prune(tx, state.settings.keep_runs.before(tx.now))
+        pruned += incidents.prune(tx, state.settings.keep_runs.before(tx.now))
+    for job in [*names, runs.NO_JOB]:
+        with state.write() as tx:
+            pruned += runs.prune(tx, job, state.settings.keep_runs.before(tx.now))
+    with state.write() as tx:
+        attachments.prune(tx)
+    return not pruned
+
+
+def _wind_up(tx: Tx, job: str) -> None:
+    """End all that waits on a job which has left the workers' config."""
+    for approval in approvals.live(tx, job):
+        decisions.withdraw(tx, approval.id, "the job has left the config")
+    unit_failures.forget(tx, job, [last_failure.unit for last_failure in unit_failures.of(tx, job)])
+    dismiss(tx, job)
+    for request in runs.queue(tx, job, LONGEST_QUEUE, lock=True):
+        runs.end(tx, request, "held", "no worker serves this job any more")

@@ -1,0 +1,65 @@
+"""Runs several jobs by hand under one parent, by which they are traced and cancelled together."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+
+import msgspec
+
+from sweeper.engine.kinds import Job
+from sweeper.engine.lease import renewing
+from sweeper.engine.requests import Request
+from sweeper.engine.runner import Runner
+from sweeper.ids import ulid
+from sweeper.state import parents, runs
+from sweeper.state.database import State, StateDown
+from sweeper.state.runs import Outcome, Run
+
+
+def run_together(
+    runner: Runner, jobs: Sequence[Job], request: Request, wait: bool, until_done: bool
+) -> Iterator[Run]:
+    """The passes of each job in turn. One job alone needs no parent."""
+    last: dict[str, Run] = {}
+    parent = _start(runner.state, jobs, request) if len(jobs) > 1 else None
+    if parent:
+        request = msgspec.structs.replace(
+            request, root_request_key=parent.root_request_key, caused_by=None, parent=parent.id
+        )
+    with renewing(runner.state, partial(_renew, runner.state, parent)) if parent else nullcontext():
+        for job in jobs:
+            for run in runner.run_by_hand(job, request, wait, until_done):
+                last[job.name] = run
+                yield run
+    if parent:
+        with suppress(StateDown), runner.state.write() as tx:
+            parents.end(tx, parent, *_verdict(last.values()))
+
+
+def _start(state: State, jobs: Sequence[Job], request: Request) -> Run | None:
+    """None if the state is down, which each of the passes goes on to report."""
+    with suppress(StateDown):
+        state.prepare(create=True)
+        with state.write() as tx:
+            parent = Run(
+                id=ulid(tx.now),
+                job=runs.NO_JOB,
+                kind="parent",
+                requested_at=tx.now,
+                notes=[f"waits for {', '.join(job.name for job in jobs)}"],
+                **msgspec.structs.asdict(request),
+            )
+            parents.start(tx, parent, state.settings.lease)
+        return parent
+    return None
+
+
+def _renew(state: State, parent: Run) -> None:
+    with state.write() as tx:
+        parents.renew(tx, parent.id, state.settings.lease)
+
+
+def _verdict(last: Collection[Run]) -> tuple[Outcome, str | None]:
+    """A parent fares as the worst of its jobs' last passes."""
+    troubled = [f"{run.job}: {run.outcome}" for run in last if run.outcome not in ("ok", "planned")]
+    return runs.worst(last), ", ".join(troubled) or None

@@ -1,0 +1,67 @@
+"""Whose turn it is: the runs that a worker should start next on a job."""
+
+from datetime import datetime, timedelta
+
+from sweeper.engine import lineage
+from sweeper.engine.holds import checks
+from sweeper.engine.holds.checks import Readings
+from sweeper.engine.requests import Request
+from sweeper.state import jobs, leases, pauses, runs, slots, workers
+from sweeper.state.database import Tx
+from sweeper.state.jobs import JobRecord
+from sweeper.state.runs import Run
+from sweeper.state.shards import Shard
+
+# How long a due shard is left to its home worker, which looks every second, before any takes it.
+_HEAD_START = timedelta(seconds=2)
+
+
+def next_runs(tx: Tx, job: JobRecord, worker: str, readings: Readings, *, lock: bool) -> list[Run]:
+    """Whoever waits at a terminal goes first, then the queue, then the schedule.
+
+    A request that is held has its answer, whereas a slot that is held stays due.
+    """
+    if jobs.is_awaited(tx, job.name):
+        return []
+    if queued := runs.queue(tx, job.name, 1, lock=lock):
+        return queued
+    due = _due(tx, job)
+    if not due:
+        return []
+    ready = [_run(tx, job, shard, due[shard], worker) for shard in _open_to(tx, job, due, worker)]
+    held = ready and checks.on(tx, job, ready[0], pauses.in_force(tx), readings)
+    return [] if held else ready
+
+
+def _due(tx: Tx, job: JobRecord) -> dict[Shard, datetime | None]:
+    """Since when each shard has been due, or None for one that is only to be followed up."""
+    known = jobs.get(tx, job.name)
+    job.since = known.since if known else None
+    left = {shard: None for shard in slots.unfinished(tx, job.name) if shard.of == job.shards}
+    return {**left, **{s: time for s, time in slots.next_due(tx, job).items() if time <= tx.now}}
+
+
+def _open_to(tx: Tx, job: JobRecord, due: dict[Shard, datetime | None], worker: str) -> list[Shard]:
+    """The due shards that are free, and are this worker's or have waited for theirs in vain."""
+    live = leases.live(tx, job.name)
+    free = [shard for shard in due if not any(lease.part.overlaps(shard) for lease in live)]
+    if job.shards == 1 or not free:
+        return free
+    serving = list({worker} | {other.id for other in workers.alive(tx) if job.name in other.jobs})
+    freed = leases.free_since(tx, job.name)
+
+    def has_waited(shard: Shard) -> bool:
+        return all(tx.now - time >= _HEAD_START for time in (due[shard], freed.get(shard)) if time)
+
+    return [s for s in free if s.home(job.name, serving) == worker or has_waited(s)]
+
+
+def _run(tx: Tx, job: JobRecord, shard: Shard, since: datetime | None, worker: str) -> Run:
+    """Slots that were missed collapse into the latest."""
+    slot = max(since, job.schedule.latest(tx.now)) if since and job.schedule else None
+    trigger = "schedule" if slot else "follow-up"
+    request = Request(trigger=trigger, actor=worker, slot=slot, shard=shard.number, shards=shard.of)
+    left_by = None if slot else slots.unfinished(tx, job.name).get(shard)
+    if cause := left_by and runs.get(tx, left_by):
+        request = request.within(lineage.after(cause))
+    return request.run(job, tx.now)

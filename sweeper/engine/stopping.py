@@ -1,0 +1,112 @@
+"""Every reason for which a pass stops early."""
+
+import math
+import threading
+import time
+from dataclasses import dataclass
+
+from sweeper.engine.holds import checks
+from sweeper.engine.holds.checks import HoldMonitor, Readings
+from sweeper.engine.lease import LeaseKeeper
+from sweeper.errors import Stopped, describe
+from sweeper.retry import Retry
+from sweeper.state import jobs, leases, pauses, runs
+from sweeper.state.database import StateDown
+from sweeper.state.jobs import JobRecord
+from sweeper.state.leases import LeaseLost
+from sweeper.state.pauses import Pause
+from sweeper.state.runs import Outcome, Run
+
+# How stale the last look at the state may be between batches. Destruction always looks afresh.
+_FRESH_FOR = 0.1
+
+
+@dataclass(frozen=True)
+class Stop:
+    outcome: Outcome | None  # None leaves the outcome to the work that was done
+    reason: str | None
+    resumable: bool  # whether a worker should take up what was left
+
+
+OUT_OF_BUDGET = Stop(None, None, resumable=True)
+SHUTDOWN = Stop("interrupted", "stopped by a signal", resumable=True)
+
+
+def _weight(stop: Stop | None) -> int:
+    """The budget hides no other reason, and no reason hides a failure."""
+    if stop is None:
+        return 0
+    return {None: 1, "failed": 3, "lost": 3}.get(stop.outcome, 2)
+
+
+class StopController:
+    def __init__(
+        self, job: JobRecord, run: Run, keeper: LeaseKeeper, retry: Retry, monitor: HoldMonitor
+    ) -> None:
+        self.stop: Stop | None = None
+        self.pauses: list[Pause] = []
+        self.slowed = False  # a load that the job should heed cannot be read just now
+        self.unread: dict[str, str] = {}  # each such load in the whole pass, and why
+        self._job = job
+        self._run = run
+        self._keeper = keeper
+        self._retry = retry
+        self._monitor = monitor
+        self._looked = -math.inf
+        self._lock = threading.Lock()
+
+    def check(self, *, budget: bool, fresh: bool = False) -> None:
+        """Raise `Stopped` if the pass must not go on. Without `budget`, work under way may end."""
+        if self._retry.shutdown.is_set():
+            self.request_stop(SHUTDOWN)
+        elif budget and time.monotonic() >= self._retry.deadline:
+            self.request_stop(OUT_OF_BUDGET)
+        with self._lock:
+            stale = fresh or time.monotonic() - self._looked > _FRESH_FOR
+            if stale and _weight(self.stop) <= _weight(OUT_OF_BUDGET):
+                self._look()
+        if self.stop and (budget or self.stop is not OUT_OF_BUDGET):
+            raise Stopped
+
+    def request_stop(self, stop: Stop) -> None:
+        """The first reason stands, until a weightier one comes."""
+        if _weight(stop) > _weight(self.stop):
+            self.stop = stop
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, Stopped):
+            self.request_stop(
+                self.stop or SHUTDOWN
+            )  # with no reason yet, a signal has ended a wait
+        elif isinstance(error, LeaseLost):
+            self.request_stop(Stop("lost", describe(error), resumable=True))
+        else:
+            self.request_stop(Stop("failed", describe(error), resumable=False))
+
+    def sleep(self, seconds: float) -> None:
+        self._retry.shutdown.wait(max(0, min(seconds, self._retry.deadline - time.monotonic())))
+
+    def _look(self) -> None:
+        readings = Readings() if self._run.restores else self._monitor.read()
+        self.slowed = bool(readings.missing)
+        self.unread |= readings.missing
+        asked = time.monotonic()
+        try:
+            with self._keeper.state.read() as tx:
+                leases.confirm(tx, self._keeper.lease, lock=False)
+                canceller = runs.canceller(tx, self._run.id)
+                yields = not self._run.restores and jobs.is_awaited(
+                    tx, self._run.job, urgently=True
+                )
+                self.pauses = pauses.in_force(tx) if self._run.heeds_pauses else []
+                found = checks.on(tx, self._job, self._run, self.pauses, readings)
+        except (LeaseLost, StateDown) as error:
+            return self.fail(error)
+        self._looked = asked
+        if canceller:
+            self.request_stop(Stop("interrupted", f"cancelled by {canceller}", resumable=False))
+        if yields:
+            self.request_stop(Stop("held", "it yielded to a restore", resumable=True))
+        if hold := checks.binding(self._run, found):
+            self.request_stop(Stop("held", hold.reason, resumable=True))
+        return None

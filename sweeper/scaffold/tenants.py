@@ -1,0 +1,143 @@
+"""Notices that each tenant has a schema, and works out the `[fleet]` that covers them all."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sweeper.db.database import Database
+from sweeper.db.samples import Sample, snake_case
+from sweeper.db.table import Table
+from sweeper.db.table_info import quoted
+from sweeper.errors import SweeperError
+from sweeper.fleet.tables import Tables
+from sweeper.scaffold.suggestion import Suggestion
+
+Schemas = dict[str | None, list[str]]  # each with the names of its tables
+
+_MOST_DIRECTORIES = 500
+_TENANT_TABLE = re.compile(
+    r"(tenant|client|customer|account|org|organi[sz]ation|compan(y|ie)|shop|site|workspace)s?$"
+)
+
+
+@dataclass(frozen=True)
+class Tenants:
+    schemas: list[str]
+    fleet: Suggestion
+
+
+@dataclass(frozen=True)
+class _Directory:
+    """A column whose values, after `prefix`, are the names of schemas."""
+
+    table: Table
+    column: str
+    prefix: str
+    names: set[str]
+    whole: bool  # `names` is all of them, and not a sample
+
+
+def find(database: Database, schemas: Schemas) -> Tenants | None:
+    """The tenants' schemas: those that a table lists, or that have the same tables."""
+    own = {name: set(tables) for name, tables in schemas.items() if name and name != "public"}
+    if not own:
+        return None
+    groups: dict[frozenset[str], list[str]] = {}
+    for name, tables in own.items():
+        groups.setdefault(frozenset(tables), []).append(name)
+    largest = max(groups.values(), key=len)
+    alike = largest if len(largest) > 1 else []
+    others = [quoted(s, table) for s in schemas if s not in alike for table in schemas[s]]
+    anywhere = Tables(database, None, None)
+    found: list[_Directory] = []
+    for name in others[:_MOST_DIRECTORIES]:
+        with suppress(SweeperError):  # a table that cannot be read cannot be the directory
+            found += _directories(database, anywhere.named(name), set(own), alike)
+    if not found:
+        return Tenants(alike, _from_catalog(schemas, alike)) if alike else None
+    best = max(found, key=lambda each: (len(each.names & own.keys()), _is_likely(each.table)))
+    members = sorted({*alike, *(best.names & own.keys())})
+    return Tenants(members, _from_directory(anywhere, best, members))
+
+
+def _directories(
+    database: Database, table: Table, schemas: set[str], alike: list[str]
+) -> Iterator[_Directory]:
+    """The unique columns of which at least half the values name a schema."""
+    prefixes = {""}
+    if _is_likely(table):  # after a prefix, any table's ids would pass for tenants'
+        prefixes |= {name[:length] for name in alike[:1] for length in range(len(name))}
+        prefixes = {p for p in prefixes if all(name.startswith(p) for name in alike)}
+    says_so = [c.name for c in table.info.columns if "schema" in c.name.lower()]
+    unique = [key[0] for key in table.info.unique_keys if len(key) == 1]
+    candidates = dict.fromkeys([*says_so, *unique])
+    if not candidates:
+        return
+    sample = Sample(database, table)
+    for column in candidates:
+        values = [value for value in sample[column] if value is not None]
+        if len(set(values)) < len(values):
+            continue
+        for prefix in sorted(prefixes):
+            names = {f"{prefix}{value}" for value in values}
+            listed = names & schemas
+            of_tenants = listed & set(alike) or (column in says_so and _is_likely(table))
+            if listed and of_tenants and len(listed) * 2 >= len(names - {"public"}):
+                yield _Directory(table, column, prefix, names, sample.whole)
+
+
+def _is_likely(table: Table) -> bool:
+    return bool(_TENANT_TABLE.search(snake_case(table.info.name)))
+
+
+def _from_directory(tables: Tables, directory: _Directory, members: list[str]) -> Suggestion:
+    table, column = directory.table, directory.column
+    fleet = Suggestion("Each tenant has a schema. A job with no `database` covers them all.")
+    fleet.note(f"{table}.{column} names the schemas {_few(directory.names & set(members))}.")
+    unlisted = set(members) - directory.names
+    if unlisted and directory.whole:
+        fleet.note(f"It does not name {_few(unlisted)}, which no job covers.")
+    fleet.set("schema", directory.prefix + "{scope_id}")
+    schema = quoted(column)
+    if directory.prefix:
+        schema = f"{_literal(directory.prefix)} || {schema}"
+    where, why = f"{schema} <> 'public'", "The shared schema is no tenant's."
+    if missing := directory.names - {*members, "public"}:
+        where += (
+            f" AND {schema} IN (SELECT nspname FROM pg_namespace"
+            " WHERE oid IN (SELECT relnamespace FROM pg_class))"
+        )
+        why += f" A tenant is covered once its schema has tables; these have none: {_few(missing)}."
+    fleet.set("where", where, why)
+    fleet.set("tables.scopes", {"name": tables.spelling(table), "columns": {"scope_id": column}})
+    return fleet
+
+
+def _from_catalog(schemas: Schemas, alike: list[str]) -> Suggestion:
+    fleet = Suggestion("Each tenant may have a schema. A job with no `database` covers them all.")
+    fleet.note(f"The schemas {_few(set(alike))} have the same tables.")
+    fleet.ask(
+        "Is each of these schemas a tenant's? No table seems to list them, so this reads"
+        " PostgreSQL's own list. If one of yours does, name it under `tables.scopes`."
+    )
+    fleet.set("schema", "{scope_id}")
+    marker = schemas[alike[0]][0]
+    others = {"public", *(s for s in schemas if s and s not in alike and marker in schemas[s])}
+    fleet.set(
+        "where",
+        f"oid IN (SELECT relnamespace FROM pg_class WHERE relname = {_literal(marker)})"
+        f" AND nspname NOT IN ({', '.join(map(_literal, sorted(others)))})",
+    )
+    catalog = {"name": "pg_catalog.pg_namespace", "columns": {"scope_id": "nspname"}}
+    fleet.set("tables.scopes", catalog)
+    return fleet
+
+
+def _few(names: set[str]) -> str:
+    shown = ", ".join(sorted(names)[:3])
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,5 +1,0 @@
-"""`sweeper init`: a first config, made of the jobs that the kinds suggest for a database."""
-
-from sweeper.starter.suggestion import Suggestion
-
-__all__ = ["Suggestion"]

@@ -1,0 +1,114 @@
+"""Setbacks: the units whose last try did not succeed, and when each is tried again."""
+
+import random
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+import msgspec
+import sqlalchemy as sa
+
+from sweeper.state.database import Tx, matching
+from sweeper.state.tables import attempts, setbacks
+
+FIRST_BACKOFF = timedelta(minutes=1)
+LONGEST_BACKOFF = timedelta(hours=1)
+# Units that failed together drift apart, and so stop arriving as a herd.
+_JITTER = 0.2
+
+
+class UnitFailure(msgspec.Struct, kw_only=True):
+    job: str
+    unit: str
+    target: str | None
+    tries: int
+    unsupported: bool
+    error: str
+    since: datetime
+    tried_at: datetime
+    retry_at: datetime
+    fatal: bool  # the process died while it worked on this unit
+
+
+def backoff(tries: int) -> timedelta:
+    """Nothing after one failure, which may have been chance; then a minute, doubling."""
+    if tries < 2:
+        return timedelta()
+    full: timedelta = min(FIRST_BACKOFF * 2 ** min(tries - 2, 10), LONGEST_BACKOFF)
+    return max(FIRST_BACKOFF, full * random.uniform(1 - _JITTER, 1))
+
+
+def record(
+    tx: Tx,
+    job: str,
+    unit: str,
+    target: str | None,
+    error: str,
+    *,
+    unsupported: bool = False,
+    fatal: bool = False,
+) -> UnitFailure:
+    """Count one more try. Those made for another target are forgotten."""
+    last = tx.first(setbacks.select().where(matching(setbacks, job=job, unit=unit)), UnitFailure)
+    tries, since = (last.tries + 1, last.since) if last and last.target == target else (1, tx.now)
+    last_failure = UnitFailure(
+        job=job,
+        unit=unit,
+        target=target,
+        tries=tries,
+        unsupported=unsupported,
+        error=error,
+        since=since,
+        tried_at=tx.now,
+        retry_at=tx.now + backoff(tries),
+        fatal=fatal,
+    )
+    tx.put(setbacks, [msgspec.structs.asdict(last_failure)])
+    return last_failure
+
+
+def of(tx: Tx, job: str | None, limit: int | None = None) -> list[UnitFailure]:
+    """Failures before unsupported units, and the oldest first."""
+    order = setbacks.c.unsupported, setbacks.c.since, setbacks.c.unit
+    query = setbacks.select().where(matching(setbacks, job=job)).order_by(*order)
+    return tx.all(query.limit(limit), UnitFailure)
+
+
+def count(tx: Tx, job: str | None, *, unsupported: bool = False) -> tuple[int, datetime | None]:
+    """How many units are failing, and since when the first has been."""
+    query = sa.select(sa.func.count(), sa.func.min(setbacks.c.since))
+    row = tx.execute(query.where(matching(setbacks, job=job, unsupported=unsupported))).one()
+    return row[0], row[1]
+
+
+def persistent(tx: Tx, job: str, tries: int, limit: int) -> tuple[int, list[UnitFailure]]:
+    """How many units have failed that many times running, and the first few."""
+    chosen = matching(setbacks, job=job, unsupported=False) & (setbacks.c.tries >= tries)
+    first = setbacks.select().where(chosen).order_by(setbacks.c.since, setbacks.c.unit)
+    total = tx.execute(sa.select(sa.func.count()).where(chosen)).scalar_one()
+    return total, tx.all(first.limit(limit), UnitFailure)
+
+
+def forget(tx: Tx, job: str, units: Iterable[str]) -> None:
+    tx.remove(setbacks, [{"job": job, "unit": unit} for unit in units])
+
+
+def retry_now(tx: Tx, job: str, unit: str | None) -> int:
+    """End the backoff. The setback stays, since the unit has still not succeeded."""
+    waiting = setbacks.update().where(matching(setbacks, job=job, unit=unit))
+    return tx.execute(waiting.values(retry_at=tx.now)).rowcount
+
+
+def begin_attempt(tx: Tx, run_id: str, unit: str, target: str | None) -> None:
+    tx.put(attempts, [{"run_id": run_id, "unit": unit, "target": target}])
+
+
+def end_attempts(tx: Tx, run_id: str, unit: str | None = None) -> None:
+    tx.execute(attempts.delete().where(matching(attempts, run_id=run_id, unit=unit)))
+
+
+def blame_attempts(tx: Tx, job: str, run_id: str) -> None:
+    """Count a lost run against the units that it was working on."""
+    for attempt in tx.execute(attempts.select().where(attempts.c.run_id == run_id)).all():
+        error = f"the process died while working on it, in run {run_id}"
+        record(tx, job, attempt.unit, attempt.target, error, fatal=True)
+    end_attempts(tx, run_id)

@@ -1,0 +1,1 @@
+"""Archives: writing, listing, verifying and restoring them."""

@@ -1,0 +1,38 @@
+"""What a restore brings back is as old as ever. This keeps the next pass from taking it again."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from sweeper.engine.context import Pass
+from sweeper.ids import ulid
+
+_TOPIC = "protected"
+_SHORTEST = timedelta(days=7)
+
+
+class _Protection(msgspec.Struct):
+    store: str
+    until: datetime
+    keys: list[Any]
+
+
+def protect(sweep: Pass, store: str, keys: list[Any], retain: timedelta | None) -> datetime:
+    """Call before restoring the items with these keys, which are JSON. Says until when."""
+    until = sweep.started_at + max(retain or _SHORTEST, _SHORTEST)
+    sweep.memo(_TOPIC).put({ulid(): msgspec.to_builtins(_Protection(store, until, keys))})
+    return until
+
+
+def protected(sweep: Pass) -> dict[str, list[Any]]:
+    """The protected keys of each store. Protections that have ended are dropped on the way."""
+    memo = sweep.memo(_TOPIC)
+    found = msgspec.convert(memo.all(), dict[str, _Protection])
+    memo.remove(name for name, each in found.items() if each.until <= sweep.started_at)
+    keys: dict[str, list[Any]] = defaultdict(list)
+    for each in found.values():
+        if each.until > sweep.started_at:
+            keys[each.store] += each.keys
+    return keys

@@ -1,0 +1,104 @@
+"""A restore: a pass of an archiving job that puts back what the operator selects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from sweeper.config.urls import DatabaseUrl
+from sweeper.engine.context import Pass
+from sweeper.engine.kinds import Job, Kind
+from sweeper.engine.report import Count, Done, Report
+from sweeper.errors import Mistake, SweeperError, describe
+from sweeper.plain import instant
+from sweeper.state.archives import Entry
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Part of an archive. Every condition must hold; a key with several values takes any."""
+
+    run: str | None = None  # an id, or either end of one
+    keys: Mapping[str, list[str]] = field(default_factory=dict)
+    scope: str | None = None
+    since: datetime | None = None  # by when it was archived
+    until: datetime | None = None
+    into: DatabaseUrl | None = None
+    any_origin: bool = field(default=False, compare=False)
+
+    def may_cover(self, entry: Entry) -> bool:
+        """Whether the object could hold selected items, going by its entry alone."""
+        run, at = entry.run_id or "", entry.archived_at
+        labelled = {name: entry.labels[name] for name in self.keys.keys() & entry.labels.keys()}
+        return (
+            (self.run is None or run.startswith(self.run) or run.endswith(self.run))
+            and (self.scope is None or entry.scope_id in (None, self.scope))
+            and (self.since or at) <= at
+            and (self.until is None or at < self.until)
+            and all(value in self.keys[name] for name, value in labelled.items())
+        )
+
+    def takes(self, entry: Entry, item: Mapping[str, str | None]) -> bool:
+        """Whether it selects one item of such an object, given the item's fields as text."""
+        fields = {**entry.labels, **item}
+        in_scope = self.scope in (None, entry.scope_id or item.get("scope_id"))
+        return in_scope and all(fields.get(name) in values for name, values in self.keys.items())
+
+    def met_by(self, entry: Entry, item: Mapping[str, str | None]) -> set[str]:
+        """Which of its keys an item that it takes has, each as COLUMN=VALUE."""
+        return {f"{name}={item.get(name, entry.labels.get(name))}" for name in self.keys}
+
+    def warn_of_unmet(self, sweep: Pass, met: set[str]) -> None:
+        """One key that is found must not pass for all that were asked for."""
+        asked = {f"{name}={value}" for name, values in self.keys.items() for value in values}
+        for key in sorted(asked - met) if met else ():
+            sweep.units.add_error(key, SweeperError("nothing that was selected has this key"))
+
+    def __str__(self) -> str:
+        times = {"since": self.since, "until": self.until}
+        given = [("run", self.run), ("scope", self.scope), ("into", self.into)]
+        given += [(name, instant(at)) for name, at in times.items() if at]
+        given += sorted(("key", f"{k}={v}") for k, values in self.keys.items() for v in values)
+        return " ".join(f"--{name} {value}" for name, value in given if value) or "--all"
+
+    @property
+    def looks_inside(self) -> bool:
+        return bool(self.keys or self.scope)
+
+
+class Restored(Report):
+    """In a plan, `restored` stays zero and `restorable` says what would come back."""
+
+    restorable: int = 0
+    restored: Done = 0
+    present: Count = 0  # it was there already, equal to the archived copy
+    differing: Count = 0  # something else has its place, and was left alone
+    altered: Count = 0  # it was restored, but its destination changed it on the way in
+    superseded: Count = 0  # a newer copy with the same key was taken instead
+    failed: Count = 0
+    protected_until: datetime | None = None
+
+
+def restoring(job: Job, selection: Selection) -> Job:
+    """The job, with the restore in the place of its work. So it has the same lease and record."""
+    restore = job.kind.restore
+    assert restore
+
+    def run(sweep: Pass, settings: Any, report: Restored) -> None:
+        alarm, what = sweep.alarm("restore"), f"the restore of {selection}"
+        try:
+            restore(sweep, settings, selection, report)
+        except Mistake:  # whoever made it is there to read of it
+            raise
+        except Exception as error:
+            alarm.sound(what, f"{what} failed: {describe(error)}")
+            raise
+        if errors := sweep.run.errors:
+            alarm.sound(what, f"{what} failed at {errors[0].unit}: {errors[0].error}")
+        elif not sweep.stopped:
+            if not (report.restorable or report.restored or report.present or report.differing):
+                raise Mistake("nothing in the archive matches; `sweeper archive list` shows it")
+            alarm.clear(None if selection == Selection() else what, f"{what} has succeeded")
+
+    kind: Kind[Any, Restored] = replace(job.kind, report=Restored, run=run)
+    return replace(job, kind=kind)

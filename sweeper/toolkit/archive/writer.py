@@ -1,0 +1,189 @@
+"""Writing a job's archive. An object is recorded, written, read back, and only then relied on.
+
+    entry = archive.store(...)      # raises unless the sink holds exactly this
+    ...                             # delete what is still unchanged
+    archive.settle(entry, kept)     # say what did not go
+
+After a crash in between, the next pass finds the entry among `leftovers`.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from sweeper.caching import cached_property
+from sweeper.engine.context import Pass
+from sweeper.errors import SweeperError, describe
+from sweeper.fleet.units import Unit
+from sweeper.ids import ulid
+from sweeper.sinks import MissingObject, NameTaken
+from sweeper.state import archives
+from sweeper.state.archives import Entry
+from sweeper.toolkit.archive.catalog import RECEIPT, Catalog, Damaged, Seal, Sealed, seal_name
+from sweeper.toolkit.archive.restoring import Selection
+from sweeper.toolkit.visit import visit
+
+# Another shard may still be writing the last object of the month.
+_MONTH_ENDS_AFTER = timedelta(hours=1)
+_RIVALS = (
+    "objects that were written under another state are left out. If that was this installation's,"
+    " restore with --any-origin; if not, give each its own folder or prefix"
+)
+
+
+class Archive(Catalog):
+    def __init__(self, sweep: Pass) -> None:
+        super().__init__(sweep.job, sweep.job_state.state, sweep.retry)
+        self._sweep = sweep
+        self._sealed = sweep.memo("sealed")
+        self._alarm = sweep.alarm("verification")
+        self._in_doubt = set(self._alarm.causes())
+
+    def check(self) -> None:
+        """Raise unless the newest sealed manifest can be read. One that is gone is written anew."""
+        if not self._sweep.plan and (sealed := self._sealed.all()):
+            month = max(sealed)
+            manifest = Sealed(seal_name(self.job.name, month), None, None, sealed[month])
+            with self._verifying(f"month {month}"):
+                try:
+                    self.compare(manifest)
+                except MissingObject:
+                    self._seal_month(month)
+
+    def store(
+        self,
+        data: bytes | Path,
+        suffix: str,
+        *,
+        items: int,
+        store: str,
+        scope_id: str | None,
+        labels: Mapping[str, str],
+    ) -> Entry:
+        sweep, now = self._sweep, self._sweep.now()
+        sweep.permit()
+        size, sha256 = _measure(data)
+        entry = Entry(
+            job=self.job.name,
+            name=f"{self.job.name}/dt={now.date()}/{ulid(now)}{suffix}",
+            archived_at=now,
+            origin=self._origin,
+            run_id=sweep.run.id,
+            store=store,
+            scope_id=scope_id,
+            labels=dict(labels),
+            items=items,
+            size=size,
+            sha256=sha256,
+            verified=False,
+        )
+        self._record(entry)
+        self.sink.put(entry.name, data)
+        with self._verifying("a new object"):
+            self.compare(entry)
+        entry.verified = True
+        self._record(entry)
+        return entry
+
+    def settle(self, entry: Entry, kept: Iterable[int]) -> None:
+        """Record which of the object's items were not deleted, in the sink and in the state."""
+        entry.kept = sorted(kept)
+        entry.deleted = (entry.items or 0) - len(entry.kept)
+        self._sweep.confirm()
+        receipt = entry.name + RECEIPT
+        try:  # a crash may have come between the two
+            first = msgspec.json.decode(b"".join(self.sink.read(receipt)), type=Entry)
+            entry.kept, entry.deleted = first.kept, first.deleted
+        except MissingObject:
+            self.sink.put(receipt, msgspec.json.encode(entry))
+        except msgspec.DecodeError:
+            self._sweep.warn(f"the receipt {receipt} cannot be read")
+        self._record(entry)
+
+    def leftovers(self) -> list[Entry]:
+        """The objects of which nobody has yet said what was deleted. A plan has none."""
+        with self._sweep.job_state.read() as tx:
+            return [] if self._sweep.plan else archives.unsettled(tx, self.job.name)
+
+    def seal(self) -> None:
+        """Seal each finished month. One with a damaged object fails alone, as a unit does."""
+        sweep = self._sweep
+        if not sweep.run.whole or sweep.stopped:
+            return
+        with sweep.job_state.read() as tx:
+            months = set(archives.months(tx, self.job.name)) - self._sealed.all().keys()
+        current = archives.month_of(sweep.now() - _MONTH_ENDS_AFTER)
+        units = [Unit(id=f"month {month}", target=month) for month in months if month < current]
+        visit(sweep, units, self._try_to_seal)
+
+    def _sift(self, recorded: list[Entry], adopted: list[Entry], wanted: Selection) -> list[Entry]:
+        """An origin that wrote while this state did may be another installation's."""
+        if wanted.any_origin or not recorded:
+            return recorded + adopted
+        since = min(entry.archived_at for entry in recorded)
+        ours = {None, *(entry.run_id for entry in recorded)}
+        rivals = {entry.origin for entry in adopted if entry.archived_at > since} - ours
+        others = {entry.origin for entry in adopted if wanted.may_cover(entry)} - ours
+        if others & rivals:
+            self._sweep.units.add_error(str(self.sink), SweeperError(_RIVALS))
+        if others - rivals:
+            self._sweep.warn("some objects are older than this state, and are taken as this job's")
+        return recorded + [entry for entry in adopted if entry.origin not in rivals]
+
+    @cached_property
+    def _origin(self) -> str | None:
+        with self._sweep.job_state.read() as tx:
+            first = archives.first(tx, self.job.name)
+        return first.run_id if first else self._sweep.run.id
+
+    def _seal_month(self, month: str) -> None:
+        with self._sweep.job_state.read() as tx:
+            entries = [e for e in archives.of(tx, self.job.name, month) if not e.is_void]
+        for entry in entries:
+            if not entry.checked:  # so that a month too large for one pass takes several
+                self.verify(entry)
+                entry.checked = self._sweep.advanced = True
+                self._record(entry)
+                self._sweep.checkpoint()
+        objects = [Sealed(e.name, e.items, e.size, e.sha256) for e in entries]
+        data = msgspec.json.encode(Seal(1, self.job.name, month, objects))
+        manifest = Sealed(seal_name(self.job.name, month), None, *_measure(data))
+        self._sweep.permit()
+        self.sink.put(manifest.name, data)
+        self.compare(manifest)
+        self._sealed.put({month: manifest.sha256})
+        self._sweep.note(f"sealed {month}: {len(objects)} objects verified")
+
+    def _try_to_seal(self, unit: Unit) -> None:
+        try:
+            with self._verifying(unit.id):
+                self._seal_month(unit.target or "")
+        except (Damaged, MissingObject, NameTaken) as error:
+            raise SweeperError(f"it cannot be sealed: {error}") from None
+
+    @contextmanager
+    def _verifying(self, what: str) -> Iterator[None]:
+        """A failure is an incident until the same check passes."""
+        try:
+            yield
+        except (Damaged, MissingObject) as error:
+            self._alarm.sound(what, f"{what} failed verification: {describe(error)}")
+            raise
+        if what in self._in_doubt:
+            self._in_doubt.discard(what)
+            self._alarm.clear(what, f"{what} has passed verification")
+
+    def _record(self, entry: Entry) -> None:
+        self._sweep.job_state.write(partial(archives.put, entry=entry))
+
+
+def _measure(data: bytes | Path) -> tuple[int, str]:
+    if isinstance(data, bytes):
+        return len(data), hashlib.sha256(data).hexdigest()
+    with data.open("rb") as file:
+        return data.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest()

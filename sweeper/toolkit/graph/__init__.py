@@ -1,0 +1,1 @@
+"""A table with the rows that depend on it."""

@@ -1,0 +1,120 @@
+"""Deletes that foreign keys would carry further than any plan, count or archive knows of."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper.db import relations
+from sweeper.db.database import Database, Row
+from sweeper.db.sql import Condition, Expression
+from sweeper.db.table import Key, Table
+from sweeper.db.table_info import Column
+from sweeper.errors import SweeperError
+
+Query = sa.Select[*tuple[Any, ...]]
+Read = Callable[[Query], Sequence[Row]]
+
+_KEYS_AT_A_TIME = 2000
+
+
+def refuse_cascades(database: Database, table: Table, *harmless: Table | None) -> None:
+    """Raise if deleting from the table would remove or change another's rows."""
+    exempt = {other.qualified for other in harmless if other}
+    for reference in relations.references(database, table.info):
+        if reference.cascades and reference.table not in exempt:
+            raise SweeperError(f"deleting from {table} would cascade into {reference.table}")
+
+
+@dataclass(frozen=True)
+class Link:
+    """A foreign key along which a delete spreads."""
+
+    parent: Table
+    child: Table
+    pairs: tuple[tuple[str, str], ...]  # each of the child's columns, with the parent's
+    deletes: bool  # if not, it changes those columns
+
+    @property
+    def referred(self) -> list[Column]:
+        return [_column(self.parent, theirs) for _, theirs in self.pairs]
+
+    def children(self, parents: Condition, *columns: Expression) -> Query:
+        """Columns of the rows that refer to these parents."""
+        keys = [key.label(f"k{n}") for n, key in enumerate(self.parent.of(self.referred))]
+        chosen = sa.select(*keys).where(parents).subquery()
+        # The parent is on the left, since SQLite compares a key by the parent's collation.
+        own = self.child.of([_column(self.child, name) for name, _ in self.pairs])
+        joins = [key == column for key, column in zip(chosen.c, own, strict=True)]
+        return sa.select(*columns).select_from(chosen.join(self.child.sql, sa.and_(*joins)))
+
+
+class Cascade:
+    """All that foreign keys do when rows of one table are deleted, to any depth."""
+
+    def __init__(self, database: Database, root: Table, find: Callable[[str], Table]) -> None:
+        """`find` gives the table that has a qualified name."""
+        self._find = find
+        self._tables = {root.qualified: root}
+        self._references = cache(partial(relations.references, database))
+        self._first = self._deleting_from(root)
+        self._onward: dict[Link, list[Link]] = {}
+        waiting = list(self._first)
+        while waiting:
+            if (link := waiting.pop()) not in self._onward:
+                self._onward[link] = self._after(link)
+                waiting += self._onward[link]
+
+    @property
+    def tables(self) -> list[Table]:
+        """The root, and every table that a delete may reach."""
+        return list(self._tables.values())
+
+    def follow(self, rows: Condition, read: Read) -> Iterator[tuple[Link, Condition]]:
+        """Each link that deleting the root's `rows` spreads along, with the parents that go.
+
+        A key is followed once along each link, so a cycle ends.
+        """
+        waiting = [(link, rows) for link in self._first]
+        seen: dict[Link, set[Key]] = defaultdict(set)
+        while waiting:
+            link, parents = waiting.pop()
+            yield link, parents
+            for onward in self._onward[link]:
+                columns = link.child.of(onward.referred)
+                found = map(tuple, read(link.children(parents, *columns)))
+                keys = list({key for key in found if None not in key} - seen[onward])
+                seen[onward].update(keys)
+                for start in range(0, len(keys), _KEYS_AT_A_TIME):
+                    some = keys[start : start + _KEYS_AT_A_TIME]
+                    waiting.append((onward, link.child.among(onward.referred, some)))
+
+    def _after(self, link: Link) -> list[Link]:
+        if link.deletes:
+            return self._deleting_from(link.child)
+        # The rows stay, but a key to a column that changes may cascade on update.
+        changed = {own.lower() for own, _ in link.pairs}
+        return [
+            self._link(link.child, reference, deletes=False)
+            for reference in self._references(link.child.info)
+            if any(theirs.lower() in changed for _, theirs in reference.pairs)
+        ]
+
+    def _deleting_from(self, table: Table) -> list[Link]:
+        references = self._references(table.info)
+        return [self._link(table, each, each.deletes) for each in references if each.cascades]
+
+    def _link(self, parent: Table, reference: relations.Reference, deletes: bool) -> Link:
+        if reference.table not in self._tables:
+            self._tables[reference.table] = self._find(reference.table)
+        return Link(parent, self._tables[reference.table], reference.pairs, deletes)
+
+
+def _column(table: Table, name: str) -> Column:
+    """By the database's name for it, which a mapping may give another meaning."""
+    if column := table.info.column(name):
+        return column
+    raise SweeperError(f"a foreign key names {name!r}, which is no column of {table}")

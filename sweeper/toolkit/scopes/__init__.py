@@ -1,0 +1,1 @@
+"""Removing a scope's storage."""

@@ -1,0 +1,168 @@
+"""Deletes a scope's rows from a shared table, unless another scope's rows would go with them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+import sqlalchemy as sa
+
+from sweeper.caching import cached_property
+from sweeper.config.fleet import TableSettings
+from sweeper.db import relations
+from sweeper.db.sql import Condition
+from sweeper.db.table import Table
+from sweeper.db.table_info import quoted, split_name
+from sweeper.engine.context import Pass
+from sweeper.errors import SweeperError
+from sweeper.fleet.tables import Tables
+from sweeper.fleet.units import Scope
+from sweeper.toolkit.graph.cascades import Cascade, Link, Read
+from sweeper.toolkit.rows import Rows
+
+# What this connection has deleted from and inserted into each table, its partitions included.
+_CHANGES = sa.text("""
+SELECT nspname, relname, deleted, inserted FROM (
+    SELECT coalesce(pg_partition_root(relid), relid) AS oid, sum(n_tup_del)::bigint AS deleted,
+        sum(n_tup_ins)::bigint AS inserted
+    FROM pg_stat_xact_user_tables WHERE n_tup_del + n_tup_ins > 0 GROUP BY 1) changes
+JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+""")
+_WAY_OUT = "remove or detach those rows first"
+
+
+class ScopeRows:
+    """A row is another's if its `scope_id`, or in a table with none its `tenant_id`, says so."""
+
+    def __init__(self, sweep: Pass, scope: Scope, tables: Tables, rows: Rows) -> None:
+        self.rows = rows
+        self._sweep, self._scope, self._place = sweep, scope, tables
+        self._database = rows.database
+        self._cascade = Cascade(rows.database, rows.table, self._table)
+
+    @property
+    def reached(self) -> list[Table]:
+        """The other tables that foreign keys carry the delete into."""
+        return self._cascade.tables[1:]
+
+    def check(self) -> None:
+        """Raise if, as things stand, foreign keys would reach another scope's rows."""
+        self._check_keys(self.rows, self._database.rows)
+
+    def remove(self, batch: Rows) -> int:
+        """Delete some of the rows, in a transaction that is undone if it touches another's."""
+        sqlite = self._database.url.dialect == "sqlite"
+        transaction = self._delete_on_sqlite if sqlite else self._delete_on_postgres
+        return self._database.write(partial(transaction, batch))
+
+    def _delete_on_sqlite(self, batch: Rows, connection: sa.Connection) -> int:
+        """There is no other writer, so what is read first still holds at the delete."""
+        self._check_keys(batch, lambda query: connection.execute(query).all())
+        with self._counting_others(connection) if self._is_opaque else nullcontext():
+            return self._delete(batch, connection)
+
+    def _delete_on_postgres(self, batch: Rows, connection: sa.Connection) -> int:
+        """The delete locks every row that it reaches, and until the commit a second connection
+        sees them as they were. To lock them first would need the right to update them."""
+        with self._counting_deletes(connection) if self._is_opaque else nullcontext():
+            gone = self._delete(batch, connection)
+            self._check_keys(batch, self._database.rows)
+        return gone
+
+    def _delete(self, batch: Rows, connection: sa.Connection) -> int:
+        gone = connection.execute(batch.delete()).rowcount
+        self._database.confirm_unchanged(connection, *self._cascade.tables)
+        return gone
+
+    def _check_keys(self, rows: Rows, read: Read) -> None:
+        for link, parents in self._cascade.follow(rows.condition, read):
+            if not self._has_owners(link.child) or _names_its_scope(link):
+                continue
+            children = link.children(parents, sa.literal(1))
+            if read(children.where(self._is_anothers(link.child)).limit(1)):
+                raise SweeperError(
+                    f"deleting its rows from {rows.table} would cascade into a scope's rows in"
+                    f" {link.child}; {_WAY_OUT}"
+                )
+
+    @cached_property
+    def _is_opaque(self) -> bool:
+        """Whether a delete may do more than the keys show: by a trigger, or through a view."""
+        triggers = partial(relations.delete_triggers, self._database)
+        maybe_view = not self.rows.table.info.unique_keys
+        if maybe_view and self._database.url.dialect != "sqlite":  # there a view needs a trigger
+            return True
+        return any(triggers(table.info) for table in self._cascade.tables)
+
+    @contextmanager
+    def _counting_others(self, connection: sa.Connection) -> Iterator[None]:
+        """Raise if any table of a SQLite database loses rows that are another's."""
+        every = map(self._table, relations.table_names(self._database))
+        counts = {t: _count(t, self._is_anothers(t)) for t in every if self._has_owners(t)}
+        before = {table: connection.execute(count).scalar_one() for table, count in counts.items()}
+        yield
+        for table, count in counts.items():
+            if connection.execute(count).scalar_one() < before[table]:
+                raise self._reaching(table)
+
+    @contextmanager
+    def _counting_deletes(self, connection: sa.Connection) -> Iterator[None]:
+        """Raise if PostgreSQL counts more rows gone from a table than the scope has lost there."""
+        if connection.scalar(sa.select(sa.func.current_setting("track_counts"))) != "on":
+            raise SweeperError(
+                f"what a delete from {self.rows.table} sets off cannot be checked; set track_counts"
+                " = on in PostgreSQL"
+            )
+        before = {quoted(*row[:2]): row[2:] for row in connection.execute(_CHANGES)}
+        yield
+        for schema, name, deleted, inserted in connection.execute(_CHANGES).all():
+            deleted_before, inserted_before = before.get(quoted(schema, name), (0, 0))
+            if deleted == deleted_before:
+                continue
+            if self._has_owners(table := self._table(quoted(schema, name))):
+                own = _count(table, self._is_anothers(table).is_not(sa.true()))
+                lost = (deleted - deleted_before) - (inserted - inserted_before)
+                if lost > self._database.value(own) - connection.scalar(own):
+                    raise self._reaching(table)
+
+    def _reaching(self, table: Table) -> SweeperError:
+        return SweeperError(
+            f"deleting its rows from {self.rows.table} would, by a trigger or through a view,"
+            f" delete another scope's rows in {table}; {_WAY_OUT}"
+        )
+
+    def _has_owners(self, table: Table) -> bool:
+        return "scope_id" in table or ("tenant_id" in table and self._scope.tenant_id is not None)
+
+    def _is_anothers(self, table: Table) -> Condition:
+        name = "scope_id" if "scope_id" in table else "tenant_id"
+        own = self._scope.id if name == "scope_id" else self._scope.tenant_id or ""
+        if table.column(name).type == "uuid":  # the directory may hold it as text, in capitals
+            own = own.lower()
+        return table.id_text(name) != own
+
+    def _table(self, qualified: str) -> Table:
+        return self._mapped.get(qualified) or Tables(self._database, None, None).named(qualified)
+
+    @cached_property
+    def _mapped(self) -> dict[str, Table]:
+        """The tables to whose columns the config may give other names."""
+        fleet = self._sweep.fleet.settings
+        mappings: dict[str, TableSettings] = fleet.tables if fleet else {}
+        found = []
+        for name, mapping in mappings.items():
+            real = mapping.name or name
+            schema = None if split_name(real)[0] else self._place.schema
+            if info := self._database.table_info(real, schema):
+                found.append(Table(info, mapping))
+        return {table.qualified: table for table in found}
+
+
+def _names_its_scope(link: Link) -> bool:
+    """Whether the child's `scope_id` is a key to a table that has one row for each scope."""
+    scope_id = link.child.column("scope_id").name.lower()
+    keyed = "scope_id" in link.child and any(own.lower() == scope_id for own, _ in link.pairs)
+    return keyed and link.parent.is_unique("scope_id")
+
+
+def _count(table: Table, condition: Condition) -> sa.Select[int]:
+    return sa.select(sa.func.count()).select_from(table.sql).where(condition)

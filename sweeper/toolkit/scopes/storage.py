@@ -1,0 +1,129 @@
+"""Removing a scope's storage. That cannot be conditional, so the scope is claimed first."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from sweeper.config.hooks import HookSettings
+from sweeper.db.sql import Condition, bind
+from sweeper.db.table import Table
+from sweeper.engine.approvals.tally import Tally
+from sweeper.engine.context import Pass
+from sweeper.errors import SweeperError, Unsupported
+from sweeper.fleet.stores import Fleet, Store
+from sweeper.fleet.tables import Tables
+from sweeper.fleet.units import Scope
+from sweeper.toolkit.rows import Rows, delete
+from sweeper.toolkit.scopes.own_rows import ScopeRows
+
+
+def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
+    """The tally of the scopes to reap, as a share of those that have not been."""
+    directory = sweep.fleet.directory
+    standing = sa.and_(directory.included, directory.scopes.lacks_status("reaped"))
+    fleet = Rows(directory.database, directory.scopes, standing)
+    chosen = [scope for scope in doomed if sweep.selects(scope, any_shard=True)]
+    paused = set(sweep.paused_scopes)
+    eligible = sum(scope.id not in paused and sweep.guard.covers(scope) for scope in chosen)
+    return Tally("scopes", eligible, fleet.count, small=10)
+
+
+def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
+    """Mark the scope `reaped`, if `condition` holds and the guard allows one more."""
+    directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
+    sweep.permit(destroying=True)
+    resumed = directory.has(directory.is_scope(scope), scopes.has_status("reaped"))
+    if not (resumed or (sweep.guard.covers(scope) and sweep.guard.take("scopes", 1))):
+        return False
+    mark = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
+    mark = mark.values({scopes["status"]: scopes.spellings("reaped")[0]})
+    if not directory.database.change(mark):
+        sweep.guard.give_back("scopes", 0 if resumed else 1)
+        return False
+    return True
+
+
+def removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[], object]:
+    """How the storage will go. Whatever would prevent that is raised now, before the claim."""
+    if hook:
+        return partial(_call_hook, sweep, hook, scope)
+    storage = own_storage(sweep.fleet, scope)
+    if isinstance(storage, Path):
+        return partial(_remove_file, storage)
+    place, cleared = sweep.fleet.store_of(scope).tables, [rows.table for rows in storage]
+    checked = [checked_rows(sweep, scope, place, rows, cleared) for rows in storage]
+    return partial(_remove_rows, sweep, checked)
+
+
+def checked_rows(
+    sweep: Pass, scope: Scope, place: Tables, rows: Rows, cleared: list[Table]
+) -> ScopeRows:
+    """Raise if the rows would take another scope's with them. Note where else they cascade to."""
+    own = ScopeRows(sweep, scope, place, rows)
+    own.check()
+    expected = {table.qualified for table in cleared}
+    for table in own.reached:
+        if table.qualified not in expected:
+            sweep.note(f"deleting a scope's rows from {rows.table} cascades into {table}")
+    return own
+
+
+def own_storage(fleet: Fleet, scope: Scope) -> Path | list[Rows]:
+    """What we can remove with no hook: a scope's own file, or its rows in a shared store."""
+    store = fleet.store_of(scope)
+    if store.scope and store.database.url.dialect == "sqlite":
+        return _own_file(fleet, store)
+    names = fleet.settings.scope_tables if fleet.settings else []
+    if store.scope:
+        raise SweeperError("only a `delete_hook` can remove a scope's own schema or database")
+    if not names:
+        raise SweeperError("its store is shared; set `scope_tables` in [fleet], or a `delete_hook`")
+    return [_own_rows(store, name, scope) for name in names]
+
+
+def _call_hook(sweep: Pass, hook: HookSettings, scope: Scope) -> None:
+    try:
+        sweep.call(hook, scope, {}, "delete")
+    except Unsupported as error:  # the scope is claimed, and must not stay half deleted unnoticed
+        raise SweeperError(f"`delete_hook` did not remove its storage: {error}") from None
+
+
+def _own_file(fleet: Fleet, store: Store) -> Path:
+    path = Path(store.database.url.address)
+    if str(path) == fleet.directory.database.url.address:
+        raise SweeperError(f"its store {path} is the directory itself")
+    if fleet.shares_its_file(store):
+        raise SweeperError(f"its store {path} is, through a link, another database of the fleet")
+    if path.is_symlink():
+        raise SweeperError(f"its store {path} is a link, so only a `delete_hook` can remove it")
+    if not path.parent.is_dir():  # a volume that is not mounted must not read as "already gone"
+        raise SweeperError(f"the folder of its store, {path.parent}, does not exist")
+    return path
+
+
+def _remove_file(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def _own_rows(store: Store, name: str, scope: Scope) -> Rows:
+    table = store.tables[name]
+    table.require("scope_id")
+    return Rows(store.database, table, table["scope_id"] == bind(scope.key_in(table)))
+
+
+def _remove_rows(sweep: Pass, tables: list[ScopeRows]) -> None:
+    for own in tables:
+        _remove_in_batches(sweep, own, own.rows)
+        if own.rows.table.has_null_keys:
+            _remove_in_batches(sweep, own, replace(own.rows, by_address=True))
+        if own.rows.count(limit=1):
+            raise SweeperError(f"some of its rows are still in {own.rows.table}")
+
+
+def _remove_in_batches(sweep: Pass, own: ScopeRows, rows: Rows) -> None:
+    if sum(delete(sweep, rows, lambda batch: batch.confirm(own.remove(batch)), what=None)):
+        sweep.advanced = True
