@@ -6,11 +6,22 @@ import os
 
 import pytest
 import typer.main
+from hypothesis import HealthCheck, settings
 
 # Otherwise each of the many processes that tests start would compile the sweeper afresh.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # They are meant for this pytest, not for one that a test starts.
 os.environ.pop("PYTEST_ADDOPTS", None)
+
+# Every run draws the same examples. They share their test's fixtures, and may use a database.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.support")
 
