@@ -29,10 +29,8 @@ from .db.table import Key as Key
 from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn
 from .disk import free_space as free_space
-from .doctor.checkup import Checkup as Checkup
 from .engine.approvals.tally import Tally as Tally
 from .engine.context import Pass as Pass
-from .engine.kinds import Kind as Kind
 from .engine.report import Backlog as Backlog
 from .engine.report import Count as Count
 from .engine.report import Done as Done
@@ -53,8 +51,8 @@ from .fleet.units import Scope as Scope
 from .fleet.units import Unit as Unit
 from .fleet.units import as_text as as_text
 from .ids import ulid as ulid
+from .kind import Kind as Kind
 from .plain import instant as instant
-from .scaffold import Suggestion as Suggestion
 from .sinks import MissingObject as MissingObject
 from .sinks import NameTaken as NameTaken
 from .sinks import Sink as Sink
@@ -72,6 +70,7 @@ from .toolkit.archive.writer import Archive as Archive
 from .toolkit.census import Purged as Purged
 from .toolkit.census import census as census
 from .toolkit.census import purge as purge
+from .toolkit.checkup import Checkup as Checkup
 from .toolkit.graph.cascades import refuse_cascades as refuse_cascades
 from .toolkit.row_tallies import tally_children as tally_children
 from .toolkit.row_tallies import tally_rows as tally_rows
@@ -84,6 +83,7 @@ from .toolkit.schema_change import Step as Step
 from .toolkit.schema_change import alter_stores as alter_stores
 from .toolkit.scopes.reaper import Reaper as Reaper
 from .toolkit.scopes.storage import tally_scopes as tally_scopes
+from .toolkit.suggestion import Suggestion as Suggestion
 from .toolkit.visit import from_random_start as from_random_start
 from .toolkit.visit import least_recently_tried as least_recently_tried
 from .toolkit.visit import visit as visit

@@ -10,9 +10,9 @@ from unittest.mock import patch
 from sweeper.config.file import ConfigFile
 from sweeper.config.state import StateSettings
 from sweeper.config.urls import DatabaseUrl
-from sweeper.engine.kinds import choose, load_jobs
 from sweeper.engine.requests import Request
 from sweeper.engine.runner import Runner
+from sweeper.loader import choose, load_jobs
 from sweeper.state import clock
 from sweeper.state.database import State
 from sweeper.state.runs import Run

@@ -13,7 +13,7 @@ import pytest
 
 import sweeper
 from sweeper.config.file import ConfigFile
-from sweeper.engine.kinds import load_jobs
+from sweeper.loader import load_jobs
 from tests.support.process import invoke
 
 FIXTURES = Path(__file__).parent / "fixtures"

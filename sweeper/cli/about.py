@@ -24,7 +24,7 @@ def schema() -> None:
     Example: sweeper schema > sweeper.schema.json
     """
     from sweeper.config.json_schema import config_schema
-    from sweeper.engine.kinds import installed_kinds
+    from sweeper.kind import installed_kinds
 
     known = installed_kinds()
     kinds = {name: known[name].load().settings for name in sorted(known.names)}

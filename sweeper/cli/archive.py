@@ -23,7 +23,7 @@ from sweeper.errors import Mistake, SweeperError
 
 if TYPE_CHECKING:
     from sweeper.config.file import ConfigFile
-    from sweeper.engine.kinds import Job
+    from sweeper.engine.job import Job
     from sweeper.toolkit.archive.audit import Audit
     from sweeper.toolkit.archive.catalog import Catalog
     from sweeper.toolkit.archive.restoring import Selection
@@ -194,7 +194,7 @@ def _selection(
 
 
 def _job(file: "ConfigFile", name: str) -> "Job":
-    from sweeper.engine.kinds import choose, load_jobs
+    from sweeper.loader import choose, load_jobs
 
     (job,) = choose(load_jobs(file), [name], narrowed=False)
     if job.archive is None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from threading import Event
 
     from sweeper.config.file import ConfigFile
-    from sweeper.engine.kinds import Job
+    from sweeper.engine.job import Job
     from sweeper.engine.requests import Request
     from sweeper.engine.runner import Runner
     from sweeper.state.database import State
@@ -45,9 +45,9 @@ def worker(
     from sweeper.config.api import load_callers
     from sweeper.config.channels import load_channels
     from sweeper.config.file import ConfigFile
-    from sweeper.engine.kinds import load_jobs
     from sweeper.engine.report import item_names
     from sweeper.engine.runner import Runner
+    from sweeper.loader import load_jobs
     from sweeper.server.app import application
     from sweeper.server.listener import serving
     from sweeper.server.routing import Service
@@ -65,7 +65,7 @@ def worker(
     channels = load_channels(file)
     capture_libraries()
     with closing(State(file.state())) as state, shutdown_on_signal() as shutdown:
-        metrics = Metrics(state, {name: item_names(job.kind.report) for name, job in jobs.items()})
+        metrics = Metrics(state, {name: item_names(job.report) for name, job in jobs.items()})
         process = Worker(
             Runner(state, shutdown, [RunLog(), metrics]), jobs, Notifier(state, channels, shutdown)
         )
@@ -109,8 +109,8 @@ def run(
     Example: sweeper run snapshot-sweep --dry-run
     """
     from sweeper.config.file import ConfigFile
-    from sweeper.engine.kinds import choose, load_jobs
     from sweeper.engine.requests import Request
+    from sweeper.loader import choose, load_jobs
 
     if bool(names) == everything:
         raise Mistake("name the jobs to run, or give --all")

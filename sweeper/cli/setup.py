@@ -12,7 +12,7 @@ from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, database_url
 from sweeper.errors import Mistake, SweeperError
 
 if TYPE_CHECKING:
-    from sweeper.doctor.findings import Finding
+    from sweeper.toolkit.findings import Finding
 
 
 def init(

@@ -10,10 +10,11 @@ from sweeper.config.file import ConfigFile
 from sweeper.config.jobs import JobSettings
 from sweeper.config.section import SinkName
 from sweeper.doctor import surroundings
-from sweeper.doctor.checkup import CONNECT, RESPELL, Checkup
-from sweeper.doctor.findings import Finding, Findings
 from sweeper.engine.holds.checks import HoldMonitor
-from sweeper.engine.kinds import Job, load_jobs
+from sweeper.engine.job import Job
+from sweeper.loader import load_jobs
+from sweeper.toolkit.checkup import CONNECT, RESPELL, Checkup
+from sweeper.toolkit.findings import Finding, Findings
 
 _EDIT = "correct that in the config, or in the environment that it reads"
 
@@ -77,9 +78,9 @@ def _show_schedule(found: Findings, settings: JobSettings) -> None:
 def _check_job(found: Findings, job: Job) -> None:
     checkup = Checkup(job, found)
     with closing(checkup.fleet):
-        if _reaches_its_database(found, checkup) and job.kind.check:
+        if _reaches_its_database(found, checkup) and job.check:
             with checkup.trying():
-                job.kind.check(checkup, job.settings)
+                job.check(checkup, job.settings)
 
 
 def _reaches_its_database(found: Findings, checkup: Checkup) -> bool:

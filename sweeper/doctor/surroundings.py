@@ -14,12 +14,12 @@ from sweeper.config.urls import DatabaseUrl
 from sweeper.db import rights
 from sweeper.db.database import ConnectionOptions, Database
 from sweeper.disk import free_space
-from sweeper.doctor.checkup import CONNECT, ONE_TRY
-from sweeper.doctor.findings import Findings, Severity
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.errors import PassFailed
 from sweeper.sinks.folder import FolderSink
 from sweeper.state import clock, tables
+from sweeper.toolkit.checkup import CONNECT, ONE_TRY
+from sweeper.toolkit.findings import Findings, Severity
 
 # Seconds by which a server's clock may differ from this host's.
 NOTABLE_SKEW, HARMFUL_SKEW = 5, 300

@@ -23,8 +23,8 @@ from sweeper.db.times import TimeColumn
 from sweeper.engine import lineage
 from sweeper.engine.approvals.guard import Guard
 from sweeper.engine.holds.checks import HoldMonitor
+from sweeper.engine.job import Job
 from sweeper.engine.job_state import Alarm, JobState, Memo, Quarantine
-from sweeper.engine.kinds import Job
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.stopping import StopController
 from sweeper.engine.units import UnitTracker

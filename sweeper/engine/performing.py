@@ -22,7 +22,7 @@ def work(sweep: Pass, result: Report) -> None:
         sweep.stopping.check(budget=False)
         _check_pauses(sweep)
         _check_directory(sweep)
-        sweep.job.kind.run(sweep, sweep.job.settings, result)
+        sweep.job.run(sweep, sweep.job.settings, result)
     except (SweeperError, Stopped) as error:
         sweep.stopping.fail(error)
     except (Exception, SystemExit) as error:

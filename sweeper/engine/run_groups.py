@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.engine.lease import renewing
 from sweeper.engine.requests import Request
 from sweeper.engine.runner import Runner

@@ -11,7 +11,7 @@ from sweeper.engine.context import Pass
 from sweeper.engine.holds import checks
 from sweeper.engine.holds.checks import HoldMonitor, Readings
 from sweeper.engine.housekeeping import tidy
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.report import Report
 from sweeper.engine.requests import Request
@@ -185,7 +185,7 @@ class Runner:
 
     def _perform(self, job: Job, run: Run, lease: Lease) -> Finished:
         keeper = LeaseKeeper(self.state, lease)
-        result = job.kind.report()
+        result = job.report()
         with keeper.kept():
             sweep = Pass(job, run, keeper, self.shutdown, self._monitor_of(job))
             with self._watcher(sweep, result):

@@ -12,11 +12,11 @@ from sweeper.config.urls import DatabaseUrl
 from sweeper.db import relations
 from sweeper.db.database import ConnectionOptions, Database
 from sweeper.db.table_info import quoted, split_name
-from sweeper.engine.kinds import installed_kinds
 from sweeper.errors import SweeperError, describe
 from sweeper.fleet.tables import Tables
+from sweeper.kind import installed_kinds
 from sweeper.scaffold import tenants, writing
-from sweeper.scaffold.suggestion import Proposal
+from sweeper.toolkit.suggestion import Proposal
 
 MOST_TABLES = 500
 # A tenant's table is judged by this many schemas that have rows, among the first few looked at.

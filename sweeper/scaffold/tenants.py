@@ -11,7 +11,7 @@ from sweeper.db.table import Table
 from sweeper.db.table_info import quoted
 from sweeper.errors import SweeperError
 from sweeper.fleet.tables import Tables
-from sweeper.scaffold.suggestion import Suggestion
+from sweeper.toolkit.suggestion import Suggestion
 
 Schemas = dict[str | None, list[str]]  # each with the names of its tables
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from sweeper.config.section import SinkName
 from sweeper.config.urls import DatabaseUrl
 from sweeper.redaction import sounds_secret
-from sweeper.scaffold.suggestion import Proposal, Suggestion
 from sweeper.scaffold.tenants import Tenants
+from sweeper.toolkit.suggestion import Proposal, Suggestion
 
 _PREAMBLE = """\
 # Written by `sweeper init`, with the evidence for each job above it. A job only plans: it reports

@@ -18,7 +18,7 @@ from apscheduler.triggers.interval import IntervalTrigger
 
 from sweeper.config.schedule import Schedule
 from sweeper.engine.housekeeping import tidy
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.engine.runner import Runner
 from sweeper.errors import describe
 from sweeper.state import jobs, slots, workers

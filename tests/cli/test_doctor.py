@@ -137,7 +137,7 @@ def test_mistakes_in_the_config_sinks_and_folders_are_all_reported(platform, mon
 
 @pytest.mark.layouts("sqlite-files", "postgres-schemas")
 def test_a_large_fleet_is_sampled_and_a_missing_store_is_named(platform, monkeypatch):
-    monkeypatch.setattr("sweeper.doctor.checkup.MOST_STORES", 3)
+    monkeypatch.setattr("sweeper.toolkit.checkup.MOST_STORES", 3)
     platform.add_scopes(4)
     missing = platform.add_scope(storage=False)
     platform.configure("event-drain", sink="lake")

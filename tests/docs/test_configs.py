@@ -20,7 +20,7 @@ from sweeper.config.jobs import DestructiveSettings, JobSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.size import Size
 from sweeper.config.state import StateSettings
-from sweeper.engine.kinds import load_jobs
+from sweeper.loader import load_jobs
 from tests.docs.pages import PAGES, page
 from tests.support.docs import write_files
 

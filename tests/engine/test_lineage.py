@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from sweeper.config.file import ConfigFile
-from sweeper.engine.kinds import Kind
+from sweeper.kind import Kind
 from sweeper.state import archives, tables
 from sweeper.state.database import State
 from tests.engine import toy

@@ -12,10 +12,11 @@ import pytest
 from sweeper.config.file import ConfigFile
 from sweeper.config.hooks import HookSettings
 from sweeper.config.jobs import JobSettings
-from sweeper.engine.kinds import Kind, load_jobs
 from sweeper.engine.report import Backlog, Done, Report
 from sweeper.engine.runner import Runner
 from sweeper.fleet.units import Unit
+from sweeper.kind import Kind
+from sweeper.loader import load_jobs
 from sweeper.state import jobs
 from sweeper.state.database import State
 from sweeper.state.shards import Shard

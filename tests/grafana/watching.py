@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from sweeper.config.file import ConfigFile
-from sweeper.engine.kinds import load_jobs
 from sweeper.engine.report import item_names
+from sweeper.loader import load_jobs
 from sweeper.state import jobs
 from sweeper.state.database import State
 from sweeper.telemetry.metrics import Metrics
@@ -38,7 +38,7 @@ def registry(platform):
         with state.write() as tx:
             for job in loaded.values():
                 jobs.register(tx, job.record(served=True))
-        items = {name: item_names(job.kind.report) for name, job in loaded.items()}
+        items = {name: item_names(job.report) for name, job in loaded.items()}
         yield Metrics(state, items).registry
 
 

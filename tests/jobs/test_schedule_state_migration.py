@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from sweeper.config.file import ConfigFile
-from sweeper.engine.kinds import load_jobs
+from sweeper.loader import load_jobs
 from tests.support import Raw, wait_until
 
 pytestmark = pytest.mark.every_layout

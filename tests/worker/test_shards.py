@@ -11,8 +11,8 @@ import pytest
 import sqlalchemy as sa
 
 from sweeper.config.file import ConfigFile
-from sweeper.engine.kinds import load_jobs
 from sweeper.engine.runner import Runner
+from sweeper.loader import load_jobs
 from sweeper.state.database import State
 from sweeper.state.shards import Shard
 from tests.engine import toy

@@ -10,7 +10,7 @@ from typing import Final
 
 import msgspec
 
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.engine.requests import Request, check_key
 from sweeper.errors import Mistake
 from sweeper.ids import ulid

@@ -17,7 +17,7 @@ from sweeper.db.database import Database
 from sweeper.disk import free_space
 from sweeper.engine import incidents
 from sweeper.engine.holds import probes
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.errors import SweeperError, describe
 from sweeper.retry import Retry
 from sweeper.sinks.folder import FolderSink

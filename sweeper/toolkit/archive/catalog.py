@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from sweeper.caching import cached_property
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.errors import Mistake, PassFailed
 from sweeper.ids import ulid_time
 from sweeper.retry import Retry
@@ -50,11 +50,11 @@ class Seal(msgspec.Struct):
 
 class Catalog:
     def __init__(self, job: Job, state: State | None, retry: Retry) -> None:
-        if job.archive is None or job.kind.unpack is None:
+        if job.archive is None or job.unpack is None:
             raise Mistake(f"{job.name} has no archive")
         self.job = job
         self.state = state
-        self._unpack = job.kind.unpack
+        self._unpack = job.unpack
         self._open = partial(job.open_sink, job.archive, retry)
 
     @cached_property

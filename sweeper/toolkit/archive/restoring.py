@@ -7,7 +7,7 @@ from typing import Any
 
 from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.context import Pass
-from sweeper.engine.kinds import Job, Kind
+from sweeper.engine.job import Job
 from sweeper.engine.report import Count, Done, Report
 from sweeper.errors import Mistake, SweeperError, describe
 from sweeper.plain import instant
@@ -81,7 +81,7 @@ class Restored(Report):
 
 def restoring(job: Job, selection: Selection) -> Job:
     """The job, with the restore in the place of its work. So it has the same lease and record."""
-    restore = job.kind.restore
+    restore = job.restore
     assert restore
 
     def run(sweep: Pass, settings: Any, report: Restored) -> None:
@@ -100,5 +100,4 @@ def restoring(job: Job, selection: Selection) -> Job:
                 raise Mistake("nothing in the archive matches; `sweeper archive list` shows it")
             alarm.clear(None if selection == Selection() else what, f"{what} has succeeded")
 
-    kind: Kind[Any, Restored] = replace(job.kind, report=Restored, run=run)
-    return replace(job, kind=kind)
+    return replace(job, report=Restored, run=run)

@@ -52,9 +52,9 @@ class OtherJobs(ExitStack):
         tests = {}
         for name, job in self._sweep.job.configured.items():
             settings = job.settings
-            if job.kind.has_work and (settings.works_on_scopes or settings.only_database):
+            if job.has_work and (settings.works_on_scopes or settings.only_database):
                 plan = self.enter_context(self._sweep.as_plan_of(job))
-                tests[name] = plan, job.kind.has_work(plan, settings)
+                tests[name] = plan, job.has_work(plan, settings)
         return tests
 
     def _ask(self, plan: Pass, test: Test, scope: Scope, built: bool) -> bool | str:

@@ -14,10 +14,10 @@ from sweeper.db.rights import Lack, Privilege
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
 from sweeper.db.times import TimeColumn
-from sweeper.doctor.findings import SET_ZONE, Findings, Severity
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.fleet.stores import Fleet, Store
 from sweeper.retry import Retry
+from sweeper.toolkit.findings import SET_ZONE, Findings, Severity
 from sweeper.toolkit.scopes.storage import own_storage
 
 T = TypeVar("T")

@@ -1,0 +1,119 @@
+"""A job: its settings, its code, and what follows from them."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from sweeper.caching import cached_property
+from sweeper.config.fleet import FleetSettings, TableSettings
+from sweeper.config.jobs import DestructiveSettings, JobSettings
+from sweeper.config.section import UTC_ZONE, Headers, Section, SinkName
+from sweeper.config.sinks import SinkSettings
+from sweeper.db.database import ConnectionOptions
+from sweeper.engine.report import Report
+from sweeper.errors import PassFailed
+from sweeper.fleet.units import Scope
+from sweeper.retry import Retry
+from sweeper.sinks import Sink
+from sweeper.sinks.folder import FolderSink
+from sweeper.state.jobs import JobRecord
+
+
+@dataclass(frozen=True)
+class Job:
+    """One configured, named instance of a kind."""
+
+    name: str
+    settings: JobSettings
+    fleet: FleetSettings | None
+    sinks: dict[str, SinkSettings]
+    folder: Path
+    configured: Mapping[str, "Job"] = field(repr=False, compare=False)  # all, itself included
+
+    # The job's code. `Kind` explains each part, and checks the functions' parameters.
+    report: type[Report]
+    run: Callable[..., None]
+    migrates: bool
+    restore: Callable[..., None] | None
+    unpack: Callable[[Iterator[bytes]], Iterable[Mapping[str, str | None]]] | None
+    has_work: Callable[..., Callable[[Scope], bool | str]] | None
+    check: Callable[..., None] | None
+
+    @property
+    def filters_by_scope(self) -> bool:
+        if self.fleet is None or not self.settings.works_on_scopes:
+            return False
+        # The schema of a shared store cannot be changed for one scope alone.
+        return bool(self.fleet.locating_columns) or not self.migrates
+
+    @property
+    def archive(self) -> str | None:
+        """The name of the sink that it archives to."""
+        return next(self.settings.find(SinkName), None) if self.restore else None
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that decides what the job does, without passwords and headers."""
+        archive = self.archive and self.sinks[self.archive].url
+        fleet = self.fleet if self.settings.needs_fleet else None
+        facts = _without_defaults([self.settings, fleet, archive])
+        return hashlib.sha256(msgspec.json.encode(facts, enc_hook=str, order="sorted")).hexdigest()
+
+    def access(self, retry: Retry, *, read_only: bool) -> ConnectionOptions:
+        """How the job connects to the user's databases."""
+        settings = self.settings
+        return ConnectionOptions(
+            settings.statement_timeout.total_seconds(),
+            read_only=read_only,
+            row_security=settings.row_security,
+            time_zone=settings.time_zone if isinstance(settings, DestructiveSettings) else None,
+            retry=retry,
+        )
+
+    def open_sink(self, name: str, retry: Retry) -> Sink:
+        settings = self.sinks[name]
+        if settings.sort == "HTTP":
+            raise PassFailed(f"the sink {name} is an HTTP endpoint, which cannot hold objects")
+        if settings.sort == "folder":
+            return FolderSink(settings.url, self.folder, settings.file_permissions)
+        from sweeper.sinks.bucket import BucketSink
+
+        return BucketSink(settings, retry)
+
+    def record(self, *, served: bool = False) -> JobRecord:
+        return JobRecord(
+            name=self.name,
+            kind=self.settings.kind,
+            mode=self.settings.mode,
+            schedule=self.settings.schedule,
+            shards=self.settings.shards,
+            budget=self.settings.budget.total_seconds(),
+            destroys=self.settings.destroys,
+            filters_by_scope=self.filters_by_scope,
+            after=self.settings.after,
+            pause_after=self.settings.pause_after,
+            start_delay=self.settings.start_delay.total_seconds(),
+            served=served,
+        )
+
+
+def _without_defaults(value: object) -> object:
+    """Settings without their defaults, so that a release with a new key changes no digest."""
+    if isinstance(value, list):
+        return list(map(_without_defaults, value))
+    if isinstance(value, dict):
+        return {name: _without_defaults(item) for name, item in value.items()}
+    if not isinstance(value, Section):
+        return value
+    chosen = {}
+    for key in msgspec.structs.fields(value):
+        item, make = getattr(value, key.name), key.default_factory
+        default = make() if callable(make) else key.default
+        # A table's zone once defaulted to UTC, so stored digests leave that out too.
+        was_default = isinstance(value, TableSettings) and item == UTC_ZONE
+        if item != default and not was_default and not isinstance(item, Headers):
+            chosen[key.name] = _without_defaults(item)
+    return chosen

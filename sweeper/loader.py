@@ -1,0 +1,134 @@
+"""Loads a config's jobs, checks them, and chooses which to run."""
+
+import inspect
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from sweeper.config.file import ConfigFile
+from sweeper.config.fleet import FleetSettings
+from sweeper.config.hooks import HookSettings
+from sweeper.config.sinks import SinkSettings
+from sweeper.config.urls import DatabaseUrl
+from sweeper.db import sql
+from sweeper.engine.job import Job
+from sweeper.errors import Mistake, suggest
+from sweeper.kind import Kind, installed_kinds
+
+
+def load_jobs(file: ConfigFile) -> dict[str, Job]:
+    """Every job in the file. A mistake in any of them is raised here, before anything runs."""
+    fleet = _fleet(file)
+    sinks = {
+        name: file.convert(f"sinks.{name}", table, SinkSettings)
+        for name, table in file.entries("sinks")
+    }
+    jobs: dict[str, Job] = {}
+    for name, table in file.entries("jobs"):
+        kind_name = file.convert(f"jobs.{name}.kind", table.get("kind", name), str)
+        kind = _kind(file, f"jobs.{name}.kind", kind_name)
+        settings = file.convert(f"jobs.{name}", table | {"kind": kind_name}, kind.settings)
+        jobs[name] = Job(
+            name,
+            settings,
+            fleet,
+            sinks,
+            file.folder,
+            configured=jobs,
+            report=kind.report,
+            run=kind.run,
+            migrates=kind.migrates,
+            restore=kind.restore,
+            unpack=kind.unpack,
+            has_work=kind.has_work,
+            check=kind.check,
+        )
+        _check_job(file, jobs[name])
+    _check_monopolies(file, jobs)
+    _check_order(file, jobs)
+    return jobs
+
+
+def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) -> list[Job]:
+    """The named jobs, or else all that are not off, with migrations first and each `after` met."""
+    for name in names or ():
+        if name not in jobs:
+            raise Mistake(f"there is no job {name!r}{suggest(name, jobs)}")
+    if names:
+        chosen = [jobs[name] for name in dict.fromkeys(names)]
+    else:
+        chosen = [job for job in jobs.values() if job.settings.mode != "off"]
+        chosen.sort(key=lambda job: not job.migrates)
+        ordered = dict.fromkeys(name for job in chosen for name in _chain(jobs, job.name)[::-1])
+        chosen = [jobs[name] for name in ordered if jobs[name].settings.mode != "off"]
+    if not chosen:
+        raise Mistake("the config has no job to run")
+    for job in chosen:
+        if narrowed and not job.filters_by_scope:
+            raise Mistake(f"{job.name} cannot be narrowed to a scope or a tenant")
+    return chosen
+
+
+def _fleet(file: ConfigFile) -> FleetSettings | None:
+    fleet = file.section("fleet", FleetSettings)
+    if fleet and isinstance(fleet.stores, str):
+        file.convert("fleet.stores", fleet.stores.replace("${", "$${"), DatabaseUrl)
+    if fleet and not sql.is_balanced(fleet.where or ""):
+        raise file.mistake("fleet.where", "its parentheses do not match")
+    return fleet
+
+
+def _kind(file: ConfigFile, key: str, name: str) -> Kind[Any, Any]:
+    known = installed_kinds()
+    if ":" not in name and name not in known.names:
+        raise file.mistake(key, f"there is no kind {name!r}{suggest(name, known.names)}")
+    kind = file.load(key, name if ":" in name else known[name].value)
+    if not isinstance(kind, Kind):
+        raise file.mistake(key, f"{name} is not a sweeper.Kind")
+    return kind
+
+
+def _check_job(file: ConfigFile, job: Job) -> None:
+    key = f"jobs.{job.name}"
+    if job.fleet is None and job.settings.needs_fleet:
+        would_do = hasattr(job.settings, "database") and not job.settings.scope_columns
+        alternative = " or a `database`" if would_do else ""
+        raise file.mistake(key, f"this job needs a [fleet]{alternative}")
+    if job.archive and job.sinks[job.archive].sort == "HTTP":
+        raise file.mistake(key, f"an archive is read back, which the sink {job.archive} cannot be")
+    for hook in job.settings.find(HookSettings):
+        if hook.call and not callable(function := file.load(key, hook.call)):
+            raise file.mistake(key, f"{hook.call} is not callable")
+        if hook.call and inspect.iscoroutinefunction(function):
+            raise file.mistake(key, f"{hook.call} is async; wrap it in a plain function")
+
+
+def _chain(jobs: dict[str, Job], name: str) -> list[str]:
+    """The job, the one that it comes `after`, and so on, until the end or a repeat."""
+    chain = [name]
+    while (earlier := jobs[chain[-1]].settings.after) in jobs and earlier not in chain:
+        chain.append(earlier)
+    return chain
+
+
+def _check_order(file: ConfigFile, jobs: dict[str, Job]) -> None:
+    for name, job in jobs.items():
+        key, after, chain = f"jobs.{name}.after", job.settings.after, _chain(jobs, name)
+        if after and after not in jobs:
+            raise file.mistake(key, f"there is no job {after!r}{suggest(after, jobs)}")
+        if jobs[chain[-1]].settings.after == name:
+            raise file.mistake(
+                key, f"a cycle, so none could start: {' after '.join([*chain, name])}"
+            )
+
+
+def _check_monopolies(file: ConfigFile, jobs: dict[str, Job]) -> None:
+    owners: dict[tuple[int, Hashable], str] = {}
+    for job in jobs.values():
+        claim = job.settings.monopoly(job.fleet)
+        if claim is not None and job.settings.mode != "off":
+            owner = owners.setdefault((id(job.run), claim), job.name)
+            if owner != job.name:
+                problem = (
+                    f"{owner} already works on the same table; each would miss the other's rows"
+                )
+                raise file.mistake(f"jobs.{job.name}", problem)
