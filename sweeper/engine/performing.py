@@ -100,7 +100,7 @@ def record(sweep: Pass, result: Report, keeper: LeaseKeeper) -> None:
                 runs.end(tx, run, run.outcome, run.reason)
                 if not run.plan:
                     sweep.units.settle(tx, saw_every_unit=run.whole and stop is None)
-                    sweep.guard.settle(tx)
+                    sweep.guard.finish(tx)
                 if run.whole:
                     health.record(tx, run, report.measures(result))
                 incidents.after(tx, run)

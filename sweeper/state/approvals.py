@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import Literal
 
 import msgspec
-import sqlalchemy as sa
 
 from sweeper.errors import Mistake, NotFound
 from sweeper.state.database import Tx, abbreviated, matching
@@ -54,6 +53,11 @@ class Approval(Question, kw_only=True):
     used: dict[str, int] = {}  # of `counts`
     ended_at: datetime | None = None
     ending: str | None = None  # why it is no longer live
+
+    @property
+    def limited_to(self) -> set[str]:
+        """The stores or scopes that it is for. Empty if it is not limited to any."""
+        return set(self.units or filter(None, [self.scope]))
 
     def left(self, what: str) -> int:
         return self.counts.get(what, 0) - self.used.get(what, 0) if self.status == "approved" else 0
@@ -116,7 +120,9 @@ def history(tx: Tx, job: str | None, ended_too: bool, limit: int) -> list[Approv
 
 def latest(tx: Tx, job: str, scope: str | None, tenant: str | None) -> Approval | None:
     """The newest one for passes that are narrowed in just this way."""
-    query = approvals.select().where(approvals.c.job == job, _narrowed(scope, tenant))
+    c = approvals.c
+    narrowed = c.scope.is_not_distinct_from(scope), c.tenant.is_not_distinct_from(tenant)
+    query = approvals.select().where(c.job == job, *narrowed)
     return tx.first(query.order_by(*_NEWEST_FIRST).limit(1), Approval)
 
 
@@ -132,25 +138,17 @@ def vetoes(
     of_job = approvals.select().where(c.job == job).order_by(*_NEWEST_FIRST)
 
     found = []
-    for no in tx.all(
-        of_job.where(c.settings == settings, rejected | taken_back, *overlaps), Approval
-    ):
-        query = of_job.where(
-            c.asked_at > no.asked_at,
-            c.answer == "approve",
-            c.status != "withdrawn",
-            _narrowed(None, None) | _narrowed(scope, tenant) | _narrowed(no.scope, no.tenant),
-        )
-        later = tx.all(query, Approval)
-        left = set(no.units).difference(*(yes.units for yes in later))
-        if all(yes.units for yes in later) and (left or not no.units):
+    refusals = of_job.where(c.settings == settings, rejected | taken_back, *overlaps)
+    for no in tx.all(refusals, Approval):
+        approved = c.asked_at > no.asked_at, c.answer == "approve", c.status != "withdrawn"
+        later = tx.all(of_job.where(*approved), Approval)
+        as_wide = {(None, None), (scope, tenant), (no.scope, no.tenant)}
+        if any(not yes.units and (yes.scope, yes.tenant) in as_wide for yes in later):
+            continue
+        left = no.limited_to.difference(*(yes.limited_to for yes in later))
+        if left or not no.limited_to:
             found.append(msgspec.structs.replace(no, units=sorted(left)))
     return found
-
-
-def _narrowed(scope: str | None, tenant: str | None) -> sa.ColumnElement[bool]:
-    c = approvals.c
-    return c.scope.is_not_distinct_from(scope) & c.tenant.is_not_distinct_from(tenant)
 
 
 def log(tx: Tx, attempt: Attempt) -> None:

@@ -52,7 +52,7 @@ def _tally_store(
 ) -> Tally:
     """`owner` is the table whose scope_id says whose a row is. A store that fails is left out."""
     store, parts = rows.store, {}
-    is_shared = store and not store.scope and sweep.fleet.settings and "scope_id" in owner
+    is_shared = store and not store.scope and "scope_id" in owner
     try:
         with sweep.outside_budget():
             count = rows.count() if count is None else count

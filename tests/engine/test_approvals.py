@@ -154,7 +154,8 @@ def test_a_rejection_holds_for_passes_that_are_narrowed_otherwise(platform, scop
     answer(platform, "reject", platform.sweeper("approvals", "--json").json["id"])
     shrink_to_three(scopes)
 
-    assert (platform.run("old", *second).outcome, left(scopes)) == ("blocked", 3)
+    assert platform.run("old", *second).outcome == "blocked"
+    assert (left(scopes[:1]), left(scopes[1:])) == (1, 0 if narrow_first else 2)
     other = platform.run("old", "--scope", scopes[1].id)
     assert other.outcome == ("ok" if narrow_first else "blocked")
 

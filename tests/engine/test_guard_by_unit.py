@@ -1,6 +1,7 @@
 """The guard judges each store and each scope on its own, and counts child rows."""
 
 import os
+from datetime import timedelta
 
 import pytest
 
@@ -169,3 +170,49 @@ def test_child_rows_count_towards_max_rows(platform):
     platform.configure("old", children=["steps"], max_rows=5)
 
     assert platform.run("old").reason.endswith("6 is more than max_rows = 5")
+
+
+def test_a_tenant_that_goes_over_after_a_request_for_all_is_not_covered_by_it(platform):
+    add_runs(first := platform.add_scope(), 1100, 1200)
+    platform.configure("old", max_rows=1000)
+    platform.run("old")
+    platform.sweeper("approve", request(platform)["id"])
+    first.store.delete("machine_snapshots", updated_at=OLD)
+    add_runs(late := platform.add_scope(), 1000)
+
+    runs = platform.run("old"), platform.run("old")
+
+    assert ([run.outcome for run in runs], left(late)) == (["ok", "blocked"], 1000)
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_a_job_that_names_the_shared_database_still_judges_each_scope(platform, fleet):
+    platform.configure("old", database=platform.directory.url)
+
+    assert (platform.run("old").code, sizes(fleet)) == (4, [1000, 200, 0])
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_an_answer_for_one_scope_binds_that_scope_alone(platform, fleet):
+    one = "--scope", fleet[0].id
+    platform.run("old", *one)
+    platform.sweeper("reject", request(platform)["id"])
+
+    assert (platform.run("old").code, sizes(fleet)) == (4, [1000, 200, 0])
+    assert platform.sweeper("approvals", "--json").lines == []
+
+    platform.advance(timedelta(days=2))
+    platform.run("old", *one)
+    platform.sweeper("approve", request(platform)["id"])
+    platform.run("old", *one)
+    add_runs(fleet[0], 1)
+    assert (platform.run("old").outcome, left(fleet[0])) == ("ok", 0)
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_a_rejected_tenant_does_not_keep_another_from_asking(platform, fleet):
+    platform.run("old")
+    platform.sweeper("reject", request(platform)["id"])
+    add_runs(other := platform.add_scope(), 1000)
+
+    assert (platform.run("old").code, request(platform)["units"]) == (4, [other.id])

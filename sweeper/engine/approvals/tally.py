@@ -1,10 +1,12 @@
-"""Counts of what a pass would destroy, and which of them are over `max_share`."""
+"""Counts of what a pass would destroy, and which of them are over the limits."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from sweeper.config.jobs import DestructiveSettings
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Tally:
     # The same count for each store or scope, by its id. Each is judged on its own as well.
     parts: Mapping[str, "Tally"] = field(default_factory=dict)
     dependent: bool = False  # they go with another tally's items, and are not taken separately
+    verb: str = "delete"  # what the job would do to them
 
     def __str__(self) -> str:
         return f"{self.eligible} {self.what}" + (f" ({self.detail})" if self.detail else "")
@@ -64,6 +67,16 @@ def find_excess(tallies: Sequence[Tally], share: float) -> Excess:
         inner = find_excess(own, share)
         parts |= {id: inner.whole} if inner.whole else inner.parts
     return Excess([excess for t in tallies if (excess := t.excess(share, parts))], parts)
+
+
+def other_limits(tallies: Sequence[Tally], limits: DestructiveSettings) -> list[str]:
+    """Why `max_rows` or `approval.always` calls for an approval, if either does."""
+    eligible, reasons = sum(tally.eligible for tally in tallies), []
+    if limits.max_rows is not None and eligible > limits.max_rows:
+        reasons.append(f"{eligible} is more than max_rows = {limits.max_rows}")
+    if eligible and limits.approval.always:
+        reasons.append("the job always asks")
+    return reasons
 
 
 def parts_outside(tallies: Sequence[Tally], ids: Container[str]) -> set[str]:
