@@ -41,6 +41,7 @@ from .engine.report import Sums as Sums
 from .errors import Denied as Denied
 from .errors import Mistake as Mistake
 from .errors import PassFailed as PassFailed
+from .errors import Rejected as Rejected
 from .errors import SweeperError as SweeperError
 from .errors import TimedOut as TimedOut
 from .errors import Transient as Transient

@@ -40,6 +40,10 @@ class Denied(SweeperError):
     """The database's role lacks a privilege."""
 
 
+class Rejected(SweeperError):
+    """The database refused a statement because of a row, by a constraint or a trigger."""
+
+
 class UnknownZone(SweeperError):
     """The zone of some stored times cannot be told, and `time_zone` does not give it."""
 

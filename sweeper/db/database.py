@@ -1,20 +1,20 @@
-"""A database, behind the few operations whose SQL differs between SQLite and PostgreSQL."""
+"""A database: its connections, and transactions that time out and are retried."""
 
 import copy
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
 from sweeper.config.urls import DatabaseUrl
-from sweeper.db import times
+from sweeper.db import dialects, times
+from sweeper.db.dialects import Dialect
 from sweeper.db.queue import WriteQueue
 from sweeper.db.table import Table
 from sweeper.db.table_info import TableInfo
@@ -41,47 +41,44 @@ class ConnectionOptions:
     retry: Retry = field(default_factory=Retry)
 
 
-class Database(ABC):
-    engine_url: ClassVar[str]
-    engine_options: ClassVar[Mapping[str, Any]] = {}
+class Database:
+    """The database at a URL. Nothing is opened until a transaction needs it."""
 
     def __init__(self, url: DatabaseUrl, access: ConnectionOptions, pooled: bool) -> None:
         self.url = url
         self.access = access
-        self._schema: str | None = None
-        self._in_utc = access.own
+        self.dialect = dialects.named(url.dialect)
+        self.schema: str | None = None
+        self.uses_utc = access.own
         self._pool = self._new_pool() if pooled else None
         self._kept: dict[int, sa.Connection | None] = {}  # by thread
-        self._writers = (
-            WriteQueue(url, 2 * access.lock_timeout) if url.dialect == "sqlite" else None
-        )
+        exclusive = self.dialect.writes_are_exclusive
+        self._writers = WriteQueue(url, 2 * access.lock_timeout) if exclusive else None
 
     @staticmethod
     def at(url: DatabaseUrl, access: ConnectionOptions, *, pooled: bool = True) -> "Database":
-        """Nothing is opened yet. Without a pool, no connection outlives its transaction."""
-        if url.dialect == "sqlite":
-            from sweeper.db.sqlite import SQLite
+        """Without a pool, no connection outlives its transaction."""
+        return Database(url, access, pooled)
 
-            return SQLite(url, access, pooled)
-        from sweeper.db.postgres import Postgres
-
-        return Postgres(url, access, pooled)
+    def table_info(self, name: str, schema: str | None) -> TableInfo | None:
+        """Describe a table or a view, or return None if there is none."""
+        return self.dialect.table_info(self, name, schema)
 
     def in_schema(self, schema: str | None) -> "Database":
         """The same connections, on which the user's own SQL and triggers look there first."""
         view = copy.copy(self)
-        view._schema = schema
+        view.schema = schema
         return view
 
     def in_utc(self) -> "Database":
         """The same connections, in UTC and in fixed styles. Not for the user's SQL or triggers."""
         view = copy.copy(self)
-        view._in_utc = True
+        view.uses_utc = True
         return view
 
     def utc_block(self, connection: sa.Connection) -> AbstractContextManager[None]:
         """As `in_utc`, for part of a transaction."""
-        return nullcontext()
+        return self.dialect.utc_block(connection)
 
     def confirm_unchanged(self, connection: sa.Connection, *tables: Table) -> None:
         """Raise if a migration has changed one of the tables since its shape was read.
@@ -89,7 +86,7 @@ class Database(ABC):
         Call it after deleting and before the commit, while the delete's locks hold the shape still.
         """
         for table in tables:
-            if self._fingerprint(connection, table.info) != table.info.fingerprint:
+            if self.dialect.fingerprint(connection, table.info) != table.info.fingerprint:
                 raise SweeperError(
                     f"the columns, foreign keys or triggers of {table} changed during the pass,"
                     " so this batch was not deleted; the next pass reads them again"
@@ -104,17 +101,17 @@ class Database(ABC):
         turn = self._writers.turn() if write and self._writers else nullcontext()
         try:
             with turn, self._lend() as connection, connection.begin():
-                self._begin(connection, write=write, ddl=ddl)
+                self.dialect.begin(self, connection, write=write, ddl=ddl)
                 yield connection
         except sa.exc.DBAPIError as error:
             if error.connection_invalidated:  # the pool's others are most likely dead too
                 self.close()
-            ours = times.refusal_in(error.orig) or self._translate(error.orig or error)
+            ours = self._translate(error.orig or error)
             places = getattr(error, "__notes__", [])  # where the caller says that it happened
             ours.args = (": ".join([*places, str(ours)]),)
             raise ours from None
-        except self._driver_error as error:
-            raise times.refusal_in(error) or self._translate(error) from None
+        except self.dialect.driver_error as error:
+            raise self._translate(error) from None
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
@@ -184,8 +181,11 @@ class Database(ABC):
     def _fetch(
         self, connection: sa.Connection, query: sa.Executable, values: Mapping[str, Any] | None
     ) -> list[Any]:
-        with connection.execute(query, values) as result:
-            return list(result.cursor.fetchall())
+        def run() -> list[Any]:
+            with connection.execute(query, values) as result:
+                return list(result.cursor.fetchall())
+
+        return self.dialect.fetch(connection, run)
 
     def _lend(self) -> AbstractContextManager[sa.Connection]:
         thread = threading.get_ident()
@@ -196,7 +196,7 @@ class Database(ABC):
         return self._connection()
 
     def _connection(self) -> sa.Connection:
-        engine = _engine(type(self))
+        engine = _engine(self.dialect)
         if self._pool is None:
             return engine.connect()
         if engine.dialect.server_version_info is None:  # it learns that from its own first one
@@ -210,40 +210,22 @@ class Database(ABC):
             max_overflow=-1,  # a job's `concurrency` is the limit
             use_lifo=True,
             pre_ping=self.access.own and self.url.dialect != "sqlite",
-            dialect=_engine(type(self)).dialect,
+            dialect=_engine(self.dialect).dialect,
         )
 
-    @abstractmethod
-    def table_info(self, name: str, schema: str | None) -> TableInfo | None:
-        """What the table or view really looks like, or None if there is none."""
+    def _connect(self) -> Any:
+        return self.dialect.connect(self)
 
-    @abstractmethod
-    def _fingerprint(self, connection: sa.Connection, info: TableInfo) -> str | None: ...
-
-    @property
-    @abstractmethod
-    def _driver_error(self) -> type[Exception]: ...
-
-    @abstractmethod
-    def _connect(self) -> Any: ...
-
-    @abstractmethod
-    def _begin(self, connection: sa.Connection, *, write: bool, ddl: bool) -> None: ...
-
-    @abstractmethod
-    def _translate(self, error: BaseException) -> SweeperError: ...
+    def _translate(self, error: BaseException) -> SweeperError:
+        return times.refusal_in(error) or self.dialect.translate(self, error)
 
 
 _connecting: ContextVar[Database] = ContextVar("connecting")
 
 
 @cache
-def _engine(dialect: type[Database]) -> sa.Engine:
+def _engine(dialect: Dialect) -> sa.Engine:
     """One engine for all databases and passes, so that each statement is compiled only once."""
-    return sa.create_engine(
-        dialect.engine_url,
-        creator=lambda: _connecting.get()._connect(),
-        poolclass=sa.NullPool,
-        hide_parameters=True,
-        **dialect.engine_options,
+    return dialect.create_engine(
+        creator=lambda: _connecting.get()._connect(), poolclass=sa.NullPool, hide_parameters=True
     )

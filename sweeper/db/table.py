@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sweeper.config.fleet import Status, TableSettings
-from sweeper.db import zones
+from sweeper.db import dialects, zones
 from sweeper.db.sql import Condition, Declared, Expression, Untyped, bind, fragment
 from sweeper.db.table_info import Column, TableInfo, quoted
 from sweeper.db.times import TimeColumn
@@ -27,6 +27,7 @@ class Table:
     def __init__(self, info: TableInfo, settings: TableSettings) -> None:
         self.info = info
         self.settings = settings
+        self.dialect = dialects.named(info.dialect)
         columns = [*info.columns, _ROW_ADDRESS[info.dialect]]
         self.sql = sa.table(
             _exactly(info.name),

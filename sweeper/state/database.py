@@ -15,7 +15,16 @@ from sweeper.caching import cached_property
 from sweeper.config.state import StateSettings
 from sweeper.db.database import ConnectionOptions, Database
 from sweeper.disk import make_private_file
-from sweeper.errors import Denied, Locked, Mistake, PassFailed, SweeperError, TimedOut, Transient
+from sweeper.errors import (
+    Denied,
+    Locked,
+    Mistake,
+    PassFailed,
+    Rejected,
+    SweeperError,
+    TimedOut,
+    Transient,
+)
 from sweeper.state import clock, migrations
 
 T = TypeVar("T")
@@ -140,7 +149,7 @@ class State:
             with self._database.transaction(write=write) as connection:
                 yield Tx(connection)
         except SweeperError as error:
-            if type(error) in (SweeperError, Transient, Locked, TimedOut, Denied):
+            if type(error) in (SweeperError, Transient, Locked, TimedOut, Denied, Rejected):
                 raise StateDown(f"the state is unavailable: {error}") from None
             raise
 

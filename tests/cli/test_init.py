@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 import sqlalchemy as sa
 
-from sweeper.db.postgres import Postgres
+from sweeper.db.database import Database
 from tests.support.first_config import init, own_database, plan, uncomment
 from tests.support.process import invoke
 
@@ -143,8 +143,8 @@ def test_it_writes_nothing_over_a_file_or_with_nothing_to_suggest(platform):
 def test_the_password_may_come_from_the_environment(platform, monkeypatch, login):
     database = own_database(platform, "CREATE TABLE log (id int PRIMARY KEY, at timestamptz)")
     monkeypatch.setenv("DATABASE_PASSWORD", "s3cr@t/#x")
-    sent, connect = set(), Postgres._connect
-    monkeypatch.setattr(Postgres, "_connect", lambda db: sent.add(db.url.password) or connect(db))
+    sent, connect = set(), Database._connect
+    monkeypatch.setattr(Database, "_connect", lambda db: sent.add(db.url.password) or connect(db))
     path = platform.root / "first.toml"
 
     assert invoke("init", database.url.replace("@", login), "-c", path).code == 0

@@ -10,7 +10,7 @@ from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
 from sweeper.db.database import ConnectionOptions, Database
 from sweeper.db.table import Table
-from sweeper.errors import SweeperError, TimedOut, Transient
+from sweeper.errors import Rejected, SweeperError, TimedOut, Transient
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
 only_postgres = pytest.mark.parametrize("url", ["postgresql"], indirect=True)
@@ -85,7 +85,7 @@ def test_a_permanent_error_is_not_transient_and_shows_no_value(database):
     with pytest.raises(SweeperError) as raised:
         database.change(sa.text("INSERT INTO t VALUES (:id)"), {"id": "private"})
 
-    assert type(raised.value) is SweeperError
+    assert type(raised.value) is Rejected
     assert "private" not in str(raised.value)
 
 

@@ -15,8 +15,8 @@ for name in [
     *(
         "sqlalchemy.dialects.sqlite",
         "sweeper.cli.views",
-        "sweeper.db.postgres",
-        "sweeper.db.sqlite",
+        "sweeper.db.dialects.postgresql.driver",
+        "sweeper.db.dialects.sqlite",
     ),
     *("sweeper.server.app", "sweeper.server.listener", "sweeper.worker.worker"),
     *(job.name for job in pkgutil.iter_modules(jobs, "sweeper_jobs.")),

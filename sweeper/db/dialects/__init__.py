@@ -1,0 +1,24 @@
+"""The databases that Sweeper can work on.
+
+To add one, put a module here that subclasses `Dialect` and names an instance `DIALECT`. Every such
+module is imported when the first URL is read, so it must import its driver only when it connects.
+"""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+from sweeper.db.dialects.base import Dialect as Dialect
+
+
+@cache
+def by_scheme() -> dict[str, Dialect]:
+    """Each URL scheme with its dialect."""
+    modules = [import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)]
+    dialects: list[Dialect] = [module.DIALECT for module in modules if hasattr(module, "DIALECT")]
+    return {scheme: dialect for dialect in dialects for scheme in dialect.schemes}
+
+
+def named(name: str) -> Dialect:
+    """The dialect that a URL, a table or an archive names."""
+    return by_scheme()[name]

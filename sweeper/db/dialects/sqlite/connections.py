@@ -1,0 +1,88 @@
+"""SQLite's connections, transactions and errors."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from sweeper.db import times
+from sweeper.db.database import Database
+from sweeper.db.dialects.base import Dialect
+from sweeper.errors import Locked, Rejected, SweeperError, TimedOut
+
+# Some tens of milliseconds of work. Each look at the clock has to take Python's lock.
+_STEPS_BETWEEN_CHECKS = 2_000_000
+
+
+class SQLiteConnections(Dialect):
+    driver_error = sqlite3.Error
+    writes_are_exclusive = True
+
+    def create_engine(self, **options: Any) -> sa.Engine:
+        return sa.create_engine("sqlite://", **options)
+
+    def connect(self, database: Database) -> sqlite3.Connection:
+        options = database.access
+        # Without `mode=rw`, a mistyped path would become an empty database.
+        uri = f"file:{quote(database.url.address)}?mode={'rwc' if options.own else 'rw'}"
+        connection = sqlite3.connect(
+            uri,
+            uri=True,
+            timeout=options.lock_timeout,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        if not options.own:
+            # SQLite lets any bytes into text. One such row must not cost its whole batch.
+            connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
+            connection.create_function(times.FUNCTION, 3, times.microseconds, deterministic=True)
+        if options.read_only:
+            connection.execute("PRAGMA query_only = ON")
+        return connection
+
+    def begin(self, database: Database, db: sa.Connection, *, write: bool, ddl: bool) -> None:
+        driver = driver_of(db)
+        deadline = time.monotonic() + database.access.statement_timeout
+        driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+        if write:
+            # Dropping a table to rebuild it would cascade. The pragma is ignored after BEGIN.
+            driver.execute(f"PRAGMA foreign_keys = {'OFF' if ddl else 'ON'}")
+            # A reader that turns writer fails at once, whatever the timeout.
+            driver.execute("BEGIN IMMEDIATE")
+
+    def utc_block(self, db: sa.Connection) -> AbstractContextManager[None]:
+        return nullcontext()  # a connection has no time zone
+
+    def fetch(self, db: sa.Connection, run: Callable[[], list[Any]]) -> list[Any]:
+        # The driver's strict decoding is far quicker, and nearly all text is valid.
+        driver = driver_of(db)
+        lenient, driver.text_factory = driver.text_factory, str
+        try:
+            return run()
+        except sqlite3.OperationalError as error:
+            if not str(error).startswith("Could not decode"):
+                raise
+        finally:
+            driver.text_factory = lenient
+        return run()
+
+    def translate(self, database: Database, error: BaseException) -> SweeperError:
+        url, code = database.url, getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_CANTOPEN and not Path(url.address).exists():
+            return SweeperError(f"{url} does not exist")
+        if code == sqlite3.SQLITE_INTERRUPT:
+            return TimedOut(f"{url}: timed out after {database.access.statement_timeout:g}s")
+        if code == sqlite3.SQLITE_CONSTRAINT:  # a trigger's RAISE too
+            return Rejected(f"{url}: {error}")
+        busy = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+        return (Locked if busy else SweeperError)(f"{url}: {error}")
+
+
+def driver_of(db: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, db.connection.dbapi_connection)
