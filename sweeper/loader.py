@@ -13,15 +13,13 @@ from sweeper.db import sql
 from sweeper.engine.job import Job
 from sweeper.errors import Mistake, suggest
 from sweeper.kind import Kind, installed_kinds
+from sweeper.sinks import SinkDriver, driver_for
 
 
 def load_jobs(file: ConfigFile) -> dict[str, Job]:
     """Every job in the file. A mistake in any of them is raised here, before anything runs."""
     fleet = _fleet(file)
-    sinks = {
-        name: file.convert(f"sinks.{name}", table, SinkSettings)
-        for name, table in file.entries("sinks")
-    }
+    sinks = {name: _sink(file, name, table) for name, table in file.entries("sinks")}
     jobs: dict[str, Job] = {}
     for name, table in file.entries("jobs"):
         kind_name = file.convert(f"jobs.{name}.kind", table.get("kind", name), str)
@@ -68,6 +66,14 @@ def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) ->
     return chosen
 
 
+def _sink(file: ConfigFile, name: str, table: object) -> SinkDriver:
+    settings = file.convert(f"sinks.{name}", table, SinkSettings)
+    try:
+        return driver_for(name, settings, file.folder)
+    except ValueError as error:
+        raise file.invalid(f"sinks.{name}", error) from None
+
+
 def _fleet(file: ConfigFile) -> FleetSettings | None:
     fleet = file.section("fleet", FleetSettings)
     if fleet and isinstance(fleet.stores, str):
@@ -93,7 +99,7 @@ def _check_job(file: ConfigFile, job: Job) -> None:
         would_do = hasattr(job.settings, "database") and not job.settings.scope_columns
         alternative = " or a `database`" if would_do else ""
         raise file.mistake(key, f"this job needs a [fleet]{alternative}")
-    if job.archive and job.sinks[job.archive].sort == "HTTP":
+    if job.archive and not job.sinks[job.archive].holds_objects:
         raise file.mistake(key, f"an archive is read back, which the sink {job.archive} cannot be")
     for hook in job.settings.find(HookSettings):
         if hook.call and not callable(function := file.load(key, hook.call)):

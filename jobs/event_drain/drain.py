@@ -8,7 +8,6 @@ from datetime import datetime
 from sweeper import Pass, Refusal, Scope, Store, SweeperError, Table, Unit, as_text, visit
 
 from . import trust
-from .deliveries import OBJECT_BYTES
 from .envelopes import Served
 from .lanes import Lane
 from .outbox import Offer, Outbox, StoreOutbox
@@ -21,6 +20,7 @@ from .shipper import Shipper
 from .source import AppOutbox
 
 _ROWS_AT_A_TIME = 2000
+_BYTES_AT_A_TIME = 8 << 20
 # One event may take a second to judge, so a chunk that lasts longer heeds a stop between events.
 _CHUNK_TIME = 1
 # How long a pass that had to stop may spend on counting what it leaves.
@@ -52,7 +52,7 @@ class Drain:
         outboxes = {outbox.store.id: outbox for outbox in self._outboxes()}
         with closing(self._shipper):
             self._rounds(outboxes)
-        if self._report.shipped and self._shipper.is_sure:
+        if self._report.shipped and self._shipper.verified:
             trust.extend(sweep)
         left = [
             outbox
@@ -145,7 +145,7 @@ class Drain:
             keys.append(receipt(key, row))
             lines.append(line)
             self._shipping.add(lane.unit.id)
-            if (size := size + len(line)) >= OBJECT_BYTES:
+            if (size := size + len(line)) >= _BYTES_AT_A_TIME:
                 self._shipper.add(outbox, keys, lines)
                 keys, lines, size = [], [], 0
         self._shipper.add(outbox, keys, lines)

@@ -56,7 +56,7 @@ class Pruner:
         self._report = report
         self._find_queries = queries
         self._found: dict[str, Queries] = {}
-        self._trust = Trust(sweep, sweep.job.sinks[settings.sink].sort == "HTTP")
+        self._trust = Trust(sweep, not sweep.job.sinks[settings.sink].holds_objects)
 
     def prune(self, stores: list[Store], age: RetentionPeriod) -> None:
         """A shared store falls to one shard, like any unit."""

@@ -7,9 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from sweeper import Pass, Store, SweeperError, as_text
+from sweeper import Pass, PassFailed, Store, SweeperError, as_text, cached_property
 
-from .deliveries import delivery
+from . import trust
+from .fields import Fields
 from .settings import Drained, Settings
 
 _IN_FLIGHT = 2
@@ -35,7 +36,10 @@ class _Parcel:
 class Shipper:
     def __init__(self, sweep: Pass, settings: Settings, report: Drained) -> None:
         self._sweep = sweep
-        self._delivery = delivery(sweep, settings)
+        self._settings = settings
+        columns = settings.mapping(sweep.fleet.settings, "outbox").columns
+        self._fields = Fields(settings.envelope, columns)
+        self.verified = True  # whether the sink is known to have all that it took
         self._report = report
         self._parcel = _Parcel()
         self._lock = threading.Lock()
@@ -46,10 +50,9 @@ class Shipper:
         self._broken = False
         self._too_large: dict[Origin, SweeperError] = {}
 
-    @property
-    def is_sure(self) -> bool:
-        """Whether the sink is known to have all that it took."""
-        return self._delivery.is_sure
+    @cached_property
+    def _sink(self) -> Any:
+        return self._sweep.event_sink(self._settings.sink, self._fields.to_parquet)
 
     def add(self, origin: Origin, keys: list[Any], lines: list[bytes]) -> None:
         self._report.add("eligible", len(keys))
@@ -59,7 +62,7 @@ class Shipper:
             self._parcel.lines += lines
             self._parcel.runs.append((origin, keys))
             self._parcel.size += sum(map(len, lines))
-            if self._parcel.size >= self._delivery.parcel_bytes:
+            if self._parcel.size >= self._sink.batch_bytes:
                 self._dispatch(leave=_IN_FLIGHT)
 
     def flush(self) -> None:
@@ -89,7 +92,9 @@ class Shipper:
         try:
             if not self._broken:
                 scopes = (origin.store.scope for origin, _ in parcel.events())
-                for positions in self._delivery.send(parcel.lines, scopes):
+                labels = map(self._fields.labels, parcel.lines, scopes)
+                for positions in self._sink.send(parcel.lines, labels):
+                    self._check_verified()
                     taken.append(positions)
         except BaseException as error:
             self._broken = True
@@ -103,6 +108,18 @@ class Shipper:
             elif not self._broken:
                 self._too_large.setdefault(origin, _too_large(key, parcel.lines[position]))
         return runs
+
+    def _check_verified(self) -> None:
+        """Keys that may only write are enough for a drain that removes no rows."""
+        if not self._sink.unverified or not self.verified:
+            return
+        if self._settings.removes_rows:
+            raise PassFailed(
+                f"{self._sink.unverified}; a drain that removes rows reads each object back first,"
+                " so let its keys read, or stamp the rows and keep them"
+            )
+        trust.withdraw(self._sweep)
+        self.verified = False
 
     def _settle(self, written: Future[list[tuple[Origin, list[Any]]]]) -> None:
         keys: dict[Origin, list[Any]] = defaultdict(list)

@@ -82,7 +82,11 @@ class ConfigFile:
         try:
             return msgspec.convert(value, settings, strict=False, dec_hook=self._decode)
         except msgspec.ValidationError as error:
-            raise self.mistake(*_explain(key, str(error))) from None
+            raise self.invalid(key, error) from None
+
+    def invalid(self, key: str, error: Exception) -> Mistake:
+        """The mistake for an error that the validation of the table at `key` raised."""
+        return self.mistake(*_explain(key, str(error)))
 
     def load(self, key: str, reference: str) -> Any:
         """The object that `package.module:name` refers to; the config's folder is searched too."""

@@ -1,29 +1,22 @@
 """Checks of what all jobs share: the state, clocks, sinks and the temporary folder."""
 
 import os
-import socket
 import tempfile
 import time
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
-from sweeper.config.sinks import SinkSettings
 from sweeper.config.size import Size
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import rights
 from sweeper.db.database import ConnectionOptions, Database
 from sweeper.disk import free_space
 from sweeper.engine.job import Job
-from sweeper.errors import PassFailed
-from sweeper.sinks.folder import FolderSink
 from sweeper.state import clock, tables
 from sweeper.toolkit.checkup import CONNECT, ONE_TRY
 from sweeper.toolkit.findings import Findings, Severity
 
 # Seconds by which a server's clock may differ from this host's.
 NOTABLE_SKEW, HARMFUL_SKEW = 5, 300
-_CONNECT_TIMEOUT = 5
 
 
 def check_state(found: Findings, url: DatabaseUrl) -> None:
@@ -57,21 +50,8 @@ def check_clock(found: Findings, url: DatabaseUrl) -> None:
 
 
 def check_sink(found: Findings, job: Job, name: str) -> None:
-    """Nothing is put there, since a sink can never take anything back."""
-    settings = job.sinks[name]
-    if settings.sort == "HTTP":
-        _check_endpoint(found, settings)
-    elif settings.sort == "folder":
-        _check_folder(found, FolderSink(settings.url, job.folder).root)
-    else:
-        try:
-            next(job.open_sink(name, ONE_TRY).names(f"{job.name}/"), None)
-            found.add("ok", f"{settings.url} can be listed; no write was tried")
-        except PassFailed as error:
-            # Keys that may only write are enough for all but an archive.
-            excused = "AccessDenied" in str(error) and name != job.archive
-            mend = "correct its `url` and `options`, create the bucket, or let its keys list it"
-            found.add("warning" if excused else "problem", str(error), mend)
+    must_read = name == job.archive  # keys that may only write are enough for all else
+    found.add(*job.sinks[name].diagnose(job.name, ONE_TRY, must_read=must_read))
 
 
 def check_temporary_folder(found: Findings, headroom: Size) -> None:
@@ -88,27 +68,3 @@ def check_temporary_folder(found: Findings, headroom: Size) -> None:
         found.add("warning", f"{folder} has {free} free, under the headroom of {headroom}", mend)
     else:
         found.add("ok", f"{folder} has {free} free")
-
-
-def _check_folder(found: Findings, root: Path) -> None:
-    nearest = next(path for path in (root, *root.parents) if os.path.lexists(path))
-    if not os.path.isdir(nearest):  # noqa: PTH112 (Path's raises)
-        found.add("problem", f"{nearest} is not a folder", "correct the sink's `url`")
-    elif lack := next(rights.on_path(nearest), None):
-        found.add("problem", *lack)
-    else:
-        found.add("ok", f"{root} can be {'written' if nearest == root else 'made'}")
-
-
-def _check_endpoint(found: Findings, settings: SinkSettings) -> None:
-    url = urlsplit(settings.url)
-    port = url.port or (443 if url.scheme == "https" else 80)
-    place = f"{url.hostname}:{port}"
-    try:
-        socket.create_connection((url.hostname, port), _CONNECT_TIMEOUT).close()
-        found.add("ok", f"{place} takes connections; nothing was sent")
-    except (OSError, UnicodeError) as error:
-        mend = "correct the sink's `url`, or start what listens there"
-        # A pass may still get there, through a proxy.
-        proxied = url.scheme in getproxies() and not proxy_bypass(place)
-        found.add("warning" if proxied else "problem", f"{place} cannot be reached: {error}", mend)

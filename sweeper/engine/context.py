@@ -4,7 +4,7 @@ import copy
 import math
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -16,7 +16,6 @@ import sqlalchemy as sa
 from sweeper.caching import cached_property
 from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.jobs import DestructiveSettings
-from sweeper.config.sinks import SinkSettings
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
 from sweeper.db.times import TimeColumn
@@ -35,7 +34,7 @@ from sweeper.fleet.units import Unit
 from sweeper.plain import LONGEST_LIST
 from sweeper.redaction import redact
 from sweeper.retry import Retry
-from sweeper.sinks import Sink
+from sweeper.sinks.base import EventSink, Producer, Sink, SinkDriver
 from sweeper.sinks.endpoint import Endpoint
 from sweeper.state import attachments, leases, unmigrated
 from sweeper.state.incidents import Topic
@@ -225,14 +224,17 @@ class Pass:
 
     def sink(self, name: str) -> Sink:
         """Open a folder or an object store. Keep it for the pass, to reuse its connections."""
-        self._sink_settings(name)
-        return self.job.open_sink(name, self.retry)
+        return self._sink_driver(name).open_objects(self.retry)
+
+    def event_sink(self, name: str, to_parquet: Callable[[list[bytes]], bytes]) -> EventSink:
+        """Open any sink for events. `to_parquet` encodes lines for one whose `format` asks it."""
+        return self._sink_driver(name).open_events(Producer(self.job.name, self, to_parquet))
 
     def endpoint(self, name: str) -> Endpoint:
-        """Open a sink whose sort is HTTP."""
-        return Endpoint(self._sink_settings(name), self.job.name, self.retry)
+        """Open an HTTP sink, to post lines to it directly."""
+        return Endpoint(self._sink_driver(name).settings, self.job.name, self.retry)
 
-    def _sink_settings(self, name: str) -> SinkSettings:
+    def _sink_driver(self, name: str) -> SinkDriver:
         if self.plan:
             raise PassFailed("a plan tried to open a sink")
         return self.job.sinks[name]

@@ -11,14 +11,11 @@ from sweeper.caching import cached_property
 from sweeper.config.fleet import FleetSettings, TableSettings
 from sweeper.config.jobs import DestructiveSettings, JobSettings
 from sweeper.config.section import UTC_ZONE, Headers, Section, SinkName
-from sweeper.config.sinks import SinkSettings
 from sweeper.db.database import ConnectionOptions
 from sweeper.engine.report import Report
-from sweeper.errors import PassFailed
 from sweeper.fleet.units import Scope
 from sweeper.retry import Retry
-from sweeper.sinks import Sink
-from sweeper.sinks.folder import FolderSink
+from sweeper.sinks import SinkDriver
 from sweeper.state.jobs import JobRecord
 
 
@@ -29,7 +26,7 @@ class Job:
     name: str
     settings: JobSettings
     fleet: FleetSettings | None
-    sinks: dict[str, SinkSettings]
+    sinks: dict[str, SinkDriver]
     folder: Path
     configured: Mapping[str, "Job"] = field(repr=False, compare=False)  # all, itself included
 
@@ -57,7 +54,7 @@ class Job:
     @cached_property
     def digest(self) -> str:
         """A hash of all that decides what the job does, without passwords and headers."""
-        archive = self.archive and self.sinks[self.archive].url
+        archive = self.archive and self.sinks[self.archive].settings.url
         fleet = self.fleet if self.settings.needs_fleet else None
         facts = _without_defaults([self.settings, fleet, archive])
         return hashlib.sha256(msgspec.json.encode(facts, enc_hook=str, order="sorted")).hexdigest()
@@ -72,16 +69,6 @@ class Job:
             time_zone=settings.time_zone if isinstance(settings, DestructiveSettings) else None,
             retry=retry,
         )
-
-    def open_sink(self, name: str, retry: Retry) -> Sink:
-        settings = self.sinks[name]
-        if settings.sort == "HTTP":
-            raise PassFailed(f"the sink {name} is an HTTP endpoint, which cannot hold objects")
-        if settings.sort == "folder":
-            return FolderSink(settings.url, self.folder, settings.file_permissions)
-        from sweeper.sinks.bucket import BucketSink
-
-        return BucketSink(settings, retry)
 
     def record(self, *, served: bool = False) -> JobRecord:
         return JobRecord(

@@ -1,30 +1,29 @@
-"""Sinks: where events and archives go."""
+"""Sinks: where events and archives go. The scheme of a sink's URL chooses its driver."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
+from pkgutil import resolve_name
 
-from sweeper.errors import PassFailed
+from sweeper.config.sinks import SinkSettings
+from sweeper.errors import suggest
+from sweeper.sinks.base import MissingObject, NameTaken, Sink, SinkDriver
 
-CHUNK = 8 << 20
+__all__ = ["MissingObject", "NameTaken", "Sink", "SinkDriver", "driver_for"]
+
+# By name, so that a client library is imported only if the config has such a sink.
+_DRIVERS = {
+    "file": "sweeper.sinks.folder:FolderDriver",
+    "s3": "sweeper.sinks.bucket:BucketDriver",
+    "gs": "sweeper.sinks.bucket:BucketDriver",
+    "az": "sweeper.sinks.bucket:BucketDriver",
+    "http": "sweeper.sinks.endpoint:HttpDriver",
+    "https": "sweeper.sinks.endpoint:HttpDriver",
+}
 
 
-class MissingObject(PassFailed):
-    """The sink answered, and has no object of that name."""
-
-
-class NameTaken(PassFailed):
-    """The name belongs to an object that differs, or that we may not read to find out."""
-
-
-class Sink(Protocol):
-    """A folder or an object store. Whatever goes wrong is a `PassFailed`."""
-
-    def put(self, name: str, data: bytes | Path) -> None:
-        """Returns once the object is durable. It never replaces one, but may be repeated."""
-
-    def read(self, name: str) -> Iterator[bytes]:
-        """The object, in chunks."""
-
-    def names(self, prefix: str) -> Iterator[str]:
-        """The names that begin with `prefix`, in no promised order."""
+def driver_for(name: str, settings: SinkSettings, config_folder: Path) -> SinkDriver:
+    """Raises ValueError if no driver has the URL's scheme, or if it refuses the settings."""
+    scheme = settings.scheme
+    if scheme not in _DRIVERS:
+        raise ValueError(f"`url` cannot begin {scheme}://{suggest(scheme, _DRIVERS)}")
+    driver: type[SinkDriver] = resolve_name(_DRIVERS[scheme])
+    return driver(name, settings, config_folder)

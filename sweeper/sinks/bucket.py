@@ -8,14 +8,17 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from obstore import exceptions
 from obstore.store import from_url
 
-from sweeper.config.sinks import CLIENT_OPTIONS, SinkSettings
-from sweeper.errors import PassFailed, Transient
+from sweeper.config.sinks import SinkSettings
+from sweeper.errors import PassFailed, Transient, suggest
+from sweeper.redaction import conceal, sounds_secret
 from sweeper.retry import Retry
-from sweeper.sinks import CHUNK, MissingObject, NameTaken
+from sweeper.sinks.base import CHUNK, Diagnosis, MissingObject, NameTaken, Sink
+from sweeper.sinks.objects import ObjectStoreDriver
 
 T = TypeVar("T")
 
@@ -24,8 +27,64 @@ _CLAIMS = ".claims/"
 LARGEST_SINGLE_PUT = 32 << 20
 _MOST_PARTS = 10_000
 
+# obstore's names, without those that would change the bucket or switch off conditional puts.
+_CLIENT_OPTIONS = ("allow_http", "proxy_url", "root_certificate")
+_OPTIONS = {
+    "s3": "endpoint region access_key_id secret_access_key session_token role_arn"
+    " role_session_name web_identity_token_file sts_endpoint virtual_hosted_style_request"
+    " request_payer s3_express checksum_algorithm server_side_encryption sse_kms_key_id"
+    " sse_bucket_key_enabled sse_customer_key_base64 unsigned_payload skip_signature",
+    "gs": "base_url service_account service_account_key application_credentials bearer_token"
+    " skip_signature",
+    "az": "endpoint account_name account_key sas_key token client_id client_secret tenant_id"
+    " authority_host federated_token_file use_azure_cli use_emulator skip_signature",
+}
+
+
+class BucketDriver(ObjectStoreDriver):
+    """An `s3://`, `gs://` or `az://` URL."""
+
+    description = "object store"
+    keys = frozenset({"options", "partition_by"})
+
+    def __init__(self, name: str, settings: SinkSettings, config_folder: Path) -> None:
+        super().__init__(name, settings, config_folder)
+        url = urlsplit(settings.url)
+        if not url.netloc or "@" in url.netloc or url.query or url.fragment:
+            raise ValueError(
+                f"`url` must look like {settings.scheme}://bucket/prefix; keys belong in `options`"
+            )
+        for option, value in settings.options.items():
+            self._check_option(option, str(value))
+
+    def open_objects(self, retry: Retry) -> Sink:
+        return BucketSink(self.settings, retry)
+
+    def diagnose(self, job: str, retry: Retry, *, must_read: bool) -> Diagnosis:
+        try:
+            next(self.open_objects(retry).names(f"{job}/"), None)
+        except PassFailed as error:
+            harmless = "AccessDenied" in str(error) and not must_read
+            fix = "correct its `url` and `options`, create the bucket, or let its keys list it"
+            return Diagnosis("warning" if harmless else "problem", str(error), fix)
+        return Diagnosis("ok", f"{self.settings.url} can be listed; no write was tried")
+
+    def _check_option(self, name: str, value: str) -> None:
+        """Refuse a wrong option, and keep a secret one out of all output."""
+        known = [*_OPTIONS[self.settings.scheme].split(), *_CLIENT_OPTIONS]
+        if name not in known:
+            raise ValueError(f"`options.{name}` is not an option{suggest(name, known)}")
+        if name in ("endpoint", "base_url") and not value.startswith(("http://", "https://")):
+            raise ValueError(f"`options.{name}` must begin with http:// or https://")
+        if sounds_secret(name) and value.lower() not in ("true", "false"):
+            conceal(value)
+            # A SAS is a query, whose signature may be quoted alone.
+            conceal(value.rpartition("sig=")[2].partition("&")[0])
+
 
 class BucketSink:
+    """Stores objects in a bucket, through obstore."""
+
     def __init__(self, settings: SinkSettings, retry: Retry) -> None:
         self._url = settings.url
         self._retry = retry
@@ -33,7 +92,7 @@ class BucketSink:
         config: Any = dict(settings.options)
         # Plain HTTP is only ever used for an endpoint that the operator spelt with http://.
         client: Any = {"allow_http": True, "timeout": timeout}
-        client |= {name: config.pop(name) for name in CLIENT_OPTIONS if name in config}
+        client |= {name: config.pop(name) for name in _CLIENT_OPTIONS if name in config}
         try:
             self._store = from_url(
                 settings.url,

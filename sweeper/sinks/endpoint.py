@@ -1,28 +1,110 @@
 """An HTTP endpoint as a sink. It takes batches of events, and gives nothing back."""
 
 import hashlib
-from collections.abc import Sequence
-from datetime import timedelta
+import math
+import socket
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from sweeper import net
 from sweeper.config.sinks import SinkSettings
+from sweeper.config.urls import check_http_url
 from sweeper.errors import PassFailed, SweeperError, Transient
+from sweeper.plain import instant
 from sweeper.retry import Retry
+from sweeper.sinks.base import Diagnosis, EventSink, Labels, Producer, SinkDriver
 
 # Collectors often answer with one of these rather than with JSON.
 _PLAIN_YES = (b"", b"ok", b"accepted")
 _LONGEST_REST = 3600
+_CONNECT_TIMEOUT = 5
 
 
 class Overloaded(PassFailed):
-    """The endpoint asked to be left alone for longer than a pass waits."""
+    """The endpoint's Retry-After, which is in `rest`, is longer than a pass waits."""
 
     def __init__(self, message: str, rest: timedelta) -> None:
         super().__init__(message)
         self.rest = rest
 
 
+class HttpDriver(SinkDriver):
+    """An `http://` or `https://` URL."""
+
+    description = "HTTP"
+    keys = frozenset({"headers"})
+
+    def __init__(self, name: str, settings: SinkSettings, config_folder: Path) -> None:
+        super().__init__(name, settings, config_folder)
+        check_http_url(settings.url)
+        if settings.format != "ndjson":
+            raise ValueError('`format` must be "ndjson" for HTTP sinks')
+
+    def open_events(self, producer: Producer) -> EventSink:
+        return HttpEventSink(self, producer)
+
+    def diagnose(self, job: str, retry: Retry, *, must_read: bool) -> Diagnosis:
+        url = urlsplit(self.settings.url)
+        port = url.port or (443 if url.scheme == "https" else 80)
+        place = f"{url.hostname}:{port}"
+        try:
+            socket.create_connection((url.hostname, port), _CONNECT_TIMEOUT).close()
+        except (OSError, UnicodeError) as error:
+            # A pass may still get there, through a proxy.
+            proxied = url.scheme in getproxies() and not proxy_bypass(place)
+            return Diagnosis(
+                "warning" if proxied else "problem",
+                f"{place} cannot be reached: {error}",
+                "correct the sink's `url`, or start what listens there",
+            )
+        return Diagnosis("ok", f"{place} takes connections; nothing was sent")
+
+
+class HttpEventSink:
+    """Posts batches, halves those that are too large, and obeys Retry-After across passes."""
+
+    batch_bytes = 1 << 20
+    unverified: PassFailed | None = None  # a 2xx is proof
+
+    def __init__(self, driver: SinkDriver, producer: Producer) -> None:
+        self._name = driver.name
+        self._producer = producer
+        self._sweep = producer.sweep
+        self._endpoint = Endpoint(driver.settings, producer.job, self._sweep.retry)
+        self._too_large = math.inf  # the smallest batch that it has refused, in bytes
+        self._resting_until = self._sweep.memo("rest").get(self._name)
+
+    def send(self, lines: list[bytes], labels: Iterable[Labels]) -> Iterator[Sequence[int]]:
+        until = self._resting_until
+        if until and datetime.fromisoformat(until) > self._sweep.now():
+            raise PassFailed(f"the sink {self._name} asked for no events until {until}")
+        try:
+            yield from self._post(lines, range(len(lines)))
+        except Overloaded as error:
+            self._sweep.memo("rest").put({self._name: instant(self._sweep.now() + error.rest)})
+            raise
+
+    def _post(self, lines: list[bytes], span: range) -> Iterator[Sequence[int]]:
+        batch = lines[span.start : span.stop]
+        size = sum(map(len, batch)) + len(batch)
+        if size < self._too_large or len(batch) == 1:
+            self._sweep.confirm()
+            if self._endpoint.post(batch):
+                yield span
+                return
+            self._too_large = min(self._too_large, size)
+        if half := len(span) // 2:
+            for part in (span[:half], span[half:]):
+                self._producer.stop_on_shutdown()
+                yield from self._post(lines, part)
+
+
 class Endpoint:
+    """Posts lines of JSON to an HTTP sink."""
+
     def __init__(self, settings: SinkSettings, job: str, retry: Retry) -> None:
         self._settings = settings
         self._job = job

@@ -3,6 +3,7 @@
 import fcntl
 import filecmp
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -12,15 +13,49 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from sweeper.config.sinks import SinkSettings
+from sweeper.db import rights
 from sweeper.disk import PRIVATE
 from sweeper.errors import PassFailed
-from sweeper.sinks import CHUNK, MissingObject, NameTaken
+from sweeper.retry import Retry
+from sweeper.sinks.base import CHUNK, Diagnosis, MissingObject, NameTaken, Sink
+from sweeper.sinks.objects import ObjectStoreDriver
 
-# Readers' globs pass over it, and it is on the same file system as the objects.
+# Hidden from readers' globs, and on the same file system as the objects.
 _STAGING = ".staging"
 
 
+class FolderDriver(ObjectStoreDriver):
+    """A path, or a `file://` URL."""
+
+    description = "folder"
+    keys = frozenset({"file_mode", "partition_by"})
+    folder: Path
+
+    def __init__(self, name: str, settings: SinkSettings, config_folder: Path) -> None:
+        super().__init__(name, settings, config_folder)
+        mode = settings.file_mode
+        if mode is not None and not re.fullmatch("0?6[046][04]", mode):
+            raise ValueError('`file_mode` must be a mode such as "0600", "0640", "0660" or "0644"')
+        self._sink = FolderSink(settings.url, config_folder, int(mode, 8) if mode else PRIVATE)
+        self.folder = self._sink.root
+
+    def open_objects(self, retry: Retry) -> Sink:
+        return self._sink
+
+    def diagnose(self, job: str, retry: Retry, *, must_read: bool) -> Diagnosis:
+        root = self.folder
+        nearest = next(path for path in (root, *root.parents) if os.path.lexists(path))
+        if not os.path.isdir(nearest):  # noqa: PTH112 (Path's raises)
+            return Diagnosis("problem", f"{nearest} is not a folder", "correct the sink's `url`")
+        if lack := next(rights.on_path(nearest), None):
+            return Diagnosis("problem", *lack)
+        return Diagnosis("ok", f"{root} can be {'written' if nearest == root else 'made'}")
+
+
 class FolderSink:
+    """Stores each object as a file."""
+
     def __init__(self, url: str, folder: Path, file_mode: int = PRIVATE) -> None:
         path = unquote(urlsplit(url).netloc + urlsplit(url).path) if "://" in url else url
         self.root = folder / path
@@ -83,7 +118,7 @@ class FolderSink:
 
 
 def _make_folder(path: Path, mode: int) -> None:
-    """One that is made gets `mode` whatever the umask, and keeps an inherited set-group-id bit."""
+    """Make missing folders with `mode` whatever the umask. An inherited set-group-id bit stays."""
     if not path.is_dir():
         _make_folder(path.parent, mode)
         with suppress(FileExistsError):
@@ -95,7 +130,10 @@ def _make_folder(path: Path, mode: int) -> None:
 
 @contextmanager
 def _staging(staged: Path) -> Iterator[None]:
-    """Writers share a lock, so whoever gets it alone finds only what killed processes left."""
+    """Lock the staging folder while `staged` is written, and remove that file afterwards.
+
+    Writers share the lock, so one that gets it alone may delete what killed processes left.
+    """
     lock = os.open(staged.parent, os.O_RDONLY)
     try:
         with suppress(OSError):

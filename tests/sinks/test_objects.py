@@ -119,7 +119,7 @@ def test_gcs_and_azure_are_asked_not_to_overwrite(platform, drain, app):
 
 @one_layout
 def test_mistakes_name_their_cause(platform, drain, monkeypatch):
-    monkeypatch.setattr("sweeper.config.sinks.find_spec", lambda name: None)
+    monkeypatch.setattr("sweeper.sinks.objects.find_spec", lambda name: None)
     for table, said in [
         ({"url": "s3://b", "options": {"regoin": "x"}}, "did you mean 'region'"),
         ({"url": "s3://b", "options": {"endpoint": "minio:9000"}}, "must begin with http"),

@@ -20,7 +20,6 @@ from sweeper.engine.holds import probes
 from sweeper.engine.job import Job
 from sweeper.errors import SweeperError, describe
 from sweeper.retry import Retry
-from sweeper.sinks.folder import FolderSink
 from sweeper.state import holds
 from sweeper.state.database import State, Tx
 from sweeper.state.holds import Hold
@@ -105,7 +104,7 @@ class HoldMonitor:
     def _configured(self) -> Iterator[tuple[str, Probe]]:
         job = self._job
         sinks = [job.sinks[name] for name in job.settings.find(SinkName)]
-        folders = [FolderSink(s.url, job.folder).root for s in sinks if s.sort == "folder"]
+        folders = [sink.folder for sink in sinks if sink.folder]
         if folders and job.settings.mode == "on":
             yield "disk", partial(self._disk, folders)
         limits = job.settings.holds

@@ -8,7 +8,6 @@ import hashlib
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -19,7 +18,6 @@ from sweeper.errors import Mistake, PassFailed
 from sweeper.ids import ulid_time
 from sweeper.retry import Retry
 from sweeper.sinks import Sink
-from sweeper.sinks.folder import FolderSink
 from sweeper.state import archives
 from sweeper.state.archives import Entry
 from sweeper.state.database import State
@@ -55,16 +53,13 @@ class Catalog:
         self.job = job
         self.state = state
         self._unpack = job.unpack
-        self._open = partial(job.open_sink, job.archive, retry)
+        driver = job.sinks[job.archive]
+        self.folder = driver.folder  # where the sink is, if on this machine
+        self._open = partial(driver.open_objects, retry)
 
     @cached_property
     def sink(self) -> Sink:
         return self._open()
-
-    @property
-    def folder(self) -> Path | None:
-        """Where the sink is, if it is a folder."""
-        return self.sink.root if isinstance(self.sink, FolderSink) else None
 
     def entries(self, selection: Selection) -> list[Entry]:
         """The objects that may hold selected items which were deleted, newest first."""

@@ -1,0 +1,116 @@
+"""The interfaces of sinks: an object store, a sink of events, and the driver that opens them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+
+from sweeper.config.sinks import SinkSettings
+from sweeper.errors import PassFailed
+from sweeper.retry import Retry
+
+CHUNK = 8 << 20
+
+# An event's "tenant", "scope" and "type", by which a sink may partition or route it.
+Labels = Mapping[str, str | None]
+
+
+class MissingObject(PassFailed):
+    """The sink answered, and has no object of that name."""
+
+
+class NameTaken(PassFailed):
+    """The name belongs to an object that differs, or that we may not read to find out."""
+
+
+class Sink(Protocol):
+    """An object store, such as a folder or a bucket. Whatever goes wrong is a `PassFailed`."""
+
+    def put(self, name: str, data: bytes | Path) -> None:
+        """Store an object durably. It never replaces one, but may be repeated."""
+
+    def read(self, name: str) -> Iterator[bytes]:
+        """The object, in chunks."""
+
+    def names(self, prefix: str) -> Iterator[str]:
+        """The names that begin with `prefix`, in no promised order."""
+
+
+class EventSink(Protocol):
+    """Takes events, each a line of JSON. Whatever goes wrong is a `PassFailed`."""
+
+    batch_bytes: int  # how much to gather for one `send`
+    unverified: PassFailed | None  # set once it could not check that what it sent has arrived
+
+    def send(self, lines: list[bytes], labels: Iterable[Labels]) -> Iterator[Sequence[int]]:
+        """Send the lines, and yield their positions as they become durable.
+
+        A line that is never yielded is too large for the sink. `labels` has one item a line, and
+        may be lazy: a sink that does not need them does not read them.
+        """
+
+
+class SendingPass(Protocol):
+    """What an `EventSink` uses of a `Pass`."""
+
+    @property
+    def retry(self) -> Retry: ...
+
+    def now(self) -> datetime: ...
+
+    def confirm(self) -> None: ...
+
+    def checkpoint(self) -> None: ...
+
+    def memo(self, topic: str) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Producer:
+    """The job that sends events."""
+
+    job: str
+    sweep: SendingPass
+    to_parquet: Callable[[list[bytes]], bytes]  # only the job knows its events' columns
+
+    def stop_on_shutdown(self) -> None:
+        """Call between requests. One `send` may make thousands, and a shutdown cannot wait."""
+        if self.sweep.retry.shutdown.is_set():
+            self.sweep.checkpoint()
+
+
+class Diagnosis(NamedTuple):
+    """What `sweeper doctor` says of a sink."""
+
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str | None = None
+
+
+class SinkDriver(ABC):
+    """One `[sinks.NAME]` section. Each URL scheme has a subclass, which validates and opens it."""
+
+    description: ClassVar[str]  # as in "HTTP sinks"
+    keys: ClassVar[frozenset[str]]  # the config keys that it takes, beside those of every sink
+    holds_objects: ClassVar[bool] = False
+    folder: Path | None = None  # where it writes on this machine, if it does
+
+    def __init__(self, name: str, settings: SinkSettings, config_folder: Path) -> None:
+        """Raises ValueError for settings that it cannot use. It connects to nothing."""
+        self.name = name
+        self.settings = settings
+        for key in settings.specific_keys():
+            if key not in self.keys:
+                raise ValueError(f"`{key}` does not apply to {self.description} sinks")
+
+    def open_objects(self, retry: Retry) -> Sink:
+        raise PassFailed(f"the sink {self.name} takes only events, and cannot hold objects")
+
+    @abstractmethod
+    def open_events(self, producer: Producer) -> EventSink: ...
+
+    @abstractmethod
+    def diagnose(self, job: str, retry: Retry, *, must_read: bool) -> Diagnosis:
+        """Check that the job could use the sink. Write nothing: a sink cannot take it back."""
