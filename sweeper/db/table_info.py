@@ -30,7 +30,7 @@ class TableInfo(msgspec.Struct, frozen=True, cache_hash=True):
     # Changes with its columns, and with the foreign keys and triggers that a delete would fire.
     fingerprint: str = ""
     zone: str = "UTC"  # the database's, as it spells it
-    rival_zone: str | None = None  # another, in which the catalog suggests that times are written
+    rival_zones: tuple[str, ...] = ()  # others, in which the catalog suggests times are written
 
     def column(self, name: str) -> Column | None:
         """The column of that name; failing that, the only one that differs from it in case."""

@@ -2,11 +2,12 @@
 
 import re
 import struct
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from io import BytesIO
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from sweeper.db.table_info import Column, TableInfo
 from sweeper.errors import UnknownZone
@@ -31,6 +32,24 @@ _POSIX = re.compile(
     re.IGNORECASE,
 )
 
+# The zones in which the table `c` may be written instead of the session's, as JSON.
+# Prisma and Rails write UTC even where a column's default is the database's clock.
+# Other sessions may have another zone than ours: that of the database, or of a role that has one
+# in this database, or has one everywhere and may write the table.
+POSTGRESQL_RIVALS = """to_json(ARRAY(
+    SELECT 'UTC' FROM pg_class WHERE relnamespace = c.relnamespace
+        AND relname IN ('_prisma_migrations', 'ar_internal_metadata')
+    UNION (SELECT DISTINCT ON (setrole) split_part(setting, '=', 2)
+        FROM pg_db_role_setting LEFT JOIN pg_database d ON d.oid = setdatabase,
+            unnest(setconfig) setting
+        WHERE lower(split_part(setting, '=', 1)) = 'timezone' AND CASE
+            WHEN setdatabase <> 0 THEN datname = current_database()
+            WHEN setrole = 0 THEN true
+            ELSE EXISTS (SELECT FROM pg_roles w WHERE pg_has_role(setrole, w.oid, 'MEMBER')
+                AND has_any_column_privilege(w.oid, c.oid, 'INSERT, UPDATE')) END
+        ORDER BY setrole, setdatabase DESC)
+    EXCEPT SELECT current_setting('TimeZone') ORDER BY 1))::text"""
+
 
 def sql_name(name: str) -> str:
     """What PostgreSQL's AT TIME ZONE must be given for the zone."""
@@ -47,6 +66,13 @@ def load(name: str) -> ZoneInfo:
     )
 
 
+def from_setting(value: str) -> str:
+    """The zone that `SET TimeZone` means by a value, which may be in any case, or hours east."""
+    with suppress(ValueError):
+        return f"UTC{-float(value):+g}"  # POSIX counts hours west
+    return _names_by_lower_case().get(value.lower(), value)
+
+
 def infer(info: TableInfo, column: Column) -> str:
     """The zone that the column's default names, or else the database's."""
     return _named_by(column) or info.zone
@@ -55,12 +81,15 @@ def infer(info: TableInfo, column: Column) -> str:
 def doubt(info: TableInfo, column: Column) -> str | None:
     """Why rows might go early if the column were read in the zone that `infer` gives."""
     zone = infer(info, column)
-    rivals = [info.rival_zone]
+    rivals: list[str | None] = list(info.rival_zones)
     if _named_by(column):
         rivals = []
     elif not _CLOCK.search(column.default or ""):
         # Many frameworks write UTC, whatever the database's zone.
         rivals += [*map(_named_by, info.columns), "UTC"]
+        # SQLite has no zone, so an application may write that of the machine they share.
+        if info.dialect == "sqlite" and max(time.timezone, time.altzone) > 0:
+            rivals.append(HOST_ZONE)
     if _find(zone) is None:
         rivals = ["UTC"]
     rival = next((each for each in rivals if each and _may_be_ahead(zone, each)), None)
@@ -91,6 +120,11 @@ def _may_be_ahead(name: str, other_name: str) -> bool:
 def _as_setting(name: str) -> str:
     zone = _find(name)
     return f'"{name}"' if zone and zone.key else 'the local zone, such as "Europe/Berlin"'
+
+
+@cache
+def _names_by_lower_case() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
 
 
 @cache

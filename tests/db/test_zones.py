@@ -171,3 +171,32 @@ def test_sqlite_is_in_utc_unless_the_table_speaks_of_localtime(database):
 
     execute(database, "DROP TABLE t")
     assert_is_noon(database, times(database, "at text", "2026-07-05 12:00:00"))
+
+
+@only_postgres
+@pytest.mark.parametrize(
+    ("scope", "zone", "writes", "doubted"),
+    [
+        ("IN DATABASE {here}", WEST, False, True),
+        ("", WEST.lower(), True, True),
+        ("", "-7", True, True),
+        ("", WEST, False, False),
+        ("", "utc", True, False),
+        ("IN DATABASE template1", WEST, True, False),
+    ],
+)
+def test_the_zone_of_another_role_casts_doubt(database, scope, zone, writes, doubted):
+    configure(database, TimeZone="UTC")
+    here = database.value(sa.text("SELECT current_database()"))
+    role = f"app_{here}"
+    execute(
+        database,
+        "CREATE TABLE t (at timestamp DEFAULT now())",
+        f"CREATE ROLE {role} LOGIN",
+        f"GRANT {'INSERT' if writes else 'SELECT'} ON t TO {role}",
+        f"ALTER ROLE {role} {scope.format(here=here)} SET timezone = '{zone}'",
+    )
+
+    doubt = Table(database.table_info("t", None), TableSettings()).time("at").doubt
+
+    assert ("`time_zone`" in (doubt or "")) == doubted

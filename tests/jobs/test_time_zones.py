@@ -1,6 +1,7 @@
 """The kinds, on databases whose zone is not UTC. The test server's own is east of it."""
 
 import re
+import time
 
 import pytest
 import sqlalchemy as sa
@@ -167,3 +168,31 @@ def test_a_request_for_approval_outlives_the_zone_utc_being_spelt_out(platform):
     mapping["time_zone"] = "UTC"
 
     assert platform.sweeper("approve", request).code == 0
+
+
+@pytest.mark.layouts("sqlite-files")
+@pytest.mark.parametrize(
+    ("host", "default", "settings", "left"),
+    [
+        (WEST, "", {}, [1]),
+        (WEST, "", {"time_zone": WEST}, []),
+        (WEST, "DEFAULT CURRENT_TIMESTAMP", {}, []),
+        (EAST, "", {}, []),
+    ],
+)
+def test_sqlite_on_a_host_west_of_utc_needs_evidence(
+    platform, monkeypatch, host, default, settings, left
+):
+    site = platform.directory
+    site.execute(f"CREATE TABLE sessions (id int PRIMARY KEY, ends text {default})")
+    site.execute("INSERT INTO sessions VALUES (1, '2020-01-01 12:00:00')")
+    configure(platform, database=site.url, **settings)
+
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", host)
+        time.tzset()
+        result = platform.sweeper("run", "old")
+    time.tzset()
+
+    assert site.values("sessions", "id") == left
+    assert (result.code != 0, "`time_zone`" in result.stdout) == (bool(left), bool(left))

@@ -3,6 +3,7 @@
 import msgspec
 import sqlalchemy as sa
 
+from sweeper.db import zones
 from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.table_info import Column, Family, TableInfo, quoted, split_name, unless_null
@@ -15,9 +16,6 @@ _ZONE = """coalesce(CASE current_setting('TimeZone') WHEN 'localtime' THEN (
             FROM generate_series(-12, 120) n) offsets
         HAVING min(east) = max(east))
     END, current_setting('TimeZone'))"""
-# Prisma and Rails write UTC even where a column's default is the database's clock.
-_RIVAL_ZONE = """(SELECT 'UTC' FROM pg_class WHERE relnamespace = c.relnamespace
-    AND relname IN ('_prisma_migrations', 'ar_internal_metadata') LIMIT 1)"""
 # Of the table `c`. A foreign key to it shows as a trigger on it. It holds no oid and no partition's
 # name, so it is the same in every store, under any search path, and after a partition is added.
 _FINGERPRINT = """(
@@ -38,7 +36,7 @@ _FINGERPRINT = """(
 _FINGERPRINT_NOW = sa.text(f"SELECT {_FINGERPRINT} FROM pg_class c WHERE oid = to_regclass(:name)")
 
 _SHAPE = sa.text(f"""
-SELECT n.nspname, c.relname, {_FINGERPRINT}, {_ZONE}, {_RIVAL_ZONE},
+SELECT n.nspname, c.relname, {_FINGERPRINT}, {_ZONE}, {zones.POSTGRESQL_RIVALS},
     (SELECT json_agg(json_build_array(a.attname, format_type(a.atttypid, a.atttypmod),
             coalesce(base.typname, t.typname), NOT a.attnotnull, a.attgenerated <> '',
             CASE a.attgenerated WHEN '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END)
@@ -98,7 +96,7 @@ def _table_info(
     table: str,
     fingerprint: str,
     zone: str,
-    rival_zone: str | None,
+    rivals_json: str,
     columns_json: str | None,
     keys_json: str | None,
 ) -> TableInfo:
@@ -110,6 +108,7 @@ def _table_info(
     keys = msgspec.json.decode(keys_json or "[]", type=list[tuple[bool, tuple[str, ...]]])
     primary = next((key for is_primary, key in keys if is_primary), ())
     unique = tuple(key for _, key in keys)
+    rivals = tuple(map(zones.from_setting, msgspec.json.decode(rivals_json)))
     return TableInfo(
-        "postgresql", schema, table, columns, primary, unique, fingerprint, zone, rival_zone
+        "postgresql", schema, table, columns, primary, unique, fingerprint, zone, rivals
     )

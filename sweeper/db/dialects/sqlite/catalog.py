@@ -79,7 +79,7 @@ def _inspect(driver: sqlite3.Connection, name: str, definition: tuple[Any, ...])
     is_local = any(
         is_own and "'localtime'" in (sql or "").lower() for is_own, *_, sql in definition
     )
-    rival = zones.HOST_ZONE if is_local else None
+    rival = (zones.HOST_ZONE,) if is_local else ()
     return TableInfo("sqlite", None, name, columns, primary, tuple(keys), fingerprint, "UTC", rival)
 
 
