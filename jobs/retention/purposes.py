@@ -29,6 +29,9 @@ _CONFIGURATION = (
     "[a-z]*(setting|config|configuration|preference)|option|parameter|flag|feature|polic(y|ie)"
     "|rule|schedule|periodic_?task|template|meta|metadata|offset|checkpoint|site"
 )
+# A log or a history of these is itself what enforces a rule or proves a fact.
+_PROOF = r"(^|_|historical)(password|credential|consent|secret)s?(_|$)"
+_MIGRATIONS = r"(^|_)(migration|schema)s?(_|$)|^databasechange"
 _SECRET_COLUMN = r"password|passwd|^(is_superuser|last_login(_at)?)$"
 _MONEY_COLUMN = (
     r"(^|_)(amount|price|balance|currency|cents|debit|credit|subtotal|iban)(_|$)|^total$"
@@ -41,6 +44,9 @@ _WORK = _last_word(r"\w*(job|task|run|result|execution|publication|export|import
 # What only a machine's work has, and a person's list of tasks does not.
 _WORK_COLUMN = r"traceback|listener|worker|queue|retr(y|ies)|attempts|^(args|payload|error)$"
 _CURRENT_COLUMN = r"^((valid|effective)_(to|until)|(is_)?(current|latest))$"
+_DELIVERY_COLUMN = (
+    r"(^|_)(sent|delivered|published|dispatched|processed|acked|retr(y|ies)|attempts)(_|$)"
+)
 _EVENT_STORE_COLUMN = r"^(aggregate|stream)_?(id|name)$"
 _STATUS = (
     r"(^|_)(status|state)(_name)?$|^((is|was|has)_)?"
@@ -92,6 +98,9 @@ def _doubts(table: Table, time: samples.Times, times: Sequence[samples.Times]) -
         table, _MONEY_COLUMN
     ):
         yield "Must these rows be kept for your books? They speak of money."
+    known = [other.column.name for other in times] + statuses(table)
+    if _is_log_or_history(table):
+        yield from _log_doubts(table, [c.name for c in table.info.columns if c.name not in known])
     for other in times:
         pairs = zip(time.moments, other.moments, strict=True)
         if _has(f"{_END}|{_DELIVERY}", other.column.name) and any(a and not b for a, b in pairs):
@@ -101,10 +110,29 @@ def _doubts(table: Table, time: samples.Times, times: Sequence[samples.Times]) -
         yield f"Does {column} hold times? Only the size of its numbers says so."
 
 
+def _log_doubts(table: Table, other_columns: Sequence[str]) -> Iterator[str]:
+    """A log's name does not show that nothing reads it: some are outboxes, or hold secrets."""
+    for column in other_columns:
+        if _has(_DELIVERY_COLUMN, column):
+            yield f"Does {column} show that a row still waits? Spare such rows with `where`."
+        if _has(r"password|passwd", column):
+            yield f"Does your app check new passwords against {column} in old rows?"
+    if _has(r"(^|_)(outbox|inbox|queue|integration_event)s?(_|$)", table.info.name):
+        yield "Has every old row been delivered or dealt with? It is named as a queue."
+
+
+def _is_log_or_history(table: Table) -> bool:
+    return _has(_LOG, table.info.name) or _has(_HISTORY, table.info.name)
+
+
 def protection(table: Table) -> str | None:
     """What the table holds, if that is something that age is no reason to delete."""
     name = table.info.name
-    if any(_has(pattern, name) for pattern in (_HISTORY, _SESSION, _LOG)):
+    if _is_log_or_history(table):
+        if _has(_PROOF, name):
+            return "accounts"
+        return "configuration" if _has(_MIGRATIONS, name) else None
+    if _has(_SESSION, name):
         return None
     if _has(_last_word(_CONFIGURATION), name):
         return "configuration"

@@ -42,6 +42,9 @@ CREATE TABLE "Account" (id int PRIMARY KEY, expires_at timestamptz);
 CREATE TABLE shop_order (id int PRIMARY KEY, created_at timestamptz);
 CREATE TABLE invoice_lines (id int PRIMARY KEY, created_at timestamptz);
 CREATE TABLE donations (id int PRIMARY KEY, amount_cents int, completed_at timestamptz);
+CREATE TABLE password_history (id int PRIMARY KEY, password_hash text, changed_at timestamptz);
+CREATE TABLE consent_log (id int PRIMARY KEY, granted int, created_at timestamptz);
+CREATE TABLE migration_log (id int PRIMARY KEY, created_at timestamptz);
 CREATE TABLE site_settings (id int PRIMARY KEY, updated_at timestamptz);
 CREATE TABLE ar_internal_metadata (key text PRIMARY KEY, created_at timestamptz);
 CREATE TABLE django_celery_beat_periodictask (id int PRIMARY KEY, expires timestamptz)"""
@@ -49,6 +52,11 @@ CREATE TABLE django_celery_beat_periodictask (id int PRIMARY KEY, expires timest
 UNSURE = """
 CREATE TABLE posts (id int PRIMARY KEY, updated_at timestamptz);
 INSERT INTO posts VALUES (1, '{old}');
+CREATE TABLE integration_event_log (id int PRIMARY KEY, creation_time timestamptz);
+INSERT INTO integration_event_log VALUES (1, '{old}');
+CREATE TABLE notice_log (id int PRIMARY KEY, times_sent int, creation_time timestamptz);
+INSERT INTO notice_log VALUES (1, 0, '{old}');
+CREATE TABLE login_history (id int PRIMARY KEY, password_hash text, changed_at timestamptz);
 CREATE TABLE page_versions (id int PRIMARY KEY, changed_at timestamptz);
 CREATE TABLE event_log (id int PRIMARY KEY, aggregate_id int, created_at timestamptz);
 CREATE TABLE push_log (id int PRIMARY KEY, sent_at timestamptz, delivered_at timestamptz);
