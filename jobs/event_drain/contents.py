@@ -17,8 +17,6 @@ from .payloads import Refused
 Row = tuple[Any, ...]
 
 _BYTES_AT_A_TIME = 8 << 20
-_LARGEST_OID = 2**32 - 1
-_is_number = re.compile(r"[1-9][0-9]{4,9}").fullmatch  # PostgreSQL numbers objects from 16384
 _OBJECTS = sa.table("pg_largeobject_metadata", sa.column("oid"), sa.column("xmin")).alias()
 
 
@@ -26,16 +24,18 @@ _OBJECTS = sa.table("pg_largeobject_metadata", sa.column("oid"), sa.column("xmin
 class _Field:
     place: int  # in a row
     column: str
-    in_text: bool  # Hibernate keeps the number of a @Lob String as digits in a text column
+    plain_type: str
     is_payload: bool
+
+    @property
+    def in_text(self) -> bool:
+        return self.plain_type == "text"
 
     def numbers(self, row: Row) -> list[int]:
         value = row[self.place]
-        if value is None:
-            return []
-        if self.in_text:
-            return [int(value)] if _is_number(value) and int(value) <= _LARGEST_OID else []
-        return list(map(int, re.findall(r"\d+", value)))
+        if value is None or self.in_text:
+            return large_objects.numbers(value, self.plain_type)
+        return large_objects.numbers(re.sub(r"\D+", " ", value))  # it is selected as JSON
 
     def filled(self, row: Row, contents: Mapping[int, bytes]) -> object:
         """The value with each object's content for its number."""
@@ -92,10 +92,10 @@ class Contents:
             info, payload = self._table.info, self._table.column("payload")
             oids = large_objects.columns(database, info)
             self._found = [
-                _Field(self._places[c.name], c.name, c.name not in oids, c == payload)
+                _Field(self._places[c.name], c.name, oids[c.name], c == payload)
                 for c in info.columns
                 if c.name in self._places
-                and (c.name in oids or c.type == "text")
+                and c.name in oids
                 and not (c == payload and oids.get(c.name) == "oid[]")
             ]
         return self._found

@@ -21,18 +21,27 @@ class Contents:
         row = record.row
         if not record.large_objects:
             return row
-        return row | {name: self._value(record, name, row[name]) for name in layout.large_objects}
+        columns = layout.large_objects.items()
+        return row | {name: self._value(record, name, plain_type) for name, plain_type in columns}
 
     def lost_an_owner(self, record: Record) -> bool:
         return not self._disowned.isdisjoint(record.large_objects)
 
-    def _value(self, record: Record, column: str, value: Value) -> Value:
-        copies = record.large_objects
-        named = [number for number in large_objects.numbers(value) if number in copies]
+    def _value(self, record: Record, column: str, plain_type: str) -> Value:
+        copies, value = record.large_objects, record.row[column]
+        named = [number for number in large_objects.numbers(value, plain_type) if number in copies]
         if not named:
             return value
+        new = {}
         if self._connection.dialect.name == "postgresql":
             new = {number: self._place(number, copies[number]) for number in named}
+        # The digits may as well be an order's number that some object shared, so they never change.
+        if plain_type == "text" and new.get(named[0]) != named[0]:
+            raise SweeperError(
+                f"{column} may name the large object {named[0]}, which cannot have that number"
+                " here; restore `--into` a PostgreSQL database in which the number is free"
+            )
+        if new:
             return large_objects.renumbered(str(value), new)
         if value != str(named[0]):
             raise SweeperError(f"{column} is an array of large objects; restore it to PostgreSQL")
@@ -60,18 +69,20 @@ def is_same(connection: sa.Connection, layout: Layout, record: Record, live: Val
         return live == record.row
     plain = [name for name in layout.columns if name not in layout.large_objects]
     return all(live[name] == record.row[name] for name in plain) and all(
-        _names_the_same(connection, record, record.row[name], live[name])
-        for name in layout.large_objects
+        _names_the_same(connection, record, plain_type, record.row[name], live[name])
+        for name, plain_type in layout.large_objects.items()
     )
 
 
-def _names_the_same(connection: sa.Connection, record: Record, was: Value, now: Value) -> bool:
-    copies, old = record.large_objects, large_objects.numbers(was)
+def _names_the_same(
+    connection: sa.Connection, record: Record, plain_type: str, was: Value, now: Value
+) -> bool:
+    copies, old = record.large_objects, large_objects.numbers(was, plain_type)
     if copies.keys().isdisjoint(old):
         return now == was
     if connection.dialect.name == "sqlite":
         return now == pack(copies[old[0]].content) if old[0] in copies else False
-    new = large_objects.numbers(now)
+    new = large_objects.numbers(now, plain_type)
     if len(new) != len(old):
         return False
     moved = {before: after for before, after in zip(old, new, strict=True) if before in copies}

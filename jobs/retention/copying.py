@@ -107,6 +107,8 @@ class Copier:
 
     def _read_large_objects(self, connection: sa.Connection, copies: Copies, room: float) -> None:
         named = {key: self._numbers(record) for key, record in copies.records.items()}
+        if not any(named.values()):
+            return
         sizes = large_objects.sizes(connection, set().union(*named.values()))
         wanted: dict[Key, list[int]] = {}
         for key, numbers in named.items():
@@ -127,8 +129,8 @@ class Copier:
             number
             for table, layout in self.layouts.items()
             for row in self._rows_in(record, table)
-            for column in layout.large_objects
-            for number in large_objects.numbers(row[column])
+            for column, plain_type in layout.large_objects.items()
+            for number in large_objects.numbers(row[column], plain_type)
         }
 
     def _rows_in(self, record: Record, table: Table) -> list[Values]:

@@ -60,7 +60,8 @@ def _to_search_by(table: Table, layout: Layout, archived: Sequence[Record]) -> l
     for name in layout.columns:
         column, values = table.column(name), [record.row[name] for record in archived]
         comparable = column.family not in ("json", "other") or column.type in ("uuid", "")
-        if comparable and name not in layout.large_objects and all(map(_can_be_bound, values)):
+        keeps_its_value = layout.large_objects.get(name, "text") == "text"
+        if comparable and keeps_its_value and all(map(_can_be_bound, values)):
             distinct[name] = len(set(map(records.unpack, values)))
     return [max(distinct, key=lambda name: distinct[name])] if distinct else []
 

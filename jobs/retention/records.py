@@ -34,7 +34,7 @@ class Layout(msgspec.Struct, omit_defaults=True):
     name: str
     columns: dict[str, str]  # with their types
     key: list[str]
-    large_objects: dict[str, Literal["oid", "oid[]"]] = {}  # the columns that may name them
+    large_objects: dict[str, Literal["oid", "oid[]", "text"]] = {}  # columns that may name them
 
     @staticmethod
     def of(table: Table, oids: dict[str, Any]) -> "Layout":

@@ -43,6 +43,8 @@ _ROLES = sa.text("""
 SELECT rolname, pg_has_role(oid, CASE WHEN current_setting('server_version_num')::int < 160000
     THEN 'MEMBER' ELSE 'SET' END) FROM pg_roles WHERE rolname = ANY (CAST(:names AS name[]))""")
 _NUMBER = re.compile(r"(?<=[{, ])\d+|^\d+")  # not the bounds in `[0:1]={7,8}`
+_is_number = re.compile(r"[1-9][0-9]{4,9}").fullmatch  # PostgreSQL numbers objects from 16384
+_LARGEST_OID = 2**32 - 1
 
 
 class LargeObject(msgspec.Struct, frozen=True):
@@ -52,10 +54,13 @@ class LargeObject(msgspec.Struct, frozen=True):
 
 
 def columns(database: Database, info: TableInfo) -> dict[str, str]:
-    """The columns that may name large objects, each with its plain type: `oid` or `oid[]`."""
+    """The columns that may name large objects, each with its plain type.
+
+    That is `oid`, `oid[]` or `text`, where Hibernate keeps the number of a `@Lob String` as digits.
+    """
     if info.dialect != "postgresql":
         return {}
-    found = {}
+    found = {column.name: "text" for column in info.columns if column.type == "text"}
     for name, listed, nested in database.rows(_COLUMNS, {"name": quoted(info.schema, info.name)}):
         if nested:
             raise SweeperError(
@@ -66,8 +71,11 @@ def columns(database: Database, info: TableInfo) -> dict[str, str]:
     return found
 
 
-def numbers(value: object) -> list[int]:
+def numbers(value: object, plain_type: str = "oid") -> list[int]:
     """The numbers in a value of such a column. Not every one need name an object."""
+    if plain_type == "text":
+        is_oid = isinstance(value, str) and _is_number(value) and int(value) <= _LARGEST_OID
+        return [int(str(value))] if is_oid else []
     return [] if value is None else list(map(int, _NUMBER.findall(str(value))))
 
 

@@ -154,3 +154,33 @@ def test_an_oid_inside_a_composite_is_refused(platform):
     site.sql("create type file as (name text, body oid); alter table exports add file file")
     assert "a column of its own" in platform.run("old").reason
     assert site.ids() == [1, 2, 3, 4]
+
+
+def site_with_numbers_in_text(platform):
+    """As Hibernate writes a `@Lob String`, beside digits that name nothing."""
+    site = Site(platform, rows=2, columns=", body text, ref text default '4000000000'")
+    site.sql("update exports set body = lo_from_bytea(0, convert_to('body ' || id, 'utf8'))")
+    site.sql("update exports set ref = 'written later than its object' where id = 2")
+    return site
+
+
+def test_an_object_whose_number_is_in_a_text_column_comes_back(platform):
+    site = site_with_numbers_in_text(platform)
+    before = site.dump()
+    assert (sweep(platform), versions(platform)) == (2, [2])
+    site.sql(VACUUMLO)
+
+    assert (counts(restore(platform)), site.dump()) == ({"restored": 2}, before)
+    assert site.sql(CONTENTS.replace("(body)", "(body::oid)")) == [(1, "body 1"), (2, "body 2")]
+    assert counts(restore(platform)) == {"present": 2}
+
+
+def test_a_restore_never_changes_the_digits_in_a_text_column(platform):
+    site = site_with_numbers_in_text(platform)
+    sweep(platform)
+    site.sql("select lo_put(oid, 0, 'other') from pg_largeobject_metadata")
+
+    result = platform.sweeper("archive", "restore", "old", "--all")
+
+    assert (result.code, "the number is free" in result.stdout + result.stderr) == (1, True)
+    assert site.sql("select id from exports") == []
