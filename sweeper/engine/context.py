@@ -1,4 +1,4 @@
-"""The pass: all that a job is given to do its work with."""
+"""The pass, which a kind is given to do its work with."""
 
 import copy
 import math
@@ -25,6 +25,7 @@ from sweeper.engine.holds.checks import HoldMonitor
 from sweeper.engine.job import Job
 from sweeper.engine.job_state import Alarm, JobState, Memo, Quarantine
 from sweeper.engine.lease import LeaseKeeper
+from sweeper.engine.report import as_stored
 from sweeper.engine.stopping import StopController
 from sweeper.engine.units import UnitTracker
 from sweeper.errors import PassFailed, Stopped, SweeperError
@@ -36,13 +37,17 @@ from sweeper.redaction import redact
 from sweeper.retry import Retry
 from sweeper.sinks.base import EventSink, Producer, Sink, SinkDriver
 from sweeper.sinks.endpoint import Endpoint
-from sweeper.state import attachments, leases, unmigrated
+from sweeper.state import attachments, leases, runs, unmigrated
 from sweeper.state.incidents import Topic
 from sweeper.state.leases import LeaseLost
 from sweeper.state.runs import Run
 
+_SAVE_EVERY = 1.0  # seconds, so that short passes and small batches cost no extra commits
+
 
 class Pass:
+    """One execution of a job: the databases, hooks, sinks and state that its kind may use."""
+
     def __init__(
         self,
         job: Job,
@@ -55,11 +60,13 @@ class Pass:
         settings = job.settings
         self.job = job
         self.run = run
+        self.report = job.report()
         self.plan = run.plan
         self.started_at = run.started_at
         self._keeper = keeper
         self._known_to_destroy = settings.destroys
-        self._began = time.monotonic()
+        self._began = self._saved = time.monotonic()
+        self._saving = threading.Lock()
         budget = math.inf if run.restores else settings.budget.total_seconds()
         self.retry = Retry(self._began + budget, shutdown)
 
@@ -143,6 +150,18 @@ class Pass:
         """Call before recording work that is already done, which no pause should prevent."""
         if self._keeper.lapsed or (self.stopping.stop and self.stopping.stop.outcome == "lost"):
             raise LeaseLost
+
+    def save_progress(self) -> None:
+        """Store the report so far, so that the run keeps it if the process is killed.
+
+        Call it after each batch, outside any transaction. It writes at most once a second.
+        """
+        with self._saving:
+            if time.monotonic() - self._saved < _SAVE_EVERY:
+                return
+            self._saved, so_far = time.monotonic(), as_stored(self.report)
+            with suppress(PassFailed):  # the next checkpoint finds the state down or the lease lost
+                self.job_state.write(lambda tx: runs.save_report(tx, self.run.id, so_far))
 
     def sleep(self, seconds: float) -> None:
         self.stopping.sleep(seconds)

@@ -1,7 +1,7 @@
 """Reports. The type of a field says which metric it feeds."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_args, get_type_hints
 
 import msgspec
 
+from sweeper.plain import LONGEST_LIST, plain, redacted
 from sweeper.state.health import Measures
 
 _lock = threading.Lock()
@@ -37,7 +38,10 @@ Oldest = Annotated[datetime | None, Role.OLDEST]
 
 
 class Report(msgspec.Struct, kw_only=True):
-    """What a pass found and did. Every field has a default, and may itself be a `Report`."""
+    """What a pass found and did. Every field has a default, and may itself be a `Report`.
+
+    A kind whose work has an end may add a field `complete`, and set it to False until then.
+    """
 
     def add(self, field: str, count: int = 1) -> None:
         """Add to a figure, from any thread."""
@@ -45,11 +49,33 @@ class Report(msgspec.Struct, kw_only=True):
             setattr(self, field, (getattr(self, field) or 0) + count)
 
 
+def as_stored(report: Report) -> dict[str, Any]:
+    """The report as a run keeps it: plain data, with short lists and no secrets."""
+    stored: dict[str, Any] = redacted(plain(report, LONGEST_LIST))
+    return stored
+
+
+def is_incomplete(stored: Mapping[str, Any] | None) -> bool:
+    """Whether a stored report says that its job's work has not reached its end."""
+    return stored is not None and stored.get("complete") is False
+
+
+def findings(report: Report) -> dict[str, Any]:
+    """The report without the times that feed no metric, which move with the clock."""
+    roles = _roles(type(report))
+    return {
+        name: value
+        for name, value in msgspec.structs.asdict(report).items()
+        if name in roles or not isinstance(value, datetime)
+    }
+
+
 def item_names(report: type[Report]) -> list[str]:
     return [path for path, role in _roles(report).items() if role in (Role.DONE, Role.COUNT)]
 
 
 def items(report: Report) -> dict[str, float]:
+    """What the pass adds to `items_total`, by result."""
     found = dict(_values(report, Role.DONE, Role.COUNT))
     for path, sums in _values(report, Role.SUMS):
         found |= {f"{path}.{name}": value for name, value in sums.items()}

@@ -1,11 +1,11 @@
-"""The runner. Every pass goes through it, whoever asked: holds, claim, work, record."""
+"""The runner. Every pass goes through it: check the holds, claim the lease, work, record."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import claims, incidents, lineage, performing, report, scheduling
+from sweeper.engine import incidents, lineage, preflight, report, scheduling
 from sweeper.engine.approvals import decisions
 from sweeper.engine.context import Pass
 from sweeper.engine.holds import checks
@@ -15,11 +15,12 @@ from sweeper.engine.job import Job
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.report import Report
 from sweeper.engine.requests import Request
-from sweeper.engine.stopping import SHUTDOWN
-from sweeper.errors import describe
-from sweeper.state import approvals, holds, jobs, leases, parents, pauses, runs, slots
+from sweeper.engine.stopping import OUT_OF_BUDGET, SHUTDOWN
+from sweeper.errors import Stopped, SweeperError, abridged, describe
+from sweeper.redaction import redact
+from sweeper.state import approvals, health, holds, jobs, leases, parents, pauses, runs, slots
 from sweeper.state.database import State, StateDown, Tx
-from sweeper.state.leases import Lease
+from sweeper.state.leases import Lease, LeaseLost
 from sweeper.state.runs import Outcome, Run
 from sweeper.state.shards import Shard
 from sweeper.telemetry.events import Finished, Listener
@@ -28,11 +29,14 @@ from sweeper.telemetry.logs import log
 Watcher = Callable[[Pass, Report], AbstractContextManager[object]]
 
 _POLL = 0.2
-# How long workers go on yielding to someone who waited by hand and has not looked again.
-_PATIENCE = timedelta(seconds=3)
+# How long workers keep yielding to a manual run that waited and has not asked again.
+_YIELD_FOR = timedelta(seconds=3)
+_LONGEST_NAME = 100
 
 
 class Runner:
+    """Claims, runs and records passes, for the worker and the command line alike."""
+
     def __init__(
         self,
         state: State,
@@ -45,13 +49,13 @@ class Runner:
         self._listeners = listeners
         self._watcher = watcher
         # A job's shards queue here, since each that waited in the state would hold a connection.
-        self._doors: dict[str, threading.Lock] = {}
-        self._monitor: dict[str, HoldMonitor] = {}
+        self._job_locks: dict[str, threading.Lock] = {}
+        self._monitors: dict[str, HoldMonitor] = {}
 
     def run_by_hand(
         self, job: Job, request: Request, wait: bool, until_done: bool
     ) -> Iterator[Run]:
-        """One pass in this process, or with `until_done` as many as get somewhere."""
+        """Run one pass in this process, or with `until_done` as many as make progress."""
         while True:
             last = self._run_once(job, request, wait)
             yield last.run
@@ -61,7 +65,7 @@ class Runner:
             request = request.within(lineage.after(last.run))
 
     def due(self, job: Job, worker: str) -> list[Shard]:
-        """Where there is a pass to start. It takes one look, however many shards there are."""
+        """The shards with a pass to start, from one read of the state."""
         monitor = self._monitor_of(job)
         monitor.publish(self.state, worker, readings := monitor.read())
         with self.state.read() as tx:
@@ -69,7 +73,7 @@ class Runner:
         return [run.part for run in waiting]
 
     def run_due(self, job: Job, shard: Shard, worker: str) -> Finished | None:
-        """The pass that a request or the schedule calls for, if nothing stands in its way."""
+        """Run the pass that a request or the schedule calls for, if there is one."""
         readings = self._monitor_of(job).read()
         with self._claiming(job.name) as tx:
             waiting = scheduling.next_runs(tx, job.record(), worker, readings, lock=True)
@@ -83,24 +87,24 @@ class Runner:
 
     def mark_lost_runs(self) -> None:
         with self.state.read() as tx:
-            bereft = {lease.job for lease in leases.held(tx) if lease.expires_at <= tx.now}
-            orphaning = parents.dead(tx)
-        if orphaning:
+            expired = {lease.job for lease in leases.held(tx) if lease.expires_at <= tx.now}
+            has_lost_parents = parents.any_expired(tx)
+        if has_lost_parents:
             with self.state.write() as tx:
                 parents.mark_lost(tx)
-        for job in bereft:
-            with self._claiming(job):
+        for job in expired:
+            with self._claiming(job):  # which marks the job's lost runs
                 pass
 
     def lapse_approvals(self, served: Mapping[str, Job]) -> None:
-        """Meet deadlines that fall between passes, holding the lease for one transaction."""
+        """End approvals that run out between passes. A busy job does so at its next claim."""
         with self.state.read() as tx:
             live = [approval for approval in approvals.live(tx) if approval.job in served]
             due = [a for a in live if decisions.is_lapsing(a, served[a.job], tx.now)]
         for approval in due:
             with self._claiming(approval.job) as tx:
-                if not claims.rival(tx, approval.job, Shard()):  # or the next claim does it
-                    lease = leases.take(tx, approval.job, Shard(), approval.id, _PATIENCE)
+                if not scheduling.conflicting_lease(tx, approval.job, Shard()):
+                    lease = leases.take(tx, approval.job, Shard(), approval.id, _YIELD_FOR)
                     decisions.lapse(tx, served[approval.job])
                     leases.release(tx, lease)
 
@@ -127,24 +131,25 @@ class Runner:
                 holds.record(tx, job.name, "by hand", readings.holds)
                 incidents.watch_disk(tx, job.name)
             if wait:
-                span = timedelta() if lease or run.finished else _PATIENCE
+                span = timedelta() if lease or run.finished else _YIELD_FOR
                 jobs.await_turn(tx, job.name, span, urgent=run.restores and not run.plan)
         return self._carry_out(job, run, lease)
 
     def _monitor_of(self, job: Job) -> HoldMonitor:
-        return self._monitor.get(job.name) or self._monitor.setdefault(job.name, HoldMonitor(job))
+        known = self._monitors.get(job.name)
+        return known or self._monitors.setdefault(job.name, HoldMonitor(job))
 
     def _admit(
         self, tx: Tx, job: Job, run: Run, readings: Readings, wait: bool
     ) -> tuple[Run, Lease | None]:
-        """Start the run, or end it with the reason why not, or with `wait` leave it to wait."""
+        """Start the run, or end it as refused. With `wait`, a busy job does neither."""
         run.plan |= job.settings.mode == "plan" and not run.restores
         refusal = self._refusal(tx, job, run, readings)
         if refusal is None:
             if not (run.plan or run.restores):
                 decisions.lapse(tx, job)
                 run = decisions.continuation(tx, run)
-            return run, claims.start(tx, run, self.state.settings.lease)
+            return run, scheduling.start(tx, run, self.state.settings.lease)
         if refusal[0] != "busy" or not wait:
             runs.end(tx, run, *refusal)
         return run, None
@@ -167,16 +172,16 @@ class Runner:
         if hold := checks.binding(run, found):
             return "held", hold.reason
         run.warnings += [hold.reason for hold in found]
-        if rival := claims.rival(tx, job.name, run.part):
+        if rival := scheduling.conflicting_lease(tx, job.name, run.part):
             return "busy", f"run {rival.run_id} holds the lease"
         return None
 
     @contextmanager
     def _claiming(self, job: str) -> Iterator[Tx]:
         """A transaction that holds the job's lock, and in which no dead run holds a lease."""
-        with self._doors.setdefault(job, threading.Lock()):
+        with self._job_locks.setdefault(job, threading.Lock()):
             with self.state.write() as tx:
-                lost = claims.mark_lost(tx, job)
+                lost = scheduling.mark_lost(tx, job)
             for run in lost:
                 self._announce(Finished(run))
             with self.state.write() as tx:
@@ -185,20 +190,95 @@ class Runner:
 
     def _perform(self, job: Job, run: Run, lease: Lease) -> Finished:
         keeper = LeaseKeeper(self.state, lease)
-        result = job.report()
         with keeper.kept():
             sweep = Pass(job, run, keeper, self.shutdown, self._monitor_of(job))
-            with self._watcher(sweep, result):
-                performing.work(sweep, result)
-            performing.conclude(sweep, result)
-            performing.record(sweep, result, keeper)
-        if run.outcome == "lost":  # whoever buries the run announces it
+            with self._watcher(sweep, sweep.report):
+                _work(sweep)
+            _set_outcome(sweep)
+            _record(sweep, keeper)
+        if run.outcome == "lost":  # whoever marks it lost in the state announces it
             log.warning("pass.lease_lost", sweep=job.name, run_id=run.id)
             return Finished(run)
+        result = sweep.report
         progress = sweep.advanced or sweep.units.first_tries > 0 or report.done(result) > 0
-        return self._announce(Finished(run, report.items(result), progress))
+        event = Finished(run, report.items(result), progress, report.findings(result))
+        return self._announce(event)
 
     def _announce(self, event: Finished) -> Finished:
         for listener in self._listeners:
             listener(event)
         return event
+
+
+def _work(sweep: Pass) -> None:
+    """Run the kind. Whatever it raises becomes the reason for which the pass stopped."""
+    try:
+        sweep.stopping.check(budget=False)
+        preflight.check(sweep)
+        sweep.job.run(sweep, sweep.job.settings, sweep.report)
+    except (SweeperError, Stopped) as error:
+        sweep.stopping.fail(error)
+    except (Exception, SystemExit) as error:
+        log.exception("pass.crashed", sweep=sweep.job.name, run_id=sweep.run.id)
+        sweep.stopping.fail(error)
+    finally:
+        sweep.fleet.close()
+
+
+def _set_outcome(sweep: Pass) -> None:
+    run, stop, units = sweep.run, sweep.stopping.stop, sweep.units
+    run.report = report.as_stored(sweep.report)
+    run.more = sweep.more or units.can_retry or (stop is not None and stop.outcome != "failed")
+    if stop and stop.outcome:
+        run.outcome, run.reason = stop.outcome, stop.reason
+    elif run.error_count or units.waiting:
+        run.outcome, run.reason = "partial", _shortfall(run.error_count, units.waiting)
+    elif sweep.guard.blocked:
+        run.outcome, run.reason = "blocked", sweep.guard.blocked
+    else:
+        run.outcome = "planned" if run.plan else "ok"
+    for load, why in sweep.stopping.unread.items():
+        sweep.warn(f"holds.{load} could not be read, so the pass ran at its slowest: {why}")
+    if stop is OUT_OF_BUDGET:
+        sweep.note(f"stopped at its budget of {sweep.job.settings.budget}")
+
+
+def _shortfall(failed: int, waiting: list[str]) -> str:
+    """Why a run is partial. It names a waiting unit, since the run's errors do not."""
+    parts = [f"failed: {failed}"] if failed else []
+    if waiting:
+        first = abridged(redact(waiting[0]), _LONGEST_NAME) + (", …" if waiting[1:] else "")
+        parts.append(f"waiting after an earlier failure: {len(waiting)} [{first}]")
+    return f"units {', '.join(parts)}"
+
+
+def _record(sweep: Pass, keeper: LeaseKeeper) -> None:
+    """Store the outcome and free the lease, trying for as long as the lease can last."""
+    run = sweep.run
+    while True:
+        try:
+            with keeper.write() as tx:
+                _store_outcome(tx, sweep)
+                leases.release(tx, keeper.lease)
+            return
+        except LeaseLost as error:
+            run.outcome, run.reason = "lost", describe(error)
+            break
+        except StateDown as error:
+            if keeper.lapsed or sweep.retry.shutdown.wait(_POLL):
+                run.outcome, run.reason = "failed", describe(error)
+                break
+    run.finished_at = sweep.now()
+
+
+def _store_outcome(tx: Tx, sweep: Pass) -> None:
+    run, stop = sweep.run, sweep.stopping.stop
+    runs.end(tx, run, run.outcome, run.reason)
+    if not run.plan:
+        sweep.units.finish(tx, saw_every_unit=run.whole and stop is None)
+        sweep.guard.finish(tx)
+    if run.whole:
+        health.record(tx, run, report.measures(sweep.report))
+    incidents.after(tx, run)
+    if stop and stop.resumable:
+        scheduling.continue_in_next_pass(tx, run)

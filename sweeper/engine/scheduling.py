@@ -1,14 +1,15 @@
-"""Whose turn it is: the runs that a worker should start next on a job."""
+"""Decides which pass of a job comes next, and gives it the lease."""
 
 from datetime import datetime, timedelta
 
-from sweeper.engine import lineage
+from sweeper.engine import incidents, lineage
 from sweeper.engine.holds import checks
 from sweeper.engine.holds.checks import Readings
 from sweeper.engine.requests import Request
-from sweeper.state import jobs, leases, pauses, runs, slots, workers
+from sweeper.state import jobs, leases, pauses, runs, slots, unit_failures, workers
 from sweeper.state.database import Tx
 from sweeper.state.jobs import JobRecord
+from sweeper.state.leases import Lease
 from sweeper.state.runs import Run
 from sweeper.state.shards import Shard
 
@@ -17,9 +18,8 @@ _HEAD_START = timedelta(seconds=2)
 
 
 def next_runs(tx: Tx, job: JobRecord, worker: str, readings: Readings, *, lock: bool) -> list[Run]:
-    """Whoever waits at a terminal goes first, then the queue, then the schedule.
-
-    A request that is held has its answer, whereas a slot that is held stays due.
+    """The runs that a worker should start: none while a manual run waits, else a request, else
+    the due slots. A held request is returned, to end as `held`; a held slot stays due.
     """
     if jobs.is_awaited(tx, job.name):
         return []
@@ -33,6 +33,40 @@ def next_runs(tx: Tx, job: JobRecord, worker: str, readings: Readings, *, lock: 
     return [] if held else ready
 
 
+def conflicting_lease(tx: Tx, job: str, shard: Shard) -> Lease | None:
+    """The lease that keeps a pass off `shard`. The caller holds the job's lock."""
+    return next((lease for lease in leases.held(tx, job) if lease.part.overlaps(shard)), None)
+
+
+def start(tx: Tx, run: Run, term: timedelta) -> Lease:
+    """Record the run as running, before any of its work is done."""
+    run.outcome, run.started_at = "running", tx.now
+    runs.save(tx, run)
+    return leases.take(tx, run.job, run.part, run.id, term)
+
+
+def mark_lost(tx: Tx, job: str) -> list[Run]:
+    """Take the job's lock, and record as lost its runs whose leases have run out."""
+    jobs.lock(tx, job)
+    lost = []
+    for lease in leases.held(tx, job):
+        if leases.revoke(tx, lease) and (run := runs.get(tx, lease.run_id)):
+            unit_failures.blame_attempts(tx, job, run.id)
+            run.more = True
+            lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
+            continue_in_next_pass(tx, run)
+    for run in lost:
+        incidents.after(tx, run)
+    return lost
+
+
+def continue_in_next_pass(tx: Tx, run: Run) -> None:
+    """Have the workers follow up on a run, unless it was manual, not whole or cancelled."""
+    job = jobs.get(tx, run.job)  # in a rollout, its shards may no longer be this worker's
+    if job and run.whole and run.trigger != "manual" and not runs.canceller(tx, run.id):
+        slots.mark_unfinished(tx, job, run.part, run.id)
+
+
 def _due(tx: Tx, job: JobRecord) -> dict[Shard, datetime | None]:
     """Since when each shard has been due, or None for one that is only to be followed up."""
     known = jobs.get(tx, job.name)
@@ -42,7 +76,7 @@ def _due(tx: Tx, job: JobRecord) -> dict[Shard, datetime | None]:
 
 
 def _open_to(tx: Tx, job: JobRecord, due: dict[Shard, datetime | None], worker: str) -> list[Shard]:
-    """The due shards that are free, and are this worker's or have waited for theirs in vain."""
+    """The free due shards that are this worker's, or that their own worker has left."""
     live = leases.live(tx, job.name)
     free = [shard for shard in due if not any(lease.part.overlaps(shard) for lease in live)]
     if job.shards == 1 or not free:
@@ -57,7 +91,7 @@ def _open_to(tx: Tx, job: JobRecord, due: dict[Shard, datetime | None], worker: 
 
 
 def _run(tx: Tx, job: JobRecord, shard: Shard, since: datetime | None, worker: str) -> Run:
-    """Slots that were missed collapse into the latest."""
+    """The run for a due shard. Missed slots collapse into the latest."""
     slot = max(since, job.schedule.latest(tx.now)) if since and job.schedule else None
     trigger = "schedule" if slot else "follow-up"
     request = Request(trigger=trigger, actor=worker, slot=slot, shard=shard.number, shards=shard.of)

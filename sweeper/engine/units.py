@@ -106,7 +106,7 @@ class UnitTracker:
         met = self._met.items()
         return sorted(u for u, last in met if last and not last.unsupported and u not in tried)
 
-    def settle(self, tx: Tx, saw_every_unit: bool) -> None:
+    def finish(self, tx: Tx, saw_every_unit: bool) -> None:
         """Forget the setbacks of units that succeeded, have a new target, or need no more work."""
         over = self._succeeded | {unit for unit, last in self._met.items() if last is None}
         if saw_every_unit:

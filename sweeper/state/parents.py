@@ -33,8 +33,7 @@ def live(tx: Tx) -> set[str]:
     return set(tx.execute(query).scalars())
 
 
-def dead(tx: Tx) -> bool:
-    """Whether there is any to bury."""
+def any_expired(tx: Tx) -> bool:
     return bool(tx.scalar(sa.select(sa.exists().where(parents.c.expires_at <= tx.now))))
 
 

@@ -118,6 +118,10 @@ def save(tx: Tx, run: Run) -> None:
     tx.put(runs, [_row(run)], keep=["cancelled_by"])
 
 
+def save_report(tx: Tx, run_id: str, report: dict[str, Any]) -> None:
+    tx.execute(runs.update().where(runs.c.id == run_id).values(report=report))
+
+
 def add(tx: Tx, run: Run) -> Run:
     """Store a new run, or give the one that its job already has under that idempotency key."""
     while not tx.add(runs, _row(run)):

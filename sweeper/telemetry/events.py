@@ -13,6 +13,7 @@ class Finished:
     run: Run
     items: Mapping[str, float] = field(default_factory=dict)
     progress: bool = False
+    findings: Mapping[str, object] = field(default_factory=dict)  # to tell idle passes apart
 
 
 Listener = Callable[[Finished], None]

@@ -59,10 +59,8 @@ class RunLog:
 
     def __call__(self, event: Finished) -> None:
         run = event.run
-        # A cutoff moves with the clock, and so is no news.
-        report = {k: v for k, v in (run.report or {}).items() if k != "cutoff"}
         idle = not event.progress and not run.errors and run.outcome in ("ok", "planned", "partial")
-        gist = (run.outcome, run.reason, run.warnings, report) if idle else None
+        gist = (run.outcome, run.reason, run.warnings, event.findings) if idle else None
         repeats = idle and self._last_idle.get((run.job, run.part)) == gist
         self._last_idle[run.job, run.part] = gist
         if repeats and run.trigger == "schedule":

@@ -10,7 +10,7 @@ import msgspec
 from sweeper.config.jobs import DestructiveSettings
 from sweeper.engine.approvals import decisions
 from sweeper.engine.approvals.tally import Tally
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.ids import ulid
 from sweeper.plain import instant
 from sweeper.state import approvals, incidents, memos

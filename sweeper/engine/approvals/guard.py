@@ -10,7 +10,7 @@ from sweeper.config.jobs import DestructiveSettings
 from sweeper.engine.approvals import decisions
 from sweeper.engine.approvals.asking import Approvals, Proposal
 from sweeper.engine.approvals.tally import Tally, find_excess, other_limits, parts_outside
-from sweeper.engine.kinds import Job
+from sweeper.engine.job import Job
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.stopping import Stop, StopController
 from sweeper.errors import PassFailed
