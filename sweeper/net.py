@@ -1,10 +1,10 @@
 """HTTP with a bound on everything: time, size, and where the request may go."""
 
+import socket
 import ssl
 import threading
-import time
 from collections.abc import Mapping
-from contextvars import ContextVar
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 LARGEST_ANSWER = 1 << 20
 _TRY_AGAIN = {408, 429, 502, 503, 504}
-_deadline: ContextVar[float] = ContextVar("deadline")  # of the request that this thread makes
+_KEPT_CONNECTIONS = 32
 
 
 class Unanswered(Transient):
@@ -33,6 +33,8 @@ class Unanswered(Transient):
 
 @dataclass(frozen=True)
 class Answer:
+    """A whole HTTP response."""
+
     host: str
     status: int
     body: bytes
@@ -71,19 +73,18 @@ def request(
     import httpx
 
     host = urlsplit(url).netloc.rpartition("@")[2]  # paths and queries can hold secrets
-    deadline = time.monotonic() + timeout
     waits = httpx.Timeout(timeout, connect=connect or timeout)
+    connection = _take_connection(f"{urlsplit(url).scheme}://{host}")
 
     def exchange() -> Answer:
-        _deadline.set(deadline)
         try:
-            with _client().stream(
+            with connection.client.stream(
                 method,
                 url,
                 headers=headers,
                 content=body,
                 timeout=waits,
-                extensions={"trace": _bound_reads},
+                extensions={"trace": connection.note_socket},
             ) as r:
                 answer = Answer(host, r.status_code, _read(r, host, limit))
         except (httpx.ConnectTimeout, httpx.ConnectError) as error:
@@ -98,23 +99,13 @@ def request(
             raise Transient(str(answer), _seconds(r.headers.get("retry-after", "0")))
         return answer
 
-    return within(timeout, exchange, what=host)
-
-
-def _bound_reads(event: str, info: Mapping[str, Any]) -> None:
-    """httpx times each read alone, so endless headers would hold an abandoned thread for ever."""
-    if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
-        stream = info["return_value"]
-        read = stream.read
-
-        def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:
-            import httpx
-
-            if (left := _deadline.get() - time.monotonic()) <= 0:
-                raise httpx.ReadTimeout("the deadline has passed")
-            return read(max_bytes, left)
-
-        stream.read = read_in_time
+    try:
+        return within(timeout, exchange, what=host)
+    except (TimedOut, KeyboardInterrupt):
+        connection.abort()
+        raise
+    finally:
+        _keep_connection(connection)
 
 
 def _read(response: "httpx.Response", host: str, limit: int) -> bytes:
@@ -135,26 +126,66 @@ def _seconds(retry_after: str) -> float:
         return 0
 
 
-_client_lock = threading.Lock()
+class _Connection:
+    """A client for one origin and one request at a time, so that its socket is known.
+
+    httpx times each read alone, so a server that drips its answer would hold the abandoned thread
+    for ever. Shutting the socket down ends it.
+    """
+
+    def __init__(self, origin: str) -> None:
+        from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+        import httpx
+
+        self.origin = origin
+        self.aborted = False
+        self._socket: socket.socket | None = None
+        self.client = httpx.Client(
+            verify=_tls_context(),
+            follow_redirects=False,
+            # A connection may serve many tenants, so it must not carry one's cookies to the next.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            headers={"user-agent": "sweeper", "accept-encoding": "identity"},
+        )
+
+    def note_socket(self, event: str, info: Mapping[str, Any]) -> None:
+        if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+            self._socket = info["return_value"].get_extra_info("socket")
+            if self.aborted:  # while it was connecting
+                self.abort()
+
+    def abort(self) -> None:
+        self.aborted = True
+        if self._socket:
+            with suppress(OSError):
+                # SSLSocket's own method would first drop the encryption under a sending thread.
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
-def _client() -> "httpx.Client":
-    with _client_lock:
-        return _make_client()
+_idle: list[_Connection] = []  # the most recently used is last
+_idle_lock = threading.Lock()
+
+
+def _take_connection(origin: str) -> _Connection:
+    """There is no limit but each job's `concurrency`, so that a slow job cannot stop another."""
+    with _idle_lock:
+        for connection in reversed(_idle):
+            if connection.origin == origin:
+                _idle.remove(connection)
+                return connection
+        return _Connection(origin)
+
+
+def _keep_connection(connection: _Connection) -> None:
+    if connection.aborted:  # its own thread closes it, as the request fails
+        return
+    with _idle_lock:
+        _idle.append(connection)
+        if len(_idle) > _KEPT_CONNECTIONS:
+            _idle.pop(0).client.close()
 
 
 @cache
-def _make_client() -> "httpx.Client":
-    from http.cookiejar import CookieJar, DefaultCookiePolicy
-
-    import httpx
-
-    return httpx.Client(
-        verify=ssl.create_default_context(),
-        follow_redirects=False,
-        # One client serves every tenant, so it must not carry one's cookies to the next.
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        headers={"user-agent": "sweeper", "accept-encoding": "identity"},
-        # Each job's `concurrency` is the limit. A shared one would let a slow job stop another.
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
-    )
+def _tls_context() -> ssl.SSLContext:
+    return ssl.create_default_context()
