@@ -185,7 +185,7 @@ class Drain:
     def _remark_on_schemas(self) -> None:
         schemas = self._payloads.schemas
         fate = "are not checked" if self._settings.unknown_types == "ship" else "are refused"
-        for file in schemas.wanted() if self._settings.schemas else ():
+        for file in schemas.missing() if self._settings.schemas else ():
             self._sweep.note(f"there is no schema {file}, so events of that type {fate}")
 
     def _measure(self, left: list[Outbox]) -> None:

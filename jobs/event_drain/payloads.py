@@ -1,4 +1,4 @@
-"""Checks a payload: its size, depth, syntax and schema. What ships is its own bytes."""
+"""Checks a payload: its size, depth, syntax and schema. A valid one ships as the bytes it is."""
 
 import re
 from decimal import Decimal
@@ -7,8 +7,8 @@ from itertools import accumulate
 import msgspec
 
 from .schemas import Schemas, Validator
+from .schemas.validation import exact_number
 from .settings import Settings
-from .validation import exact
 
 # The validator recurses, and far deeper input crashes the process.
 DEEPEST = 200
@@ -26,26 +26,29 @@ class Refused(Exception):
         self.rule = rule
 
 
-def _ordinary(number: str) -> float | Decimal:
+def _short_number(number: str) -> float | Decimal:
     """Decode a number, unless it has so many digits that arithmetic on it could be slow."""
-    value = exact(number)
+    value = exact_number(number)
     if isinstance(value, Decimal) and (len(number) > 40 or abs(value.adjusted()) > 40):
         raise OverflowError
     return value
 
 
-_decode = msgspec.json.Decoder(float_hook=_ordinary).decode
+_decode = msgspec.json.Decoder(float_hook=_short_number).decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _NULL = msgspec.Raw(b"null")
 
 
 class Payloads:
+    """Checks payloads against a drain's settings and schemas."""
+
     def __init__(self, settings: Settings) -> None:
         self.schemas = Schemas(settings.schemas, settings.formats)
         self._largest = settings.max_event_bytes
         self._known_types_only = settings.unknown_types == "quarantine"
 
     def check(self, payload: str | bytes | None, type: object, version: object) -> msgspec.Raw:
+        """The payload, ready to embed in a line. Raises `Refused` if it may not ship."""
         validator = self.schemas.find(type, version)
         if validator is None and self._known_types_only:
             raise Refused("type", "has no schema")
@@ -57,7 +60,7 @@ class Payloads:
         may_be_deep = len(data) > DEEPEST and data.count(b"[") + data.count(b"{") > DEEPEST
         if may_be_deep and _depth(data) > DEEPEST:
             raise Refused("payload", f"is nested deeper than {DEEPEST}")
-        if validator and _plainly_fits(validator, data):
+        if validator and _passes_quick_check(validator, data):
             return one_line(data)
         try:
             _skim(data.decode())
@@ -65,13 +68,13 @@ class Payloads:
             raise Refused("payload", "is not UTF-8") from None
         except ValueError:
             raise Refused("payload", "is not JSON") from None
-        if validator and (violation := self.schemas.judge.violation(validator.file, data)):
+        if validator and (violation := self.schemas.checker.violation(validator.file, data)):
             raise Refused(*violation)
         return one_line(data)
 
 
-def _plainly_fits(validator: Validator, data: bytes) -> bool:
-    """Whether a payload is both cheap to judge and valid. Any other is left to the judge."""
+def _passes_quick_check(validator: Validator, data: bytes) -> bool:
+    """Whether a payload is both cheap to check and valid. Any other goes to the `Checker`."""
     largest = validator.quick_up_to
     if validator.quick_by_depth and (depth := _depth(data)) < len(validator.quick_by_depth):
         largest = validator.quick_by_depth[depth]
@@ -82,7 +85,7 @@ def _plainly_fits(validator: Validator, data: bytes) -> bool:
 
 
 def embedded(column: str, text: str) -> msgspec.Raw:
-    """What PostgreSQL renders is JSON, but its `json` type lets half a surrogate pair through."""
+    """Check JSON that PostgreSQL rendered, since its `json` type allows half a surrogate pair."""
     try:
         if "\\u" in text:
             _skim(text)
@@ -92,7 +95,7 @@ def embedded(column: str, text: str) -> msgspec.Raw:
 
 
 def one_line(data: bytes) -> msgspec.Raw:
-    """In valid JSON a line break can only be spacing, and NDJSON has no room for it."""
+    """Replace line breaks, which NDJSON forbids. In valid JSON they can only be spacing."""
     if _LF in data or _CR in data:  # far quicker than replacing nothing
         data = data.replace(b"\n", b" ").replace(b"\r", b" ")
     return msgspec.Raw(data)

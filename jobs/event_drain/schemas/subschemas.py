@@ -1,4 +1,4 @@
-"""Walks a schema: every place where a subschema can stand, and wherever a `$ref` leads."""
+"""Walks a schema: its nested subschemas, and the targets of its `$ref`s."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urljoin
 
 import jsonschema_rs
 
-from .validation import BASE, Folder
+from .validation import BASE, SchemaSet
 
 # Keywords that hold schemas by name, and those that hold one schema or a list of them.
 NAMED = {
@@ -33,6 +33,8 @@ _UNRESOLVED = (ValueError, jsonschema_rs.ReferencingError)
 
 @dataclass(frozen=True)
 class Subschema:
+    """A schema or a part of one, with what is needed to resolve its references."""
+
     place: str  # as in order.json#/properties/total
     draft: int
     body: Any = field(compare=False)
@@ -40,7 +42,7 @@ class Subschema:
     files: dict[str, str] = field(compare=False)  # the names of files whose address is their `$id`
 
     @classmethod
-    def root(cls, folder: Folder, file: str) -> Self:
+    def root(cls, folder: SchemaSet, file: str) -> Self:
         uri, body = BASE + quote(file), folder.documents[BASE + file]
         draft = _draft(body, jsonschema_rs.Draft202012)
         registry = jsonschema_rs.Registry([(uri, body)], draft=draft, retriever=folder.retrieve)
@@ -53,7 +55,7 @@ class Subschema:
 
     def under(self, word: str) -> Iterator["Subschema"]:
         """The subschemas that one of its keywords holds."""
-        for step, body in held(word, self.keywords[word]):
+        for step, body in children(word, self.keywords[word]):
             draft = _draft(body, self.draft)
             resolver = _within(self.resolver, body, draft)
             yield Subschema(f"{self.place}/{word}{step}", draft, body, resolver, self.files)
@@ -86,7 +88,7 @@ class Subschema:
                 waiting += reversed([each for word in part.keywords for each in part.under(word)])
 
 
-def held(word: str, value: Any) -> list[tuple[str, Any]]:
+def children(word: str, value: Any) -> list[tuple[str, Any]]:
     """The subschemas in a keyword's value, each with its step in a JSON pointer."""
     if word in NAMED and isinstance(value, dict):
         return [(f"/{k.replace('~', '~0').replace('/', '~1')}", v) for k, v in value.items()]

@@ -1,4 +1,4 @@
-"""Works out from a schema alone how large a payload it is sure to judge quickly.
+"""Works out from a schema alone the largest payload that is sure to be quick to check.
 
 A schema's cost is the most steps that it can spend on one byte of a payload. Each subschema, as
 reached by one path of references, meets each value at most once, so the steps for a payload are
@@ -18,7 +18,7 @@ from .subschemas import NAMED, NESTED, Subschema
 _STEPS = 1_000_000
 # Comparing every pair is quadratic. This cost keeps the payload so short that it does not matter.
 _UNIQUE_ITEMS = 500
-# How deep a payload may nest and still be judged quickly by a recursive schema.
+# How deep a payload may nest and still be checked quickly by a recursive schema.
 _DEPTHS = 12
 # Keywords that apply their subschemas to a value's members, and not to the value.
 _DESCENDING = {
@@ -33,41 +33,41 @@ _COMPARED = {
 _BACKTRACKS = re.compile(r"\(\?(?!:)|\\[1-9kgbBGKRZ<>]|[*+?}]\+")
 _REPEAT = re.compile(r"([)}*+?]?)\{(?:\d*,)?(\d+),?\}")
 
-_Known = dict[tuple[Subschema, float], float]
+_Cache = dict[tuple[Subschema, float], float]
 
 
 def quick_sizes(schema: Subschema) -> tuple[int, list[int]]:
-    """The length in bytes up to which a payload with ordinary numbers is judged quickly.
+    """The length in bytes up to which a payload with ordinary numbers is checked quickly.
 
     The first answer holds at any depth. If that is 0, the second has one for each depth from 0.
     """
-    known: _Known = {}
+    known: _Cache = {}
     if size := _quick_size(schema, math.inf, known):
         return size, []
     sizes = (_quick_size(schema, depth, known) for depth in range(_DEPTHS + 1))
     return 0, list(takewhile(bool, sizes))
 
 
-def _quick_size(schema: Subschema, depth: float, known: _Known) -> int:
+def _quick_size(schema: Subschema, depth: float, known: _Cache) -> int:
     try:
         return int(_STEPS / _cost(schema, depth, known))
     except RecursionError:
         return 0
 
 
-def _cost(schema: Subschema | None, depth: float, known: _Known) -> float:
+def _cost(schema: Subschema | None, depth: float, known: _Cache) -> float:
     if schema is None:
         return math.inf
     if (schema, depth) not in known:
         known[schema, depth] = math.inf  # which is what a reference back to it finds
         cost = 1.0 + sum(_keyword_cost(schema, word, depth, known) for word in schema.keywords)
         if schema.keywords.keys() & {"unevaluatedProperties", "unevaluatedItems"}:
-            cost *= cost  # each subschema may be judged again for each one above it
+            cost *= cost  # each subschema may be checked again for each one above it
         known[schema, depth] = cost
     return known[schema, depth]
 
 
-def _keyword_cost(schema: Subschema, word: str, depth: float, known: _Known) -> float:
+def _keyword_cost(schema: Subschema, word: str, depth: float, known: _Cache) -> float:
     if word in _DESCENDING:
         if depth == 0:
             return 0

@@ -1,4 +1,4 @@
-"""Judges payloads in a child process, since native code in a thread cannot be stopped."""
+"""Checks payloads in a child process, since native code in a thread cannot be stopped."""
 
 import os
 import pickle
@@ -13,49 +13,50 @@ from typing import Any
 from sweeper import PassFailed
 
 from . import validation
-from .validation import Folder
+from .validation import SchemaSet
 
 _TOO_SLOW = "takes too long to check against its schema"
 _TOO_LARGE = "takes too much memory to check against its schema"
 _UNEXPLAINED = "breaks its schema, at a place that is too costly to find"
+COSTLY_RULES = (_TOO_SLOW, _TOO_LARGE, _UNEXPLAINED)
 
 # The child limits its own processor time. This many times as long on the clock means it is stuck.
-_PATIENCE = 30
-_GONE = (EOFError, OSError, pickle.UnpicklingError)
+_STUCK_FACTOR = 30
+_CHILD_DIED = (EOFError, OSError, pickle.UnpicklingError)
 
 
-class Judge:
-    """One child at a time, started when it is needed and ended when the judge is dropped."""
+class Checker:
+    """Runs one child process, from when it is first needed until the checker is dropped."""
 
-    def __init__(self, folder: Folder, explaining: Folder) -> None:
-        self._folders = [(each.documents, each.formats) for each in (folder, explaining)]
+    def __init__(self, checking: SchemaSet, explaining: SchemaSet) -> None:
+        self._schemas = [(each.documents, each.formats) for each in (checking, explaining)]
         self._child: _Child | None = None
         self._lock = threading.Lock()
 
     def violation(self, file: str, data: bytes) -> tuple[str, str] | None:
         """The field and the rule that a JSON payload breaks, or None if it fits the schema."""
         with self._lock:
-            child = self._ready()
+            child = self._running_child()
             try:
-                if child.ask((file, data), _PATIENCE * validation.seconds_allowed(data)):
+                if child.ask((file, data), _STUCK_FACTOR * validation.seconds_allowed(data)):
                     return None
-            except _GONE as error:
+            except _CHILD_DIED as error:
                 child.end()
                 slow = isinstance(error, TimeoutError) or child.status() == -signal.SIGPROF
                 return "payload", _TOO_SLOW if slow else _TOO_LARGE
             try:
                 return child.answer() or ("payload", _UNEXPLAINED)
-            except _GONE:
+            except _CHILD_DIED:
                 child.end()
                 return "payload", _UNEXPLAINED
 
-    def _ready(self) -> "_Child":
+    def _running_child(self) -> "_Child":
         if self._child is None or self._child.status() is not None:
             self._child = None
             try:
                 child = _Child()
-                child.ask(self._folders, _PATIENCE)
-            except _GONE as error:
+                child.ask(self._schemas, _STUCK_FACTOR)
+            except _CHILD_DIED as error:
                 raise PassFailed(
                     f"the process that checks payloads did not start, by {sys.executable}: {error}"
                 ) from None

@@ -53,9 +53,9 @@ _GROUPS: dict[str, Callable[[Any], bool]] = {
     "$ref $dynamicRef $recursiveRef": _matches(r"^#|#/|\.json(#|$)|^urn:"),
     "$schema": _matches(r"json-schema\.org/"),
 }
-_HOLDS = {word: fits for words, fits in _GROUPS.items() for word in words.split()}
-# Words in their own right that are one slip from a keyword.
-_WORDS = {"cost", "when", "than", "them", "stems", "ton", "mintimes", "maxtimes"}
+_VALUE_FITS = {word: fits for words, fits in _GROUPS.items() for word in words.split()}
+# Words in their own right that are one typo from a keyword.
+_REAL_WORDS = {"cost", "when", "than", "them", "stems", "ton", "mintimes", "maxtimes"}
 # Shortened keywords, and those of draft 3.
 _OTHER_NAMES = {
     "min": "minimum",
@@ -85,9 +85,9 @@ def mistakes(schema: Subschema) -> Iterator[str]:
     """Each keyword that checks nothing, in a schema or in what it refers to, with the way out."""
     for part in schema.walk():
         for word, value in part.keywords.items():
-            if word in _HOLDS:
+            if word in _VALUE_FITS:
                 problem = _why_ignored(part, word)
-            elif meant := _meant(word, value):
+            elif meant := _intended_keyword(word, value):
                 problem = f"write {meant!r}, or begin a key of your own with x-"
             else:
                 problem = None
@@ -119,19 +119,19 @@ def _repeats(value: Any, target: Subschema, word: str) -> bool:
     return target.keywords.get(word, {}) in (value, json.loads(json.dumps(value, default=float)))
 
 
-def _meant(word: str, value: Any) -> str | None:
+def _intended_keyword(word: str, value: Any) -> str | None:
     """The keyword that an unknown key is a misspelling of."""
     if not re.fullmatch(r"(?![xX][-_A-Z])\s*\$*[^\W_][\w\s$-]*:?", word):
         return None  # it has a prefix or a namespace, as in x-type, @type or connect.type
     letters = _letters(word)
-    if letters in _WORDS:
+    if letters in _REAL_WORDS:
         return None
     found = [
-        (slips, keyword)
-        for keyword, fits in _HOLDS.items()
-        if (slips := _slips(letters, keyword)) is not None
+        (typos, keyword)
+        for keyword, fits in _VALUE_FITS.items()
+        if (typos := _typos(letters, keyword)) is not None
         # A keyword with only its case or its separators wrong is one, whatever it holds.
-        and (fits(value) or (slips == 0 and "$" not in word + keyword))
+        and (fits(value) or (typos == 0 and "$" not in word + keyword))
     ]
     return min(found)[1] if found else None
 
@@ -140,8 +140,8 @@ def _letters(word: str) -> str:
     return re.sub(r"[\s$_:-]", "", word).lower()
 
 
-def _slips(letters: str, keyword: str) -> int | None:
-    """How many slips of the hand lead from a keyword to these letters, if few enough do."""
+def _typos(letters: str, keyword: str) -> int | None:
+    """How many typos turn the keyword into these letters, or None if it takes too many."""
     meant = _letters(keyword)
     if letters == meant:
         return 0
@@ -149,7 +149,7 @@ def _slips(letters: str, keyword: str) -> int | None:
         return 1
     if not 3 < len(meant) < 8 and sorted(letters) == sorted(meant):
         return 1
-    if len(meant) <= 3:  # any other slip makes another word, such as id or note
+    if len(meant) <= 3:  # any other typo makes another word, such as id or note
         return None
     most = 2 if len(meant) >= 9 and letters[0] == meant[0] else 1
     return next((n for n in range(1, most + 1) if _within(letters, meant, n)), None)

@@ -1,6 +1,6 @@
-"""Builds and runs validators. Run as a program, it judges payloads within limits.
+"""Builds and runs validators. Run as a program, it checks payloads within time and memory limits.
 
-The program is started by `judge.py`. It imports nothing of Sweeper's, so that it starts quickly.
+The program is started by `checker.py`. It imports nothing of Sweeper's, so that it starts quickly.
 """
 
 import json
@@ -24,7 +24,7 @@ MIB = 1 << 20
 
 
 @dataclass(frozen=True)
-class Folder:
+class SchemaSet:
     """The parsed schemas, by the addresses that a `$ref` may use."""
 
     documents: Mapping[str, Any]
@@ -44,8 +44,8 @@ class Folder:
         )
 
 
-def exact(number: str) -> float | Decimal:
-    """A float where that loses nothing, so that a schema judges the number as it is stored."""
+def exact_number(number: str) -> float | Decimal:
+    """Parse a JSON number without rounding it: as a float if it is short, or else a Decimal."""
     short = len(number) < 16 and "e" not in number and "E" not in number
     return float(number) if short else Decimal(number)
 
@@ -61,14 +61,15 @@ def _memory_allowed(data: bytes) -> int:
 def _decode(data: bytes) -> Any:
     text = data.decode()
     try:
-        return json.loads(text, parse_float=exact)
+        return json.loads(text, parse_float=exact_number)
     except ValueError:  # an integer with more digits than Python will convert
-        return json.loads(text, parse_float=exact, parse_int=Decimal)
+        return json.loads(text, parse_float=exact_number, parse_int=Decimal)
 
 
 def _violation(error: Any, value: Any) -> tuple[str, str]:
-    """The field and the rule. The validator's own message quotes the value, so it is not used.
+    """The field and the rule of a validation error, without any of the payload's data.
 
+    The validator's own message quotes the value, so it is not used.
     A key that the schema does not name is data too, such as an address in a map of recipients.
     """
     named = {key for word, key in pairwise(map(str, error.evaluation_path)) if word == "properties"}
@@ -106,7 +107,7 @@ def _answer(answer: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def _judge(validator: Any, explainer: Any, data: bytes) -> None:
+def _check(validator: Any, explainer: Any, data: bytes) -> None:
     """Answer whether the payload fits; then, if it does not, with the field and the rule."""
     try:
         value = _decode(data)
@@ -132,13 +133,13 @@ def _serve() -> None:
     # A stop that is sent to all of a service's processes must not count against an event.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     requests = sys.stdin.buffer
-    validator, explainer = (cache(Folder(*each).validator) for each in pickle.load(requests))
+    validator, explainer = (cache(SchemaSet(*each).validator) for each in pickle.load(requests))
     _answer(True)
     while True:
         file, data = pickle.load(requests)
         validators = validator(file), explainer(file)
         with _limited(data):
-            _judge(*validators, data)
+            _check(*validators, data)
 
 
 if __name__ == "__main__":

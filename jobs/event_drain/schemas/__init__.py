@@ -16,11 +16,11 @@ import jsonschema_rs
 
 from sweeper import PassFailed, SweeperError, read_text
 
+from .checker import Checker
 from .costs import quick_sizes
-from .judge import Judge
 from .keywords import TYPES, mistakes
-from .subschemas import Subschema, held
-from .validation import BASE, Folder
+from .subschemas import Subschema, children
+from .validation import BASE, SchemaSet
 
 # A run's reason has room for about this many.
 _MISTAKES_SHOWN = 3
@@ -28,14 +28,16 @@ _MISTAKES_SHOWN = 3
 
 @dataclass(frozen=True, slots=True)
 class Validator:
+    """One compiled schema."""
+
     file: str
     is_valid: Callable[[Any], bool]
-    quick_up_to: int  # the longest payload, in bytes, that `is_valid` is sure to judge quickly
+    quick_up_to: int  # the longest payload, in bytes, that `is_valid` is sure to check quickly
     quick_by_depth: list[int]  # the same for a recursive schema, by how deep the payload nests
 
 
 class Schemas:
-    """Read afresh by each pass. A broken schema fails the pass: it is no event's fault."""
+    """A folder's schemas, read by each pass. A broken one fails the pass, and blames no event."""
 
     def __init__(self, folder: Path | None, formats: bool) -> None:
         try:
@@ -43,7 +45,7 @@ class Schemas:
             self.validators, folders = _compile(texts, formats)
         except (SweeperError, OSError) as error:
             raise PassFailed(f"the schemas in {folder} cannot be used: {error}") from None
-        self.judge = Judge(*folders)
+        self.checker = Checker(*folders)
         self.digest = hashlib.sha256(repr(texts).encode()).hexdigest()
         self._found: dict[tuple[object, object], Validator | None] = {}
 
@@ -56,7 +58,7 @@ class Schemas:
                 self._found[type, version] = found
             return found
 
-    def wanted(self) -> list[str]:
+    def missing(self) -> list[str]:
         """The files that were looked for and are not there."""
         types = {str(type) for (type, _), found in self._found.items() if found is None}
         return sorted(f"{quote(type[:200], safe='', errors='replace')}.json" for type in types)
@@ -74,10 +76,10 @@ def _read(folder: Path) -> tuple[tuple[str, str], ...]:
 @lru_cache(maxsize=8)
 def _compile(
     texts: tuple[tuple[str, str], ...], formats: bool
-) -> tuple[Mapping[str, Validator], tuple[Folder, Folder]]:
-    """A validator for each file at the top of the folder, by its type; and the judge's schemas."""
+) -> tuple[Mapping[str, Validator], tuple[SchemaSet, SchemaSet]]:
+    """A validator for each top-level file, by event type; and the schemas for the `Checker`."""
     documents = {name: _parse(name, text) for name, text in texts}
-    folder = Folder(_addresses(documents), formats)
+    folder = SchemaSet(_addresses(documents), formats)
     validators = {}
     found: list[str] = []
     for name in (name for name in documents if "/" not in name):
@@ -85,20 +87,21 @@ def _compile(
             is_valid = folder.validator(name).is_valid
             schema = Subschema.root(folder, name)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise SweeperError(f"{name}#{_flaw(error)}") from None
+            raise SweeperError(f"{name}#{_describe_error(error)}") from None
         found += mistakes(schema)
         validator = Validator(name, is_valid, *quick_sizes(schema))
         validators[unquote(name[: -len(".json")])] = validator
     if found := list(dict.fromkeys(found)):
-        more = len(found) - _MISTAKES_SHOWN
-        raise SweeperError("; ".join(found[:_MISTAKES_SHOWN] + [f"and {more} more"] * (more > 0)))
-    # These look into a branch, so they would not mean the same with the branch closed.
+        if (more := len(found) - _MISTAKES_SHOWN) > 0:
+            found[_MISTAKES_SHOWN:] = [f"and {more} more"]
+        raise SweeperError("; ".join(found))
+    # These look into a branch, so they would not mean the same with the branch wrapped.
     if any(re.search(r'"unevaluated(Items|Properties)"|/(any|one)Of/', text) for _, text in texts):
         return validators, (folder, folder)
-    return validators, (folder, Folder(_addresses(_close_branches(documents)), formats))
+    return validators, (folder, SchemaSet(_addresses(_wrap_branches(documents)), formats))
 
 
-def _close_branches(documents: Mapping[str, Any]) -> Mapping[str, Any]:
+def _wrap_branches(documents: Mapping[str, Any]) -> Mapping[str, Any]:
     """Copies in which each branch of an `anyOf` or a `oneOf` fails with a single error.
 
     The validator reports such a keyword with every error of every branch, of which recursion makes
@@ -109,14 +112,14 @@ def _close_branches(documents: Mapping[str, Any]) -> Mapping[str, Any]:
     while waiting:
         part = waiting.pop()
         if isinstance(part, dict):
-            waiting += [each for word, value in part.items() for _, each in held(word, value)]
+            waiting += [each for word, value in part.items() for _, each in children(word, value)]
             for word in ("anyOf", "oneOf"):
                 if isinstance(part.get(word), list):
                     part[word] = [{"not": {"not": branch}} for branch in part[word]]
     return copies
 
 
-def _flaw(error: Any) -> str:
+def _describe_error(error: Any) -> str:
     """Where a schema is wrong, and how. Of a bad `type`, the validator only says "anyOf"."""
     path = list(getattr(error, "instance_path", []))
     problem = str(error).splitlines()[0]
