@@ -1,4 +1,7 @@
-"""The state's tables. Their names carry a prefix, so that they can share a database."""
+"""The state's tables. Their names carry a prefix, so that they can share a database.
+
+Only add to them, and raise `migrations.HEAD` when you do.
+"""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -36,6 +39,12 @@ def _shard_key() -> list[Column[Any]]:
     numbers = [Column(name, Integer, primary_key=True) for name in ("shards", "shard")]
     return [*_key("job"), *numbers]
 
+
+version = _table(
+    "version",
+    Column("version_num", sa.String(32)),
+    sa.PrimaryKeyConstraint("version_num", name="sweeper_version_pkc"),
+)
 
 jobs = _table(
     "jobs",
