@@ -23,7 +23,7 @@ __all__ = ["Bench", "Run"]
 class Bench(ExitStack):
     """Runs the jobs of a config file, on the databases that it names. Use it in a `with`.
 
-    The file's own `[state]` is left alone, and its channels are told nothing.
+    The file's own `[state]` is left alone, and no notification is sent.
     """
 
     def __init__(self, config: Path) -> None:
@@ -32,13 +32,14 @@ class Bench(ExitStack):
         self._offset = timedelta()
         folder = Path(self.enter_context(TemporaryDirectory(prefix="sweeper-")))
         state = State(StateSettings(DatabaseUrl.parse("sqlite:///state.db", folder)))
-        self._runner = Runner(self.enter_context(closing(state)), _Impatient())
+        self._runner = Runner(self.enter_context(closing(state)), _NoWaiting())
 
     def now(self) -> datetime:
         """The time as passes see it."""
         return datetime.now(UTC) + self._offset
 
     def advance(self, duration: timedelta) -> None:
+        """Move the clock forward."""
         self._offset += duration
 
     def run(
@@ -52,8 +53,8 @@ class Bench(ExitStack):
         return run
 
 
-class _Impatient(threading.Event):
-    """A pass waits, between batches and before a retry, on the signal to shut down."""
+class _NoWaiting(threading.Event):
+    """A shutdown event that never blocks. Passes sleep by waiting on it, so they do not sleep."""
 
     def wait(self, timeout: float | None = None) -> bool:
         return self.is_set()

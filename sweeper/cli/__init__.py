@@ -1,4 +1,7 @@
-"""The command line. Each command imports what it needs itself, so that `--help` stays quick."""
+"""The command line. It parses arguments, calls `sweeper.service` and prints the result.
+
+The service loads lazily, and so must anything else that is slow, so that `--help` stays quick.
+"""
 
 import atexit
 import gc
@@ -11,19 +14,7 @@ from typing import Annotated
 
 import typer
 
-from sweeper.cli import (
-    about,
-    approvals,
-    archive,
-    demo,
-    incidents,
-    inspect,
-    lineage,
-    quarantine,
-    running,
-    setup,
-    steering,
-)
+from sweeper.cli import approvals, archive, inspect, lineage, quarantine, running, setup, steering
 from sweeper.cli.options import Command
 from sweeper.errors import Mistake, SweeperError
 from sweeper.redaction import redact
@@ -52,7 +43,7 @@ def root(
     version: Annotated[
         bool,
         typer.Option(
-            "--version", callback=about.print_version, is_eager=True, help="Show the version."
+            "--version", callback=setup.print_version, is_eager=True, help="Show the version."
         ),
     ] = False,
 ) -> None:
@@ -63,7 +54,7 @@ def root(
 
 
 for command in (
-    demo.demo,
+    setup.demo,
     setup.init,
     setup.doctor,
     running.worker,
@@ -76,7 +67,7 @@ for command in (
     lineage.attach,
     inspect.failing,
     inspect.deliveries,
-    incidents.incidents,
+    inspect.incidents,
     approvals.approvals,
     approvals.approve,
     approvals.reject,
@@ -84,7 +75,7 @@ for command in (
     steering.resume,
     steering.cancel,
     steering.retry,
-    about.schema,
+    setup.schema,
 ):
     app.command(cls=Command)(command)
 app.add_typer(quarantine.app, name="quarantine")
@@ -92,7 +83,8 @@ app.add_typer(archive.app, name="archive")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:  # the process is ours
+    """Run a command and return its exit code."""
+    if argv is None:  # run as a program, so process-wide settings are ours to change
         # Imports and batches make objects by the thousand, and few of them are garbage in cycles.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)

@@ -1,13 +1,19 @@
-"""The commands that look: `status`, `runs`, `show`, `failing` and `deliveries`."""
+"""The commands that inspect: `status`, `runs`, `show`, `failing`, `deliveries` and `incidents`."""
 
-from datetime import UTC, datetime
-from typing import Annotated, get_args
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweeper.cli.options import DEFAULT_CONFIG, AnyJob, Config, Json, Limit, RunId, existing_state
-from sweeper.config.duration import Duration
+from sweeper import service
+from sweeper.cli import output, views
+from sweeper.cli.options import DEFAULT_CONFIG, AnyJob, Config, JobFilter, Json, Limit, RunId, connect, parse_time
 from sweeper.errors import Mistake, suggest
+from sweeper.plain import instant
+
+if TYPE_CHECKING:
+    from sweeper.service.types import Account, Delivery
 
 
 def status(as_json: Json = False, config: Config = DEFAULT_CONFIG) -> None:
@@ -15,18 +21,12 @@ def status(as_json: Json = False, config: Config = DEFAULT_CONFIG) -> None:
 
     Example: sweeper status --json
     """
-    from sweeper.cli import output, views
-    from sweeper.state.overview import overview
-
-    with existing_state(config) as state:
-        view = overview(state)
-    (output.emit if as_json else views.show_status)(view)
+    with connect(config) as session:
+        output.show(service.status.overview(session), as_json, views.show_status)
 
 
 def runs(
-    job: Annotated[
-        str | None, typer.Option("--job", metavar="JOB", help="This job's only.")
-    ] = None,
+    job: JobFilter = None,
     outcome: Annotated[
         str | None, typer.Option(metavar="O", help="With this outcome only.")
     ] = None,
@@ -45,28 +45,22 @@ def runs(
 
     Example: sweeper runs --job event-drain --outcome failed --since 2h
     """
-    from sweeper.cli import output, views
-    from sweeper.state import runs
-
-    outcomes = get_args(runs.Outcome)
+    outcomes = service.runs.OUTCOMES
     if outcome is not None and outcome not in outcomes:
         raise Mistake(f"--outcome: there is no outcome {outcome!r}{suggest(outcome, outcomes)}")
-    with existing_state(config, job) as state, state.read() as tx:
-        page = runs.history(
-            tx,
+    with connect(config) as session:
+        page = service.runs.history(
+            session,
             job=job,
             outcome=outcome,
-            since=moment("--since", since, tx.now),
-            before=before and runs.find(tx, before).id,
-            limit=limit + 1,
+            since=parse_time("--since", since, session.now()),
+            before=before,
+            limit=limit,
             summary=not as_json,
         )
-    if as_json:
-        output.emit(*page[:limit])
-    else:
-        views.show_runs(page[:limit])
-    if len(page) > limit:
-        output.aside(f"older runs follow with --before {page[limit - 1].id}")
+    output.show(page.runs, as_json, views.show_runs)
+    if page.before:
+        output.aside(f"older runs follow with --before {page.before}")
 
 
 def show(run_id: RunId, as_json: Json = False, config: Config = DEFAULT_CONFIG) -> None:
@@ -74,15 +68,9 @@ def show(run_id: RunId, as_json: Json = False, config: Config = DEFAULT_CONFIG) 
 
     Example: sweeper show 01KE6RZ3
     """
-    from sweeper.cli import output, views
-    from sweeper.state import runs
-
-    with existing_state(config) as state, state.read() as tx:
-        run = runs.find(tx, run_id)
-    if as_json:
-        output.emit(run)
-    else:
-        views.show_run(run, detailed=True)
+    with connect(config) as session:
+        run = service.runs.find(session, run_id)
+    output.show(run, as_json, partial(views.show_run, detailed=True))
 
 
 def failing(
@@ -92,30 +80,9 @@ def failing(
 
     Example: sweeper failing provision-reconcile
     """
-    from sweeper.cli import output
-    from sweeper.state import unit_failures
-
-    with existing_state(config, job) as state, state.read() as tx:
-        now, units = tx.now, unit_failures.of(tx, job, limit)
-        failed, unsupported = (
-            unit_failures.count(tx, job, unsupported=flag)[0] for flag in (False, True)
-        )
-    if as_json:
-        return output.emit({"count": failed, "unsupported": unsupported, "units": units})
-    rows = [
-        (
-            unit.job,
-            unit.unit,
-            unit.tries,
-            output.relative(unit.since, now),
-            output.relative(unit.retry_at, now) if unit.retry_at > now else "next pass",
-            f"unsupported: {unit.error}" if unit.unsupported else unit.error,
-        )
-        for unit in units
-    ]
-    if rows:
-        output.table(["job", "unit", "tries", "since", "retry", "why"], rows)
-    return output.say(f"{failed} failing, {unsupported} unsupported")
+    with connect(config) as session:
+        found = service.status.failing_units(session, job, limit)
+        output.show(found, as_json, partial(_show_failing, now=session.now()))
 
 
 def deliveries(
@@ -128,37 +95,64 @@ def deliveries(
 
     Example: sweeper deliveries deploy
     """
-    from sweeper.cli import output
-    from sweeper.config.file import ConfigFile
-    from sweeper.plain import instant
-    from sweeper.state.deliveries import history
-
-    with existing_state(config) as state, state.read() as tx:
-        log = history(tx, webhook, limit)
-    known = ConfigFile(config).names("webhooks")
-    if webhook is not None and not log and webhook not in known:
-        raise Mistake(f"there is no webhook {webhook!r}{suggest(webhook, known)}")
-    if as_json:
-        return output.emit(*log)
-    return output.table(
-        ["id", "received", "webhook", "delivery", "verdict", "run", "reason"],
-        [
-            (d.id, instant(d.received_at), d.webhook, d.delivery_id, d.verdict, d.run_id, d.reason)
-            for d in log
-        ],
-    )
+    with connect(config) as session:
+        found = service.requests.list_deliveries(session, webhook, limit)
+    output.show(found, as_json, _show_deliveries)
 
 
-def moment(option: str, text: str | None, now: datetime) -> datetime | None:
-    """A time as given, in UTC unless it names a zone; or an age, counted back from `now`."""
-    if text is None:
-        return None
-    try:
-        given = datetime.fromisoformat(text)
-    except ValueError:
-        try:
-            return Duration.parse(text).before(now)
-        except ValueError:
-            problem = "is neither a time such as 2026-01-05T10:00Z nor an age such as 2h"
-            raise Mistake(f"{option}: {text!r} {problem}") from None
-    return given if given.tzinfo else given.replace(tzinfo=UTC)
+def incidents(
+    job: AnyJob = None,
+    end: Annotated[
+        str | None, typer.Option(metavar="ID", help="End this one, whose cause you accept.")
+    ] = None,
+    limit: Limit = 50,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """List incidents, the open ones first, and what became of their notifications.
+
+    Example: sweeper incidents old-exports
+    """
+    with connect(config) as session:
+        if end is not None:
+            output.aside(f"ended: {service.incidents.end(session, end, job).message}")
+        found = service.incidents.history(session, job, limit)
+        output.show(found, as_json, partial(_show_incidents, now=session.now()))
+
+
+def _show_failing(found: "service.status.FailingUnits", now: datetime) -> None:
+    rows = [
+        (
+            unit.job,
+            unit.unit,
+            unit.tries,
+            output.relative(unit.since, now),
+            output.relative(unit.retry_at, now) if unit.retry_at > now else "next pass",
+            f"unsupported: {unit.error}" if unit.unsupported else unit.error,
+        )
+        for unit in found.units
+    ]
+    if rows:
+        output.table(["job", "unit", "tries", "since", "retry", "why"], rows)
+    output.say(f"{found.count} failing, {found.unsupported} unsupported")
+
+
+def _show_deliveries(found: list["Delivery"]) -> None:
+    rows = [
+        (d.id, instant(d.received_at), d.webhook, d.delivery_id, d.verdict, d.run_id, d.reason)
+        for d in found
+    ]
+    output.table(["id", "received", "webhook", "delivery", "verdict", "run", "reason"], rows)
+
+
+def _show_incidents(found: list["Account"], now: datetime) -> None:
+    for it in found:
+        began = output.relative(it.began_at, now)
+        ended = f"ended {output.relative(it.ended_at, now)}" if it.ended_at else "open"
+        output.say(f"{it.id}  {it.job}  {it.topic}  began {began}, {ended}")
+        for line in filter(None, (it.message, it.ending)):
+            output.say(f"  {line}")
+        for sent in it.deliveries:
+            why = f" (try {sent.tries}: {sent.error})" if sent.error else ""
+            output.say(f"  {sent.event} to {sent.channel}: {sent.status}{why}")
+    output.say(f"{sum(not it.ended_at for it in found)} open, of {len(found)} shown")

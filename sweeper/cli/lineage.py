@@ -4,18 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweeper.cli.options import (
-    DEFAULT_CONFIG,
-    Config,
-    Json,
-    RunId,
-    actor,
-    existing_state,
-    not_empty,
-)
+from sweeper import service
+from sweeper.cli import output
+from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, RunId, connect, not_empty
+from sweeper.plain import instant
 
 if TYPE_CHECKING:
-    from sweeper.state.trees import Node
+    from sweeper.service.types import Node, Tree
 
 # Past this, a line states its depth and moves no further right.
 _DEEPEST_INDENT = 12
@@ -40,22 +35,8 @@ def lineage(
 
     Example: sweeper lineage 01KE6RZ3
     """
-    from sweeper.cli import output
-    from sweeper.state import trees
-
-    with existing_state(config) as state, state.read() as tx:
-        tree = trees.around(tx, name, limit)
-    if as_json:
-        return output.emit(tree)
-    output.say(f"root request key {tree.root_request_key}")
-    _show(tree.nodes)
-    if tree.orphans:
-        output.say("orphans, whose parent or cause is not in the tree:")
-        _show(tree.orphans)
-    if tree.omitted_runs or tree.omitted_attachments:
-        left = f"{tree.omitted_runs} runs and {tree.omitted_attachments} attachments"
-        output.aside(f"{left} are past --limit")
-    return None
+    with connect(config) as session:
+        output.show(service.runs.tree(session, name, limit), as_json, _show_tree)
 
 
 def attach(
@@ -68,22 +49,24 @@ def attach(
 
     Example: sweeper attach 01KE6RZ3 OPS-1234
     """
-    from sweeper.cli import output
-    from sweeper.state import attachments, runs
-
-    with existing_state(config) as state, state.write() as tx:
-        made = attachments.attach(tx, runs.find(tx, run_id).id, reference, actor())
-    if as_json:
-        return output.emit(made)
-    return output.say(
-        f"run {made.run_id} {'already' if made.repeat else 'now'} has {made.reference}"
-    )
+    with connect(config) as session:
+        made = service.runs.attach(session, run_id, reference)
+    when = "already" if made.repeat else "now"
+    output.show(made, as_json, f"run {made.run_id} {when} has {made.reference}")
 
 
-def _show(nodes: list["Node"]) -> None:
-    from sweeper.cli.output import say
-    from sweeper.plain import instant
+def _show_tree(tree: "Tree") -> None:
+    output.say(f"root request key {tree.root_request_key}")
+    _show_nodes(tree.nodes)
+    if tree.orphans:
+        output.say("orphans, whose parent or cause is not in the tree:")
+        _show_nodes(tree.orphans)
+    if tree.omitted_runs or tree.omitted_attachments:
+        left = f"{tree.omitted_runs} runs and {tree.omitted_attachments} attachments"
+        output.aside(f"{left} are past --limit")
 
+
+def _show_nodes(nodes: list["Node"]) -> None:
     for node in nodes:
         indent = "  " * min(node.depth, _DEEPEST_INDENT)
         depth = f"[{node.depth}] " if node.depth > _DEEPEST_INDENT else ""
@@ -91,6 +74,6 @@ def _show(nodes: list["Node"]) -> None:
         facts.append(f"{node.trigger}, by {node.actor}")
         if node.caused_by and (node.parent or not node.depth):  # its place does not show it
             facts.append(f"caused by {node.caused_by}")
-        say(indent + depth + "  ".join(facts))
+        output.say(indent + depth + "  ".join(facts))
         for item in node.attachments:
-            say(f"{indent}  + {item.kind} {item.id} ({item.detail})")
+            output.say(f"{indent}  + {item.kind} {item.id} ({item.detail})")

@@ -1,27 +1,30 @@
-"""What the commands have in common: their options, the state, and who is acting."""
+"""What the commands have in common: their options, and the session that they act in."""
 
 import getpass
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from sweeper import service
+from sweeper.cli import output
+from sweeper.config.duration import Duration
 from sweeper.errors import Mistake
 
 if TYPE_CHECKING:
     from sweeper.config.urls import DatabaseUrl
-    from sweeper.engine.lineage import Lineage
-    from sweeper.state.database import State
 
 DEFAULT_CONFIG = Path("sweeper.toml")
 
 
-def _resolve(context: typer.Context, given: Path) -> Path:
+def _config_path(context: typer.Context, given: Path) -> Path:
+    """The -c after the command, then the one before it, then $SWEEPER_CONFIG, then the default."""
     if given != DEFAULT_CONFIG or context.get_parameter_source("config").name != "DEFAULT":  # type: ignore[union-attr]
         return given
     before_command = context.find_root().params["config"]
@@ -29,7 +32,7 @@ def _resolve(context: typer.Context, given: Path) -> Path:
 
 
 def job_names(context: typer.Context) -> list[str]:
-    """For the shell to complete. A config that cannot be read offers none."""
+    """The config's jobs, for the shell to complete. A config that cannot be read offers none."""
     from sweeper.config.file import ConfigFile
 
     try:
@@ -39,7 +42,7 @@ def job_names(context: typer.Context) -> list[str]:
 
 
 def not_empty(given: str | None) -> str | None:
-    """An unset shell variable must not widen a command from one scope to all."""
+    """Refuse blank text. An unset shell variable must not widen a command from one scope to all."""
     if given is not None and not given.strip():
         raise typer.BadParameter("it is empty")
     return given
@@ -51,7 +54,7 @@ Config = Annotated[
         "--config",
         "-c",
         metavar="FILE",
-        callback=_resolve,
+        callback=_config_path,
         show_default=False,
         help="The config file.",
     ),
@@ -61,6 +64,7 @@ JobName = Annotated[str, typer.Argument(metavar="JOB", autocompletion=job_names)
 AnyJob = Annotated[
     str | None, typer.Argument(metavar="[JOB]", show_default=False, autocompletion=job_names)
 ]
+JobFilter = Annotated[str | None, typer.Option("--job", metavar="JOB", help="This job's only.")]
 RunId = Annotated[
     str, typer.Argument(metavar="RUN", callback=not_empty, help="A run's id, or either end of it.")
 ]
@@ -71,14 +75,16 @@ TenantId = Annotated[
     str | None,
     typer.Option("--tenant", metavar="ID", callback=not_empty, help="This tenant only."),
 ]
-OwnLineage = Annotated[
+Lineage = Annotated[
     str | None,
     typer.Option("--lineage", metavar="JSON", help="Join this tree. Overrides $SWEEPER_LINEAGE."),
 ]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Plan, and change nothing.")]
 Limit = Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List at most N.")]
 
 
 def database_url(option: str, text: str) -> "DatabaseUrl":
+    """Parse a URL from the command line, and mask its password in all later output."""
     from sweeper.config.interpolation import interpolate
     from sweeper.config.urls import DatabaseUrl, conceal_credentials
 
@@ -90,7 +96,45 @@ def database_url(option: str, text: str) -> "DatabaseUrl":
     return url
 
 
-def actor() -> str:
+def parse_time(option: str, text: str | None, now: datetime) -> datetime | None:
+    """Parse a time, which is UTC unless it names a zone, or an age, counted back from `now`."""
+    if text is None:
+        return None
+    try:
+        given = datetime.fromisoformat(text)
+    except ValueError:
+        try:
+            return Duration.parse(text).before(now)
+        except ValueError:
+            problem = "is neither a time such as 2026-01-05T10:00Z nor an age such as 2h"
+            raise Mistake(f"{option}: {text!r} {problem}") from None
+    return given if given.tzinfo else given.replace(tzinfo=UTC)
+
+
+def pass_options(
+    dry_run: bool, scope: str | None, tenant: str | None, lineage: str | None
+) -> "service.requests.PassOptions":
+    lineages = [lineage, os.environ.get("SWEEPER_LINEAGE")]
+    return service.requests.PassOptions(dry_run, scope, tenant, lineages)
+
+
+def open_session(config: Path) -> AbstractContextManager["service.Session"]:
+    """A session for a command that creates the state, or can do without it."""
+    return service.Session.open(config, _actor(), warn=output.aside)
+
+
+@contextmanager
+def connect(config: Path) -> Iterator["service.Session"]:
+    """A session on a state that must exist. It prints which state, and which workers serve it."""
+    with open_session(config) as session:
+        session.require_state()
+        alive = ", ".join(service.status.live_workers(session))
+        workers = f"live workers: {alive}" if alive else "no live workers"
+        output.aside(f"state {session.state}; {workers}")
+        yield session
+
+
+def _actor() -> str:
     if name := os.environ.get("SWEEPER_ACTOR"):
         return name
     try:
@@ -99,38 +143,16 @@ def actor() -> str:
         return f"uid {os.getuid()}"
 
 
-def lineage(own: str | None) -> "Lineage | None":
-    from sweeper.engine.lineage import presented
-
-    return presented(own, os.environ.get("SWEEPER_LINEAGE"))
-
-
-@contextmanager
-def existing_state(config: Path, job: str | None = None) -> Iterator["State"]:
-    """The state, for a command that looks or steers. It says which state, and who serves it."""
-    from sweeper.cli import output
-    from sweeper.config.file import ConfigFile
-    from sweeper.engine.steering import check_job
-    from sweeper.state import workers
-    from sweeper.state.database import State
-
-    file = ConfigFile(config)
-    with closing(State(file.state())) as state:
-        state.prepare(create=False)
-        with state.read() as tx:
-            check_job(tx, job, file.names("jobs"))
-            alive = ", ".join(worker.id for worker in workers.alive(tx))
-        output.aside(
-            f"state {state}; " + (f"live workers: {alive}" if alive else "no live workers")
-        )
-        yield state
-
-
 class Command(TyperCommand):
+    """A command that refuses a repeated option.
+
+    Of two `--scope`s only the last would count, and the command would seem to cover both.
+    """
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Of two `--scope`s only the last would count, and the command would seem to cover both."""
-        *_, given = self.make_parser(ctx).parse_args(list(args))
-        for option, times in Counter(() if ctx.resilient_parsing else given).items():
-            if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
-                raise Mistake(f"{option.opts[0]} can be given only once")
+        if not ctx.resilient_parsing:  # which is set while the shell completes a word
+            *_, given = self.make_parser(ctx).parse_args(list(args))
+            for option, times in Counter(given).items():
+                if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                    raise Mistake(f"{option.opts[0]} can be given only once")
         return super().parse_args(ctx, args)

@@ -2,12 +2,15 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from typing import TypeVar
 
 from sweeper.config.duration import Duration
 from sweeper.plain import plain, redacted
 from sweeper.redaction import redact
+
+T = TypeVar("T")
 
 _COLOURS = {
     **dict.fromkeys(["ok", "planned"], "green"),
@@ -17,19 +20,29 @@ _COLOURS = {
 }
 # In a pipe nothing is wrapped, so that grep finds whole values.
 _UNWRAPPED = 10_000
+# A length of time below the first number of seconds is rounded to a multiple of the second.
+_ROUNDING = [(1, 0.001), (600, 1), (36_000, 60), (float("inf"), 3600)]
 
 
-def emit(*results: object) -> None:
-    for result in results:
-        print(json.dumps(redacted(plain(result))), flush=True)
+def show(result: T, as_json: bool, as_text: str | Callable[[T], None]) -> None:
+    """Print a result as JSON, a list's items one a line, or else as text: a line or a view."""
+    if as_json:
+        for item in result if isinstance(result, list) else [result]:
+            print(json.dumps(redacted(plain(item))), flush=True)
+    elif isinstance(as_text, str):
+        say(as_text)
+    else:
+        as_text(result)
 
 
 def say(line: str = "") -> None:
-    print(_harmless(line), flush=True)
+    """Print a line of the result."""
+    print(_escaped(line), flush=True)
 
 
 def aside(line: str) -> None:
-    print(_harmless(line), file=sys.stderr, flush=True)
+    """Print a line that is not part of the result, to standard error."""
+    print(_escaped(line), file=sys.stderr, flush=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -41,7 +54,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for header in headers:
         grid.add_column(header.upper(), overflow="fold", no_wrap=header in ("id", "job", "outcome"))
     for row in rows:
-        cells = ["-" if cell is None else _harmless(str(cell)) for cell in row]
+        cells = ["-" if cell is None else _escaped(str(cell)) for cell in row]
         grid.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in cells))
     console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
     with console.capture() as captured:
@@ -51,15 +64,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def span(seconds: float) -> str:
     """A length of time, rounded to what is worth reading."""
-    step = next(
-        s
-        for limit, s in [(1, 0.001), (600, 1), (36_000, 60), (float("inf"), 3600)]
-        if seconds < limit
-    )
+    step = next(step for below, step in _ROUNDING if seconds < below)
     return str(Duration(milliseconds=round(round(seconds / step) * step * 1000)))
 
 
 def relative(moment: datetime | None, now: datetime) -> str | None:
+    """A time as "in 5m", "2h ago" or "now"."""
     if moment is None:
         return None
     seconds = round((moment - now).total_seconds())
@@ -68,6 +78,6 @@ def relative(moment: datetime | None, now: datetime) -> str | None:
     return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
 
 
-def _harmless(text: str) -> str:
-    """An id or an error may hold a terminal's escape codes. Show them rather than obey them."""
+def _escaped(text: str) -> str:
+    """Mask secrets and escape control characters, which an id or an error may hold."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in redact(text))

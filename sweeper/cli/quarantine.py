@@ -1,26 +1,14 @@
-"""The commands for refused events."""
+"""The commands for refused events: `quarantine list`, `show`, `retry` and `discard`."""
 
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import Annotated
 
 import typer
 
-from sweeper.cli.options import (
-    DEFAULT_CONFIG,
-    AnyJob,
-    Command,
-    Config,
-    JobName,
-    Json,
-    Limit,
-    ScopeId,
-    actor,
-    existing_state,
-)
-from sweeper.errors import Mistake
-
-if TYPE_CHECKING:
-    from sweeper.state.database import Tx
-    from sweeper.state.quarantine import Refusal
+from sweeper import service
+from sweeper.cli import output
+from sweeper.cli.options import DEFAULT_CONFIG, AnyJob, Command, Config, JobName, Json, Limit, ScopeId, connect
+from sweeper.plain import plain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -45,18 +33,9 @@ def list_(
 
     Example: sweeper quarantine list event-drain
     """
-    from sweeper.cli import output
-    from sweeper.state import quarantine
-
-    with existing_state(config, job) as state, state.read() as tx:
-        count, _ = quarantine.count(tx, job, scope, discarded=discarded)
-        events = quarantine.entries(tx, job, scope, discarded=discarded, limit=limit)
-    if as_json:
-        return output.emit({"count": count, "events": [_public(event) for event in events]})
-    if events:
-        rows = [(e.job, e.scope_id or None, e.event_id, e.field, e.rule) for e in events]
-        output.table(["job", "scope", "event", "field", "rule"], rows)
-    return output.say(f"{count} {'discarded' if discarded else 'quarantined'}")
+    with connect(config) as session:
+        found = service.quarantine.events(session, job, scope, discarded, limit)
+    output.show(found, as_json, partial(_show_events, discarded=discarded))
 
 
 @app.command(cls=Command)
@@ -71,16 +50,8 @@ def show(
 
     Example: sweeper quarantine show event-drain 01KE6RZ3V9T8Q2M4X7B5C1D0FA
     """
-    from sweeper.cli import output
-    from sweeper.plain import plain
-
-    with existing_state(config, job) as state, state.read() as tx:
-        facts = plain(_public(_one(tx, job, scope, event_id)))
-    if as_json:
-        return output.emit(facts)
-    for name, value in facts.items():
-        output.say(f"{name:12}  {value or '-'}")
-    return None
+    with connect(config) as session:
+        output.show(service.quarantine.find(session, job, scope, event_id), as_json, _show_event)
 
 
 @app.command(cls=Command)
@@ -97,19 +68,10 @@ def retry(
 
     Example: sweeper quarantine retry event-drain
     """
-    from sweeper.cli import output
-    from sweeper.state import quarantine
-
-    with existing_state(config, job) as state, state.write() as tx:
-        if event_id is not None:
-            scope = _one(tx, job, scope, event_id).scope_id
-        count = quarantine.retry(tx, job, scope, event_id)
-    if scope and not count:
-        raise Mistake(f"{job} has no quarantined event of the scope {scope!r}")
-    if as_json:
-        output.emit({"job": job, "retried": count})
-    else:
-        output.say(f"events that the next pass of {job} will check again: {count}")
+    with connect(config) as session:
+        count = service.quarantine.retry(session, job, scope, event_id)
+    text = f"events that the next pass of {job} will check again: {count}"
+    output.show({"job": job, "retried": count}, as_json, text)
 
 
 @app.command(cls=Command)
@@ -124,30 +86,19 @@ def discard(
 
     Example: sweeper quarantine discard event-drain 01KE6RZ3V9T8Q2M4X7B5C1D0FA
     """
-    from sweeper.cli import output
-    from sweeper.state import quarantine
-
-    with existing_state(config, job) as state, state.write() as tx:
-        count = quarantine.discard(
-            tx, job, _one(tx, job, scope, event_id).scope_id, event_id, actor()
-        )
-    if as_json:
-        output.emit({"job": job, "discarded": count})
-    else:
-        output.say(f"discarded {event_id}; its row is untouched")
+    with connect(config) as session:
+        count = service.quarantine.discard(session, job, scope, event_id)
+    text = f"discarded {event_id}; its row is untouched"
+    output.show({"job": job, "discarded": count}, as_json, text)
 
 
-def _one(tx: "Tx", job: str, scope: str | None, event_id: str) -> "Refusal":
-    from sweeper.state import quarantine
-
-    found = quarantine.entries(tx, job, scope, event_id, discarded=None, limit=2)
-    if len(found) > 1:
-        raise Mistake(f"more than one scope has an event {event_id!r}; choose with --scope")
-    if not found:
-        raise Mistake(f"{job} has no quarantined event {event_id!r}")
-    return found[0]
+def _show_events(found: "service.quarantine.RefusedEvents", discarded: bool) -> None:
+    if found.events:
+        rows = [(e.job, e.scope_id or None, e.event_id, e.field, e.rule) for e in found.events]
+        output.table(["job", "scope", "event", "field", "rule"], rows)
+    output.say(f"{found.count} {'discarded' if discarded else 'quarantined'}")
 
 
-def _public(event: "Refusal") -> dict[str, object]:
-    names = "job tenant_id scope_id event_id field rule since recheck_at discarded_by"
-    return {name: getattr(event, name) for name in names.split()}
+def _show_event(event: "service.quarantine.RefusedEvent") -> None:
+    for name, value in plain(event).items():
+        output.say(f"{name:12}  {value or '-'}")

@@ -1,18 +1,43 @@
-"""`sweeper init` and `sweeper doctor`."""
+"""The commands for getting started: `demo`, `init`, `doctor`, `schema` and `--version`."""
 
-import os
+import json
 import shlex
 from collections import Counter
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sweeper import service
+from sweeper.cli import output
 from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, database_url
-from sweeper.errors import Mistake, SweeperError
 
 if TYPE_CHECKING:
-    from sweeper.toolkit.findings import Finding
+    from sweeper.doctor.findings import Finding
+
+
+def demo(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="A new folder, or that of an earlier demo.")
+    ] = Path("sweeper-demo"),
+    keep_running: Annotated[
+        bool, typer.Option("--keep-running", help="Keep producing work until Ctrl-C.")
+    ] = False,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="The worker's address; by default, a free port."),
+    ] = None,
+) -> None:
+    """Build a sample platform and sweep it.
+
+    Its state is SQLite, or the database at the URL in $SWEEPER_DEMO_STATE.
+
+    Example: sweeper demo --keep-running
+    """
+    from sweeper.demo import tour
+
+    tour.give(folder, keep_running=keep_running, listen=listen)
 
 
 def init(
@@ -29,29 +54,8 @@ def init(
 
     Example: sweeper init postgresql://app@localhost/shop
     """
-    from sweeper.cli import output
-    from sweeper.config.interpolation import interpolate
-    from sweeper.scaffold.proposals import Scaffold
-
-    if os.path.lexists(config):
-        raise Mistake(f"{config} exists and was left alone; name another file with -c")
     database = database_url("DATABASE_URL", url)
-    if database.dialect != "sqlite" and not database.password:
-        database.password = interpolate("${DATABASE_PASSWORD:-}", config.parent) or None
-    scaffold = Scaffold(database)
-    for line in scaffold.left_out:
-        output.aside(f"left out: {line}")
-    if not scaffold.jobs:
-        others = ", but for those left out" if scaffold.left_out else ""
-        raise SweeperError(
-            f"{database} has no outbox, and no table whose rows seem to grow old{others};"
-            " nothing was written"
-        )
-    try:
-        with config.open("x", encoding="utf-8") as file:
-            file.write(scaffold.text)
-    except OSError as error:
-        raise Mistake(f"{config} cannot be written: {error.strerror}") from None
+    scaffold = service.setup.write_config(config, database, warn=output.aside)
     jobs = {name: proposal.suggestion for name, proposal in scaffold.jobs.items()}
     sure = [(name, job.summary) for name, job in jobs.items() if not job.questions]
     unsure = [(name, job.questions[0]) for name, job in jobs.items() if job.questions]
@@ -79,23 +83,42 @@ def doctor(as_json: Json = False, config: Config = DEFAULT_CONFIG) -> None:
 
     Example: sweeper doctor -c production.toml
     """
-    from sweeper.cli import output
     from sweeper.doctor.examination import examine
 
     findings = examine(config)
+    output.show(findings, as_json, _show_findings)
+    raise typer.Exit(1 if any(finding.level == "problem" for finding in findings) else 0)
+
+
+def schema() -> None:
+    """Print the config's JSON Schema, for editors.
+
+    It covers every installed kind. Begin the config with the line
+    "#:schema sweeper.schema.json" to use it.
+
+    Example: sweeper schema > sweeper.schema.json
+    """
+    print(json.dumps(service.setup.json_schema(), indent=2))
+
+
+def print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        output.say(f"sweeper {version('platform-sweeper')}")
+        raise typer.Exit
+
+
+def _show_findings(findings: list["Finding"]) -> None:
+    for subject, group in groupby(findings, lambda finding: finding.subject):
+        output.say(subject)
+        for finding in group:
+            output.say(f"  {finding.level:8} {finding.text}{_where(finding)}")
+            if finding.mend:
+                output.say(f"  {'':8} mend: {finding.mend}")
     levels = Counter(finding.level for finding in findings)
-    if as_json:
-        output.emit(*findings)
-    else:
-        for subject, group in groupby(findings, lambda finding: finding.subject):
-            output.say(subject)
-            for finding in group:
-                output.say(f"  {finding.level:8} {finding.text}{_where(finding)}")
-                if finding.mend:
-                    output.say(f"  {'':8} mend: {finding.mend}")
-        output.say()
-        output.say(f"problems: {levels['problem']}, warnings: {levels['warning']}")
-    raise typer.Exit(1 if levels["problem"] else 0)
+    output.say()
+    output.say(f"problems: {levels['problem']}, warnings: {levels['warning']}")
 
 
 def _where(finding: "Finding") -> str:

@@ -4,22 +4,10 @@ from typing import Annotated
 
 import typer
 
-from sweeper.cli.options import (
-    DEFAULT_CONFIG,
-    AnyJob,
-    Config,
-    JobName,
-    Json,
-    OwnLineage,
-    RunId,
-    ScopeId,
-    TenantId,
-    actor,
-    existing_state,
-    lineage,
-)
+from sweeper import service
+from sweeper.cli import output, views
+from sweeper.cli.options import DEFAULT_CONFIG, AnyJob, Config, DryRun, JobName, Json, Lineage, RunId, ScopeId, TenantId, connect, pass_options
 from sweeper.config.duration import period
-from sweeper.errors import Mistake
 
 Deletes = Annotated[bool, typer.Option("--deletes", help="All destruction; drains go on.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every job.")]
@@ -37,10 +25,10 @@ def trigger(
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Return once the pass has ended.")] = False,
     timeout: Timeout = "10m",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Plan, and change nothing.")] = False,
+    dry_run: DryRun = False,
     scope: ScopeId = None,
     tenant: TenantId = None,
-    own: OwnLineage = None,
+    lineage: Lineage = None,
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
@@ -48,34 +36,21 @@ def trigger(
 
     Example: sweeper trigger event-drain --idempotency-key deploy-42 --wait
     """
-    from sweeper.cli import output, views
-    from sweeper.engine import requests
-
-    patience = period("--timeout", timeout)
-    request = requests.Request(
-        trigger="trigger",
-        actor=actor(),
-        plan=dry_run,
-        scope=scope,
-        tenant=tenant,
-        idempotency_key=key,
-    ).within(lineage(own))
-    with existing_state(config, job) as state:
-        with state.write() as tx:
-            receipt = requests.submit(tx, job, request)
+    limit = period("--timeout", timeout)
+    options = pass_options(dry_run, scope, tenant, lineage)
+    with connect(config) as session:
+        receipt = service.requests.submit(session, job, options, key)
         if receipt.repeat:
             output.aside(f"this key already has run {receipt.run.id}")
         if not (receipt.served or receipt.run.finished):
             output.aside(f"warning: no live worker serves {job}; the request waits for one")
-        run = requests.wait_for(state, receipt.run.id, patience) if wait else receipt.run
-    if as_json:
-        output.emit(run)
-    elif run.finished:
-        views.show_run(run)
+        run = service.runs.wait(session, receipt.run.id, limit) if wait else receipt.run
+    if as_json or run.finished:
+        output.show(run, as_json, views.show_run)
     if not run.finished:
         tell = output.aside if as_json else output.say
-        tell(requests.standing(run, f"`sweeper show {run.id}`"))
-    raise typer.Exit(views.exit_code([run]) if wait or run.finished else 0)
+        tell(service.requests.describe(run, f"`sweeper show {run.id}`"))
+    raise typer.Exit(views.exit_code(run.outcome) if wait or run.finished else 0)
 
 
 def pause(
@@ -84,7 +59,7 @@ def pause(
     deletes: Deletes = False,
     everything: Everything = False,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown in status.")] = None,
-    span: Annotated[
+    length: Annotated[
         str | None, typer.Option("--for", metavar="TIME", help="Resume after this long.")
     ] = None,
     wait: Wait = False,
@@ -96,25 +71,16 @@ def pause(
 
     Example: sweeper pause --deletes --reason "a restore" --for 2h --wait
     """
-    from sweeper.cli import output
-    from sweeper.engine import steering
-
-    what = steering.subject(job, scope, deletes, everything)
-    length, patience = None if span is None else period("--for", span), period("--timeout", timeout)
-    with existing_state(config, job) as state:
-        with state.write() as tx:
-            made = steering.pause(tx, what, actor(), reason, length)
-        with state.read() as tx:
-            running = steering.passes_under(tx, what)
+    what = service.steering.subject(job, scope, deletes, everything)
+    duration = None if length is None else period("--for", length)
+    limit = period("--timeout", timeout)
+    with connect(config) as session:
+        paused = service.steering.pause(session, what, reason, duration)
         if wait:
-            running = steering.wait_for(state, running, patience)
-    if as_json:
-        output.emit(steering.Paused(made, sorted(running)))
-    else:
-        output.say(
-            str(made) + (f"; still running: {', '.join(sorted(running))}" if running else "")
-        )
-    raise typer.Exit(STILL_RUNNING if wait and running else 0)
+            paused.running = service.steering.wait_until_stopped(session, paused.running, limit)
+    running = f"; still running: {', '.join(paused.running)}" if paused.running else ""
+    output.show(paused, as_json, f"{paused.pause}{running}")
+    raise typer.Exit(STILL_RUNNING if wait and paused.running else 0)
 
 
 def resume(
@@ -125,22 +91,18 @@ def resume(
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Lift the pause that was set in the same words.
+    """Lift the pause that was set with the same target.
 
     Example: sweeper resume --deletes
     """
-    from sweeper.cli import output
-    from sweeper.engine import steering
-
-    what = steering.subject(job, scope, deletes, everything)
-    with existing_state(config, job) as state, state.write() as tx:
-        result = steering.resume(tx, what)
-    if as_json:
-        return output.emit(result)
-    output.say(f"resumed {what.name}" if result.resumed else f"there was no pause of {what.name}")
-    for other in result.pauses:
-        output.say(f"still in force: {other}")
-    return None
+    what = service.steering.subject(job, scope, deletes, everything)
+    with connect(config) as session:
+        result = service.steering.resume(session, what)
+    text = f"resumed {what.name}" if result.resumed else f"there was no pause of {what.name}"
+    output.show(result, as_json, text)
+    if not as_json:
+        for other in result.pauses:
+            output.say(f"still in force: {other}")
 
 
 def cancel(
@@ -154,23 +116,13 @@ def cancel(
 
     Example: sweeper cancel 01KE6RZ3 --wait
     """
-    from sweeper.cli import output
-    from sweeper.engine import steering
-    from sweeper.state import runs
-
-    patience = period("--timeout", timeout)
-    with existing_state(config) as state:
-        with state.write() as tx:
-            run = steering.cancel(tx, run_id, actor())
-        running = wait and steering.wait_for(state, {run.id}, patience)
-        with state.read() as tx:
-            run = runs.find(tx, run.id)
-    if as_json:
-        output.emit(run)
-    elif run.finished:
-        output.say(f"run {run.id} has ended: {run.outcome}")
-    else:
-        output.say(f"run {run.id} will stop at its next batch")
+    limit = period("--timeout", timeout)
+    with connect(config) as session:
+        run = service.steering.cancel(session, run_id)
+        running = wait and service.steering.wait_until_stopped(session, [run.id], limit)
+        run = service.runs.find(session, run.id)
+    status = f"has ended: {run.outcome}" if run.finished else "will stop at its next batch"
+    output.show(run, as_json, f"run {run.id} {status}")
     raise typer.Exit(STILL_RUNNING if running else 0)
 
 
@@ -181,14 +133,7 @@ def retry(
 
     Example: sweeper retry provision-reconcile
     """
-    from sweeper.cli import output
-    from sweeper.state import unit_failures
-
-    with existing_state(config, job) as state, state.write() as tx:
-        count = unit_failures.retry_now(tx, job, scope)
-    if scope and not count:
-        raise Mistake(f"{scope!r} is not failing in {job}; `sweeper failing` lists what is")
-    if as_json:
-        output.emit({"job": job, "cleared": count})
-    else:
-        output.say(f"units that the next pass of {job} may try again: {count}")
+    with connect(config) as session:
+        count = service.steering.retry(session, job, scope)
+    text = f"units that the next pass of {job} may try again: {count}"
+    output.show({"job": job, "cleared": count}, as_json, text)

@@ -1,12 +1,15 @@
-"""Runs and status, as people read them."""
+"""Runs and the status, as text for people."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from sweeper.cli.output import relative, say, span, table
 from sweeper.plain import instant
-from sweeper.state.overview import JobStatus, Overview
-from sweeper.state.runs import Run, worst
+
+if TYPE_CHECKING:
+    from sweeper.service.types import JobStatus, Outcome, Overview, Run
 
 _EXIT_CODES = {
     "failed": 1,
@@ -21,14 +24,14 @@ _EXIT_CODES = {
 }
 
 
-def exit_code(runs: Iterable[Run]) -> int:
-    return _EXIT_CODES.get(worst(runs), 0)
+def exit_code(outcome: Outcome) -> int:
+    return _EXIT_CODES.get(outcome, 0)
 
 
 def show_run(run: Run, *, detailed: bool = False) -> None:
     took = f" in {_took(run)}" if _took(run) else ""
     say(f"{run.job}: {run.outcome}{took}" + (f" ({run.reason})" if run.reason else ""))
-    facts = [("run", run.id), *(_circumstances(run) if detailed else []), *_flat(run.report or {})]
+    facts = [("run", run.id), *(_details(run) if detailed else []), *_flatten(run.report or {})]
     if run.more:
         facts.append(("more", "work is left for another pass"))
     facts += [("note", note) for note in run.notes] + [("warning", w) for w in run.warnings]
@@ -81,12 +84,14 @@ def show_status(view: Overview) -> None:
     )
     remarks = [str(pause) for pause in view.pauses]
     remarks += [f"{job.job}: {remark}" for job in view.jobs for remark in _remarks(job, view)]
-    for line in ["", *remarks] if remarks else []:
+    if remarks:
+        say()
+    for line in remarks:
         say(line)
 
 
 def _backlog(job: JobStatus, view: Overview) -> int | str | None:
-    """With its age if a pass has failed since, or an old zero would read as all being well."""
+    """The backlog, with its age if a pass has failed since. A stale zero would look healthy."""
     run = job.last_run
     if job.backlog is None or not (job.measured_at and run and run.outcome in ("failed", "lost")):
         return job.backlog
@@ -122,7 +127,7 @@ def _took(run: Run) -> str | None:
     return span(max(0, (run.finished_at - run.started_at).total_seconds()))
 
 
-def _circumstances(run: Run) -> list[tuple[str, str]]:
+def _details(run: Run) -> list[tuple[str, str]]:
     facts = {
         "kind": run.kind,
         "trigger": f"{run.trigger}, by {run.actor}",
@@ -140,10 +145,10 @@ def _circumstances(run: Run) -> list[tuple[str, str]]:
     return [(name, value) for name, value in facts.items() if isinstance(value, str)]
 
 
-def _flat(report: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flatten(report: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in report.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         elif isinstance(value, list) and value and isinstance(value[0], dict):
             yield from ((prefix + name, _brief(item)) for item in value)
         elif value != []:

@@ -1,4 +1,4 @@
-"""Lineage on the wire: what a hook is handed, and what a trigger presents to join a tree."""
+"""Lineage as JSON: a hook receives it, and a trigger sends it back to join the same tree."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -13,11 +13,13 @@ _MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class Lineage(msgspec.Struct, frozen=True, rename="camel"):
+    """A place in a tree of runs: the tree's key, and the run that is the cause."""
+
     root_request_key: Key
     caused_by: Key | None = None
 
 
-class _Carrier(msgspec.Struct):
+class _Body(msgspec.Struct):
     lineage: Lineage
 
 
@@ -26,23 +28,23 @@ def after(run: Run) -> Lineage:
     return Lineage(run.root_request_key or run.id, run.id)
 
 
-def presented(*texts: str | bytes | msgspec.Raw | None) -> Lineage | None:
-    """The first of these JSON texts that is a lineage. Tracing is never a reason to refuse work."""
+def parse_first(*texts: str | bytes | msgspec.Raw | None) -> Lineage | None:
+    """The first of these JSON texts that is a lineage. A bad one is skipped, to refuse no work."""
     for text in filter(None, texts):
         with suppress(*_MALFORMED):
-            if found := _harmless(msgspec.json.decode(text, type=Lineage)):
+            if found := _unless_secret(msgspec.json.decode(text, type=Lineage)):
                 return found
     return None
 
 
-def within(body: bytes) -> Lineage | None:
-    """The `lineage` of a webhook's body, which may be anything."""
+def from_body(body: bytes) -> Lineage | None:
+    """The `lineage` field of a webhook's body, which need not even be JSON."""
     with suppress(*_MALFORMED):
-        return _harmless(msgspec.json.decode(body, type=_Carrier).lineage)
+        return _unless_secret(msgspec.json.decode(body, type=_Body).lineage)
     return None
 
 
-def _harmless(found: Lineage) -> Lineage | None:
-    """Its keys are stored as they come, so one that holds a secret will not do."""
+def _unless_secret(found: Lineage) -> Lineage | None:
+    """Drop a lineage that holds a secret, since its keys are stored unmasked."""
     text = f"{found.root_request_key} {found.caused_by}"
     return found if redact(text) == text else None

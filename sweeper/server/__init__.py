@@ -1,1 +1,1 @@
-"""The HTTP door: probes, metrics, the API and webhooks."""
+"""The worker's HTTP server: probes, metrics, the API and webhooks."""

@@ -13,7 +13,7 @@ from sweeper.errors import Mistake
 
 @contextmanager
 def serving(application: Starlette, address: str) -> Iterator[str]:
-    """Yields the address that it listens on, which tells the port when 0 was asked for."""
+    """Serve while the block runs. It yields the address, with the real port in place of 0."""
     listener = _bind(address)
     config = uvicorn.Config(
         application,

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from sweeper.server.routing import Endpoint, Problem
+from sweeper.server.routing import Endpoint
+from sweeper.server.schemas import Problem
 
 Json = dict[str, Any]
 

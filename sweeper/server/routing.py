@@ -6,10 +6,10 @@ A handler's signature is its contract: after the `Call` come the parts of its pa
 
 import hashlib
 import hmac
-import threading
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar, get_type_hints
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
 import msgspec
 from anyio import CapacityLimiter, to_thread
@@ -19,63 +19,56 @@ from starlette.responses import JSONResponse, Response
 
 from sweeper.caching import cached_property
 from sweeper.config.api import Callers, Role
-from sweeper.engine.requests import QueueFull
 from sweeper.errors import Mistake, NotFound, describe
 from sweeper.plain import plain, redacted
-from sweeper.state.database import State, StateDown, Tx
+from sweeper.server.schemas import Input, Problem
+from sweeper.service import Session
+from sweeper.service.requests import QueueFull
+from sweeper.service.types import StateDown
+from sweeper.service.worker import WorkerProcess
 from sweeper.telemetry.logs import log
 
+P = ParamSpec("P")
 T = TypeVar("T")
-Id = Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
 
 LARGEST_BODY = 64 * 1024
 _STATUSES = {NotFound: 404, Mistake: 400, ClientDisconnect: 400, QueueFull: 429, StateDown: 503}
 
 
-class Input(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """A misspelt `dry_run` must be refused, not taken for a real pass."""
-
-
-class Keyed(msgspec.Struct):
-    key: str | None = msgspec.field(default=None, name="Idempotency-Key")
-
-
-class Problem(msgspec.Struct):
-    error: str
-
-
 @dataclass(frozen=True)
-class Service:
-    """What calls share. Its threads are counted apart from those that serve `/metrics`."""
+class Server:
+    """What all calls share. Their threads are counted apart from those that serve `/metrics`."""
 
-    state: State
-    callers: Callers
-    shutdown: threading.Event
+    process: WorkerProcess
     threads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(4))
-    # For work of which there may be any amount: waiters' polls, and logging strangers.
-    spare_thread: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
+    low_priority_thread: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
 
 
 @dataclass
 class Call:
-    service: Service
+    """One HTTP request. Its handler may set the `status` of the response."""
+
+    server: Server
     request: Request
-    actor: str
+    session: Session
     status: int = 200
 
-    async def read(self, work: Callable[[Tx], T], *, spare: bool = False) -> T:
-        return await self.on_thread(lambda state: _within(state.read(), work), spare=spare)
+    async def run(
+        self, operation: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Call an operation of the service on a thread, with the caller's session."""
+        work = partial(operation, self.session, *args, **kwargs)
+        return await to_thread.run_sync(work, limiter=self.server.threads, abandon_on_cancel=True)
 
-    async def write(self, work: Callable[[Tx], T], *, spare: bool = False) -> T:
-        return await self.on_thread(lambda state: _within(state.write(), work), spare=spare)
+    async def run_at_low_priority(
+        self, operation: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """As `run`, for work that could crowd out the rest: polling, and logging refusals."""
+        work = partial(operation, self.session, *args, **kwargs)
+        limiter = self.server.low_priority_thread
+        return await to_thread.run_sync(work, limiter=limiter, abandon_on_cancel=True)
 
-    async def on_thread(self, work: Callable[[State], T], *, spare: bool = False) -> T:
-        limiter = self.service.spare_thread if spare else self.service.threads
-        return await to_thread.run_sync(
-            work, self.service.state, limiter=limiter, abandon_on_cancel=True
-        )
-
-    async def content(self, limit: int) -> bytes:
+    async def read_body(self, limit: int) -> bytes:
         content = bytearray()
         async for chunk in self.request.stream():
             content += chunk
@@ -86,6 +79,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A route of the API, with the role that it needs and the statuses that it may return."""
+
     method: str
     path: str
     handler: Callable[..., Awaitable[object]]
@@ -96,14 +91,15 @@ class Endpoint:
     def types(self) -> dict[str, Any]:
         return get_type_hints(self.handler)
 
-    async def answer(self, service: Service, request: Request) -> Response:
+    async def respond(self, server: Server, request: Request) -> Response:
         try:
-            actor = _actor(service.callers, request, self.role) if self.role else ""
-            call = Call(service, request, actor)
+            actor = _authenticate(server.process.callers, request, self.role) if self.role else ""
+            session = replace(server.process.session, actor=actor, interface="api")
+            call = Call(server, request, session)
             result = await self.handler(call, **await self._arguments(call))
             return JSONResponse(redacted(plain(result)), call.status)
         except Exception as error:
-            return problem(request, error)
+            return error_response(request, error)
 
     async def _arguments(self, call: Call) -> dict[str, Any]:
         request, arguments = call.request, dict(call.request.path_params)
@@ -113,15 +109,16 @@ class Endpoint:
             "query": dict(request.query_params),
             "headers": {name.title(): value for name, value in request.headers.items()},
         }
+        # A handler that takes no query must still refuse one, such as `?dry_run=true`.
         _convert("query", given["query"], self.types.get("query", Input))
         for part in given.keys() & self.types.keys():
             arguments[part] = _convert(part, given[part], self.types[part])
         if "body" in self.types:
-            arguments["body"] = _decode(await call.content(LARGEST_BODY), self.types["body"])
+            arguments["body"] = _decode(await call.read_body(LARGEST_BODY), self.types["body"])
         return arguments
 
 
-def problem(request: Request, error: Exception) -> Response:
+def error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse(plain(Problem(error.detail)), error.status_code, error.headers)
     for kind, status in _STATUSES.items():
@@ -136,28 +133,24 @@ def require_api(callers: Callers) -> None:
         raise NotFound("the API is off, because the config has no [api.tokens]")
 
 
-def same(given: str, secret: str) -> bool:
-    """In constant time. Comparing digests hides the secret's length too."""
+def matches_secret(given: str, secret: str) -> bool:
+    """Compare in constant time. Comparing digests hides the secret's length too."""
     return hmac.compare_digest(
         *(hashlib.sha256(text.encode()).digest() for text in (given, secret))
     )
 
 
-def _actor(callers: Callers, request: Request, role: Role) -> str:
+def _authenticate(callers: Callers, request: Request, role: Role) -> str:
+    """Return the name of the request's token. Raise unless it is known and has the role."""
     require_api(callers)
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    names = [name for name, known in callers.tokens.items() if same(given.strip(), known.token)]
+    names = [name for name, known in callers.tokens.items() if matches_secret(given.strip(), known.token)]
     if scheme.lower() != "bearer" or not names:
         wanted = "send a known token, as in `Authorization: Bearer TOKEN`"
         raise HTTPException(401, wanted, {"WWW-Authenticate": "Bearer"})
     if callers.tokens[names[0]].role not in (role, "operator"):
         raise HTTPException(403, f"the token {names[0]} is read-only")
     return names[0]
-
-
-def _within(transaction: Any, work: Callable[[Tx], T]) -> T:
-    with transaction as tx:
-        return work(tx)
 
 
 def _convert(part: str, given: Mapping[str, str], wanted: type[T]) -> T:

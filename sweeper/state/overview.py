@@ -1,4 +1,4 @@
-"""The state at a glance: what `status`, the API and the metrics all show."""
+"""The status of every job, as `sweeper status`, the API and the metrics show it."""
 
 from datetime import datetime, timedelta
 from functools import partial
@@ -28,6 +28,8 @@ from sweeper.state.shards import Shard
 
 
 class JobStatus(health.Health, kw_only=True):
+    """One job's health, schedule and holds."""
+
     job: str
     kind: str
     mode: str
@@ -35,10 +37,10 @@ class JobStatus(health.Health, kw_only=True):
     shards: int
     budget_seconds: float
     holds: list[Hold]
-    paused_since: datetime | None  # of the oldest pause with no end that touches it
+    paused_since: datetime | None  # when the oldest open-ended pause on it began
     running: list[str]
     last_run: runs.Run | None
-    last_pass_failed: bool | None  # whatever was planned or narrowed by hand since
+    last_pass_failed: bool | None  # plans and narrowed passes by hand do not count
     next_due_at: datetime | None
     success_due_at: datetime | None  # by when its own schedule should have brought a success
     failing_units: int
@@ -50,6 +52,8 @@ class JobStatus(health.Health, kw_only=True):
 
 
 class Overview(msgspec.Struct):
+    """The workers, pauses and jobs at one moment."""
+
     state: str
     now: datetime
     workers: list[workers.Presence]
@@ -75,7 +79,7 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
     ]
     failing, failing_since = unit_failures.count(tx, job.name)
     quarantined, last_quarantined_at = quarantine.count(tx, job.name)
-    telling = _last_run(tx, job.name, telling=True)
+    last_real = _last_run(tx, job.name, telling=True)
     return JobStatus(
         **msgspec.structs.asdict(measured),
         job=job.name,
@@ -88,7 +92,7 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
         paused_since=min(open_ended, default=None),
         running=[lease.run_id for lease in leases.live(tx, job.name)],
         last_run=_last_run(tx, job.name, telling=False),
-        last_pass_failed=telling.outcome in ("failed", "lost") if telling else None,
+        last_pass_failed=last_real.outcome in ("failed", "lost") if last_real else None,
         next_due_at=min(due) if due and job.mode != "off" else None,
         success_due_at=_success_due(job, measured.last_success_at),
         failing_units=failing,
@@ -101,7 +105,7 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
 
 
 def _last_run(tx: Tx, job: str, telling: bool) -> runs.Run | None:
-    """The newest pass. One shard's success does not hide another's failure."""
+    """The newest pass, or else another shard's last pass if that one did not succeed."""
     last = partial(runs.last_pass, tx, job, telling=telling)
     newest = last()
     if newest is None or newest.shards == 1:

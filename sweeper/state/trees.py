@@ -14,11 +14,12 @@ from sweeper.state.database import Tx, abbreviated
 from sweeper.state.runs import NO_JOB, ROOT, Outcome
 from sweeper.state.tables import runs
 
-USUAL_LIMIT = 20_000
-HIGHEST_LIMIT = 100_000
+_MOST_PARENTS = 20_000  # their ids are bound one by one, and databases limit that
 
 
 class Node(msgspec.Struct):
+    """One run in a tree."""
+
     id: str
     job: str
     trigger: str
@@ -32,7 +33,7 @@ class Node(msgspec.Struct):
 
 
 class Tree(msgspec.Struct):
-    """Flat, depth first, so that no reader has to recurse: a node is under the last shallower."""
+    """Runs as a flat, depth-first list. A node is under the nearest earlier one of less depth."""
 
     root_request_key: str
     nodes: list[Node]
@@ -41,41 +42,41 @@ class Tree(msgspec.Struct):
     omitted_attachments: int
 
 
-def around(tx: Tx, name: str, limit: int = USUAL_LIMIT) -> Tree:
+def find(tx: Tx, name: str, limit: int) -> Tree:
     """The tree that holds `name`, with its oldest `limit` runs and as many attachments."""
     key = _key_of(tx, name.strip())
     keyed = ROOT.in_([key])
     # The second half is for runs from before there were keys, and unlike ROOT uses the indexes.
     member = (runs.c.root_request_key == key) | ((runs.c.id == key) & keyed)
     # A parent may also wait for a run of another tree, such as an approval's continuation.
-    waiting = sa.select(runs.c.id).where(member, runs.c.job == NO_JOB).order_by(runs.c.id)
-    member |= runs.c.parent.in_(tx.execute(waiting.limit(USUAL_LIMIT)).scalars().all())
+    parents = sa.select(runs.c.id).where(member, runs.c.job == NO_JOB).order_by(runs.c.id)
+    member |= runs.c.parent.in_(tx.execute(parents.limit(_MOST_PARENTS)).scalars().all())
     columns = [runs.c[field] for field in Node.__struct_fields__ if field in runs.c]
     query = sa.select(*columns).where(member).order_by(runs.c.id != key, ~keyed, runs.c.id)
     nodes = {node.id: node for node in tx.all(query.limit(limit), Node)}
     if not nodes:
         raise NotFound(f"the runs of {name!r} have been pruned")
 
-    hung = attachments.everything()
-    theirs = sa.select(hung).where(hung.c.run_id.in_(sa.select(runs.c.id).where(member)))
+    attached = attachments.everything()
+    of_members = sa.select(attached).where(attached.c.run_id.in_(sa.select(runs.c.id).where(member)))
     shown = 0
-    for run_id, *facts in tx.execute(theirs.order_by(*hung.c).limit(limit)):
+    for run_id, *facts in tx.execute(of_members.order_by(*attached.c).limit(limit)):
         if run_id in nodes:
             nodes[run_id].attachments.append(Attachment(*facts))
             shown += 1
-    omitted = max(0, _count(tx, query) - len(nodes)), max(0, _count(tx, theirs) - shown)
+    omitted = max(0, _count(tx, query) - len(nodes)), max(0, _count(tx, of_members) - shown)
     return Tree(key, *_arrange(nodes), *omitted)
 
 
 def _arrange(nodes: dict[str, Node]) -> tuple[list[Node], list[Node]]:
-    """The first run with all that is under it, and the orphans."""
+    """Sort the nodes depth first into two lists: those under the first run, and the orphans."""
     first, *others = nodes.values()
     under: dict[str, list[Node]] = defaultdict(list)
-    adrift: list[Node] = []
+    orphans: list[Node] = []
     for node in others:
         links = [link for link in (node.parent, node.caused_by) if link] or [first.id]
         above = next((link for link in links if link in nodes), None)
-        (under[above] if above else adrift).append(node)
+        (under[above] if above else orphans).append(node)
     seen: set[str] = set()
 
     def walk(top: Node) -> Iterator[Node]:
@@ -89,31 +90,34 @@ def _arrange(nodes: dict[str, Node]) -> tuple[list[Node], list[Node]]:
                 stack += [(child, depth + 1) for child in reversed(under[node.id])]
 
     # Going over the others again finds any whose causes form a loop.
-    return list(walk(first)), [node for top in adrift + others for node in walk(top)]
+    return list(walk(first)), [node for top in orphans + others for node in walk(top)]
 
 
 def _key_of(tx: Tx, name: str) -> str:
-    """The root request key of the one tree that has `name` in it, whole or else abbreviated."""
-    hung = attachments.everything()
+    """The root request key of the one tree that holds `name`. Whole ids are tried first."""
+    unknown = NotFound(f"no run that is still kept has {name!r}; `sweeper runs` lists them")
+    if not (name and name.isprintable()):
+        raise unknown
+    attached = attachments.everything()
     of_runs = sa.select(ROOT)
-    of_attachments = of_runs.select_from(runs.join(hung, hung.c.run_id == runs.c.id))
+    of_attachments = of_runs.select_from(runs.join(attached, attached.c.run_id == runs.c.id))
 
     searches = [
         of_runs.where(runs.c.id == name.upper()),
         of_runs.where(runs.c.root_request_key == name),
-        of_attachments.where(hung.c.id == name),
+        of_attachments.where(attached.c.id == name),
         of_runs.where(abbreviated(runs.c.id, name)),
         of_attachments.where(
-            hung.c.kind.in_(["approval", "delivery"]), abbreviated(hung.c.id, name)
+            attached.c.kind.in_(["approval", "delivery"]), abbreviated(attached.c.id, name)
         ),
     ]
-    for search in searches if name and name.isprintable() else []:
+    for search in searches:
         keys: list[str] = sorted(tx.execute(search.distinct().limit(5)).scalars())
         if len(keys) > 1:
             raise NotFound(f"{name!r} is in more than one tree, among them {', '.join(keys)}")
         if keys:
             return keys[0]
-    raise NotFound(f"no run that is still kept has {name!r}; `sweeper runs` lists them")
+    raise unknown
 
 
 def _count(tx: Tx, query: sa.Select[str]) -> int:

@@ -9,7 +9,7 @@ import pytest
 from jsonschema import validate as conforms
 from openapi_spec_validator import validate
 
-from sweeper.engine import requests
+from sweeper.service import requests
 from sweeper.state.deliveries import MOST_UNSIGNED
 from tests.engine import toy
 from tests.support import Reply, wait_until

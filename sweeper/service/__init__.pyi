@@ -1,0 +1,12 @@
+from . import approvals as approvals
+from . import archives as archives
+from . import incidents as incidents
+from . import manual as manual
+from . import quarantine as quarantine
+from . import requests as requests
+from . import runs as runs
+from . import setup as setup
+from . import status as status
+from . import steering as steering
+from . import worker as worker
+from .session import Session as Session

@@ -1,0 +1,100 @@
+"""Running passes by hand, in this process."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from sweeper.engine.context import Pass
+from sweeper.engine.kinds import Job, choose, load_jobs
+from sweeper.engine.report import Report, items
+from sweeper.engine.requests import Request
+from sweeper.engine.run_groups import run_together
+from sweeper.engine.runner import Runner
+from sweeper.service.incidents import send_notifications
+from sweeper.service.requests import PassOptions
+from sweeper.service.session import Session
+from sweeper.state import runs
+from sweeper.state.runs import Outcome, Run
+from sweeper.telemetry.logs import RunLog
+from sweeper.worker.signals import shutdown_on_signal
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a running pass has got."""
+
+    job: str
+    units_seen: int
+    units_total: int
+    counts: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Display:
+    """How an interface shows the passes. Without `progress`, they are logged."""
+
+    finished: Callable[[Run], None]
+    # Entered for the length of each pass, with a function that reads its progress.
+    progress: Callable[[Callable[[], Progress]], AbstractContextManager[object]] | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How the jobs fared, going by the last pass of each."""
+
+    outcome: Outcome  # the worst
+    incomplete: list[Run]  # under `until_done`, those whose report says that work is left
+
+
+def run(
+    session: Session,
+    names: Sequence[str] | None,
+    options: PassOptions,
+    display: Display,
+    *,
+    shard: tuple[int, int],
+    wait: bool,
+    until_done: bool,
+) -> Summary:
+    """Run the named jobs, or else all that are not off."""
+    narrowed = options.scope is not None or options.tenant is not None
+    jobs = choose(load_jobs(session.file), names, narrowed=narrowed)
+    request = options.request("manual", session.actor)
+    request = msgspec.structs.replace(request, shard=shard[0], shards=shard[1])
+    return run_jobs(session, jobs, request, display, wait=wait, until_done=until_done)
+
+
+def run_jobs(
+    session: Session,
+    jobs: Sequence[Job],
+    request: Request,
+    display: Display,
+    *,
+    wait: bool,
+    until_done: bool = False,
+) -> Summary:
+    """Run the jobs in turn and send their notifications. SIGTERM or SIGINT stops them cleanly."""
+    last: dict[str, Run] = {}
+    with shutdown_on_signal() as shutdown:
+        if progress := display.progress:
+            runner = Runner(
+                session.state,
+                shutdown,
+                watcher=lambda sweep, report: progress(partial(_progress, sweep, report)),
+            )
+        else:
+            runner = Runner(session.state, shutdown, [RunLog()])
+        for finished in run_together(runner, jobs, request, wait, until_done):
+            display.finished(finished)
+            last[finished.job] = finished
+        if not request.plan:
+            send_notifications(session, shutdown)
+    incomplete = [run for run in last.values() if (run.report or {}).get("complete") is False]
+    return Summary(runs.worst(last.values()), incomplete if until_done else [])
+
+
+def _progress(sweep: Pass, report: Report) -> Progress:
+    return Progress(sweep.job.name, sweep.units_seen, sweep.units_total, items(report))
