@@ -23,7 +23,8 @@ Digest = Annotated[
     str | None, typer.Option(metavar="D", help="Answer only if the request has this digest.")
 ]
 Key = Annotated[
-    str | None, typer.Option("--idempotency-key", metavar="K", help="A repeat of K must be the same answer.")
+    str | None,
+    typer.Option("--idempotency-key", metavar="K", help="A repeat of K must be the same answer."),
 ]
 
 

@@ -8,7 +8,18 @@ import typer
 
 from sweeper import service
 from sweeper.cli import output, views
-from sweeper.cli.options import DEFAULT_CONFIG, Command, Config, JobName, Json, ScopeId, database_url, not_empty, open_session, parse_time
+from sweeper.cli.options import (
+    DEFAULT_CONFIG,
+    Command,
+    Config,
+    JobName,
+    Json,
+    ScopeId,
+    database_url,
+    not_empty,
+    open_session,
+    parse_time,
+)
 from sweeper.cli.running import display
 from sweeper.errors import Mistake
 from sweeper.plain import instant

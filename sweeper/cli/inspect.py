@@ -8,7 +8,17 @@ import typer
 
 from sweeper import service
 from sweeper.cli import output, views
-from sweeper.cli.options import DEFAULT_CONFIG, AnyJob, Config, JobFilter, Json, Limit, RunId, connect, parse_time
+from sweeper.cli.options import (
+    DEFAULT_CONFIG,
+    AnyJob,
+    Config,
+    JobFilter,
+    Json,
+    Limit,
+    RunId,
+    connect,
+    parse_time,
+)
 from sweeper.errors import Mistake, suggest
 from sweeper.plain import instant
 

@@ -7,7 +7,17 @@ import typer
 
 from sweeper import service
 from sweeper.cli import output
-from sweeper.cli.options import DEFAULT_CONFIG, AnyJob, Command, Config, JobName, Json, Limit, ScopeId, connect
+from sweeper.cli.options import (
+    DEFAULT_CONFIG,
+    AnyJob,
+    Command,
+    Config,
+    JobName,
+    Json,
+    Limit,
+    ScopeId,
+    connect,
+)
 from sweeper.plain import plain
 
 app = typer.Typer(

@@ -9,7 +9,18 @@ import typer
 
 from sweeper import service
 from sweeper.cli import output, views
-from sweeper.cli.options import DEFAULT_CONFIG, Config, DryRun, Json, Lineage, ScopeId, TenantId, job_names, open_session, pass_options
+from sweeper.cli.options import (
+    DEFAULT_CONFIG,
+    Config,
+    DryRun,
+    Json,
+    Lineage,
+    ScopeId,
+    TenantId,
+    job_names,
+    open_session,
+    pass_options,
+)
 from sweeper.errors import Mistake
 
 

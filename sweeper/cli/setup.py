@@ -14,7 +14,7 @@ from sweeper.cli import output
 from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, database_url
 
 if TYPE_CHECKING:
-    from sweeper.doctor.findings import Finding
+    from sweeper.service.types import Finding
 
 
 def demo(
@@ -83,9 +83,7 @@ def doctor(as_json: Json = False, config: Config = DEFAULT_CONFIG) -> None:
 
     Example: sweeper doctor -c production.toml
     """
-    from sweeper.doctor.examination import examine
-
-    findings = examine(config)
+    findings = service.setup.examine(config)
     output.show(findings, as_json, _show_findings)
     raise typer.Exit(1 if any(finding.level == "problem" for finding in findings) else 0)
 

@@ -6,7 +6,20 @@ import typer
 
 from sweeper import service
 from sweeper.cli import output, views
-from sweeper.cli.options import DEFAULT_CONFIG, AnyJob, Config, DryRun, JobName, Json, Lineage, RunId, ScopeId, TenantId, connect, pass_options
+from sweeper.cli.options import (
+    DEFAULT_CONFIG,
+    AnyJob,
+    Config,
+    DryRun,
+    JobName,
+    Json,
+    Lineage,
+    RunId,
+    ScopeId,
+    TenantId,
+    connect,
+    pass_options,
+)
 from sweeper.config.duration import period
 
 Deletes = Annotated[bool, typer.Option("--deletes", help="All destruction; drains go on.")]

@@ -146,12 +146,8 @@ ENDPOINTS = [
     Endpoint("GET", "/api/incidents", list_incidents, "read-only"),
     Endpoint("GET", "/api/approvals", list_approvals, "read-only"),
     Endpoint("GET", "/api/approvals/{approval_id}", get_approval, "read-only"),
-    Endpoint(
-        "POST", "/api/approvals/{approval_id}/approve", approve, "operator", (200, 409)
-    ),
-    Endpoint(
-        "POST", "/api/approvals/{approval_id}/reject", reject, "operator", (200, 409)
-    ),
+    Endpoint("POST", "/api/approvals/{approval_id}/approve", approve, "operator", (200, 409)),
+    Endpoint("POST", "/api/approvals/{approval_id}/reject", reject, "operator", (200, 409)),
     Endpoint("POST", "/api/pause", pause, "operator"),
     Endpoint("POST", "/api/resume", resume, "operator"),
     Endpoint("POST", "/hooks/{name}", webhooks.deliver, None, (200, 202)),

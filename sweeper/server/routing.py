@@ -144,7 +144,9 @@ def _authenticate(callers: Callers, request: Request, role: Role) -> str:
     """Return the name of the request's token. Raise unless it is known and has the role."""
     require_api(callers)
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    names = [name for name, known in callers.tokens.items() if matches_secret(given.strip(), known.token)]
+    names = [
+        name for name, known in callers.tokens.items() if matches_secret(given.strip(), known.token)
+    ]
     if scheme.lower() != "bearer" or not names:
         wanted = "send a known token, as in `Authorization: Bearer TOKEN`"
         raise HTTPException(401, wanted, {"WWW-Authenticate": "Bearer"})

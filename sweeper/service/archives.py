@@ -3,9 +3,10 @@
 from threading import Event
 
 from sweeper import service
-from sweeper.engine.kinds import Job, choose, load_jobs
+from sweeper.engine.job import Job
 from sweeper.engine.requests import Request
 from sweeper.errors import Mistake, SweeperError
+from sweeper.loader import choose, load_jobs
 from sweeper.retry import Retry
 from sweeper.service.session import Session
 from sweeper.state.archives import Entry as Entry

@@ -8,11 +8,12 @@ from functools import partial
 import msgspec
 
 from sweeper.engine.context import Pass
-from sweeper.engine.kinds import Job, choose, load_jobs
+from sweeper.engine.job import Job
 from sweeper.engine.report import Report, items
 from sweeper.engine.requests import Request
 from sweeper.engine.run_groups import run_together
 from sweeper.engine.runner import Runner
+from sweeper.loader import choose, load_jobs
 from sweeper.service.incidents import send_notifications
 from sweeper.service.requests import PassOptions
 from sweeper.service.session import Session

@@ -1,4 +1,4 @@
-"""Help with writing a config. It needs no state, and so no session."""
+"""Writing and checking a config. It needs no state, and so no session."""
 
 import os
 from collections.abc import Callable
@@ -8,8 +8,9 @@ from typing import Any
 from sweeper.config.interpolation import interpolate
 from sweeper.config.json_schema import config_schema
 from sweeper.config.urls import DatabaseUrl
-from sweeper.engine.kinds import installed_kinds
+from sweeper.doctor.examination import examine as examine
 from sweeper.errors import Mistake, SweeperError
+from sweeper.kind import installed_kinds
 from sweeper.scaffold.proposals import Scaffold
 
 

@@ -3,8 +3,8 @@
 import msgspec
 
 from sweeper.service.session import Session
-from sweeper.state import unit_failures, workers
 from sweeper.state import overview as state_overview
+from sweeper.state import unit_failures, workers
 from sweeper.state.overview import Overview
 from sweeper.state.unit_failures import UnitFailure
 

@@ -15,3 +15,4 @@ from sweeper.state.runs import Outcome as Outcome
 from sweeper.state.runs import Run as Run
 from sweeper.state.trees import Node as Node
 from sweeper.state.trees import Tree as Tree
+from sweeper.toolkit.findings import Finding as Finding

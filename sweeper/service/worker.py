@@ -7,9 +7,9 @@ from threading import Event
 
 from sweeper.config.api import Callers, load_callers
 from sweeper.config.channels import load_channels
-from sweeper.engine.kinds import load_jobs
 from sweeper.engine.report import item_names
 from sweeper.engine.runner import Runner
+from sweeper.loader import load_jobs
 from sweeper.service.session import Session
 from sweeper.telemetry.logs import RunLog, capture_libraries, log
 from sweeper.telemetry.metrics import Metrics
@@ -50,7 +50,7 @@ def process(session: Session) -> Iterator[WorkerProcess]:
     jobs, callers, channels = load_jobs(file), load_callers(file), load_channels(file)
     capture_libraries()
     with shutdown_on_signal() as shutdown:
-        metrics = Metrics(state, {name: item_names(job.kind.report) for name, job in jobs.items()})
+        metrics = Metrics(state, {name: item_names(job.report) for name, job in jobs.items()})
         runner = Runner(state, shutdown, [RunLog(), metrics])
         worker = Worker(runner, jobs, Notifier(state, channels, shutdown))
         yield WorkerProcess(session, worker, metrics, callers, shutdown)

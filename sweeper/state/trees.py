@@ -58,7 +58,9 @@ def find(tx: Tx, name: str, limit: int) -> Tree:
         raise NotFound(f"the runs of {name!r} have been pruned")
 
     attached = attachments.everything()
-    of_members = sa.select(attached).where(attached.c.run_id.in_(sa.select(runs.c.id).where(member)))
+    of_members = sa.select(attached).where(
+        attached.c.run_id.in_(sa.select(runs.c.id).where(member))
+    )
     shown = 0
     for run_id, *facts in tx.execute(of_members.order_by(*attached.c).limit(limit)):
         if run_id in nodes:
