@@ -3,6 +3,7 @@ from .config.duration import Period as Period
 from .config.duration import RetentionPeriod as RetentionPeriod
 from .config.fleet import FleetSettings as FleetSettings
 from .config.fleet import TableSettings as TableSettings
+from .config.fleet import TableSpec as TableSpec
 from .config.hooks import AppSettings as AppSettings
 from .config.hooks import HookSettings as HookSettings
 from .config.jobs import Batch as Batch

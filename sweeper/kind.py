@@ -8,6 +8,7 @@ from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from sweeper.config.fleet import TableSpec
 from sweeper.config.jobs import JobSettings
 from sweeper.engine.report import Report
 
@@ -46,6 +47,8 @@ class Kind(Generic[S, R]):
     check: Callable[[Checkup, S], None] | None = None
     # For `sweeper init`: suggests a job for a table, if one fits.
     suggest: Callable[[Tables, Table], Suggestion | None] | None = None
+    tables: tuple[TableSpec, ...] = ()  # those that it reads under names that a config can map
+    topics: tuple[str, ...] = ()  # of its own incidents, so that their metric starts at zero
 
 
 @cache

@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sweeper.config.file import ConfigFile
-from sweeper.config.fleet import FleetSettings
+from sweeper.config.fleet import DIRECTORY_TABLES, FleetSettings, TableSpec
 from sweeper.config.hooks import HookSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
@@ -21,16 +22,19 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
     fleet = _fleet(file)
     sinks = {name: _sink(file, name, table) for name, table in file.entries("sinks")}
     jobs: dict[str, Job] = {}
+    specs = {spec.name: spec for spec in DIRECTORY_TABLES}
     for name, table in file.entries("jobs"):
         kind_name = file.convert(f"jobs.{name}.kind", table.get("kind", name), str)
         kind = _kind(file, f"jobs.{name}.kind", kind_name)
         settings = file.convert(f"jobs.{name}", table | {"kind": kind_name}, kind.settings)
+        specs |= {spec.name: spec for spec in kind.tables}
         jobs[name] = Job(
             name,
             settings,
             fleet,
             sinks,
             file.folder,
+            tables=specs,
             configured=jobs,
             report=kind.report,
             run=kind.run,
@@ -39,8 +43,11 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
             unpack=kind.unpack,
             has_work=kind.has_work,
             check=kind.check,
+            topics=kind.topics,
         )
         _check_job(file, jobs[name])
+    if fleet:
+        _check_mappings(file, fleet, specs)
     _check_monopolies(file, jobs)
     _check_order(file, jobs)
     return jobs
@@ -81,6 +88,30 @@ def _fleet(file: ConfigFile) -> FleetSettings | None:
     if fleet and not sql.is_balanced(fleet.where or ""):
         raise file.mistake("fleet.where", "its parentheses do not match")
     return fleet
+
+
+def _check_mappings(file: ConfigFile, fleet: FleetSettings, specs: dict[str, TableSpec]) -> None:
+    """Check `[fleet.tables]`. Other kinds are imported only for a table that no job here has."""
+    if fleet.tables.keys() - specs.keys() - set(fleet.scope_tables):
+        specs = _installed_tables(file) | specs
+    for name, mapping in fleet.tables.items():
+        key = f"fleet.tables.{name}"
+        if name in specs:
+            try:
+                specs[name].check_columns(mapping.columns)
+            except ValueError as error:
+                raise file.invalid(key, error) from None
+        elif name not in fleet.scope_tables:
+            hint = suggest(name, [*specs, *fleet.scope_tables])
+            raise file.mistake(key, f"is not one of the platform's tables{hint}")
+
+
+def _installed_tables(file: ConfigFile) -> dict[str, TableSpec]:
+    specs = {}
+    for name in installed_kinds().names:
+        with suppress(Mistake):  # a broken kind must not stop a config that does not use it
+            specs |= {spec.name: spec for spec in _kind(file, "fleet.tables", name).tables}
+    return specs
 
 
 def _kind(file: ConfigFile, key: str, name: str) -> Kind[Any, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sweeper import Kind, Pass, Scope
+from sweeper_jobs.tables import OUTBOX
 
 from .advice import check
 from .drain import Drain
@@ -19,4 +20,6 @@ def has_work(sweep: Pass, settings: Settings) -> Callable[[Scope], bool | str]:
     return Unshipped(sweep, settings).of
 
 
-kind = Kind(Settings, Drained, run, has_work=has_work, check=check, suggest=suggest)
+kind = Kind(
+    Settings, Drained, run, has_work=has_work, check=check, suggest=suggest, tables=(OUTBOX,)
+)

@@ -22,6 +22,7 @@ from sweeper import (
     RetentionPeriod,
     SinkName,
 )
+from sweeper_jobs.tables import OUTBOX
 
 # The keys that describe a table, with their defaults.
 _OF_A_TABLE: dict[str, object] = {
@@ -55,7 +56,7 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_columns("outbox")
+        OUTBOX.check_columns(self.columns)
         for key, default in _OF_A_TABLE.items():
             if self.source and getattr(self, key) != default:
                 raise ValueError(f"`{key}` cannot be set with `source`, whose app reads the table")

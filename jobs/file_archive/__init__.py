@@ -18,4 +18,4 @@ def check(checkup: Checkup, settings: Settings) -> None:
         checkup.may_write(checkup.job.folder / settings.split_folder()[0])
 
 
-kind = Kind(Settings, Moved, run, restore=restore, unpack=unpack, check=check)
+kind = Kind(Settings, Moved, run, restore=restore, unpack=unpack, check=check, topics=("live_cap",))

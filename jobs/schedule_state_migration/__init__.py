@@ -21,6 +21,7 @@ from sweeper import (
     alter_stores,
     sql,
 )
+from sweeper_jobs.tables import SCHEDULE_STATE
 
 from . import postgres, sqlite
 from .rekeying import Rekeying, is_rekeyed
@@ -33,7 +34,7 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_columns(TABLE)
+        SCHEDULE_STATE.check_columns(self.columns)
 
 
 class Migrated(Rollout):
@@ -142,4 +143,4 @@ def check(checkup: Checkup, settings: Settings) -> None:
     checkup.each_store(look)
 
 
-kind = Kind(Settings, Migrated, run, migrates=True, check=check)
+kind = Kind(Settings, Migrated, run, migrates=True, check=check, tables=(SCHEDULE_STATE,))

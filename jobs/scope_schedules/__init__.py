@@ -20,6 +20,7 @@ from sweeper import (
     Unsupported,
     visit,
 )
+from sweeper_jobs.tables import OUTBOX, SCHEDULE_STATE
 
 from .page import Page, is_rekeyed, outbox_of
 from .settings import Schedule, Settings
@@ -185,4 +186,4 @@ def check(checkup: Checkup, settings: Settings) -> None:
     checkup.each_store(look)
 
 
-kind = Kind(Settings, Fired, run, check=check)
+kind = Kind(Settings, Fired, run, check=check, tables=(SCHEDULE_STATE, OUTBOX))

@@ -18,6 +18,7 @@ from sweeper import (
     instant,
     tally_scopes,
 )
+from sweeper_jobs.tables import SNAPSHOT_TABLES
 
 from .forks import Forks, expired_forks, sweep_forks
 from .runs import Runs, RunSweep, check_cascades
@@ -92,4 +93,4 @@ def check(checkup: Checkup, settings: Settings) -> None:
         checkup.may_remove(~directory.primary, settings.delete_hook)
 
 
-kind = Kind(Settings, Swept, run, check=check)
+kind = Kind(Settings, Swept, run, check=check, tables=SNAPSHOT_TABLES)

@@ -1,5 +1,6 @@
-"""The `[fleet]` section, and the platform's tables that it can rename."""
+"""The `[fleet]` section, and the tables that it can map onto the user's."""
 
+from dataclasses import dataclass
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -28,40 +29,58 @@ class TableSettings(Section, frozen=True):
         return hash(self.name)
 
 
-# The platform's tables, each with the columns that it must have and those that it may have.
-PLATFORM_TABLES = {
-    "scopes": (
-        "scope_id",
-        "status tenant_id kind vertical vertical_version_id provisioned_version_id serving_ref"
-        " forked_from expires_at archived_at migration_failed_version",
-    ),
-    "verticals": ("slug serving_ref serving_version_id", ""),
-    "tenants": ("tenant_id status", "deleting_at"),
-    "outbox": (
-        "id",
-        "type schema_version occurred_at tenant_id scope_id actor entity_type entity_id pii_class"
-        " payload drained_at subject_id authorization impersonation operation version caused_by"
-        " invocation_id",
-    ),
-    "schedule_state": ("schedule_op", "kind last_run_at last_status scope_id"),
-    "machine_snapshots": ("run_id status updated_at", "machine_key scope_id"),
-    "standing": ("run", "scope_id"),
-    "run_machines": ("key", "scope_id"),
-    "hook_log": ("id at", "scope_id"),
-}
+@dataclass(frozen=True)
+class TableSpec:
+    """A table that is read under Sweeper's names, which `[fleet.tables.NAME]` can map."""
+
+    name: str
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()  # each reads as NULL if it is absent and not mapped
+    added_later: tuple[str, ...] = ()  # optional, and may be mapped before a migration adds them
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.required + self.optional + self.added_later
+
+    def check_columns(self, mapped: dict[str, str]) -> None:
+        for column in mapped:
+            if column not in self.columns:
+                hint = suggest(column, self.columns)
+                raise ValueError(f"`columns.{column}` is not a column of {self.name}{hint}")
 
 
-def check_columns(table: str, columns: dict[str, str], key: str = "columns") -> None:
-    known = " ".join(PLATFORM_TABLES[table]).split()
-    for column in columns.keys() - known:
-        raise ValueError(f"`{key}.{column}` is not a column of {table}{suggest(column, known)}")
+DIRECTORY_TABLES = (
+    TableSpec(
+        "scopes",
+        required=("scope_id",),
+        optional=(
+            "status",
+            "tenant_id",
+            "kind",
+            "vertical",
+            "vertical_version_id",
+            "provisioned_version_id",
+            "serving_ref",
+            "forked_from",
+            "expires_at",
+            "archived_at",
+            "migration_failed_version",
+        ),
+    ),
+    TableSpec("verticals", required=("slug", "serving_ref", "serving_version_id")),
+    TableSpec("tenants", required=("tenant_id", "status"), optional=("deleting_at",)),
+)
 
 
 class StoresInColumn(Section, frozen=True):
+    """The directory's column that holds each store's URL."""
+
     column: Name
 
 
 class FleetSettings(Section, frozen=True):
+    """Where the directory and the stores are."""
+
     directory: DatabaseUrl
     stores: str | StoresInColumn | None = None
     schema: Name | None = None
@@ -70,12 +89,6 @@ class FleetSettings(Section, frozen=True):
     tables: dict[str, TableSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, table in self.tables.items():
-            if name in PLATFORM_TABLES:
-                check_columns(name, table.columns, f"tables.{name}.columns")
-            elif name not in self.scope_tables:
-                hint = suggest(name, [*PLATFORM_TABLES, *self.scope_tables])
-                raise ValueError(f"`tables.{name}` is not one of the platform's tables{hint}")
         if self.schema and self.stores is None and self.directory.dialect == "sqlite":
             raise ValueError("`schema` needs PostgreSQL; SQLite has no schemas")
 

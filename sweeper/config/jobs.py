@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Meta, field
 
 from sweeper.config.duration import Duration, Period
-from sweeper.config.fleet import FleetSettings, TableSettings, TimeFormat, check_columns
+from sweeper.config.fleet import FleetSettings, TableSettings, TimeFormat
 from sweeper.config.schedule import Cron, Every, Schedule
 from sweeper.config.section import UTC_ZONE, Name, Section
 from sweeper.config.size import Size
@@ -128,9 +128,6 @@ class _OnOneTable:
     @property
     def only_database(self) -> DatabaseUrl | None:
         return self.database
-
-    def check_columns(self, table: str) -> None:
-        check_columns(table, self.columns)
 
     def mapping(self, fleet: FleetSettings | None, default: str) -> TableSettings:
         """How the job's table is spelt: by the fleet's mapping of it, then by the job's keys."""

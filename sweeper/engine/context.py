@@ -38,7 +38,6 @@ from sweeper.retry import Retry
 from sweeper.sinks.base import EventSink, Producer, Sink, SinkDriver
 from sweeper.sinks.endpoint import Endpoint
 from sweeper.state import attachments, leases, runs, unmigrated
-from sweeper.state.incidents import Topic
 from sweeper.state.leases import LeaseLost
 from sweeper.state.runs import Run
 
@@ -224,7 +223,7 @@ class Pass:
             self.note(f"{table.info.name}.{column.assumption}")
         return column
 
-    def alarm(self, topic: Topic) -> Alarm:
+    def alarm(self, topic: str) -> Alarm:
         """For what a person must hear of. A plan neither sounds nor clears it."""
         return Alarm(self.job_state, topic, self.run.id)
 
@@ -333,7 +332,7 @@ class Pass:
 
     def _open_fleet(self) -> Fleet:
         job, access = self.job, self.job.access(self.retry, read_only=self.plan)
-        return Fleet(job.fleet, job.settings, job.folder, access, self._unmigrated)
+        return Fleet(job.fleet, job.settings, job.tables, job.folder, access, self._unmigrated)
 
     def _unmigrated(self) -> set[str]:
         with self.job_state.read() as tx:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from sweeper.caching import cached_property
-from sweeper.config.fleet import FleetSettings, TableSettings
+from sweeper.config.fleet import FleetSettings, TableSettings, TableSpec
 from sweeper.config.jobs import DestructiveSettings, JobSettings
 from sweeper.config.section import UTC_ZONE, Headers, Section, SinkName
 from sweeper.db.database import ConnectionOptions
@@ -28,6 +28,7 @@ class Job:
     fleet: FleetSettings | None
     sinks: dict[str, SinkDriver]
     folder: Path
+    tables: Mapping[str, TableSpec]  # the directory's, and those of every kind in the config
     configured: Mapping[str, "Job"] = field(repr=False, compare=False)  # all, itself included
 
     # The job's code. `Kind` explains each part, and checks the functions' parameters.
@@ -38,6 +39,7 @@ class Job:
     unpack: Callable[[Iterator[bytes]], Iterable[Mapping[str, str | None]]] | None
     has_work: Callable[..., Callable[[Scope], bool | str]] | None
     check: Callable[..., None] | None
+    topics: tuple[str, ...]
 
     @property
     def filters_by_scope(self) -> bool:

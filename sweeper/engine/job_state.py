@@ -7,7 +7,6 @@ from typing import Any
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.state import incidents, memos, quarantine
 from sweeper.state.database import Tx
-from sweeper.state.incidents import Topic
 from sweeper.state.quarantine import Quarantined, Refusal
 
 
@@ -58,7 +57,7 @@ class Memo:
 class Alarm:
     """The job's incident on one topic. It lasts from the first cause until the last is cleared."""
 
-    def __init__(self, job_state: JobState, topic: Topic, run_id: str) -> None:
+    def __init__(self, job_state: JobState, topic: str, run_id: str) -> None:
         self._job_state = job_state
         self._topic = topic
         self._run_id = run_id

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from os.path import realpath
 from pathlib import Path
 
 from sweeper.caching import cached_property
-from sweeper.config.fleet import FleetSettings, StoresInColumn
+from sweeper.config.fleet import FleetSettings, StoresInColumn, TableSpec
 from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.jobs import JobSettings
 from sweeper.config.urls import DatabaseUrl, conceal_credentials, fill_name, fill_url, placeholders
@@ -62,6 +62,7 @@ class Fleet:
         self,
         settings: FleetSettings | None,
         job: JobSettings,
+        specs: Mapping[str, TableSpec],
         folder: Path,
         access: ConnectionOptions,
         unmigrated: Callable[[], set[str]],
@@ -69,6 +70,7 @@ class Fleet:
         self.settings = settings if job.needs_fleet else None
         self._locating_columns = self.settings.locating_columns if self.settings else []
         self._job = job
+        self._specs = specs
         self._folder = folder
         self._access = access
         self._unmigrated = unmigrated
@@ -81,7 +83,7 @@ class Fleet:
         urls = [hook.url or "" for hook in self._job.find(HookSettings)]
         urls += [app.url for app in self._job.find(AppSettings)]
         hooks = [name for url in urls for name in placeholders(url)]
-        tables = Tables(self.database(self.settings.directory), None, self.settings)
+        tables = Tables(self.database(self.settings.directory), None, self.settings, self._specs)
         columns = self._locating_columns + hooks + self._job.scope_columns
         directory = Directory(tables, self.settings.where, columns, self._unmigrated)
         directory.scopes.require(*self._locating_columns, *self._job.scope_columns)
@@ -119,7 +121,7 @@ class Fleet:
                 make_private_file(Path(url.address))
             except OSError as error:
                 raise PassFailed(f"{url} cannot be made: {error.strerror}") from None
-        return Tables(self.database(url), None, None)
+        return Tables(self.database(url), None, None, self._specs)
 
     def is_gone(self, store: Store) -> bool:
         """Whether its scope has been reaped or deleted since this pass listed the stores."""
@@ -138,7 +140,11 @@ class Fleet:
     @cached_property
     def _sole_store(self) -> Store:
         url = self._job.only_database
-        place = Tables(self.database(url), None, None) if url else self._locate(Unit(id=""))
+        place = (
+            Tables(self.database(url), None, None, self._specs)
+            if url
+            else self._locate(Unit(id=""))
+        )
         return Store(id=_label(place), place=place, sole=True)
 
     @cached_property
@@ -190,9 +196,9 @@ class Fleet:
             database = self.database(DatabaseUrl.parse(stores, self._folder))
         # In SQLite, scopes that share a file would each seem to own it.
         if schema is None or database.url.dialect == "sqlite":
-            return Tables(database, None, self.settings)
+            return Tables(database, None, self.settings, self._specs)
         schema = fill_name(schema, scope.values)
-        return Tables(database.in_schema(schema), schema, self.settings)
+        return Tables(database.in_schema(schema), schema, self.settings, self._specs)
 
     def _unpooled(self, text: str) -> Database:
         """With no pool for each store, only the busy threads have a connection open."""

@@ -1,28 +1,35 @@
 """Finds the platform's tables in a database, under whatever names the config gives them."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from sweeper.config.fleet import PLATFORM_TABLES, FleetSettings, TableSettings
+from sweeper.config.fleet import FleetSettings, TableSettings, TableSpec
 from sweeper.db.database import Database
 from sweeper.db.table import Table
 from sweeper.db.table_info import TableInfo, quoted, split_name
 from sweeper.errors import SweeperError
 
-# The config may map these before the migration that adds them has run.
-_ADDED_BY_MIGRATION = {("schedule_state", "kind")}
 _UNMAPPED = TableSettings()
+_ANY_TABLE = TableSpec("")
 
 
 class Tables:
     """The tables of one database, or of one schema in it."""
 
-    def __init__(self, database: Database, schema: str | None, fleet: FleetSettings | None) -> None:
+    def __init__(
+        self,
+        database: Database,
+        schema: str | None,
+        fleet: FleetSettings | None,
+        specs: Mapping[str, TableSpec] | None = None,
+    ) -> None:
         self.database = database
         self.schema = schema
         self._mappings = fleet.tables if fleet else {}
+        self._specs = specs or {}
 
     def __getitem__(self, name: str) -> Table:
         return self.get(name)
@@ -52,7 +59,7 @@ class Tables:
             # A kind may declare that key itself, as text.
             mapping = replace(mapping, time_zone=ZoneInfo(str(zone)))
         info = self.database.table_info(mapping.name or name, self.schema)
-        return _table(name, info, mapping) if info else None
+        return _table(self._specs.get(name, _ANY_TABLE), info, mapping) if info else None
 
     def spelling(self, table: Table) -> str:
         """The plainest name under which `named` finds the table."""
@@ -67,10 +74,9 @@ class Tables:
 
 
 @lru_cache(maxsize=256)
-def _table(name: str, info: TableInfo, mapping: TableSettings) -> Table:
+def _table(spec: TableSpec, info: TableInfo, mapping: TableSettings) -> Table:
     """Stores of one shape share one `Table`, and so the statements compiled from it."""
     table = Table(info, mapping)
-    required = PLATFORM_TABLES.get(name, ("", ""))[0].split()
-    mapped = [c for c in mapping.columns if (name, c) not in _ADDED_BY_MIGRATION]
-    table.require(*required, *mapped)
+    mapped = [column for column in mapping.columns if column not in spec.added_later]
+    table.require(*spec.required, *mapped)
     return table

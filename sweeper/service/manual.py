@@ -9,7 +9,7 @@ import msgspec
 
 from sweeper.engine.context import Pass
 from sweeper.engine.job import Job
-from sweeper.engine.report import Report, items
+from sweeper.engine.report import Report, is_incomplete, items
 from sweeper.engine.requests import Request
 from sweeper.engine.run_groups import run_together
 from sweeper.engine.runner import Runner
@@ -93,7 +93,7 @@ def run_jobs(
             last[finished.job] = finished
         if not request.plan:
             send_notifications(session, shutdown)
-    incomplete = [run for run in last.values() if (run.report or {}).get("complete") is False]
+    incomplete = [run for run in last.values() if is_incomplete(run.report)]
     return Summary(runs.worst(last.values()), incomplete if until_done else [])
 
 

@@ -50,7 +50,8 @@ def process(session: Session) -> Iterator[WorkerProcess]:
     jobs, callers, channels = load_jobs(file), load_callers(file), load_channels(file)
     capture_libraries()
     with shutdown_on_signal() as shutdown:
-        metrics = Metrics(state, {name: item_names(job.report) for name, job in jobs.items()})
+        items = {name: item_names(job.report) for name, job in jobs.items()}
+        metrics = Metrics(state, items, {name: job.topics for name, job in jobs.items()})
         runner = Runner(state, shutdown, [RunLog(), metrics])
         worker = Worker(runner, jobs, Notifier(state, channels, shutdown))
         yield WorkerProcess(session, worker, metrics, callers, shutdown)

@@ -1,7 +1,7 @@
 """Incidents: what a person should hear of. Each change queues its notification with it."""
 
 from datetime import datetime, timedelta
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -12,10 +12,10 @@ from sweeper.redaction import redact
 from sweeper.state.database import Tx, matching
 from sweeper.state.tables import dispatches, incidents, notifications
 
-Topic = Literal["blocked", "verification", "disk", "live_cap", "restore", "units", "paused"]
 Event = Literal["began", "reminder", "ended"]
 
-TOPICS: tuple[Topic, ...] = get_args(Topic)
+# The topics that any job can have. A kind may add its own.
+TOPICS = ("blocked", "verification", "disk", "restore", "units", "paused")
 REMIND_EVERY = timedelta(hours=6)
 _LONGEST_MESSAGE = 2000
 _PRUNE_BATCH = 500
@@ -24,7 +24,7 @@ _PRUNE_BATCH = 500
 class Incident(msgspec.Struct, kw_only=True):
     id: str
     job: str
-    topic: Topic
+    topic: str
     key: str  # tells it from the job's other incidents on this topic
     message: str  # the latest word on it
     causes: dict[str, str]  # what keeps it open, where that can be several things
@@ -34,15 +34,13 @@ class Incident(msgspec.Struct, kw_only=True):
     ending: str | None = None
 
 
-def begin(
-    tx: Tx, job: str, topic: Topic, key: str, message: str, run_id: str | None = None
-) -> None:
+def begin(tx: Tx, job: str, topic: str, key: str, message: str, run_id: str | None = None) -> None:
     """Open the incident. One that is open takes the new message, and nobody is told."""
     if not _insert(tx, job, topic, key, message, run_id):
         tx.execute(incidents.update().where(_open(job, topic, key)).values(message=_fit(message)))
 
 
-def end(tx: Tx, job: str, topic: Topic | None, key: str | None, message: str) -> None:
+def end(tx: Tx, job: str, topic: str | None, key: str | None, message: str) -> None:
     """End the incident, if it is open. None stands for any topic or key."""
     ending = incidents.update().where(_open(job, topic, key))
     ending = ending.values(open=None, ended_at=tx.now, ending=_fit(message))
@@ -51,7 +49,7 @@ def end(tx: Tx, job: str, topic: Topic | None, key: str | None, message: str) ->
 
 
 def add_cause(
-    tx: Tx, job: str, topic: Topic, cause: str, message: str, run_id: str | None = None
+    tx: Tx, job: str, topic: str, cause: str, message: str, run_id: str | None = None
 ) -> None:
     """Causes on one topic share an incident, which lasts until the last of them is removed."""
     cause = redact(cause)
@@ -60,7 +58,7 @@ def add_cause(
     _restate(tx, incident, incident.causes | {cause: _fit(message)})
 
 
-def remove_cause(tx: Tx, job: str, topic: Topic, cause: str | None, message: str) -> None:
+def remove_cause(tx: Tx, job: str, topic: str, cause: str | None, message: str) -> None:
     """None stands for every cause."""
     if incident := _locked(tx, job, topic):
         gone = incident.causes if cause is None else [redact(cause)]
@@ -80,7 +78,7 @@ def needs_reminder(tx: Tx) -> bool:
     return bool(tx.scalar(sa.select(sa.exists().where(_unheard(tx)))))
 
 
-def current(tx: Tx, job: str | None = None, topic: Topic | None = None) -> list[Incident]:
+def current(tx: Tx, job: str | None = None, topic: str | None = None) -> list[Incident]:
     return tx.all(incidents.select().where(_open(job, topic)).order_by(incidents.c.id), Incident)
 
 
@@ -99,7 +97,7 @@ def prune(tx: Tx, before: datetime) -> int:
     return len(old)
 
 
-def _open(job: str | None, topic: Topic | None, key: str | None = None) -> sa.ColumnElement[bool]:
+def _open(job: str | None, topic: str | None, key: str | None = None) -> sa.ColumnElement[bool]:
     return matching(incidents, open=True, job=job, topic=topic, key=key)
 
 
@@ -119,7 +117,7 @@ def _fit(message: str) -> str:
     return abridged(redact(message), _LONGEST_MESSAGE)
 
 
-def _locked(tx: Tx, job: str, topic: Topic) -> Incident | None:
+def _locked(tx: Tx, job: str, topic: str) -> Incident | None:
     return tx.first(incidents.select().where(_open(job, topic, "")).with_for_update(), Incident)
 
 
@@ -130,7 +128,7 @@ def _restate(tx: Tx, incident: Incident, causes: dict[str, str]) -> None:
     tx.execute(this.values(causes=causes, message=message))
 
 
-def _insert(tx: Tx, job: str, topic: Topic, key: str, message: str, run_id: str | None) -> bool:
+def _insert(tx: Tx, job: str, topic: str, key: str, message: str, run_id: str | None) -> bool:
     incident = ulid(tx.now)
     row: dict[str, Any] = {
         "id": incident,

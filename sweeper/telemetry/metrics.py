@@ -57,8 +57,10 @@ _GAUGES = {
 
 
 class Metrics:
-    def __init__(self, state: State, items: Mapping[str, Sequence[str]]) -> None:
-        """`items` names each job, with the results that its report counts."""
+    def __init__(
+        self, state: State, items: Mapping[str, Sequence[str]], topics: Mapping[str, Sequence[str]]
+    ) -> None:
+        """For each job, `items` has what its report counts, and `topics` its kind's incidents."""
         self.registry = registry = CollectorRegistry()
         self._runs = Counter(
             "sweeper_runs", "Runs, by outcome.", ["sweep", "outcome"], registry=registry
@@ -74,7 +76,7 @@ class Metrics:
             registry=registry,
         )
         ProcessCollector(registry=registry)
-        registry.register(_StateCollector(state))
+        registry.register(_StateCollector(state, topics))
         # A series that is born at one has no increase, so the first failure would raise no alert.
         for job, results in items.items():
             self._duration.labels(job)
@@ -95,14 +97,15 @@ class Metrics:
 
 
 class _StateCollector(Collector):
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, topics: Mapping[str, Sequence[str]]) -> None:
         self._state = state
+        self._topics = topics
         self._lock = threading.Lock()
         self._reading: Future[Overview] | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            families = list(_gauges(self._overview()))
+            families = list(_gauges(self._overview(), self._topics))
         except Exception as error:  # one collector that raises would fail the whole scrape
             log.warning("metrics.state_unreadable", error=describe(error))
             families = []
@@ -122,7 +125,7 @@ class _StateCollector(Collector):
         return reading.result()
 
 
-def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:
+def _gauges(view: Overview, topics: Mapping[str, Sequence[str]]) -> Iterator[GaugeMetricFamily]:
     jobs = view.jobs
     yield _gauge("workers", "Workers that are alive.", [], {(): len(view.workers)})
     info = {(job.job, job.kind, job.mode): 1 for job in jobs}
@@ -133,8 +136,12 @@ def _gauges(view: Overview) -> Iterator[GaugeMetricFamily]:
     yield _gauge("running_passes", "Passes under way.", ["sweep"], running)
     held = {(j.job, name): any(h.name == name for h in j.holds) for j in jobs for name in HOLDS}
     yield _gauge("held", "Whether the job is held for this reason.", ["sweep", "reason"], held)
-    troubles = {(j.job, t): sum(i.topic == t for i in j.incidents) for j in jobs for t in TOPICS}
-    yield _gauge("open_incidents", "Incidents that are open.", ["sweep", "topic"], troubles)
+    incidents = {
+        (job.job, topic): sum(incident.topic == topic for incident in job.incidents)
+        for job in jobs
+        for topic in {*TOPICS, *topics.get(job.job, ()), *(each.topic for each in job.incidents)}
+    }
+    yield _gauge("open_incidents", "Incidents that are open.", ["sweep", "topic"], incidents)
     sent = {
         (c, status): n for c, tally in view.notifications.items() for status, n in tally.items()
     }

@@ -33,7 +33,7 @@ class Checkup:
     def __init__(self, job: Job, findings: Findings) -> None:
         access = job.access(ONE_TRY, read_only=True)
         self.job = job
-        self.fleet = Fleet(job.fleet, job.settings, job.folder, access, set)
+        self.fleet = Fleet(job.fleet, job.settings, job.tables, job.folder, access, set)
         self._findings = findings
 
     def problem(self, text: str, mend: str) -> None:

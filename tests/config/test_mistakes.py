@@ -34,6 +34,8 @@ MISTAKES = [
     (DRAIN + '[state]\nurl = "sqlite:///s.db?mode=ro"', "state.url", "no options"),
     (FLEET + '[jobs.snapshot-sweep]\nretain = "0d"', "jobs.snapshot-sweep.retain", "than zero"),
     (FLEET + "[fleet.tables.scope]", "fleet.tables.scope", "did you mean 'scopes'"),
+    (FLEET + "[fleet.tables.outbx]", "fleet.tables.outbx", "did you mean 'outbox'"),
+    (FLEET + 'tables.standing.columns.rn = "r"', "fleet.tables.standing.columns.rn", "mean 'run'"),
     (FLEET + "tables.scopes.values.Live = 1", "fleet.tables.scopes.values.Live", "mean 'live'"),
     ("[jobs.snapshot-sweep]", "jobs.snapshot-sweep", "needs a [fleet]"),
     (RECONCILE, "jobs.provision-reconcile.hook", "required"),

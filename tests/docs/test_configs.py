@@ -15,11 +15,12 @@ from sweeper.config.api import Token, Webhook, load_callers
 from sweeper.config.channels import Channel, load_channels
 from sweeper.config.duration import Duration
 from sweeper.config.file import SECTIONS, ConfigFile
-from sweeper.config.fleet import PLATFORM_TABLES, FleetSettings
+from sweeper.config.fleet import DIRECTORY_TABLES, FleetSettings
 from sweeper.config.jobs import DestructiveSettings, JobSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.size import Size
 from sweeper.config.state import StateSettings
+from sweeper.kind import installed_kinds
 from sweeper.loader import load_jobs
 from tests.docs.pages import PAGES, page
 from tests.support.docs import write_files
@@ -86,8 +87,9 @@ def keys(settings):
 def test_every_key_is_on_its_page():
     common = page("configuration").names
     guarded = common | page("approvals").names
-    columns = " ".join(text for lists in PLATFORM_TABLES.values() for text in lists).split()
-    assert {*SECTIONS, *PLATFORM_TABLES, *columns} - common == set()
+    specs = [*DIRECTORY_TABLES, *(s for kind in installed_kinds() for s in kind.load().tables)]
+    tables = {name for spec in specs for name in (spec.name, *spec.columns)}
+    assert {*SECTIONS, *tables} - common == set()
     for settings in (StateSettings, FleetSettings, JobSettings, Token, Webhook):
         assert keys(settings) - common == set()
     assert keys(DestructiveSettings) - guarded == set()

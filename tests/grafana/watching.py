@@ -39,7 +39,7 @@ def registry(platform):
             for job in loaded.values():
                 jobs.register(tx, job.record(served=True))
         items = {name: item_names(job.report) for name, job in loaded.items()}
-        yield Metrics(state, items).registry
+        yield Metrics(state, items, {name: job.topics for name, job in loaded.items()}).registry
 
 
 def samples(registry):
