@@ -3,6 +3,9 @@
 import functools
 import gc
 import os
+import shutil
+import sys
+import tempfile
 
 import pytest
 import typer.main
@@ -10,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 # Otherwise each of the many processes that tests start would compile the sweeper afresh.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 # They are meant for this pytest, not for one that a test starts.
 os.environ.pop("PYTEST_ADDOPTS", None)
 
@@ -26,23 +30,37 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.app import App  # noqa: E402
-from tests.support.layouts import choose_layouts, one_for_each_dialect  # noqa: E402
 from tests.support.minio import minio, minio_server  # noqa: E402, F401
 from tests.support.platform import Platform  # noqa: E402
 from tests.support.postgres import Postgres, find_binaries  # noqa: E402
+from tests.support.selection import layouts_for  # noqa: E402
+from tests.support.states import postgresql_state, sqlite_state  # noqa: E402, F401
 from tests.support.wheel import installed, wheel  # noqa: E402, F401
+
+START_WITH_A_STATE = ("tests/engine/", "tests/fleet/", "tests/jobs/", "tests/sinks/")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slow tests")
     parser.addoption(
-        "--full",
+        "--every-layout",
         action="store_true",
-        help="also run the slow tests, and the jobs' suites on every layout",
+        help="run each test on both databases, and those marked every_layout on all layouts",
     )
 
 
+def keep_files_in_memory():
+    """Databases and sinks write and sync all the time, and no test needs that to reach a disk."""
+    memory = "/dev/shm"
+    if "TMPDIR" in os.environ or not os.access(memory, os.W_OK):
+        return
+    if shutil.disk_usage(memory).free > 8 << 30 and not os.statvfs(memory).f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = memory
+
+
 def pytest_configure(config):
-    config.addinivalue_line("markers", "every_layout: with --full, runs on all its layouts")
+    keep_files_in_memory()
+    config.addinivalue_line("markers", "every_layout: see tests/support/selection.py")
     config.addinivalue_line("markers", "slow: runs only with --full")
     config.addinivalue_line(
         "markers",
@@ -55,10 +73,19 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    items.sort(key=expected_length, reverse=True)  # so that no long test is left to run alone
+
+
+def expected_length(item):
+    """A rank: slow tests first, and among them those that are allowed the most time."""
+    if not item.get_closest_marker("slow"):
+        return 0
+    timeout = item.get_closest_marker("timeout")
+    return timeout.args[0] if timeout else 1
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _thrift():
+def _start_up_once():
     """Spare each test the work that a real process does once."""
     typer.main.get_command = functools.cache(typer.main.get_command)
     gc.freeze()
@@ -67,15 +94,7 @@ def _thrift():
 
 def pytest_generate_tests(metafunc):
     if "layout" in metafunc.fixturenames:
-        mark = metafunc.definition.get_closest_marker("layouts") or pytest.mark.layouts
-        layouts = choose_layouts(*mark.args, **mark.kwargs)
-        marks = {mark.name for mark in metafunc.definition.iter_markers()}
-        wide = metafunc.config.getoption("full") and marks & {"every_layout", "slow"} == {
-            "every_layout"
-        }
-        if not wide:
-            layouts = one_for_each_dialect(layouts, metafunc.definition.name)
-        metafunc.parametrize("layout", layouts, ids=lambda layout: layout.name)
+        metafunc.parametrize("layout", layouts_for(metafunc), ids=lambda layout: layout.name)
 
 
 def forbid_skip(report):
@@ -114,8 +133,11 @@ def postgres(postgres_server):
 
 
 @pytest.fixture
-def state_template():
-    """What `platform` copies its state from. By default nothing: the sweeper makes it."""
+def state_template(layout, request):
+    """What `platform` copies its state from. With None, the sweeper makes the state."""
+    if request.node.nodeid.startswith(START_WITH_A_STATE):
+        return request.getfixturevalue(f"{layout.dialect}_state")
+    return None
 
 
 @pytest.fixture

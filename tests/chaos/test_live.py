@@ -143,12 +143,12 @@ def test_sigterm_at_random_ends_each_pass_in_good_order(platform, scene, chaos):
 @pytest.mark.layouts("sqlite-files")
 def test_sigterm_at_any_moment_of_start_up_ends_a_worker(platform, scene, chaos):
     dice, began = chaos.random("start-up"), time.monotonic()
-    first = platform.worker()
+    first = platform.worker(cold=True)
     start_up = time.monotonic() - began
     assert first.stop().code == 0
 
     for _ in range(20 if chaos.long else 2):
-        worker = platform.worker(env={"PYTHONFAULTHANDLER": "1"}, wait=False)
+        worker = platform.worker(env={"PYTHONFAULTHANDLER": "1"}, wait=False, cold=True)
         time.sleep(dice.uniform(0, 1.2 * start_up))
         try:
             result = worker.stop()

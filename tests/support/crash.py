@@ -7,7 +7,6 @@ die at each point in turn is to die both before and after each of them.
 
 import faulthandler
 import itertools
-import multiprocessing
 import os
 import re
 import signal
@@ -20,11 +19,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from tests.support.forking import processes
 from tests.support.process import PATIENCE
-
-# Children fork from one warm server, so that a kill at each of many points stays quick.
-processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["tests.support.warm"])
 
 READING = re.compile(r"\s*(SELECT|PRAGMA|SET|SHOW)\b", re.I)
 EFFECTS = {"os.link", "os.rename", "os.remove", "os.rmdir", "socket.connect"}  # audit events

@@ -1,6 +1,5 @@
 """The platform's tables by their logical names, and the ways of laying them out."""
 
-import zlib
 from dataclasses import dataclass
 from typing import Literal
 
@@ -95,9 +94,3 @@ def choose_layouts(*names, **traits):
     ]
     assert chosen, f"no layout matches {names} {traits}"
     return chosen
-
-
-def one_for_each_dialect(layouts, test):
-    """Dealt out by the test's name, so that a quick run of a suite still meets every layout."""
-    groups = [[each for each in layouts if each.dialect == dialect] for dialect in TYPES]
-    return [group[zlib.crc32(test.encode()) % len(group)] for group in groups if group]

@@ -11,9 +11,8 @@
         assert [event["id"] for event in platform.lake()] == ids
         assert scope.store.rows("outbox", drained_at=None) == []
 
-A test runs on one SQLite and one PostgreSQL layout, or on them all if it is marked
-`every_layout` and `--full` is given.
-`@pytest.mark.layouts(...)` narrows the choice. Keep tests with many scopes off
+A test usually runs on one SQLite and one PostgreSQL layout; `tests.support.selection` has the
+rules. `@pytest.mark.layouts(...)` narrows the choice. Keep tests with many scopes off
 `postgres-databases`, where each one costs a CREATE DATABASE.
 """
 
@@ -197,9 +196,10 @@ class Platform(ExitStack):
         """Start any command as a real `Process`, which is killed when the test ends."""
         return self._own(Process(["-c", self.write_config(), *argv], self.root, env))
 
-    def worker(self, *flags, env=None, wait=True):
+    def worker(self, *flags, env=None, wait=True, cold=False):
         """Start a real `Worker` on a free port and wait until it is healthy."""
-        worker = self._own(Worker(["-c", self.write_config(), "worker", *flags], self.root, env))
+        argv = ["-c", self.write_config(), "worker", *flags]
+        worker = self._own(Worker(argv, self.root, env, cold))
         if wait:
             wait_until(worker.is_healthy)
         return worker

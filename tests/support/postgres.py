@@ -51,6 +51,7 @@ class Postgres:
             server = cls(free_port())
             flags = [f"--{k}={v}" for k, v in (SETTINGS | {"port": server.port}).items()]
             command = [binaries / "postgres", "-D", "data", *flags]
+            server._version = int(Path(folder, "data/PG_VERSION").read_text())
             server._log = Path(folder, "log")
             with server._log.open("w") as err:
                 server._launch = partial(subprocess.Popen, command, stderr=err, **options)
@@ -85,7 +86,8 @@ class Postgres:
     def create_database(self, name=None, template=None):
         """The URL of a new database: empty, or a copy of the one that `template` names."""
         name = name or f"test_{uuid.uuid4().hex}"
-        self.execute(f'CREATE DATABASE "{name}" TEMPLATE {template or "DEFAULT"}')
+        copy = "STRATEGY FILE_COPY" if self._version >= 15 else ""  # the quicker way, with no fsync
+        self.execute(f'CREATE DATABASE "{name}" TEMPLATE {template or "DEFAULT"} {copy}')
         self._databases.append(name)
         return self.url(name)
 

@@ -17,16 +17,21 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.forking import Fork
+
 PATIENCE = 30  # seconds; only a failing test waits this long
 
 
 def wait_until(condition, timeout=PATIENCE):
     """Return the first true value of `condition()`, or fail the test."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        began = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"still false after {timeout}s: {condition}"
-        time.sleep(0.02)
-    return value
+        # A costly condition is asked less often, to leave the processor to what is awaited.
+        time.sleep(min(0.02 + 4 * (time.thread_time() - began), 0.25))
 
 
 def need(program):
@@ -74,20 +79,29 @@ def invoke(*argv):
     return Result(code, stdout.getvalue(), stderr.getvalue())
 
 
-class Process(subprocess.Popen):
-    """`python -m sweeper ...`, with its output in files so that it can be read at any time."""
+class Process:
+    """`python -m sweeper ...`, with its output in files so that it can be read at any time.
 
-    def __init__(self, argv, folder, env=None):
+    It is a `Fork` unless `cold` is set, as it must be to test start-up or imports.
+    """
+
+    def __init__(self, argv, folder, env=None, cold=False):
         self._output = Path(tempfile.mkdtemp(prefix="process-", dir=folder))
-        with (self._output / "out").open("w") as out, (self._output / "err").open("w") as err:
-            super().__init__(
-                [sys.executable, "-m", "sweeper", *map(str, argv)],
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                cwd=folder,
-                env=os.environ | (env or {}),
-            )
+        argv, env = [str(argument) for argument in argv], os.environ | (env or {})
+        out, err = self._output / "out", self._output / "err"
+        with out.open("w") as stdout, err.open("w") as stderr:
+            if cold or "LD_PRELOAD" in env:  # only a new program loads that library
+                command = [sys.executable, "-m", "sweeper", *argv]
+                streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+                child = subprocess.Popen(command, cwd=folder, env=env, **streams)
+            else:
+                child = Fork(argv, out, err, folder, env)
+        self.pid, self.poll, self.wait = child.pid, child.poll, child.wait
+        self.send_signal = child.send_signal
+
+    @property
+    def returncode(self):
+        return self.poll()
 
     @property
     def output(self):
@@ -107,17 +121,21 @@ class Process(subprocess.Popen):
         self.send_signal(signum)
         return self.result()
 
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
 
 class Worker(Process):
     """A `sweeper worker` that listens at `url`."""
 
-    def __init__(self, argv, folder, env=None):
+    def __init__(self, argv, folder, env=None, cold=False):
         address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
-        super().__init__([*argv, "--listen", address], folder, env)
+        super().__init__([*argv, "--listen", address], folder, env, cold)
 
     def get(self, path):
-        return httpx.get(self.url + path, trust_env=False, timeout=PATIENCE)
+        # It is plain HTTP, and loading certificates would cost more than the request.
+        return httpx.get(self.url + path, trust_env=False, timeout=PATIENCE, verify=False)
 
     def is_healthy(self):
         assert self.poll() is None, f"the worker exited with {self.returncode}:\n{self.log}"

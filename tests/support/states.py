@@ -1,4 +1,4 @@
-"""The jobs' tests copy a state that is migrated already, since making one takes long."""
+"""States that are migrated already, for tests to copy, since making one takes long."""
 
 import pytest
 
@@ -23,8 +23,3 @@ def postgresql_state(postgres_server):
     postgres_server.execute("CREATE DATABASE migrated_state")
     migrate(postgres_server.url("migrated_state"))
     return "migrated_state"
-
-
-@pytest.fixture
-def state_template(layout, request):
-    return request.getfixturevalue(f"{layout.dialect}_state")
