@@ -58,6 +58,7 @@ from .plain import instant as instant
 from .sinks import MissingObject as MissingObject
 from .sinks import NameTaken as NameTaken
 from .sinks import Sink as Sink
+from .sinks.base import EventSink as EventSink
 from .sinks.endpoint import Endpoint as Endpoint
 from .sinks.endpoint import Overloaded as Overloaded
 from .state.archives import Entry as Entry

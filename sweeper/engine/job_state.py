@@ -84,9 +84,10 @@ class Quarantine:
     def __init__(self, job_state: JobState) -> None:
         self._job_state = job_state
 
-    def index(self, rules: str) -> dict[str, Quarantined]:
+    def index(self, rules: str, costly: Sequence[str] = ()) -> dict[str, Quarantined]:
+        """The entries by scope. `costly` names rules whose check is slow to repeat."""
         with self._job_state.read() as tx:
-            return quarantine.index(tx, self._job_state.job, rules)
+            return quarantine.index(tx, self._job_state.job, rules, costly)
 
     def put(self, refusals: Sequence[Refusal]) -> None:
         if refusals:

@@ -31,6 +31,7 @@ class Quarantined(msgspec.Struct):
     all: set[str] = set()
     due: set[str] = set()  # to be checked again
     discarded: dict[str, str] = {}  # with each row's fingerprint
+    costly: dict[str, tuple[str, str]] = {}  # due by time alone: each fingerprint and rule
     met: set[str] = set()  # for the pass to fill: those that are still pending
 
 
@@ -47,7 +48,7 @@ def remove(tx: Tx, job: str, keys: Iterable[tuple[str, str]]) -> None:
     tx.remove(quarantine, [{"job": job, "scope_id": s, "event_id": e} for s, e in keys])
 
 
-def index(tx: Tx, job: str, rules: str) -> dict[str, Quarantined]:
+def index(tx: Tx, job: str, rules: str, costly: Sequence[str] = ()) -> dict[str, Quarantined]:
     """By scope. The ids come as JSON, since there may be very many."""
     q = quarantine.c
     sqlite = tx.connection.dialect.name == "sqlite"
@@ -62,6 +63,12 @@ def index(tx: Tx, job: str, rules: str) -> dict[str, Quarantined]:
     query = sa.select(q.scope_id, q.event_id, q.fingerprint).where(_chosen(job, None, None, True))
     for scope, event, fingerprint in tx.execute(query):
         found.setdefault(scope, Quarantined()).discarded[event] = fingerprint
+    if found and costly:
+        query = sa.select(q.scope_id, q.event_id, q.fingerprint, q.rule).where(
+            q.job == job, q.rule.in_(costly), q.rules == rules, q.recheck_at <= tx.now
+        )
+        for scope, event, fingerprint, rule in tx.execute(query):
+            found.setdefault(scope, Quarantined()).costly[event] = fingerprint, rule
     return found
 
 
@@ -90,7 +97,8 @@ def count(
 def retry(tx: Tx, job: str, scope_id: str | None, event_id: str | None) -> int:
     """Have the next pass check again. A discarded event comes back only when it is named."""
     chosen = _chosen(job, scope_id, event_id, None if event_id else False)
-    again = quarantine.update().where(chosen).values(recheck_at=tx.now, discarded_by=None)
+    # With its `rules` forgotten, even a costly check is repeated.
+    again = quarantine.update().where(chosen).values(recheck_at=tx.now, rules="", discarded_by=None)
     return tx.execute(again).rowcount
 
 
