@@ -35,9 +35,9 @@ def demo(
 
     Example: sweeper demo --keep-running
     """
-    from sweeper.demo import tour
+    from sweeper.demo.tour import Tour
 
-    tour.give(folder, keep_running=keep_running, listen=listen)
+    Tour(folder).run(keep_running=keep_running, listen=listen)
 
 
 def init(

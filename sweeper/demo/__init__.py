@@ -1,1 +1,1 @@
-"""Builds a sample platform with its app, and lets the real worker loose on it."""
+"""Builds a sample platform with its apps, and runs the real worker on it."""

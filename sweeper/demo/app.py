@@ -57,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Keep the terminal for the demo's own story."""
+        """Log nothing, since the terminal is the demo's."""
 
 
 class _Server(ThreadingHTTPServer):

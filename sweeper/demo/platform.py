@@ -2,21 +2,21 @@
 
 import random
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from sweeper.ids import ulid
 
-TENANTS = 60
+TENANTS = 12
 HEALTHY_APPS = ("billing", "crm", "helpdesk", "shop")
 BROKEN_APP = "reports"
 OLD_APP = "wiki"
 INSTALLS = dict.fromkeys(HEALTHY_APPS, TENANTS) | {BROKEN_APP: 3, OLD_APP: 5}
 
-DIRECTORY_TABLES = """
+_DIRECTORY_TABLES = """
 CREATE TABLE tenants (tenant_id TEXT PRIMARY KEY, status TEXT NOT NULL, deleting_at TEXT);
 CREATE TABLE verticals (slug TEXT PRIMARY KEY, serving_ref TEXT, serving_version_id TEXT);
 CREATE TABLE scopes (
@@ -26,11 +26,32 @@ CREATE TABLE scopes (
     serving_ref TEXT DEFAULT 'stable', forked_from TEXT, expires_at TEXT, archived_at TEXT,
     migration_failed_version TEXT
 );
+CREATE TABLE connections (id INTEGER PRIMARY KEY, provider TEXT, unsynced INTEGER);
+CREATE TABLE exports (id TEXT PRIMARY KEY, status TEXT, finished_at TEXT);
+CREATE TABLE export_parts (export_id TEXT REFERENCES exports, content BLOB);
+CREATE TABLE disputes (export_id TEXT PRIMARY KEY REFERENCES exports);
+CREATE INDEX exports_by_age ON exports (finished_at);
+CREATE INDEX parts_by_export ON export_parts (export_id);
+"""
+_STORE_TABLES = """
+CREATE TABLE outbox (
+    id TEXT PRIMARY KEY, type TEXT, schema_version INTEGER, occurred_at TEXT, tenant_id TEXT,
+    scope_id TEXT, actor TEXT, entity_type TEXT, entity_id TEXT, pii_class TEXT, subject_id TEXT,
+    payload TEXT, drained_at TEXT
+);
+CREATE INDEX outbox_pending ON outbox (id) WHERE drained_at IS NULL;
+CREATE TABLE schedule_state (
+    kind TEXT, schedule_op TEXT, last_run_at TEXT, last_status TEXT, PRIMARY KEY (kind, schedule_op)
+);
+CREATE TABLE machine_snapshots (run_id TEXT PRIMARY KEY, status TEXT, updated_at TEXT);
+CREATE TABLE standing (run TEXT PRIMARY KEY);
 """
 
 
 @dataclass(frozen=True)
 class Scope:
+    """One install of an app for a tenant."""
+
     id: str
     tenant_id: str
     vertical: str
@@ -41,60 +62,59 @@ class Platform:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.random = random.Random(7)  # every demo tells the same story, with fresh ids
-        self.installs: list[Scope] = []
+        self.random = random.Random(7)  # every demo makes the same data, with fresh ids
+        self.installs: list[Scope] = []  # the active ones
 
     def create(self) -> None:
         (self.folder / "scopes").mkdir()
         tenants = [ulid() for _ in range(TENANTS)]
         with self.directory() as db:
-            db.executescript("PRAGMA journal_mode = WAL;" + DIRECTORY_TABLES)
+            db.executescript("PRAGMA journal_mode = WAL;" + _DIRECTORY_TABLES)
             for tenant in tenants:
-                insert(db, "tenants", {"tenant_id": tenant, "status": "active"})
-            for app, count in INSTALLS.items():
-                row = {"slug": app, "serving_ref": "stable", "serving_version_id": "v1"}
-                insert(db, "verticals", row)
-                self.installs += [Scope(ulid(), tenant, app) for tenant in tenants[:count]]
-            for scope in self.installs:
-                self._store_path(scope).touch()
-                _register(db, scope, kind="app")
+                insert(db, "tenants", tenant_id=tenant, status="active")
+            for app in INSTALLS:
+                insert(db, "verticals", slug=app, serving_ref="stable", serving_version_id="v1")
+        for app, count in INSTALLS.items():
+            self.installs += [self.install(tenant, app) for tenant in tenants[:count]]
 
-    def fork(self, source: Scope, kind: str, expires_in: timedelta) -> None:
-        """Copy a scope with all that it holds, as a platform does for a trial or a review."""
-        fork = replace(source, id=ulid())
-        self.copy(source, fork, kind=kind, forked_from=source.id, expires_at=ago(-expires_in))
+    def install(self, tenant: str, app: str, **columns: str) -> Scope:
+        """Add a scope with an empty store."""
+        scope = Scope(ulid(), tenant, app)
+        with self.store(scope) as db:
+            db.executescript("BEGIN;" + _STORE_TABLES)
+        self.register(scope, kind="app", **columns)
+        return scope
 
-    def copy(self, source: Scope, scope: Scope, **columns: str) -> None:
-        with self.store(source) as original, self.store(scope) as copy:
-            original.backup(copy)
+    def register(self, scope: Scope, **columns: str) -> None:
+        """List a scope in the directory."""
+        row = {"scope_id": scope.id, "tenant_id": scope.tenant_id, "vertical": scope.vertical}
         with self.directory() as db:
-            _register(db, scope, **columns)
+            insert(db, "scopes", **row, **columns)
 
-    def some(self, count: int) -> list[Scope]:
+    def sample(self, count: int) -> list[Scope]:
         return self.random.sample(self.installs, count)
+
+    def write(self, name: str, text: str) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
 
     def directory(self) -> AbstractContextManager[sqlite3.Connection]:
         return _transaction(self.folder / "directory.sqlite")
 
     def store(self, scope: Scope) -> AbstractContextManager[sqlite3.Connection]:
-        return _transaction(self._store_path(scope))
-
-    def _store_path(self, scope: Scope) -> Path:
-        return self.folder / "scopes" / f"{scope.tenant_id}__{scope.id}.sqlite"
+        return _transaction(self.folder / "scopes" / f"{scope.tenant_id}__{scope.id}.sqlite")
 
 
-def insert(db: sqlite3.Connection, table: str, row: Mapping[str, object]) -> None:
+def insert(db: sqlite3.Connection, table: str, **row: object) -> None:
     marks = ", ".join("?" * len(row))
     db.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", tuple(row.values()))
 
 
-def ago(age: timedelta) -> str:
-    return (datetime.now(UTC) - age).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _register(db: sqlite3.Connection, scope: Scope, **columns: str) -> None:
-    row = {"scope_id": scope.id, "tenant_id": scope.tenant_id, "vertical": scope.vertical}
-    insert(db, "scopes", row | columns)
+def ago(days: float) -> str:
+    moment = datetime.now(UTC) - timedelta(days)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 @contextmanager

@@ -1,44 +1,38 @@
-"""What the demo says."""
+"""Prints the demo's progress."""
 
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
+from sweeper.demo.parts import PARTS
+
 _COLOURS = {"ok": "green", "partial": "yellow", "failed": "red"}
+_JOB_WIDTH = max(len(part.job) for part in PARTS)
+# Paths are printed as they are, and commands unbroken so that they can be pasted.
+_print = Console(markup=False, emoji=False, highlight=False, soft_wrap=True).print
 
 
-class Screen:
-    def __init__(self, jobs: Sequence[str]) -> None:
-        # Paths are printed as they are, and commands unbroken so that they can be pasted.
-        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-        self._width = max(map(len, jobs))
+def heading(text: str) -> None:
+    _print(f"\n{text}", style="bold")
 
-    def heading(self, text: str) -> None:
-        self._console.print(f"\n{text}", style="bold")
 
-    def line(self, text: str = "") -> None:
-        self._console.print(text)
+def job(name: str, text: str, outcome: str = "") -> None:
+    label = (f"{outcome:8} ", _COLOURS.get(outcome, "")) if outcome else ""
+    _print(Text.assemble((f"  {name:{_JOB_WIDTH}}  ", "cyan"), label, text))
 
-    def job(self, job: str, *said: str | tuple[str, str]) -> None:
-        self._console.print(Text.assemble("  ", (job.ljust(self._width), "cyan"), "  ", *said))
 
-    def finished_pass(self, job: str, outcome: str, counts: Mapping[str, int]) -> None:
-        if done := ", ".join(f"{count:,} {what}" for what, count in counts.items() if count):
-            self.job(job, (f"{outcome:9}", _COLOURS.get(outcome, "")), done)
-
-    def suggest(self, config: Path, suggestions: Sequence[tuple[str, str]]) -> None:
-        self.heading("Try next")
-        self.line(f"  export SWEEPER_CONFIG={shlex.quote(str(config))}")
-        program, width = _program(), max(len(command) for command, _ in suggestions)
-        for command, purpose in suggestions:
-            comment = (f"  # {purpose}", "dim")
-            self._console.print(Text.assemble(f"  {program} {command:{width}}", comment))
+def suggest(config: Path, suggestions: Sequence[tuple[str, str]]) -> None:
+    heading("Try next")
+    _print(f"  export SWEEPER_CONFIG={shlex.quote(str(config))}")
+    program, width = _program(), max(len(command) for command, _ in suggestions)
+    for command, purpose in suggestions:
+        _print(Text.assemble(f"  {program} {command:{width}}", (f"  # {purpose}", "dim")))
 
 
 def _program() -> str:

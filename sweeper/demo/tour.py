@@ -7,17 +7,16 @@ import time
 from pathlib import Path
 from string import Template
 
-from sweeper.demo import app, folder, worker
+from sweeper.demo import app, folder, screen, worker
 from sweeper.demo.parts import PARTS
 from sweeper.demo.platform import TENANTS, Platform
-from sweeper.demo.screen import Screen
 from sweeper.errors import SweeperError
 from sweeper.worker.signals import shutdown_on_signal
 
 CONFIG = """\
 # Written by `sweeper demo`, and replaced by the next one. Paths are relative to this file.
 
-# The sweeper's own database: runs, leases, backoff and quarantine.
+# Sweeper's own database: runs, leases, backoff and quarantine.
 [state]
 url = "${SWEEPER_DEMO_STATE:-sqlite:///sweeper.db}"
 
@@ -27,93 +26,95 @@ directory = "sqlite:///directory.sqlite"
 stores = "sqlite:///scopes/{tenant_id}__{scope_id}.sqlite"
 """
 
-_PARTS = {part.job: part for part in PARTS}
 _SUGGESTIONS = [("runs", "every pass so far"), *(s for part in PARTS for s in part.suggestions)]
-# In seconds.
-_BETWEEN_LOOKS, _BETWEEN_ROUNDS_OF_WORK, _PATIENCE = 0.1, 3, 300
+_POLL_SECONDS = 0.1
+_SECONDS_BETWEEN_WORK = 3
+_TIMEOUT_SECONDS = 300
 
 
-def give(path: Path, *, keep_running: bool, listen: str | None) -> None:
-    platform, config = Platform(path), path / "sweeper.toml"
-    screen = Screen(list(_PARTS))
-    with folder.claim(path), app.serve(platform) as app_url:
-        _build(platform, screen)
+class Tour:
+    """One run of `sweeper demo` in a folder."""
+
+    def __init__(self, path: Path) -> None:
+        self._platform = Platform(path)
+        self._config = path / "sweeper.toml"
+        self._parts = {part.job: part(self._platform) for part in PARTS}
+        self._has_run_a_pass = False
+
+    def run(self, *, keep_running: bool, listen: str | None) -> None:
+        with folder.claim(self._platform.folder), app.serve(self._platform) as app_url:
+            self._build(app_url)
+            self._sweep(listen or worker.free_address(), keep_running)
+        if self._has_run_a_pass:
+            screen.heading("The worker has stopped. `sweeper status` says:")
+            subprocess.run(worker.command(self._config, "status"), stderr=subprocess.STDOUT)
+            screen.suggest(self._config, _SUGGESTIONS)
+            print("\nThe sample apps have stopped too; `demo --keep-running` keeps everything up.")
+
+    def _build(self, app_url: str) -> None:
+        self._platform.create()
+        size = f"{TENANTS} tenants with {len(self._platform.installs)} installs"
+        screen.heading(f"Building a platform of {size} in {self._platform.folder}")
+        for job, part in self._parts.items():
+            screen.job(job, part.seed())
         text = CONFIG + "".join(part.config for part in PARTS)
-        config.write_text(Template(text).safe_substitute(app=app_url))
-        address = listen or worker.free_address()
-        # Whatever ended the demo at once would orphan the worker.
+        self._config.write_text(Template(text).safe_substitute(app=app_url))
+
+    def _sweep(self, address: str, keep_running: bool) -> None:
+        # A signal that ended the demo at once would orphan the worker.
         signalled = shutdown_on_signal(signal.SIGHUP, patient=True)
-        with signalled as stop, worker.start(config, address) as running:
+        with signalled as stop, worker.start(self._config, address) as running:
             screen.heading(f"Running `sweeper worker`, with metrics at http://{address}/metrics")
-            _follow_until_done(running, screen, stop)
+            self._wait_until_done(running, stop)
             if keep_running and not stop.is_set():
-                screen.suggest(config, _SUGGESTIONS)
-                screen.heading("Producing more work until Ctrl-C")
-                _keep_busy(platform, running, screen, stop)
+                self._keep_adding_work(running, stop)
             if not stop.is_set():
-                _let_finish(running, screen, stop)
+                self._stop_between_passes(running, stop)
             if not stop.is_set():
-                _count_backlogs(config, screen)
-    if not running.has_worked:
-        return
-    screen.heading("The worker has stopped. `sweeper status` says:")
-    subprocess.run(worker.command(config, "status"), stderr=subprocess.STDOUT, check=False)
-    screen.suggest(config, _SUGGESTIONS)
-    screen.line("\nThe sample apps have stopped too; `demo --keep-running` keeps everything up.")
+                self._count_backlogs()
 
+    def _wait_until_done(self, running: worker.Worker, stop: threading.Event) -> None:
+        """Wait until every job has had a pass that left no work."""
+        busy, deadline = set(self._parts), time.monotonic() + _TIMEOUT_SECONDS
+        while busy and not stop.wait(_POLL_SECONDS):
+            busy -= self._show_new_passes(running)
+            if time.monotonic() > deadline:
+                raise SweeperError(f"{', '.join(sorted(busy))} did not finish; see worker.log")
 
-def _build(platform: Platform, screen: Screen) -> None:
-    platform.create()
-    size = f"{TENANTS} tenants with {len(platform.installs)} installs"
-    screen.heading(f"Building a platform of {size} in {platform.folder}")
-    for part in PARTS:
-        screen.job(part.job, part.seed(platform))
+    def _keep_adding_work(self, running: worker.Worker, stop: threading.Event) -> None:
+        screen.suggest(self._config, _SUGGESTIONS)
+        screen.heading("Producing more work until Ctrl-C")
+        while not stop.is_set():
+            for part in self._parts.values():
+                part.add_work()
+            stop.wait(_SECONDS_BETWEEN_WORK)
+            self._show_new_passes(running)
 
+    def _stop_between_passes(self, running: worker.Worker, stop: threading.Event) -> None:
+        """Let the passes under way end. Each is bounded by its budget."""
+        running.finish()
+        while not (running.has_exited or stop.wait(_POLL_SECONDS)):
+            self._show_new_passes(running)
+        self._show_new_passes(running)
 
-def _follow_until_done(running: worker.Worker, screen: Screen, stop: threading.Event) -> None:
-    """The work is done once every job has had a pass that left none."""
-    busy, deadline = set(_PARTS), time.monotonic() + _PATIENCE
-    while busy and not stop.wait(_BETWEEN_LOOKS):
-        busy -= _tell_news(running, screen)
-        if time.monotonic() > deadline:
-            raise SweeperError(f"{', '.join(sorted(busy))} did not finish; see worker.log")
+    def _count_backlogs(self) -> None:
+        """Count again, since the worker's passes counted while forks were being deleted."""
+        screen.heading("Running `sweeper run --all` once, to count what is left")
+        with self._config.with_name("worker.log").open("ab") as log:
+            subprocess.run(worker.command(self._config, "run", "--all"), stdout=log, stderr=log)
 
-
-def _let_finish(running: worker.Worker, screen: Screen, stop: threading.Event) -> None:
-    """Stop the worker between passes. Each pass is bounded by its budget, so this ends."""
-    running.finish()
-    while not (running.has_exited or stop.wait(_BETWEEN_LOOKS)):
-        _tell_news(running, screen)
-    _tell_news(running, screen)
-
-
-def _count_backlogs(config: Path, screen: Screen) -> None:
-    """The worker's passes counted while forks were being deleted under them. These are exact."""
-    screen.heading("Running `sweeper run --all` once, to count what is left")
-    with config.with_name("worker.log").open("ab") as log:
-        subprocess.run(worker.command(config, "run", "--all"), stdout=log, stderr=log, check=False)
-
-
-def _keep_busy(
-    platform: Platform, running: worker.Worker, screen: Screen, stop: threading.Event
-) -> None:
-    while not stop.is_set():
-        for part in PARTS:
-            if part.produce:
-                part.produce(platform)
-        stop.wait(_BETWEEN_ROUNDS_OF_WORK)
-        _tell_news(running, screen)
-
-
-def _tell_news(running: worker.Worker, screen: Screen) -> set[str]:
-    """Show the passes that have ended, and name the jobs that they left with nothing to do."""
-    done = set()
-    for run in running.new_passes():
-        job, outcome = run["sweep"], run["outcome"]
-        if outcome not in ("ok", "partial"):
-            screen.job(job, f"{outcome:9}", run.get("reason", ""))
-            continue
-        screen.finished_pass(job, outcome, _PARTS[job].describe(run["report"]))
-        if not run["more"]:
-            done.add(job)
-    return done
+    def _show_new_passes(self, running: worker.Worker) -> set[str]:
+        """Show the passes that have ended. Returns the jobs that they left with nothing to do."""
+        done = set()
+        for run in running.new_passes():
+            self._has_run_a_pass = True
+            job, outcome = run["sweep"], run["outcome"]
+            if outcome not in ("ok", "partial"):
+                screen.job(job, run.get("reason", ""), outcome)
+                continue
+            counts = self._parts[job].counts(run["report"])
+            if text := ", ".join(f"{count:,} {what}" for what, count in counts.items() if count):
+                screen.job(job, text, outcome)
+            if not run["more"]:
+                done.add(job)
+        return done

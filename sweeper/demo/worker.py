@@ -16,12 +16,13 @@ _SECONDS_TO_STOP = 30
 
 
 class Worker:
+    """A running `sweeper worker`."""
+
     def __init__(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
         self._process = process
         self._log = log
         self._unfinished_line = b""
         self._finishing = False
-        self.has_worked = False
 
     @property
     def has_exited(self) -> bool:
@@ -36,13 +37,11 @@ class Worker:
         """The passes that it has logged since the last call. Raises if it has died."""
         code = self._process.poll()
         if code is not None and (code or not self._finishing):
-            last_words = Path(self._log.name).read_text().strip().rpartition("\n")[2]
-            raise SweeperError(f"the worker exited with {code}: {last_words}")
+            last_line = Path(self._log.name).read_text().strip().rpartition("\n")[2]
+            raise SweeperError(f"the worker exited with {code}: {last_line}")
         *lines, self._unfinished_line = (self._unfinished_line + self._log.read()).split(b"\n")
         events = [json.loads(line) for line in lines if line.startswith(b"{")]
-        passes = [event for event in events if event["event"] == "pass.finished"]
-        self.has_worked |= bool(passes)
-        return passes
+        return [event for event in events if event["event"] == "pass.finished"]
 
 
 @contextmanager

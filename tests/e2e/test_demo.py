@@ -46,7 +46,7 @@ def test_the_demo_does_all_the_work_that_can_be_done(finished):
     assert sorted((event["id"],) for event in read_lake(folder / "lake")) == sorted(stamped)
 
     assert query(directory, "SELECT count(*) FROM scopes WHERE kind != 'app'") == [(16,)]
-    assert len(list(folder.glob("scopes/*.sqlite"))) == 248 + 16
+    assert len(list(folder.glob("scopes/*.sqlite"))) == 56 + 16
     for table, count in [("scopes", 6), ("tenants", 1)]:
         assert len(query(directory, f"SELECT 1 FROM {table} WHERE status = 'reaped'")) == count
 

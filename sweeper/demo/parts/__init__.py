@@ -1,28 +1,17 @@
-"""One module for each job in the demo."""
+"""The demo's jobs, each with the sample data that it works on."""
 
-from sweeper.demo.parts import (
-    connectors,
-    events,
-    exports,
-    files,
-    migrations,
-    operations,
-    provisioning,
-    reaping,
-    schedules,
-    snapshots,
-)
+from sweeper.demo.parts import cleanup, events, hooks, migrations
 
-# Seeded in this order. The last two copy what the others put in a store.
+# Seeded in this order. Forks copy what the parts before them put in a store.
 PARTS = (
-    provisioning.part,
-    events.part,
-    schedules.part,
-    operations.part,
-    connectors.part,
-    migrations.part,
-    exports.part,
-    files.part,
-    snapshots.part,
-    reaping.part,
+    hooks.Provisioning,
+    events.Events,
+    migrations.OldScheduleTables,
+    hooks.Schedules,
+    hooks.Connectors,
+    migrations.Release,
+    cleanup.Exports,
+    cleanup.Files,
+    cleanup.Snapshots,
+    cleanup.Reaping,
 )
