@@ -52,9 +52,10 @@ def approvals(
             found = service.approvals.history(session, job, ended, limit)
             output.show(found, as_json, partial(_show_list, now=session.now()))
             return
+        session.require_job(job)
         if withdraw:
-            service.approvals.withdraw(session, approval_id, job)
-        output.show(service.approvals.find(session, approval_id, job), as_json, _show_record)
+            service.approvals.withdraw(session, approval_id)
+        output.show(service.approvals.find(session, approval_id), as_json, _show_record)
 
 
 def approve(

@@ -125,7 +125,8 @@ def incidents(
     """
     with connect(config) as session:
         if end is not None:
-            output.aside(f"ended: {service.incidents.end(session, end, job).message}")
+            session.require_job(job)
+            output.aside(f"ended: {service.incidents.end(session, end).message}")
         found = service.incidents.history(session, job, limit)
         output.show(found, as_json, partial(_show_incidents, now=session.now()))
 

@@ -89,7 +89,7 @@ def run(
 
 
 def display(as_json: bool) -> "service.manual.Display":
-    """Print each run as it ends. A terminal also gets a progress bar, and anything else logs."""
+    """Print each run as it ends. A terminal gets a progress bar; anything else gets logs."""
     show_run = partial(output.show, as_json=as_json, as_text=views.show_run)
     if not sys.stderr.isatty():
         return service.manual.Display(show_run, progress=None)

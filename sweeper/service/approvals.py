@@ -14,9 +14,9 @@ def history(session: Session, job: str | None, ended_too: bool, limit: int) -> l
         return approvals.history(tx, job, ended_too, limit)
 
 
-def find(session: Session, approval_id: str, job: str | None = None) -> Record:
+def find(session: Session, approval_id: str) -> Record:
     """One approval, with every attempt to answer it."""
-    with session.read(job) as tx:
+    with session.read() as tx:
         return approvals.record(tx, approval_id)
 
 
@@ -41,9 +41,9 @@ def answer(
         return decisions.answer(tx, approval_id, reply)
 
 
-def withdraw(session: Session, approval_id: str, job: str | None = None) -> None:
+def withdraw(session: Session, approval_id: str) -> None:
     """Take back a request for approval, or the answer to it."""
-    with session.write(job) as tx:
+    with session.write() as tx:
         if not decisions.withdraw(tx, approval_id, f"withdrawn by {session.actor}"):
             status = approvals.find(tx, approval_id).status
             raise SweeperError(f"it is {status} already, so nothing was withdrawn")

@@ -17,8 +17,8 @@ def history(session: Session, job: str | None, limit: int) -> list[Account]:
         return notifications.accounts(tx, job, limit)
 
 
-def end(session: Session, incident_id: str, job: str | None = None) -> Incident:
-    with session.write(job) as tx:
+def end(session: Session, incident_id: str) -> Incident:
+    with session.write() as tx:
         return incidents.end_by_hand(tx, incident_id, session.actor)
 
 

@@ -40,6 +40,11 @@ class Session:
         with self.state.read() as tx:
             return tx.now
 
+    def require_job(self, job: str | None) -> None:
+        """Raise if `job` is given and unknown."""
+        with self.state.read() as tx:
+            self._check_job(tx, job)
+
     @contextmanager
     def read(self, job: str | None = None) -> Iterator[Tx]:
         """A read transaction. It raises if `job` is given and unknown."""

@@ -14,7 +14,7 @@ from tests.support.process import invoke
 pytestmark = pytest.mark.layouts("sqlite-files")
 
 JOB = "provision-reconcile"
-LOOK_OR_STEER = [
+STATE_COMMANDS = [
     "status",
     "runs",
     "failing",
@@ -45,8 +45,8 @@ def test_the_config_is_the_last_flag_then_the_variable_then_the_default(tmp_path
     assert "/after.db" in invoke("-c", "before.toml", "status", "-c", "after.toml").stderr
 
 
-@pytest.mark.parametrize("command", [*LOOK_OR_STEER, "show 01", "cancel 01"])
-def test_looking_or_steering_never_creates_a_state(tmp_path, command):
+@pytest.mark.parametrize("command", [*STATE_COMMANDS, "show 01", "cancel 01"])
+def test_inspecting_or_steering_never_creates_a_state(tmp_path, command):
     config = tmp_path / "sweeper.toml"
     config.touch()
 
@@ -56,8 +56,8 @@ def test_looking_or_steering_never_creates_a_state(tmp_path, command):
     assert "there is no state" in result.stderr
 
 
-@pytest.mark.parametrize("command", LOOK_OR_STEER)
-def test_looking_or_steering_needs_only_the_state_and_names_it(platform, scope, command):
+@pytest.mark.parametrize("command", STATE_COMMANDS)
+def test_inspecting_or_steering_needs_only_the_state_and_names_it(platform, scope, command):
     platform.run(JOB)
     platform.config["fleet"]["directory"] = "${NOT_SET}"
     platform.configure(JOB, hook={"call": "absent:function"})
@@ -95,7 +95,7 @@ def test_runs_are_listed_newest_first_in_pages_and_by_filter(platform, scope):
     assert ids("--since", "2999-01-01") == []
 
 
-def test_an_apps_error_is_shown_as_text_and_never_obeyed(platform, scope, app):
+def test_markup_and_escape_codes_in_an_apps_error_are_printed_as_text(platform, scope, app):
     app.respond = lambda request: Reply(500, b"[red]no\x1b[2J")
     run = platform.run(JOB)
 
@@ -141,6 +141,20 @@ def test_bad_usage_exits_2_and_says_why(platform, scope, argv, problem):
 
     assert (result.code, result.stdout) == (2, "")
     assert problem in result.stderr
+
+
+def test_every_command_that_takes_a_job_refuses_a_misspelt_one(platform, scope):
+    platform.run(JOB)
+    commands = [
+        *("trigger {}", "pause {}", "resume {}", "retry {}", "runs --job {}", "failing {}"),
+        *("incidents {}", "incidents {} --end 01", "approvals --job {}", "approvals 01 --job {}"),
+        *("quarantine list {}", "quarantine show {} 7", "quarantine retry {}"),
+        *("quarantine discard {} 7", "archive list {}", "archive verify {}"),
+    ]
+    for command in commands:
+        result = platform.sweeper(*command.format(JOB[:-1]).split())
+
+        assert (result.code, f"did you mean {JOB!r}" in result.stderr) == (2, True), command
 
 
 def test_a_terminal_gets_a_progress_bar_and_the_result_stays_clean(platform, scope):

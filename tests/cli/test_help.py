@@ -54,7 +54,7 @@ def test_help_imports_nothing_heavy():
     assert not {"sqlalchemy", "httpx", "psycopg", "rich", "sweeper_jobs"} & set(loaded)
 
 
-def test_the_version_is_the_packages():
+def test_version_prints_the_version_in_pyproject():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 
     result = invoke("--version")

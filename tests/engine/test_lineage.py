@@ -46,7 +46,7 @@ def copy_run(platform, run_id, changes):
         tx.execute(tables.runs.insert(), [row | change for change in changes])
 
 
-def test_a_parent_places_its_passes_and_repeats_name_their_cause(platform, app):
+def test_passes_are_under_their_parent_and_repeats_under_their_cause(platform, app):
     toy.add(platform, app, units="ab", batch=1, once=True)
     toy.add(platform, app, "other", kind=f"{__name__}:ATTACHING")
 
@@ -85,7 +85,7 @@ def running(platform):
     return wait_until(look)[0]
 
 
-def test_cancelling_follows_parents_and_never_causes(platform, app):
+def test_cancel_stops_a_parents_passes_but_not_the_runs_they_caused(platform, app):
     toy.add(platform, app, dawdles=True)
     toy.add(platform, app, "other")
     platform.run("other")
@@ -130,7 +130,7 @@ def test_a_follow_up_is_caused_by_the_pass_that_it_finishes(platform, app):
 
 
 @pytest.mark.slow
-def test_a_trigger_joins_the_tree_that_it_presents(platform, app, monkeypatch):
+def test_a_trigger_joins_the_tree_that_its_lineage_names(platform, app, monkeypatch):
     toy.add(platform, app, units="a")
     _, api = start(platform)
     delivery = deliver(api, b"not json").json()
@@ -166,7 +166,7 @@ def test_a_trigger_joins_the_tree_that_it_presents(platform, app, monkeypatch):
 
 
 @pytest.mark.slow
-def test_ten_thousand_levels_orphans_and_loops(platform, app):
+def test_a_tree_shows_ten_thousand_levels_orphans_and_loops(platform, app):
     toy.add(platform, app, units="a")
     first = platform.run("toy").id
     chain = [first, *(f"1{n:025}" for n in range(10_000))]

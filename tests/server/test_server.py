@@ -75,7 +75,7 @@ def test_without_its_state_a_worker_is_alive_and_unready_until_it_returns(platfo
     assert worker.get("/readyz").status_code == 200
 
 
-def test_an_address_that_is_malformed_or_taken_is_a_mistake(platform, app):
+def test_a_malformed_or_taken_listen_address_exits_2(platform, app):
     toy.add(platform, app)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         addresses = ["9464", "127.0.0.1:99999", f"127.0.0.1:{taken.getsockname()[1]}"]

@@ -55,7 +55,7 @@ def trigger(platform, *flags):
     return platform.sweeper("trigger", "toy", "--json", *flags)
 
 
-def test_a_request_waits_for_a_worker_and_its_key_holds_until_pruned(platform, app, monkeypatch):
+def test_a_request_waits_for_a_worker_and_its_key_lasts_until_pruned(platform, app, monkeypatch):
     toy.add(platform, app)
     toy.look(platform)
     app.respond = lambda request: Reply(400)
@@ -93,7 +93,7 @@ def test_a_request_covers_every_shard_and_is_held_by_a_job_that_is_off(platform,
     assert (toy.look(platform).outcome, len(app.requests)) == ("held", 6)
 
 
-def test_the_api_steers_and_answers_as_its_document_says(platform, app):
+def test_the_apis_responses_match_its_openapi_document(platform, app):
     toy.add(platform, app)
     _, api = start(platform)
     document = api.get("/api/openapi.json").json()
@@ -132,6 +132,9 @@ def test_the_api_steers_and_answers_as_its_document_says(platform, app):
         (404, "GET", "/api/runs/nothing", {}),
         (404, "POST", "/api/jobs/tyo/runs", {}),
         (404, "POST", "/api/pause", {"json": {"job": "tyo"}}),
+        (404, "GET", "/api/runs?job=tyo", {}),
+        (404, "GET", "/api/incidents?job=tyo", {}),
+        (404, "GET", "/api/approvals?job=tyo", {}),
         (405, "GET", RUNS, {}),
         (413, "POST", RUNS, {"content": b" " * 70_000}),
         (400, "POST", RUNS, {"json": {"dryrun": True}}),
@@ -210,7 +213,7 @@ def test_a_delivery_refused_by_a_full_queue_can_be_sent_again(platform, app):
 
 
 @pytest.mark.layouts("postgres-shared")
-def test_without_its_state_the_api_says_so(platform, app, postgres):
+def test_the_api_returns_503_while_the_state_is_down(platform, app, postgres):
     toy.add(platform, app)
     _, api = start(platform)
     name = platform.state.url.rpartition("/")[2]
@@ -225,7 +228,7 @@ def test_without_its_state_the_api_says_so(platform, app, postgres):
 
 
 @toy.ONE_STATE
-def test_weak_or_confused_credentials_are_mistakes(platform, app):
+def test_a_worker_refuses_weak_duplicate_or_malformed_credentials(platform, app):
     toy.add(platform, app)
     good = {"token": OPERATOR, "role": "operator"}
     for tokens, webhooks, expected in [
