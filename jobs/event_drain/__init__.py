@@ -1,4 +1,14 @@
-"""Ships an outbox's valid events to a sink, at least once, and quarantines the others."""
+"""Ships an outbox's valid events to a sink, at least once, and quarantines the others.
+
+The path of one event, which `drain.py` drives:
+
+1. `table_outbox.py` finds its key among the pending rows, and `reader.py` reads the row.
+   With `source`, `app_outbox.py` asks the scope's app instead.
+2. `envelopes.py` turns the row into a line of JSON, and `payloads.py` checks its payload.
+   If either refuses it, `refusals.py` quarantines it.
+3. `shipper.py` gathers lines and sends them to the job's `EventSink`.
+4. Once the sink has the line, the outbox's `acknowledge` stamps or deletes the row.
+"""
 
 from collections.abc import Callable
 

@@ -10,7 +10,6 @@ from . import stamps
 from .payloads import Payloads
 from .queries import Queries
 from .removal import Remover
-from .schemas import Schemas
 from .settings import Settings
 
 
@@ -18,11 +17,13 @@ def check(checkup: Checkup, settings: Settings) -> None:
     payloads, mapping = None, settings.mapping(checkup.fleet.settings, "outbox")
     with checkup.trying("correct that schema, or take it out of the folder"):
         payloads = Payloads(settings)
-        _check_schemas(checkup, settings, payloads.schemas)
+        if settings.schemas and not payloads.schemas.validators:
+            fix = "add one for each type, as TYPE.json"
+            checkup.warn(f"{settings.schemas} holds no schema", fix)
     if payloads is None or settings.source:
         return
 
-    def look(store: Store) -> None:
+    def check_store(store: Store) -> None:
         table, database = store.tables.get("outbox", mapping), store.database
         queries = Queries(database, table, settings, payloads)
         checkup.may(database, table, "SELECT")
@@ -40,12 +41,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
         if settings.after_ship == "stamp":
             _check_stamp(checkup, settings, database, table)
 
-    checkup.each_store(look)
-
-
-def _check_schemas(checkup: Checkup, settings: Settings, schemas: Schemas) -> None:
-    if settings.schemas and not schemas.validators:
-        checkup.warn(f"{settings.schemas} holds no schema", "add one for each type, as TYPE.json")
+    checkup.each_store(check_store)
 
 
 def _check_stamp(checkup: Checkup, settings: Settings, database: Database, table: Table) -> None:

@@ -7,15 +7,12 @@ from typing import Annotated
 
 import msgspec
 
-from sweeper import Pass, Scope, Store, SweeperError, Unsupported, as_text, instant
+from sweeper import Scope, Store, SweeperError, Unsupported, as_text, instant
 
-from . import pieces
+from . import raw_json
 from .envelopes import Served
-from .lanes import Lane
-from .outbox import Offer
+from .outbox import Context, Cursor, Outbox, ScopeBatch
 from .queries import Position
-from .refusals import Refusals
-from .settings import Settings
 
 WIDEST_READ = 1000
 LARGEST_ANSWER = 32 << 20
@@ -27,52 +24,42 @@ class _Skips(msgspec.Struct, rename="camel"):
     event_ids: list[str] = []
 
 
-class AppOutbox:
-    def __init__(
-        self, sweep: Pass, settings: Settings, scope: Scope, envelope: Served, refusals: Refusals
-    ) -> None:
-        assert settings.source
-        self.store = Store.out_of_reach(scope)
-        self._envelope = envelope
-        self.stranded = 0
-        self.finished = False
-        self.left_out = False  # a plan could not see to the end
-        self._sweep = sweep
-        self._app = settings.source
-        self._batch = settings.batch
+class AppOutbox(Outbox):
+    """Reads a scope's events from its app, and asks the app to mark them."""
+
+    def __init__(self, context: Context, scope: Scope) -> None:
+        super().__init__(context, Store.out_of_reach(scope))
+        assert context.settings.source
+        self._app = context.settings.source
         self._scope = scope
-        self._refusals = refusals
-        self._events: dict[str, bytes] = {}  # offered, and yet to be read
-        self._passed: set[str] = set()  # offered, and still pending in the app
-        self._copies: set[str] = set()
+        self._envelope = Served(context.payloads)
+        self._unread: dict[str, bytes] = {}  # the events of the last batch
+        self._taken: set[str] = set()  # in some batch, and still pending in the app
+        self._copies: set[str] = set()  # a fork's, of its source's events
         self._marked: set[str] = set()
-        self._skipped = 0
-        self._blocked = False
+        self._skipped = 0  # by the app
+        self._blocked = False  # a full read brought nothing new
 
-    @property
-    def reader(self) -> "AppOutbox":
-        return self
-
-    def round(self) -> Generator[Offer, None, None]:
+    def round(self) -> Generator[ScopeBatch, None, None]:
         """One batch. Only a read with nothing new ends the scope, which also proves the marks."""
-        lane = Lane(self._scope, "any", None, self._refusals.of(self._scope.id))
-        refused = lane.entries.all if lane.entries else set()
-        ahead = len(self._passed | self._copies | refused) + self._skipped
-        limit = WIDEST_READ if self._blocked else min(self._batch + ahead, WIDEST_READ)
+        cursor, batch = Cursor(self._scope, self._refusals.of(self._scope.id)), self._settings.batch
+        refused = cursor.quarantined.all if cursor.quarantined else set()
+        ahead = len(self._taken | self._copies | refused) + self._skipped
+        limit = WIDEST_READ if self._blocked else min(batch + ahead, WIDEST_READ)
         served = self._fetch(limit)
         events = self._by_id(served)
-        page = [(event_id,) for event_id in events if event_id not in self._passed]
-        if keys := lane.take(page, False, self._batch, 1):
-            self._events = {event_id: events[event_id] for (event_id,) in keys}
-            self._passed.update(self._events)
-            yield lane, keys
+        page = [(event_id,) for event_id in events if event_id not in self._taken]
+        if keys := cursor.take(page, False, batch, 1):
+            self._unread = {event_id: events[event_id] for (event_id,) in keys}
+            self._taken.update(self._unread)
+            yield cursor, keys
         elif len(served) + self._skipped < limit:
             self.finished, self._marked = True, set()
         elif limit < WIDEST_READ:
             self._blocked = True
-        elif self._sweep.plan and self._passed - refused:
+        elif self._sweep.plan and self._taken - refused:
             self._sweep.note(f"a plan sees only the first {WIDEST_READ} events of an app's scope")
-            self.finished = self.left_out = True
+            self.finished = self.incomplete = True
         else:
             raise SweeperError(
                 f"stalled: none of its first {WIDEST_READ} pending events can ship, and no read"
@@ -80,18 +67,15 @@ class AppOutbox:
             )
 
     def read(self, keys: Sequence[Position]) -> Iterator[bytes]:
-        return (self._events.pop(event_id) for (event_id,) in keys)
+        return (self._unread.pop(event_id) for (event_id,) in keys)
 
     def encode(self, key: Position, row: bytes, scope: Scope | None) -> bytes:
         return self._envelope.encode(row, scope)
 
-    def receipt(self, key: Position, row: bytes) -> Position:
-        return key
-
-    def check_settling(self) -> None:
+    def check_can_acknowledge(self) -> None:
         """Only a mark can tell whether the app takes marks."""
 
-    def settle(self, keys: Sequence[Position]) -> int:
+    def acknowledge(self, keys: Sequence[Position]) -> int:
         sweep, ids = self._sweep, [event_id for (event_id,) in keys]
         mark = {"scopeId": self._scope.id, "eventIds": ids, "drainedAt": instant(sweep.now())}
         try:
@@ -102,11 +86,8 @@ class AppOutbox:
                 " answer POST /internal/mark-drained"
             ) from None
         self._marked.update(ids)
-        self._passed.difference_update(ids)
+        self._taken.difference_update(ids)
         return len(ids)
-
-    def backlog(self) -> None:
-        """The protocol has no count."""
 
     def _fetch(self, limit: int) -> list[bytes]:
         query = {"scopeId": self._scope.id, "limit": limit, "withSkipped": 1}
@@ -134,9 +115,9 @@ class AppOutbox:
 
 def _parse(body: bytes) -> tuple[list[bytes], _Skips]:
     try:
-        answer = {"events": body} if body.lstrip().startswith(b"[") else pieces.members(body)
+        answer = {"events": body} if body.lstrip().startswith(b"[") else raw_json.members(body)
         skips = msgspec.json.decode(answer.get("skipped", b"null"), type=_Skips | None)
-        return pieces.items(answer["events"]), skips or _Skips()
+        return raw_json.items(answer["events"]), skips or _Skips()
     except (ValueError, KeyError, RecursionError):
         raise SweeperError(
             "its app answered with neither {events, skipped?: {count, eventIds}} nor a list"
@@ -145,7 +126,7 @@ def _parse(body: bytes) -> tuple[list[bytes], _Skips]:
 
 def _text(event: bytes, field: str) -> str | None:
     with suppress(ValueError, KeyError):
-        text = msgspec.json.decode(pieces.members(event)[field], type=str)
+        text = msgspec.json.decode(raw_json.members(event)[field], type=str)
         if len(text) <= _LONGEST_ID:
             return as_text(text)
     return None

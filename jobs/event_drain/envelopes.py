@@ -15,7 +15,7 @@ from msgspec import Meta, Raw
 
 from sweeper import Scope, Table, instant
 
-from . import pieces
+from . import raw_json
 from .payloads import Payloads, Refused, embedded, one_line
 
 Ulid = Annotated[str, Meta(pattern=r"\A[0-9A-HJKMNP-TV-Z]{26}\Z")]
@@ -108,14 +108,14 @@ class _Event(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     impersonation: Raw | None = None
 
 
-def _broken(field: str) -> Refused:
+def _violation(field: str) -> Refused:
     return Refused(field, _RULES[field])
 
 
-def _embedded(
+def _json_column(
     field: str, shape: Any, fits: Callable[[Any], bool] = lambda value: True
 ) -> Callable[[str], Raw | None]:
-    """A check of a column that holds JSON. The same few values come again and again."""
+    """Make the check for a column that holds JSON. It is cached, as a few values keep recurring."""
     decode = msgspec.json.Decoder(shape).decode
 
     @lru_cache(maxsize=1024)
@@ -123,22 +123,24 @@ def _embedded(
         try:
             value = decode(text)
         except ValueError:
-            raise _broken(field) from None
+            raise _violation(field) from None
         if not fits(value):
-            raise _broken(field)
+            raise _violation(field)
         return None if value is None else one_line(text.encode())
 
     return check
 
 
-_actor = _embedded(
+_actor = _json_column(
     "actor", Ulid | dict[str, Text], lambda a: isinstance(a, str) or set(a) in _ACTORS
 )
-_authorization = _embedded("authorization", list[_Grant] | None)
-_impersonation = _embedded("impersonation", _Impersonation | None)
+_authorization = _json_column("authorization", list[_Grant] | None)
+_impersonation = _json_column("impersonation", _Impersonation | None)
 
 
 class _PlatformRules:
+    """Checks a row against the platform's envelope, and encodes it."""
+
     def __init__(self, read_time: Callable[[Any], str | None], payloads: Payloads) -> None:
         self._read_time = read_time
         self._payloads = payloads
@@ -147,7 +149,7 @@ class _PlatformRules:
         stored = _checked(row, scope)
         occurred_at = self._read_time(stored.occurred_at)
         if occurred_at is None:
-            raise _broken("occurredAt")
+            raise _violation("occurredAt")
         event = _Event(
             stored.id,
             stored.type,
@@ -171,6 +173,8 @@ class _PlatformRules:
 
 
 class Platform(_PlatformRules):
+    """The platform's envelope, read from a table."""
+
     def __init__(self, table: Table, payloads: Payloads) -> None:
         *names, _ = _Stored.__struct_fields__
         table.require(*PLATFORM_COLUMNS)
@@ -181,7 +185,7 @@ class Platform(_PlatformRules):
 
 
 class Served:
-    """An event as an app serves it. It is turned back into a row, and judged as one."""
+    """An event as an app serves it. It is turned back into a row, and checked as one."""
 
     def __init__(self, payloads: Payloads) -> None:
         self._rules = _PlatformRules(_zoned_time, payloads)
@@ -199,7 +203,7 @@ class Served:
 
 def _members(field: str, data: bytes) -> dict[str, bytes]:
     try:
-        return pieces.members(data)
+        return raw_json.members(data)
     except ValueError:
         raise Refused(field, "must be a JSON object") from None
 
@@ -211,7 +215,7 @@ def _column(field: str, data: bytes) -> object:
             return data.decode()
         return (_integer if field == "schemaVersion" else _text)(data)
     except ValueError:
-        raise _broken(field) from None
+        raise _violation(field) from None
 
 
 def _zoned_time(text: object) -> str | None:
@@ -226,11 +230,11 @@ def _checked(row: tuple[Any, ...], scope: Scope | None) -> _Stored:
     try:
         stored = msgspec.convert(row, _Stored, strict=False)
     except msgspec.ValidationError as error:
-        raise _broken(list(_RULES)[int(re.findall(r"\$\[(\d+)\]", str(error))[-1])]) from None
+        raise _violation(list(_RULES)[int(re.findall(r"\$\[(\d+)\]", str(error))[-1])]) from None
     except UnicodeError:
         raise Refused("envelope", "is not UTF-8") from None
     if stored.subject_id is None and stored.pii_class != "none":
-        raise _broken("subjectId")
+        raise _violation("subjectId")
     if scope and stored.scope_id != scope.id:
         raise Refused("scopeId", "must be the scope that is being drained")
     if scope and scope.tenant_id not in (None, stored.tenant_id):

@@ -46,6 +46,9 @@ class Payloads:
         self.schemas = Schemas(settings.schemas, settings.formats)
         self._largest = settings.max_event_bytes
         self._known_types_only = settings.unknown_types == "quarantine"
+        # When any of this changes, quarantined events are checked again.
+        checks = settings.envelope, settings.formats, settings.unknown_types, self._largest
+        self.rules = self.schemas.digest, checks
 
     def check(self, payload: str | bytes | None, type: object, version: object) -> msgspec.Raw:
         """The payload, ready to embed in a line. Raises `Refused` if it may not ship."""

@@ -1,25 +1,30 @@
 """The SQL of a drain. Stores of one shape share one set of statements."""
 
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from sweeper import Database, SweeperError, Table, relations, sql
 
 from . import identity, stamps
-from .contents import Contents
 from .envelopes import Plain, Platform
+from .large_objects import Contents
 from .payloads import Payloads
 from .settings import Settings
 
 # A batch brings this much of each payload, and a longer one is read alone. That bounds memory.
 INLINE = 16 << 10
 
+# A row's key, after its `order_by` value where it is used to page.
 Position = tuple[Any, ...]
+# Which rows are a scope's: "any" row, "only" those with its id, or its "own", which adds NULL ids.
+ScopeFilter = Literal["any", "only", "own"]
 Query = sa.Select[*tuple[Any, ...]]
 
 
 class Queries:
+    """The statements for one outbox table, and the facts about it that decide them."""
+
     def __init__(
         self, database: Database, table: Table, settings: Settings, payloads: Payloads
     ) -> None:
@@ -67,11 +72,8 @@ class Queries:
             if self.compares:
                 self.version = [sa.cast(sa.literal_column("xmin"), sa.Text)]
 
-    def page(self, scope: str, cursor: Position | None) -> Query:
-        """The positions of pending rows after `cursor`. Bind `scope`, `limit` and `at0` onwards.
-
-        `scope` is "any", "only" for the bound scope's rows, or "own" for all but another's.
-        """
+    def page(self, scope: ScopeFilter, cursor: Position | None) -> Query:
+        """The positions of pending rows after `cursor`. Bind `scope`, `limit` and `at0` onwards."""
         variant = scope, cursor and cursor[0] is None
         if variant not in self._pages:
             query = sa.select(*self._position).where(
@@ -80,14 +82,14 @@ class Queries:
             self._pages[variant] = query.order_by(*self._order).limit(sa.bindparam("limit"))
         return self._pages[variant]
 
-    def of_scope(self, scope: str) -> sql.Condition:
+    def of_scope(self, scope: ScopeFilter) -> sql.Condition:
         column = self.table["scope_id"]
         if scope == "any":
             return sa.true()
         same = column == sql.bind(name="scope")
         return same if scope == "only" else sa.or_(same, column.is_(None))
 
-    def survey(self, after_scope: object, until_scope: object, limit: int) -> Query:
+    def scan(self, after_scope: object, until_scope: object, limit: int) -> Query:
         """The scope and position of pending rows in a shared store, scope after scope."""
         scope = self.table["scope_id"]
         later = scope.is_not(None) if after_scope is None else scope > sql.bind(after_scope)

@@ -1,4 +1,4 @@
-"""Takes JSON apart one level at a time. A piece keeps its own bytes, and its faults to itself.
+"""Takes JSON apart one level at a time. Values keep their bytes, and a bad one spoils no other.
 
 Each function raises ValueError for data that is not the container it expects.
 """
@@ -18,19 +18,19 @@ def items(data: bytes) -> list[bytes]:
     try:
         return [bytes(item) for item in _items(data)]
     except (ValueError, RecursionError):
-        return _cut(data.strip(), b"[]", b",")
+        return _split(data.strip(), b"[]", b",")
 
 
 def members(data: bytes) -> dict[str, bytes]:
     try:
         return {name: bytes(value) for name, value in _members(data).items()}
     except (ValueError, RecursionError):
-        pieces = _cut(data.strip(), b"{}", b",:")
+        pieces = _split(data.strip(), b"{}", b",:")
         return dict(zip(map(_name, pieces[::2]), pieces[1::2], strict=True))
 
 
-def _cut(data: bytes, brackets: bytes, separators: bytes) -> list[bytes]:
-    """The slow way, for what a parser rejects whole: it heeds only quotes and punctuation."""
+def _split(data: bytes, brackets: bytes, separators: bytes) -> list[bytes]:
+    """The slow way, for data that the parser rejects: it looks only at quotes and punctuation."""
     if data[:1] + data[-1:] == brackets:
         pieces, start, depth = [], 1, 0
         for token in _TOKEN.finditer(data):

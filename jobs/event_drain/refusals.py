@@ -1,4 +1,4 @@
-"""The quarantine as one pass sees it: what to step over, what to check again, what to report."""
+"""The quarantine as one pass sees it: what to skip, what to check again, what to report."""
 
 import hashlib
 import heapq
@@ -16,6 +16,8 @@ _LISTED = 50
 
 
 class Refusals:
+    """The job's quarantine entries by scope, read once and kept up to date through the pass."""
+
     def __init__(self, sweep: Pass, report: Drained, rules: object) -> None:
         self._sweep = sweep
         self._report = report
@@ -28,14 +30,23 @@ class Refusals:
         return self._scopes.get(scope_id)
 
     def stays_discarded(self, unit: Unit, event_id: str, row: object) -> bool:
-        """A discarded row is left alone while it is unchanged. Ids get reused, so one that has
-        changed is a new event."""
+        """Whether a row was discarded and is unchanged. Ids get reused, so a changed one is new."""
         entries = self._scopes[unit.id]
         if event_id in entries.discarded and entries.discarded[event_id] != _digest(row):
             self.release(unit.id, [event_id])
         return event_id in entries.discarded
 
+    def recheck(self, unit: Unit, event_id: str, row: object, encode: Callable[[], bytes]) -> bytes:
+        """Encode a row that may be in quarantine, and release it if it has become valid."""
+        if self.stays_discarded(unit, event_id, row):
+            raise Refused("event", "was discarded")
+        line = encode()
+        if event_id in self._scopes[unit.id].all:
+            self.release(unit.id, [event_id])
+        return line
+
     def refuse(self, unit: Unit, event_id: str, row: object, why: Refused) -> Refusal:
+        """Count an event as refused, and return its entry for the caller to store."""
         with self._sweep.lock:
             entries = self._scopes[unit.id]
         if event_id not in entries.all:
@@ -60,15 +71,15 @@ class Refusals:
         )
 
     def skipped_by_app(self, unit: Unit, count: int, event_ids: set[str]) -> None:
-        """Each read starts at the front, so an app's latest word replaces its earlier ones."""
+        """Note what an app skips. Each read starts at the front, so it replaces the one before."""
         self._by_apps.pop(unit.id, None)
         if count:
             self._by_apps[unit.id] = Skipped(count=count, event_ids=list(event_ids))
             with self._sweep.lock:
                 self._scopes[unit.id].tenant_id = unit.tenant_id
 
-    def standing(self, scope: Unit) -> int:
-        """How many of the events that were met stay refused, by us or by the scope's app."""
+    def count_pending(self, scope: Unit) -> int:
+        """How many of the events that this pass met are refused, by us or by the scope's app."""
         entries = self.of(scope.id) or Quarantined()
         return self._skipped(scope, entries.met - entries.discarded.keys()).count
 
@@ -79,20 +90,20 @@ class Refusals:
         for event in gone:
             entries.discarded.pop(event, None)
 
-    def release_vanished(self, was_read_through: Callable[[Unit], bool]) -> None:
-        """An entry goes with its row."""
+    def release_vanished(self, unread: set[str]) -> None:
+        """Remove the entries whose rows are gone, except in scopes not read to their end."""
         for unit, entries in self._units():
-            if was_read_through(unit):
+            if unit.id not in unread:
                 self.release(unit.id, entries.all - entries.met)
 
     def summarise(self) -> None:
-        standing = [
+        in_force = [
             (unit, entries.all - entries.discarded.keys()) for unit, entries in self._units()
         ]
-        self._report.quarantined = sum(len(events) for _, events in standing)
+        self._report.quarantined = sum(len(events) for _, events in in_force)
         self._report.skipped = [
             self._skipped(unit, events)
-            for unit, events in standing
+            for unit, events in in_force
             if events or unit.id in self._by_apps
         ]
 

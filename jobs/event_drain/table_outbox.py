@@ -1,128 +1,82 @@
-"""One store's outbox: finding its pending rows, reading and stamping them, counting the rest."""
+"""An outbox in a table: finding its pending rows, stamping them, and counting what is left."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Literal, Protocol
+from typing import Any, Self
 
 import sqlalchemy as sa
 
-from sweeper import Pass, Scope, Store, SweeperError, as_text, cached_property, sql
+from sweeper import Scope, Store, SweeperError, as_text, cached_property, sql
 
 from . import stamps
-from .lanes import Lane
-from .queries import Position, Queries
+from .outbox import Context, Cursor, Outbox, ScopeBatch
+from .queries import Position, Queries, ScopeFilter
 from .reader import Reader
-from .refusals import Refusals
 from .removal import Remover
-from .settings import Settings
 
-# Positions read at a time when looking over a shared store, or when stepping over refused rows.
+# Positions read at a time when scanning a shared store, and at most to skip quarantined rows.
 _PAGE = 2000
-_LONGEST_STEP = 20_000
-
-Offer = tuple[Lane, list[Position]]
+_LONGEST_SKIP = 20_000
 
 
-class Encoder(Protocol):
-    def encode(self, key: Position, row: Any, scope: Scope | None) -> bytes:
-        """Raises `Refused` for a row that may not ship."""
+class TableOutbox(Outbox):
+    """The outbox table of one store, which one scope may own or many may share."""
 
-    def receipt(self, key: Position, row: Any) -> Position:
-        """What `settle` takes for a row that has just been read. It begins with the row's id."""
-
-
-class Outbox(Protocol):
-    """What the drain needs of pending events, whether a store or an app holds them."""
-
-    store: Store
-    left_out: bool  # it is finished, but not all of it was read, or settled
-    stranded: int  # pending rows that belong to no known scope
-
-    @property
-    def finished(self) -> bool: ...
-
-    @property
-    def reader(self) -> Encoder: ...
-
-    def round(self) -> Generator[Offer, None, None]: ...
-
-    def read(self, keys: Sequence[Position]) -> Iterator[Any]: ...
-
-    def check_settling(self) -> None: ...
-
-    def settle(self, keys: Sequence[Position]) -> int: ...
-
-    def backlog(self) -> Iterator[tuple[int, datetime | None]] | None:
-        """None if it cannot be told."""
-
-
-class StoreOutbox:
-    def __init__(
-        self,
-        sweep: Pass,
-        settings: Settings,
-        store: Store,
-        queries: Callable[[Store], Queries],
-        refusals: Refusals,
-    ) -> None:
-        self.store = store
-        self.left_out = False  # some of its scopes are paused, or rows changed as they shipped
-        self.stranded = 0
-        self._sweep = sweep
-        self._settings = settings
-        self._find_queries = queries
-        self._refusals = refusals
-        self._lanes: list[Lane] | None = None
-        self._unchecked = True
+    def __init__(self, context: Context, store: Store) -> None:
+        super().__init__(context, store)
+        self._cursors: list[Cursor] = []  # of the scopes that need another round
+        self._started = False
 
     @cached_property
     def queries(self) -> Queries:
-        return self._find_queries(self.store)
+        return self._context.queries(self.store)
 
     @cached_property
-    def reader(self) -> Reader:
+    def _reader(self) -> Reader:
         return Reader(self._sweep.job.name, self.store, self.queries, self.queries.still_pending)
 
     @cached_property
     def _remover(self) -> Remover:
         return Remover(self.store.database, self.queries.table)
 
-    @property
-    def finished(self) -> bool:
-        return self._lanes == []
-
-    def narrowed_to(self, scope: Scope, rows: str) -> "StoreOutbox":
-        """Offer only this scope's `rows`, as `Queries.page` names them."""
-        holder = None if self._settings.database else scope
-        self._lanes = [self._lane(holder, rows, scope.key_in(self.queries.table))]
+    def only(self, scope: Scope, *, shared: bool) -> Self:
+        """Limit the outbox to one scope's rows, in a table that is its own or is `shared`."""
+        owner = None if self._settings.database else scope
+        rows: ScopeFilter = "only" if shared else self._own_rows(scope)
+        self._cursors = [self._cursor(owner, rows, scope.key_in(self.queries.table))]
         return self
 
-    def round(self) -> Generator[Offer, None, None]:
-        """One batch from each scope that has pending rows."""
-        if self._unchecked and self._check_stamps() == "idle":
-            self._lanes = []
+    def round(self) -> Generator[ScopeBatch, None, None]:
+        if not self._started and self._check_last_stamps():
+            self.finished = True
             return
-        if self._lanes is None and self._is_shared:
-            offers = self._survey()
+        self._started = True
+        if self._is_shared and not self._cursors:
+            batches = self._scan()
         else:
-            offers = map(self._next_batch, self._lanes or self._whole_table())
+            batches = map(self._next_batch, self._cursors or self._whole_table())
         unfinished = []
-        for lane, keys in offers:
-            if lane.unit.id in self._sweep.paused_scopes:
-                self.left_out = True
+        for cursor, keys in batches:
+            if cursor.unit.id in self._sweep.paused_scopes:
+                self.incomplete = True
                 continue
-            if not lane.finished:
-                unfinished.append(lane)
-            yield lane, keys
-        self._lanes = unfinished
+            if not cursor.finished:
+                unfinished.append(cursor)
+            yield cursor, keys
+        self._cursors, self.finished = unfinished, not unfinished
 
     def read(self, keys: Sequence[Position]) -> Iterator[tuple[Any, ...] | None]:
-        """The rows in the order of their keys, and None for one that is no longer pending."""
-        return self.reader.read(keys)
+        return self._reader.read(keys)
 
-    def settle(self, keys: Sequence[Position]) -> int:
+    def encode(self, key: Position, row: Any, scope: Scope | None) -> bytes:
+        return self._reader.encode(key, row, scope)
+
+    def ack_key(self, key: Position, row: Any) -> Position:
+        return self._reader.receipt(key, row)
+
+    def acknowledge(self, keys: Sequence[Position]) -> int:
         """Stamp or delete exactly these rows. A range would take in rows that committed late.
 
         One that has changed since it was read stays pending, and ships again.
@@ -130,7 +84,7 @@ class StoreOutbox:
         table, database = self.queries.table, self.store.database
 
         def transaction(connection: sa.Connection) -> int:
-            chosen, changed = self.reader.unchanged(connection, keys)
+            chosen, changed = self._reader.unchanged(connection, keys)
             if self._settings.after_ship == "delete":
                 done = self._remover.delete(connection, chosen)
             else:
@@ -143,18 +97,16 @@ class StoreOutbox:
             return done
 
         done = database.write(transaction)
-        self.left_out |= done < len(keys)
+        self.incomplete |= done < len(keys)
         return done
 
-    def check_settling(self) -> None:
-        """Fail before shipping if the rows could not be settled, or each pass would ship again."""
+    def check_can_acknowledge(self) -> None:
         if self._settings.after_ship == "stamp":
             self._stamp()
         else:
             _ = self._remover
 
     def backlog(self) -> Iterator[tuple[int, datetime | None]]:
-        """For each scope with shippable rows left: how many, and the time of the oldest."""
         table = self.queries.table
         time = table.time("occurred_at" if "occurred_at" in table else self._settings.order_by)
         query = sa.select(sa.func.count(), sa.func.min(time.instant)).select_from(table.sql)
@@ -163,26 +115,25 @@ class StoreOutbox:
         if self._is_shared:
             by_scope = query.add_columns(table["scope_id"]).group_by(table["scope_id"])
             counted = {row[2]: row[:2] for row in self.store.database.rows(by_scope)}
-        lanes = self._shared_lanes(list(counted))[0] if self._is_shared else self._whole_table()
-        for lane in lanes:
-            figures, entries = counted.get(lane.stored_id), self._refusals.of(lane.unit.id)
-            if figures is None or entries:
-                own = query.where(self.queries.of_scope(lane.rows))
-                own = own.where(~table.text_among("id", entries.all)) if entries else own
-                figures = self.store.database.rows(own, {"scope": lane.stored_id})[0]
+        cursors = self._shared_cursors(list(counted))[0] if self._is_shared else self._whole_table()
+        for cursor in cursors:
+            figures, quarantined = counted.get(cursor.stored_id), self._refusals.of(cursor.unit.id)
+            if figures is None or quarantined:
+                own = query.where(self.queries.of_scope(cursor.filter))
+                own = own.where(~table.text_among("id", quarantined.all)) if quarantined else own
+                figures = self.store.database.rows(own, {"scope": cursor.stored_id})[0]
             if figures[0]:
                 yield figures[0], time.read_instant(figures[1])
 
-    def _check_stamps(self) -> Literal["idle", "unknown"]:
-        """Raises if the last rows hold flags. The same look shows if a scope's file is idle."""
+    def _check_last_stamps(self) -> bool:
+        """Raise if the last rows hold flags. Return True if that query shows nothing pending."""
         table, query = self.queries.table, self.queries.last_stamps
-        self._unchecked = False
         if query is None:
-            return "unknown"
+            return False
         found = [stamp for (stamp,) in self.store.database.tuples(query)]
         stamps.check_values(table, found)
         own_file = self.store.scope is not None and table.info.dialect == "sqlite"
-        return "idle" if own_file and None not in found else "unknown"
+        return own_file and None not in found
 
     def _stamp(self) -> object:
         return self.queries.table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)
@@ -201,74 +152,81 @@ class StoreOutbox:
         in_fleet = self.store.scope is None and self._settings.database is None
         return in_fleet and "scope_id" in self.queries.table
 
-    def _whole_table(self) -> list[Lane]:
+    def _whole_table(self) -> list[Cursor]:
         scope = self.store.scope
         if scope is None:
             self._sweep.within(self.store, self.queries.table)  # refuses a narrowed pass
-            return [self._lane(None, "any", None)] if self._sweep.run.part.owns("") else []
+            return [self._cursor(None, "any", None)] if self._sweep.run.part.owns("") else []
+        return [self._cursor(scope, self._own_rows(scope), scope.key_in(self.queries.table))]
+
+    def _own_rows(self, scope: Scope) -> ScopeFilter:
         # A fork begins as a copy of its source, events and all.
-        copies = scope.forked and "scope_id" in self.queries.table
-        return [self._lane(scope, "own" if copies else "any", scope.key_in(self.queries.table))]
+        return "own" if scope.forked and "scope_id" in self.queries.table else "any"
 
-    def _lane(self, scope: Scope | None, rows: str, stored_id: object) -> Lane:
-        return Lane(scope, rows, stored_id, self._refusals.of(scope.id if scope else ""))
+    def _cursor(self, scope: Scope | None, rows: ScopeFilter, stored_id: object) -> Cursor:
+        return Cursor(scope, self._refusals.of(scope.id if scope else ""), rows, stored_id)
 
-    def _next_batch(self, lane: Lane) -> Offer:
-        ahead = len(lane.entries.all) - len(lane.entries.met) if lane.entries else 0
-        limit = self._settings.batch + min(max(ahead, 0), _LONGEST_STEP) + 1
-        values = {f"at{n}": value for n, value in enumerate(lane.cursor or ())}
-        values |= {"scope": lane.stored_id, "limit": limit}
-        rows = self.store.database.tuples(self.queries.page(lane.rows, lane.cursor), values)
-        return self._offer(lane, rows, last=len(rows) < limit)
+    def _next_batch(self, cursor: Cursor) -> ScopeBatch:
+        ahead = (
+            len(cursor.quarantined.all) - len(cursor.quarantined.met) if cursor.quarantined else 0
+        )
+        limit = self._settings.batch + min(max(ahead, 0), _LONGEST_SKIP) + 1
+        values = {f"at{n}": value for n, value in enumerate(cursor.position or ())}
+        values |= {"scope": cursor.stored_id, "limit": limit}
+        rows = self.store.database.tuples(self.queries.page(cursor.filter, cursor.position), values)
+        return self._take(cursor, rows, last=len(rows) < limit)
 
-    def _offer(self, lane: Lane, page: Sequence[Any], last: bool) -> Offer:
-        return lane, lane.take(page, last, self._settings.batch, len(self.queries.key))
+    def _take(self, cursor: Cursor, page: Sequence[Any], last: bool) -> ScopeBatch:
+        return cursor, cursor.take(page, last, self._settings.batch, len(self.queries.key))
 
-    def _survey(self) -> Iterator[Offer]:
-        """The first round in a shared store. It reads pending rows only, many scopes at a time,
-        and starts after the scope at which an earlier pass had to stop."""
+    def _scan(self) -> Iterator[ScopeBatch]:
+        """The first round in a shared store, which reads many scopes' pending keys at a time.
+
+        It starts after the scope at which an earlier pass had to stop.
+        """
         table, memo = self.queries.table, self._sweep.memo("survey")
-        self._report_stranded(table["scope_id"].is_(None), "have no scope_id; give them one")
+        self._report_orphans(table["scope_id"].is_(None), "have no scope_id; give them one")
         place = f"{self.store.id} {self._sweep.run.part}"
         start = memo.get(place) if self._sweep.run.whole else None
         reached = None
         try:
-            for lane, keys in self._scopes_after(start):
-                yield lane, keys
-                reached = lane.stored_id
+            for cursor, keys in self._scopes_after(start):
+                yield cursor, keys
+                reached = cursor.stored_id
             reached = None
         finally:
             if self._sweep.run.whole and reached != start and isinstance(reached, str | int | None):
                 memo.put({place: reached})
 
-    def _scopes_after(self, start: object) -> Iterator[Offer]:
+    def _scopes_after(self, start: object) -> Iterator[ScopeBatch]:
+        """A batch for each scope after `start`, and then for those up to it."""
         after, until, limit = start, None, _PAGE
         while True:
-            rows = self.store.database.tuples(self.queries.survey(after, until, limit))
+            rows = self.store.database.tuples(self.queries.scan(after, until, limit))
             pages = {
                 scope: [row[1:] for row in group] for scope, group in groupby(rows, itemgetter(0))
             }
             after = rows[-1][0] if len(rows) == limit else None
             # Where one scope fills a page, the next is likely to, and only its batch is wanted.
             limit = min(_PAGE, self._settings.batch + 1) if after and len(pages) == 1 else _PAGE
-            lanes, unknown = self._shared_lanes(list(pages))
+            cursors, unknown = self._shared_cursors(list(pages))
             for key in unknown:
-                self._report_stranded(
+                self._report_orphans(
                     self.queries.table["scope_id"] == sql.bind(key),
                     f"are of the scope {as_text(key)}, which is not in the directory; add it",
                 )
-            for lane in lanes:
-                yield self._offer(lane, pages[lane.stored_id], last=lane.stored_id != after)
+            for cursor in cursors:
+                yield self._take(cursor, pages[cursor.stored_id], last=cursor.stored_id != after)
             if after is None:
                 if start is None or until is not None:
                     return
                 until = start
 
-    def _shared_lanes(self, stored_ids: list[Any]) -> tuple[list[Lane], list[Any]]:
-        """The lanes of the scopes that this pass drains, and the ids that name no scope."""
+    def _shared_cursors(self, stored_ids: list[Any]) -> tuple[list[Cursor], list[Any]]:
+        """The cursors of the scopes that this pass drains, and the ids that name no scope."""
         sweep, named = self._sweep, [key for key in stored_ids if key is not None]
         scopes = sweep.fleet.directory.lookup(named) if named else {}
-        lanes, unknown = [], []
+        cursors, unknown = [], []
         for key in named:
             scope = scopes.get(as_text(key))
             if scope is None:
@@ -278,16 +236,16 @@ class StoreOutbox:
                 and sweep.selects(scope)
                 and sweep.fleet.store_of(scope) is self.store
             ):
-                lanes.append(self._lane(scope, "only", key))
-        return lanes, unknown
+                cursors.append(self._cursor(scope, "only", key))
+        return cursors, unknown
 
-    def _report_stranded(self, condition: sql.Condition, fault: str) -> None:
-        """Rows that no scope's lane reaches are an error of one shard, and hold up no others."""
+    def _report_orphans(self, condition: sql.Condition, fault: str) -> None:
+        """Report rows that belong to no known scope, from one shard only. The others still ship."""
         sweep, table = self._sweep, self.queries.table
         if sweep.run.narrowed or not sweep.run.part.owns(""):
             return
         query = sa.select(sa.func.count()).select_from(table.sql)
         if count := self.store.database.value(query.where(self.queries.pending, condition)):
-            self.stranded += count
+            self.orphans += count
             problem = SweeperError(f"{count} pending rows of {table} {fault}, or remove the rows")
             sweep.units.add_error(self.store.id, problem)
