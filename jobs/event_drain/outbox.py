@@ -105,7 +105,7 @@ class Outbox(ABC):
 
     @abstractmethod
     def check_can_acknowledge(self) -> None:
-        """Raise before shipping if `acknowledge` is bound to fail, or each pass would ship again."""
+        """Raise before shipping if `acknowledge` must fail, or each pass would ship again."""
 
     @abstractmethod
     def acknowledge(self, keys: Sequence[Position]) -> int:

@@ -9,6 +9,7 @@ from datetime import timedelta
 from sweeper import Pass, Quarantined, Refusal, Unit
 
 from .payloads import Refused
+from .schemas.checker import COSTLY_RULES
 from .settings import Drained, Skipped
 
 RECHECK_AFTER = timedelta(hours=1)
@@ -22,7 +23,7 @@ class Refusals:
         self._sweep = sweep
         self._report = report
         self._rules = _digest(rules)
-        self._scopes = defaultdict(Quarantined, sweep.quarantine.index(self._rules))
+        self._scopes = defaultdict(Quarantined, sweep.quarantine.index(self._rules, COSTLY_RULES))
         self._explained: set[tuple[str, str]] = set()
         self._by_apps: dict[str, Skipped] = {}
 
@@ -40,8 +41,12 @@ class Refusals:
         """Encode a row that may be in quarantine, and release it if it has become valid."""
         if self.stays_discarded(unit, event_id, row):
             raise Refused("event", "was discarded")
+        entries = self._scopes[unit.id]
+        # Thousands of these, at a second each, would crowd out new events every hour.
+        if (costly := entries.costly.get(event_id)) and costly[0] == _digest(row):
+            raise Refused("payload", costly[1])
         line = encode()
-        if event_id in self._scopes[unit.id].all:
+        if event_id in entries.all:
             self.release(unit.id, [event_id])
         return line
 

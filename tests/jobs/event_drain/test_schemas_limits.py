@@ -1,11 +1,13 @@
-"""Judging a payload, and saying why it was refused, is bounded whatever the schema."""
+"""Checking a payload, and saying why it was refused, is bounded whatever the schema."""
 
 import json
 import sys
+from datetime import timedelta
 
 import pytest
 
 from sweeper_jobs.event_drain.schemas import Schemas
+from sweeper_jobs.event_drain.schemas.checker import Checker
 from tests.jobs.event_drain.drain import NEEDS_TOTAL
 from tests.support import Raw
 
@@ -88,7 +90,7 @@ def test_a_costly_event_is_quarantined_and_the_rest_ship(
     assert drain.shipped() == [good]
 
 
-def test_a_judge_that_cannot_start_counts_against_no_event(platform, drain, monkeypatch, tmp_path):
+def test_a_checker_that_cannot_start_quarantines_nothing(platform, drain, monkeypatch, tmp_path):
     drain.add_schema("order.placed", NEEDS_TOTAL)
     platform.add_scope().add_event(payload={})
     monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
@@ -155,3 +157,33 @@ def test_many_slow_events_do_not_outlast_the_budget(platform, drain):
     run = platform.run("event-drain")
 
     assert (run.report["refused"], run.report["backlog"], run.more) == (1, 9, True)
+
+
+def test_a_slow_check_is_repeated_only_after_a_change_or_a_retry(platform, drain, monkeypatch):
+    schema, costly, _, fits = CASES["a pattern that backtracks"]
+    drain.add_schema("order.placed", schema)
+    scope = platform.add_scope()
+    event, checks = scope.add_event(payload=costly), []
+
+    def violation(checker, file, data):
+        checks.append(data)
+        return ("payload", TOO_SLOW) if len(data) > 100 else None
+
+    def checks_in_a_pass():
+        checks.clear()
+        drain.run()
+        return len(checks)
+
+    monkeypatch.setattr(Checker, "violation", violation)
+    assert checks_in_a_pass() == 1
+    platform.advance(timedelta(hours=2))
+    assert (checks_in_a_pass(), drain.quarantined()[event]["rule"]) == (0, TOO_SLOW)
+
+    drain.quarantine("retry")
+    assert checks_in_a_pass() == 1
+    drain.add_schema("order.placed", schema | {"title": "changed"})
+    assert checks_in_a_pass() == 1
+
+    scope.store.execute("UPDATE outbox SET payload = :payload", payload=json.dumps(fits))
+    platform.advance(timedelta(hours=2))
+    assert (checks_in_a_pass(), drain.shipped(), drain.quarantined()) == (1, [event], {})
