@@ -42,7 +42,7 @@ class _Reshipped:
     store: Store
     receipts: list[Position] = field(default_factory=list)
 
-    def settle(self, keys: Sequence[Position]) -> int:
+    def acknowledge(self, keys: Sequence[Position]) -> int:
         self.receipts += keys
         return len(keys)
 
