@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def start(action: Callable[[], T]) -> Future[T]:
-    """An executor's threads would keep the process from exiting."""
+    """Run `action` on a daemon thread, since an executor's would keep the process from exiting."""
     outcome: Future[T] = Future()
 
     def run() -> None:

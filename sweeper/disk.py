@@ -1,4 +1,4 @@
-"""The local disk: its room, and files that only their owner may read."""
+"""The local disk: its free space, and files that only their owner may read."""
 
 import os
 import shutil

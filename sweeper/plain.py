@@ -11,20 +11,21 @@ LONGEST_LIST = 50
 
 
 def instant(moment: datetime) -> str:
+    """A time as ISO 8601 text in UTC, to the millisecond."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 def plain(result: object, longest_list: int | None = None) -> Any:
     """`result` in JSON's types, with times in UTC."""
 
-    def tidy(value: Any) -> Any:
+    def convert(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: tidy(item) for key, item in value.items()}
+            return {key: convert(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [tidy(item) for item in value[:longest_list]]
+            return [convert(item) for item in value[:longest_list]]
         return instant(value) if isinstance(value, datetime) else value
 
-    return tidy(msgspec.to_builtins(result, builtin_types=(datetime,), str_keys=True))
+    return convert(msgspec.to_builtins(result, builtin_types=(datetime,), str_keys=True))
 
 
 def redacted(value: Any) -> Any:

@@ -35,7 +35,7 @@ def redact(text: str) -> str:
 
 @lru_cache(maxsize=1)
 def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
-    # A weak password such as "postgres" is masked only where it stands as a word.
+    # A weak password such as "postgres" is masked only where it is a whole word.
     return re.compile(
         "|".join(
             rf"\b{secret}\b" if secret.isalpha() and len(secret) <= 8 else re.escape(secret)

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 # Enough to ride out a dropped connection. A longer outage is left to the unit's backoff.
 ATTEMPTS = 3
-# A server that asks for more patience than this gets it through the backoff as well.
+# A `Retry-After` longer than this is left to the unit's backoff too.
 LONGEST_WAIT = 30.0
 
 _backoff = wait_random_exponential(multiplier=0.2, min=0.05)
@@ -23,6 +23,8 @@ _backoff = wait_random_exponential(multiplier=0.2, min=0.05)
 
 @dataclass
 class Retry:
+    """Calls an action, and repeats it after a transient error."""
+
     deadline: float = math.inf  # on the monotonic clock
     shutdown: threading.Event = field(default_factory=threading.Event)
 
@@ -53,8 +55,8 @@ class Retry:
         return max(_backoff(call), error.retry_after if isinstance(error, Transient) else 0)
 
     def _give_up(self, call: RetryCallState) -> bool:
-        patience = min(LONGEST_WAIT, self.deadline - time.monotonic())
-        return call.attempt_number >= ATTEMPTS or call.upcoming_sleep > patience
+        longest = min(LONGEST_WAIT, self.deadline - time.monotonic())
+        return call.attempt_number >= ATTEMPTS or call.upcoming_sleep > longest
 
     def _sleep(self, seconds: float) -> None:
         if self.shutdown.wait(seconds):

@@ -16,21 +16,25 @@ SHORTEST_SECRET = 16
 
 
 class Token(Section, frozen=True):
+    """A bearer token of the API, with its role."""
+
     token: str
     role: Role
 
     def __post_init__(self) -> None:
-        guard_secret("token", self.token)
+        check_secret("token", self.token)
         if not re.fullmatch(r"[!-~]+", self.token):
             raise ValueError("`token` must be ASCII with no spaces, since it travels in a header")
 
 
 class Webhook(Section, frozen=True):
+    """A signed URL that triggers one job."""
+
     secret: str
     job: str
 
     def __post_init__(self) -> None:
-        guard_secret("secret", self.secret)
+        check_secret("secret", self.secret)
 
 
 class _Api(Section, frozen=True):
@@ -39,6 +43,8 @@ class _Api(Section, frozen=True):
 
 
 class Callers(msgspec.Struct, frozen=True):
+    """The config's tokens and webhooks, by name."""
+
     tokens: dict[str, Token]
     webhooks: dict[str, Webhook]
 
@@ -52,8 +58,8 @@ def _tokens(file: ConfigFile) -> dict[str, Token]:
     tokens: dict[str, Token] = {}
     for name, table in file.entries("api.tokens"):
         token = file.convert(f"api.tokens.{name}", table, Token)
-        for twin in (other for other in tokens if tokens[other].token == token.token):
-            raise file.mistake(f"api.tokens.{name}", f"has the same token as {twin}")
+        if twins := [other for other in tokens if tokens[other].token == token.token]:
+            raise file.mistake(f"api.tokens.{name}", f"has the same token as {twins[0]}")
         tokens[name] = token
     return tokens
 
@@ -68,7 +74,8 @@ def _webhooks(file: ConfigFile) -> dict[str, Webhook]:
     return webhooks
 
 
-def guard_secret(key: str, secret: str) -> None:
+def check_secret(key: str, secret: str) -> None:
+    """Refuse a secret that is too short, and mask it in all output."""
     if len(secret.strip()) < SHORTEST_SECRET:
         hint = "`openssl rand -hex 32` makes one"
         raise ValueError(f"`{key}` must have at least {SHORTEST_SECRET} characters; {hint}")

@@ -3,7 +3,7 @@
 from typing import Literal
 from urllib.parse import urlsplit
 
-from sweeper.config.api import guard_secret
+from sweeper.config.api import check_secret
 from sweeper.config.file import ConfigFile
 from sweeper.config.section import Section
 from sweeper.config.urls import check_http_url
@@ -11,6 +11,8 @@ from sweeper.redaction import conceal
 
 
 class Channel(Section, frozen=True):
+    """A URL that is told of incidents."""
+
     url: str
     format: Literal["json", "slack"] = "json"
     secret: str | None = None
@@ -18,7 +20,7 @@ class Channel(Section, frozen=True):
     def __post_init__(self) -> None:
         check_http_url(self.url)
         if self.secret is not None:
-            guard_secret("secret", self.secret)
+            check_secret("secret", self.secret)
         elif self.format == "json":
             raise ValueError("`secret` is required, to sign what a json channel is sent")
         if self.format == "slack":  # whoever knows its path can post

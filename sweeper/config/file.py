@@ -30,6 +30,8 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
 class ConfigFile:
+    """A parsed config file, whose sections are checked as they are asked for."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.folder = path.absolute().parent
@@ -101,7 +103,7 @@ class ConfigFile:
             raise self.mistake(key, f"cannot load {reference}: {describe(error)}") from None
 
     def _prepare(self, key: str, value: Any, expected: inspect.Type | None) -> Any:
-        """Interpolate, and catch misspellings while the choices are at hand."""
+        """Interpolate, and catch misspellings while the choices are known."""
         expected = _narrow(expected, value)
         if isinstance(value, dict):
             return {

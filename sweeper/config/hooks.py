@@ -8,6 +8,8 @@ from sweeper.config.urls import check_http_url
 
 
 class HookSettings(Section, frozen=True):
+    """The user's code for one unit: a URL to POST to, or a Python callable."""
+
     url: str | None = None
     headers: Headers = field(default_factory=Headers)
     call: str | None = None

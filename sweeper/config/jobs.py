@@ -89,6 +89,8 @@ class JobSettings(Section, frozen=True, kw_only=True):
 
 
 class ApprovalSettings(Section, frozen=True):
+    """When a person is asked before a job destroys data, and what happens with no answer."""
+
     always: bool = False
     deadline: Period = Period(days=1)
     default: Literal["approve", "reject"] | None = None

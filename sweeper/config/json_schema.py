@@ -28,14 +28,14 @@ _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "ex
 
 
 def config_schema(kinds: Mapping[str, type[JobSettings]]) -> Schema:
-    """In draft 7, which is the newest that the common TOML editors read."""
+    """The schema in draft 7, which is the newest that the common TOML editors read."""
     state = _table(StateSettings)
     del state["required"]  # the file supplies a default `url`
     sections = {
         "state": state,
         "fleet": _table(FleetSettings),
         "sinks": _named(_table(SinkSettings)),
-        "jobs": _named(_ref("job")) | {"properties": {kind: _namesake(kind) for kind in kinds}},
+        "jobs": _named(_ref("job")) | {"properties": {kind: _named_after(kind) for kind in kinds}},
         "api": _closed({"tokens": _named(_table(Token))}),
         "webhooks": _named(_table(Webhook)),
         "channels": _named(_table(Channel)),
@@ -66,7 +66,7 @@ def _job(kinds: list[str]) -> Schema:
     }
 
 
-def _namesake(kind: str) -> Schema:
+def _named_after(kind: str) -> Schema:
     """A job that is called after a kind is of that kind, unless it names another."""
     return {"if": {"required": ["kind"]}, "then": _ref("job"), "else": _ref(kind)}
 

@@ -21,6 +21,8 @@ _NICKNAMES = {
 
 
 class Every(msgspec.Struct, frozen=True, tag=True):
+    """Slots at a fixed interval, aligned to the epoch."""
+
     period: timedelta
 
     def latest(self, moment: datetime) -> datetime:
@@ -31,7 +33,7 @@ class Every(msgspec.Struct, frozen=True, tag=True):
         return self.latest(moment) + self.period
 
     def first(self, since: datetime) -> datetime:
-        """A new job is due at once: waiting a whole period, daily deploys would starve it."""
+        """A new job's first slot is due at once, or frequent deploys could keep it from running."""
         return self.latest(since)
 
     def __str__(self) -> str:
@@ -39,6 +41,8 @@ class Every(msgspec.Struct, frozen=True, tag=True):
 
 
 class Cron(msgspec.Struct, frozen=True, tag=True):
+    """Slots at the times of a cron expression, in a time zone."""
+
     expression: str
     zone: str = "UTC"
 
@@ -64,7 +68,7 @@ class Cron(msgspec.Struct, frozen=True, tag=True):
         return next(slot for slot in (s.astimezone(UTC) for s in slots) if slot > moment)
 
     def first(self, since: datetime) -> datetime:
-        """A job set for three in the morning does not run because it was deployed at noon."""
+        """A new job waits for its first slot: one set for night must not run at a noon deploy."""
         return self.after(since)
 
     def _next(self, moment: datetime, reverse: bool) -> datetime:

@@ -13,6 +13,8 @@ _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?)\s*([a-z]*)")
 
 
 class Size(int):
+    """A number of bytes."""
+
     @classmethod
     def parse(cls, text: object) -> Self:
         found = _SIZE.fullmatch(str(text).strip().lower())

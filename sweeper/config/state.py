@@ -6,6 +6,8 @@ from sweeper.config.urls import DatabaseUrl
 
 
 class StateSettings(Section, frozen=True):
+    """Where Sweeper's own database is, and how long leases and history last."""
+
     url: DatabaseUrl
     lease: Period = Period(seconds=15)
     keep_runs: RetentionPeriod = RetentionPeriod(days=14)

@@ -1,1 +1,1 @@
-"""The one way through: a request is claimed, held or run, and recorded."""
+"""Runs passes: decides which is due, keeps its lease, stops it, and records it."""

@@ -63,14 +63,14 @@ class Pass:
         self.plan = run.plan
         self.started_at = run.started_at
         self._keeper = keeper
-        self._known_to_destroy = settings.destroys
+        self._marked_destroying = settings.destroys
         self._began = self._saved = time.monotonic()
         self._saving = threading.Lock()
         budget = math.inf if run.restores else settings.budget.total_seconds()
         self.retry = Retry(self._began + budget, shutdown)
 
         self.fleet = self._open_fleet()
-        self.home_fleet = self.fleet  # in `as_plan_of`, still that of the job that asks
+        self.home_fleet = self.fleet  # `as_plan_of` leaves this as the asking job's fleet
         self.stopping = StopController(job.record(), run, keeper, self.retry, monitor)
         self.job_state = JobState(keeper, run.plan)
         self.units = UnitTracker(run, self.job_state, self.started_at)
@@ -104,7 +104,7 @@ class Pass:
 
     @property
     def slowed(self) -> bool:
-        """Whether to go as gently as it can, because a load under `holds` cannot be read."""
+        """Whether to work at the slowest pace, because a load under `holds` cannot be read."""
         return self.stopping.slowed
 
     def checkpoint(self) -> None:
@@ -113,7 +113,7 @@ class Pass:
 
     @contextmanager
     def outside_budget(self) -> Iterator[None]:
-        """Time that the budget does not count, since part of a count says nothing of the whole."""
+        """Stop the budget's clock for work that is useless unless it is finished, like a count."""
         left = self.retry.deadline - time.monotonic()
         self.retry.deadline = math.inf
         try:
@@ -122,7 +122,7 @@ class Pass:
             self.retry.deadline = time.monotonic() + left
 
     def must_stop(self) -> bool:
-        """A checkpoint that answers rather than raises, for a job with something to wind up."""
+        """Like `checkpoint`, but return True in place of raising, so the job can finish up."""
         with suppress(Stopped):
             self.checkpoint()
         return self.stopped
@@ -134,11 +134,11 @@ class Pass:
         self.stopping.check(budget=False, fresh=destroying)
 
     def may_destroy(self) -> bool:
-        """A permit that answers, for a job whose other work goes on under `pause --deletes`."""
-        if not self._known_to_destroy:
+        """Return False if deletes are paused. Raise if the pass must stop."""
+        if not self._marked_destroying:
             # Before looking for a pause: either this pass sees it, or `pause --wait` sees this.
             self.job_state.write(lambda tx: leases.mark_destroying(tx, self._keeper.lease))
-            self._known_to_destroy = True
+            self._marked_destroying = True
         self.permit(destroying=True)
         pause = next((pause for pause in self.stopping.pauses if pause.target == "deletes"), None)
         if pause:
@@ -166,9 +166,9 @@ class Pass:
         self.stopping.sleep(seconds)
 
     def fail(self, unit: Unit, error: BaseException) -> bool:
-        """Blame `unit`, or end the pass if the fault is not one unit's.
+        """Record that `unit` failed, or end the pass if the error is not one unit's.
 
-        False if it is nobody's fault, because another job has just removed the unit.
+        Return False, recording nothing, if another job has just removed the unit.
         """
         try:
             if isinstance(error, PassFailed | Stopped) or (isinstance(unit, Store) and unit.sole):
@@ -202,29 +202,29 @@ class Pass:
 
     def warn(self, text: str) -> None:
         """Tell the operator of something that looks wrong, in the run and in `status`."""
-        self._say(self.run.warnings, text)
+        self._add_line(self.run.warnings, text)
 
     def note(self, text: str) -> None:
-        """Add a line to the run's account of itself, such as what a plan would do."""
-        self._say(self.run.notes, text)
+        """Add a line to the run's notes, such as what a plan would do."""
+        self._add_line(self.run.notes, text)
 
     def attach(self, reference: str) -> None:
-        """Hang a reference on the run, for `sweeper lineage` to find. A plan's is withheld."""
+        """Attach a reference to the run, for `sweeper lineage` to find. A plan attaches none."""
         self.job_state.write(
             lambda tx: attachments.attach(tx, self.run.id, reference, self.job.name)
         )
 
     def time(self, table: Table, name: str) -> TimeColumn:
-        """A column of times that the job reads. A plan says what reading it takes on trust."""
+        """A column of times that the job reads. A plan notes what is assumed of it."""
         column = table.time(name)
-        if not isinstance(self.job.settings, DestructiveSettings):  # nothing can go early
+        if not isinstance(self.job.settings, DestructiveSettings):  # a wrong zone deletes nothing
             column = replace(column, doubt=None)
         if self.plan and name in table and column.assumption:
             self.note(f"{table.info.name}.{column.assumption}")
         return column
 
     def alarm(self, topic: str) -> Alarm:
-        """For what a person must hear of. A plan neither sounds nor clears it."""
+        """The job's incident on a topic, to begin and end. A plan does neither."""
         return Alarm(self.job_state, topic, self.run.id)
 
     def memo(self, topic: str) -> Memo:
@@ -268,7 +268,8 @@ class Pass:
     ) -> dict[str, Any]:
         """Call a hook for `unit`. Its idempotency key is the same for the same target.
 
-        A job that took its permit before a claim says so, lest a stop come between the two.
+        Pass `permitted` if `permit` was called before a claim, so that no stop comes between
+        the claim and the call.
         """
         if self.plan or not permitted:
             self.permit()
@@ -283,7 +284,7 @@ class Pass:
         return self.retry(lambda: apps.get(app, unit, path, query, limit))
 
     def post(self, app: AppSettings, unit: Unit, path: str, fields: Mapping[str, object]) -> None:
-        """Tell the unit's app of work that is done. It must bear being told twice."""
+        """Tell the unit's app of work that is done. The request may be repeated."""
         if self.plan:
             raise PassFailed("a plan tried to make a change")
         self.retry(lambda: apps.post(app, unit, path, fields))
@@ -338,7 +339,7 @@ class Pass:
         with self.job_state.read() as tx:
             return unmigrated.scopes(tx, self.job.configured)
 
-    def _say(self, lines: list[str], text: str) -> None:
+    def _add_line(self, lines: list[str], text: str) -> None:
         line = redact(text)
         with self.lock:
             if line not in lines and len(lines) < LONGEST_LIST:

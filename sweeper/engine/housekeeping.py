@@ -29,24 +29,24 @@ def tidy(state: State) -> bool:
         watch_pauses(tx)
         if alive := workers.alive(tx):
             for job in jobs.retire_all_but(tx, {job for worker in alive for job in worker.jobs}):
-                _wind_up(tx, job)
+                _retire(tx, job)
         names = jobs.names(tx)
     with state.write() as tx:
-        pruned = deliveries.prune(tx, state.settings.keep_runs.before(tx.now))
-        pruned += incidents.prune(tx, state.settings.keep_runs.before(tx.now))
+        before = state.settings.keep_runs.before(tx.now)
+        pruned = deliveries.prune(tx, before) + incidents.prune(tx, before)
     for job in [*names, runs.NO_JOB]:
         with state.write() as tx:
-            pruned += runs.prune(tx, job, state.settings.keep_runs.before(tx.now))
+            pruned += runs.prune(tx, job, before)
     with state.write() as tx:
         attachments.prune(tx)
     return not pruned
 
 
-def _wind_up(tx: Tx, job: str) -> None:
+def _retire(tx: Tx, job: str) -> None:
     """End all that waits on a job which has left the workers' config."""
     for approval in approvals.live(tx, job):
         decisions.withdraw(tx, approval.id, "the job has left the config")
-    unit_failures.forget(tx, job, [last_failure.unit for last_failure in unit_failures.of(tx, job)])
+    unit_failures.forget(tx, job, [failure.unit for failure in unit_failures.of(tx, job)])
     dismiss(tx, job)
     for request in runs.queue(tx, job, LONGEST_QUEUE, lock=True):
         runs.end(tx, request, "held", "no worker serves this job any more")

@@ -9,12 +9,12 @@ from sweeper.state.incidents import Incident
 from sweeper.state.pauses import Pause
 from sweeper.state.runs import Run
 
-_TRIES = 3
-_NAMED = 3
+_TRIES = 3  # failures in a row after which a unit begins an incident
+_NAMED = 3  # units that its message names
 
 
-def after(tx: Tx, run: Run) -> None:
-    """Draw the consequences of a pass, in the transaction that ends it."""
+def after_pass(tx: Tx, run: Run) -> None:
+    """Update the job's failure streak and incidents, in the transaction that ends a pass."""
     if run.whole and run.outcome in ("failed", "lost"):
         _count_failure(tx, run)
     elif run.whole and run.outcome in ("ok", "partial", "blocked"):
@@ -24,7 +24,7 @@ def after(tx: Tx, run: Run) -> None:
 
 
 def watch_disk(tx: Tx, job: str) -> bool:
-    """Follow the `disk` hold, as anyone has just measured it. True while there is one."""
+    """Begin or end the incident for the `disk` hold. Return whether the hold is in force."""
     low = next((hold for hold in holds.measured(tx, job) if hold.name == "disk"), None)
     if low:
         incidents.add_cause(tx, job, "disk", "headroom", low.reason)
@@ -44,7 +44,7 @@ def dismiss(tx: Tx, job: str) -> None:
 
 
 def dismiss_all_but(tx: Tx, configured: Collection[str]) -> None:
-    """Where there are workers, it is their config that counts."""
+    """End the incidents of other jobs, unless workers are alive, whose config counts."""
     if not workers.alive(tx):
         for job in {incident.job for incident in incidents.current(tx)} - set(configured):
             if not leases.live(tx, job):
@@ -63,8 +63,8 @@ def _count_failure(tx: Tx, run: Run) -> None:
     job = jobs.get(tx, run.job)
     if not (job and job.pause_after):
         return
-    length, standing = streaks.lengthen(tx, run.job, run.part), _pause_of(tx, run.job)
-    if length < job.pause_after or (standing and not standing.until):
+    length, paused = streaks.lengthen(tx, run.job, run.part), _pause_of(tx, run.job)
+    if length < job.pause_after or (paused and not paused.until):
         return
     reason = f"failed or lost runs in a row: {length}; the last was {run.id}: {run.reason}"
     pause = Pause(
@@ -82,7 +82,8 @@ def _pause_of(tx: Tx, job: str) -> Pause | None:
 def _watch_units(tx: Tx, run: Run) -> None:
     count, some = unit_failures.persistent(tx, run.job, _TRIES, _NAMED)
     if not some:
-        return incidents.end(tx, run.job, "units", "", "no unit keeps failing any more")
-    named = "; ".join(f"{last_failure.unit}: {last_failure.error}" for last_failure in some)
+        incidents.end(tx, run.job, "units", "", "no unit keeps failing any more")
+        return
+    named = "; ".join(f"{failure.unit}: {failure.error}" for failure in some)
     message = f"units that have failed {_TRIES} times running: {count}. {named}"
-    return incidents.begin(tx, run.job, "units", "", message, run.id)
+    incidents.begin(tx, run.job, "units", "", message, run.id)

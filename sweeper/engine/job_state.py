@@ -1,4 +1,4 @@
-"""A job's own corner of the state. Writes need the lease, and a plan's are withheld."""
+"""What a job keeps in the state: its memos, its incidents and its quarantine."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +11,8 @@ from sweeper.state.quarantine import Quarantined, Refusal
 
 
 class JobState:
+    """Reads and writes the state for one job. Writes need the lease, and a plan skips them."""
+
     def __init__(self, keeper: LeaseKeeper, plan: bool, job: str | None = None) -> None:
         self.job = job or keeper.lease.job
         self.state = keeper.state
@@ -68,23 +70,25 @@ class Alarm:
         return [cause for incident in found for cause in incident.causes]
 
     def sound(self, cause: str, message: str) -> None:
+        """Begin the incident, or add a cause to it."""
         job, topic, run = self._job_state.job, self._topic, self._run_id
         self._job_state.write(lambda tx: incidents.add_cause(tx, job, topic, cause, message, run))
 
     def clear(self, cause: str | None, message: str) -> None:
-        """None clears every cause."""
+        """Remove a cause, or with None all of them. The incident ends with its last."""
         job, topic = self._job_state.job, self._topic
         if self.causes():
             self._job_state.write(lambda tx: incidents.remove_cause(tx, job, topic, cause, message))
 
 
 class Quarantine:
-    """The job's refused events, each known by its scope and its id."""
+    """The items that a job has refused and set aside, each known by its scope and its id."""
 
     def __init__(self, job_state: JobState) -> None:
         self._job_state = job_state
 
     def index(self, rules: str, costly: Sequence[str] = ()) -> dict[str, Quarantined]:
+        """The refused items by scope. Those refused under other `rules` are due again."""
         """The entries by scope. `costly` names rules whose check is slow to repeat."""
         with self._job_state.read() as tx:
             return quarantine.index(tx, self._job_state.job, rules, costly)

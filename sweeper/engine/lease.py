@@ -1,4 +1,4 @@
-"""A pass's hold on its lease: keeping it alive, and writing to the state under it."""
+"""Keeps a pass's lease alive, and writes to the state only while it is."""
 
 import threading
 import time
@@ -14,6 +14,8 @@ _RENEWALS_PER_TERM = 5
 
 
 class LeaseKeeper:
+    """Renews one lease, and opens the transactions that depend on it."""
+
     def __init__(self, state: State, lease: Lease) -> None:
         self.state = state
         self.lease = lease

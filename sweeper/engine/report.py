@@ -16,6 +16,8 @@ _lock = threading.Lock()
 
 
 class Role(Enum):
+    """Which metric a report's field feeds."""
+
     DONE = auto()
     COUNT = auto()
     SUMS = auto()
@@ -30,7 +32,7 @@ Done = Annotated[int, Role.DONE]
 Count = Annotated[int, Role.COUNT]
 # Counts whose names only the pass can know. Each name is a series, so the job must bound them.
 Sums = Annotated[dict[str, float], Role.SUMS]
-# How things stood at the end of the pass. None where that was not measured, as for the next two.
+# A gauge as of the end of the pass. This and the next two are None if they were not measured.
 Level = Annotated[int | None, Role.LEVEL]
 # The items left to do, and since when the oldest of them has waited.
 Backlog = Annotated[int | None, Role.BACKLOG]

@@ -33,7 +33,7 @@ def run_together(
                 yield run
     if parent:
         with suppress(StateDown), runner.state.write() as tx:
-            parents.end(tx, parent, *_verdict(last.values()))
+            parents.end(tx, parent, *_outcome(last.values()))
 
 
 def _start(state: State, jobs: Sequence[Job], request: Request) -> Run | None:
@@ -59,7 +59,7 @@ def _renew(state: State, parent: Run) -> None:
         parents.renew(tx, parent.id, state.settings.lease)
 
 
-def _verdict(last: Collection[Run]) -> tuple[Outcome, str | None]:
-    """A parent fares as the worst of its jobs' last passes."""
+def _outcome(last: Collection[Run]) -> tuple[Outcome, str | None]:
+    """A parent's outcome is the worst of its jobs' last passes."""
     troubled = [f"{run.job}: {run.outcome}" for run in last if run.outcome not in ("ok", "planned")]
     return runs.worst(last), ", ".join(troubled) or None

@@ -168,8 +168,8 @@ class Runner:
             return "interrupted", f"cancelled by {canceller}"
         if run.narrowed and not job.filters_by_scope:  # its settings changed while it was queued
             return "failed", f"{job.name} cannot be narrowed to a scope or a tenant"
-        found = checks.on(tx, job.record(), run, pauses.in_force(tx), readings)
-        if hold := checks.binding(run, found):
+        found = checks.find(tx, job.record(), run, pauses.in_force(tx), readings)
+        if hold := checks.first_stopping(run, found):
             return "held", hold.reason
         run.warnings += [hold.reason for hold in found]
         if rival := scheduling.conflicting_lease(tx, job.name, run.part):
@@ -279,6 +279,6 @@ def _store_outcome(tx: Tx, sweep: Pass) -> None:
         sweep.guard.finish(tx)
     if run.whole:
         health.record(tx, run, report.measures(sweep.report))
-    incidents.after(tx, run)
+    incidents.after_pass(tx, run)
     if stop and stop.resumable:
         scheduling.continue_in_next_pass(tx, run)

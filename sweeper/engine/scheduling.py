@@ -29,7 +29,7 @@ def next_runs(tx: Tx, job: JobRecord, worker: str, readings: Readings, *, lock: 
     if not due:
         return []
     ready = [_run(tx, job, shard, due[shard], worker) for shard in _open_to(tx, job, due, worker)]
-    held = ready and checks.on(tx, job, ready[0], pauses.in_force(tx), readings)
+    held = ready and checks.find(tx, job, ready[0], pauses.in_force(tx), readings)
     return [] if held else ready
 
 
@@ -56,7 +56,7 @@ def mark_lost(tx: Tx, job: str) -> list[Run]:
             lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
             continue_in_next_pass(tx, run)
     for run in lost:
-        incidents.after(tx, run)
+        incidents.after_pass(tx, run)
     return lost
 
 

@@ -1,4 +1,4 @@
-"""Every reason for which a pass stops early."""
+"""Stops a pass early: on its budget, a signal, a hold, `cancel`, a failure or a lost lease."""
 
 import math
 import threading
@@ -17,42 +17,46 @@ from sweeper.state.leases import LeaseLost
 from sweeper.state.pauses import Pause
 from sweeper.state.runs import Outcome, Run
 
-# How stale the last look at the state may be between batches. Destruction always looks afresh.
+# Seconds between reads of the state. A check before destroying anything always reads it.
 _FRESH_FOR = 0.1
 
 
 @dataclass(frozen=True)
 class Stop:
+    """Why a pass stopped early."""
+
     outcome: Outcome | None  # None leaves the outcome to the work that was done
     reason: str | None
-    resumable: bool  # whether a worker should take up what was left
+    resumable: bool  # whether a worker should follow up on what was left
 
 
 OUT_OF_BUDGET = Stop(None, None, resumable=True)
 SHUTDOWN = Stop("interrupted", "stopped by a signal", resumable=True)
 
 
-def _weight(stop: Stop | None) -> int:
-    """The budget hides no other reason, and no reason hides a failure."""
+def _priority(stop: Stop | None) -> int:
+    """Stop reasons by priority: failure, then hold, signal or cancel, then budget."""
     if stop is None:
         return 0
     return {None: 1, "failed": 3, "lost": 3}.get(stop.outcome, 2)
 
 
 class StopController:
+    """Looks for reasons to stop a pass, and keeps the most important one."""
+
     def __init__(
         self, job: JobRecord, run: Run, keeper: LeaseKeeper, retry: Retry, monitor: HoldMonitor
     ) -> None:
         self.stop: Stop | None = None
         self.pauses: list[Pause] = []
-        self.slowed = False  # a load that the job should heed cannot be read just now
+        self.slowed = False  # a load under `holds` cannot be read just now
         self.unread: dict[str, str] = {}  # each such load in the whole pass, and why
         self._job = job
         self._run = run
         self._keeper = keeper
         self._retry = retry
         self._monitor = monitor
-        self._looked = -math.inf
+        self._read_at = -math.inf
         self._lock = threading.Lock()
 
     def check(self, *, budget: bool, fresh: bool = False) -> None:
@@ -62,22 +66,21 @@ class StopController:
         elif budget and time.monotonic() >= self._retry.deadline:
             self.request_stop(OUT_OF_BUDGET)
         with self._lock:
-            stale = fresh or time.monotonic() - self._looked > _FRESH_FOR
-            if stale and _weight(self.stop) <= _weight(OUT_OF_BUDGET):
-                self._look()
+            stale = fresh or time.monotonic() - self._read_at > _FRESH_FOR
+            if stale and _priority(self.stop) <= _priority(OUT_OF_BUDGET):
+                self._read_state()
         if self.stop and (budget or self.stop is not OUT_OF_BUDGET):
             raise Stopped
 
     def request_stop(self, stop: Stop) -> None:
-        """The first reason stands, until a weightier one comes."""
-        if _weight(stop) > _weight(self.stop):
+        """Keep this reason, unless an earlier one is at least as important."""
+        if _priority(stop) > _priority(self.stop):
             self.stop = stop
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, Stopped):
-            self.request_stop(
-                self.stop or SHUTDOWN
-            )  # with no reason yet, a signal has ended a wait
+            # With no reason yet, a signal has ended a wait.
+            self.request_stop(self.stop or SHUTDOWN)
         elif isinstance(error, LeaseLost):
             self.request_stop(Stop("lost", describe(error), resumable=True))
         else:
@@ -86,7 +89,7 @@ class StopController:
     def sleep(self, seconds: float) -> None:
         self._retry.shutdown.wait(max(0, min(seconds, self._retry.deadline - time.monotonic())))
 
-    def _look(self) -> None:
+    def _read_state(self) -> None:
         readings = Readings() if self._run.restores else self._monitor.read()
         self.slowed = bool(readings.missing)
         self.unread |= readings.missing
@@ -95,18 +98,16 @@ class StopController:
             with self._keeper.state.read() as tx:
                 leases.confirm(tx, self._keeper.lease, lock=False)
                 canceller = runs.canceller(tx, self._run.id)
-                yields = not self._run.restores and jobs.is_awaited(
-                    tx, self._run.job, urgently=True
-                )
-                self.pauses = pauses.in_force(tx) if self._run.heeds_pauses else []
-                found = checks.on(tx, self._job, self._run, self.pauses, readings)
+                restore_waits = jobs.is_awaited(tx, self._run.job, urgently=True)
+                self.pauses = pauses.in_force(tx) if self._run.obeys_pauses else []
+                found = checks.find(tx, self._job, self._run, self.pauses, readings)
         except (LeaseLost, StateDown) as error:
-            return self.fail(error)
-        self._looked = asked
+            self.fail(error)
+            return
+        self._read_at = asked
         if canceller:
             self.request_stop(Stop("interrupted", f"cancelled by {canceller}", resumable=False))
-        if yields:
+        if restore_waits and not self._run.restores:
             self.request_stop(Stop("held", "it yielded to a restore", resumable=True))
-        if hold := checks.binding(self._run, found):
+        if hold := checks.first_stopping(self._run, found):
             self.request_stop(Stop("held", hold.reason, resumable=True))
-        return None

@@ -1,4 +1,4 @@
-"""What a pass knows of each unit's past tries, and what it adds to that."""
+"""Tracks which units fail and succeed in a pass, for their backoff."""
 
 import threading
 from collections.abc import Iterator
@@ -16,11 +16,13 @@ from sweeper.state.unit_failures import UnitFailure
 
 
 class UnitTracker:
+    """The units' failures before this pass, and their results in it."""
+
     def __init__(self, run: Run, job_state: JobState, now: datetime) -> None:
         self.failed: set[str] = set()
-        self.first_tries = 0  # units that were tried for the first time, though in vain
+        self.first_tries = 0  # units that failed for the first time
         self.can_retry = False  # a unit failed that the next pass may try at once
-        self.counted: set[str] = set()  # units whose success so far is only that of a count
+        self.counted: set[str] = set()  # units that have been counted, but not yet worked on
         self._run = run
         self._job_state = job_state
         self._now = now
@@ -28,14 +30,12 @@ class UnitTracker:
         self._succeeded: set[str] = set()
         self._lock = threading.RLock()
         with job_state.read() as tx:
-            self._known = {
-                last_failure.unit: last_failure for last_failure in unit_failures.of(tx, run.job)
-            }
+            self._known = {failure.unit: failure for failure in unit_failures.of(tx, run.job)}
             last = runs.last_pass(tx, run.job, run.part)
-        self._after_a_death = last is not None and last.outcome == "lost"
+        self._last_was_lost = last is not None and last.outcome == "lost"
 
     def last_failure(self, unit: Unit) -> UnitFailure | None:
-        """The unit's setback, unless that was on the way to another target."""
+        """The unit's last failure, unless it had another target then."""
         known = self._known.get(unit.id)
         if known is None:
             return None
@@ -51,10 +51,10 @@ class UnitTracker:
     def attempt(self, unit: Unit) -> Iterator[None]:
         """Record the attempt first wherever it might kill the process.
 
-        Doing so for every unit would cost two commits each. After a death it is done for all,
-        which finds the suspects, and they stay watched for as long as they have a setback.
+        Doing so for every unit would cost two commits each. So it is done for all only after a
+        lost run, and then for the units that were under way, until they succeed.
         """
-        watched = self._after_a_death or ((known := self.last_failure(unit)) and known.fatal)
+        watched = self._last_was_lost or ((known := self.last_failure(unit)) and known.fatal)
         if not watched:
             yield
             return
@@ -66,7 +66,7 @@ class UnitTracker:
             self._job_state.write(lambda tx: unit_failures.end_attempts(tx, run, unit.id))
 
     def expect(self, unit: Unit) -> None:
-        """A unit that was counted and has work is mended only once that work succeeds."""
+        """Say that a counted unit has work, so that its failure ends only once that succeeds."""
         if unit.id in self.counted:
             self.counted.remove(unit.id)
             self._succeeded.discard(unit.id)
@@ -107,7 +107,7 @@ class UnitTracker:
         return sorted(u for u, last in met if last and not last.unsupported and u not in tried)
 
     def finish(self, tx: Tx, saw_every_unit: bool) -> None:
-        """Forget the setbacks of units that succeeded, have a new target, or need no more work."""
+        """Forget the failures of units that succeeded, have a new target, or need no more work."""
         over = self._succeeded | {unit for unit, last in self._met.items() if last is None}
         if saw_every_unit:
             over |= {unit for unit in self._known.keys() - self._met if self._run.part.owns(unit)}

@@ -1,4 +1,4 @@
-"""The manifest: every object that a job has archived, from before it is written."""
+"""The catalog of archived objects. Each is recorded before it is written."""
 
 from datetime import datetime
 
@@ -24,13 +24,13 @@ class Entry(msgspec.Struct, kw_only=True):
     size: int | None = None
     sha256: str | None = None
     verified: bool = True  # it was read back equal, without which nothing is deleted
-    deleted: int | None = None  # None until it is settled which of its items went
+    deleted: int | None = None  # None until it is known which of its items went
     kept: list[int] = []  # the places, from 0, of the items that did not
     checked: bool = False  # it was read again for its month's seal
 
     @property
     def is_void(self) -> bool:
-        """Nothing was deleted on the strength of it, so it may be missing or damaged."""
+        """Whether nothing was deleted because of it, so that it may be missing or damaged."""
         return not self.verified or self.deleted == 0
 
 
@@ -58,7 +58,7 @@ def unsettled(tx: Tx, job: str) -> list[Entry]:
 
 
 def months(tx: Tx, job: str) -> list[str]:
-    """Those that have an object, oldest first, at one look into the index for each."""
+    """Those that have an object, oldest first, with one index lookup for each."""
     found = [""]
     first = sa.select(sa.func.min(archives.c.month)).where(archives.c.job == job)
     while month := tx.scalar(first.where(archives.c.month > found[-1])):

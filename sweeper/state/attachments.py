@@ -1,4 +1,4 @@
-"""What hangs on a run: approvals, archive objects, deliveries, and users' own references."""
+"""What is attached to a run: approvals, archive objects, deliveries, and users' own references."""
 
 import msgspec
 import sqlalchemy as sa
@@ -13,12 +13,16 @@ LONGEST_REFERENCE = 500
 
 
 class Attachment(msgspec.Struct):
+    """One thing that is attached to a run."""
+
     kind: str
     id: str
     detail: str | None
 
 
 class Attached(msgspec.Struct):
+    """The result of attaching a reference."""
+
     run_id: str
     reference: str
     repeat: bool  # the run had it already
@@ -54,6 +58,6 @@ def everything() -> sa.Subquery:
 
 
 def prune(tx: Tx) -> None:
-    """A reference goes with its run."""
+    """Delete the references whose runs are gone."""
     kept = sa.exists().where(tables.runs.c.id == references.c.run_id)
     tx.execute(references.delete().where(~kept))

@@ -30,7 +30,7 @@ from sweeper.state import clock, migrations
 T = TypeVar("T")
 
 _TIMEOUT = 10
-_BETWEEN_LOOKS = 0.1
+_POLL = 0.1
 
 
 class StateDown(PassFailed):
@@ -89,13 +89,15 @@ def matching(table: sa.Table, **values: object) -> sa.ColumnElement[bool]:
 
 
 def abbreviated(ids: sa.ColumnElement[str], text: str) -> sa.ColumnElement[bool]:
-    """The ids that start or end with `text`. A blank stands for none of them, not for all."""
+    """The ids that start or end with `text`. A blank matches none."""
     part = text.strip().upper()
     fits = ids.startswith(part, autoescape=True) | ids.endswith(part, autoescape=True)
     return fits if part else sa.false()
 
 
 class State:
+    """Sweeper's own database. Any failure of it is raised as `StateDown`."""
+
     def __init__(self, settings: StateSettings) -> None:
         self.settings = settings
         # A frozen holder must let go of its lease's row soon after the lease runs out.
@@ -128,14 +130,14 @@ class State:
         return self._transaction(write=True)
 
     def watch(self, look: Callable[[Tx], T], done: Callable[[T], bool], timeout: timedelta) -> T:
-        """What `look` finds once that is `done`, or when time runs out."""
+        """Poll with `look` until its result is `done` or time runs out, and return that result."""
         deadline = time.monotonic() + timeout.total_seconds()
         while True:
             with self.read() as tx:
                 found = look(tx)
             if done(found) or time.monotonic() >= deadline:
                 return found
-            time.sleep(_BETWEEN_LOOKS)
+            time.sleep(_POLL)
 
     def close(self) -> None:
         self._database.close()
@@ -158,5 +160,5 @@ class State:
             return migrations.revision(tx.connection)
 
     def _use_write_ahead_log(self) -> None:
-        """So that looking at the state never blocks a pass, nor a pass a look."""
+        """So that readers of the state and passes never block each other."""
         self._database.read(lambda db: db.exec_driver_sql("PRAGMA journal_mode = WAL").all())

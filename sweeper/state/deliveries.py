@@ -17,12 +17,16 @@ _PRUNE_BATCH = 2000
 
 
 class Arrival(msgspec.Struct, frozen=True):
+    """A request to a webhook, as it came."""
+
     webhook: str
     delivery_id: str | None
     digest: str | None  # of the body, once its signature has proved good
 
 
 class Delivery(Arrival, frozen=True):
+    """A request to a webhook, with what came of it."""
+
     id: str
     verdict: Verdict
     reason: str | None

@@ -12,12 +12,16 @@ from sweeper.state.tables import health
 
 
 class Measures(msgspec.Struct, kw_only=True):
+    """What a pass measured of the work that is left."""
+
     backlog: int | None = None
     oldest_pending_at: datetime | None = None
     levels: dict[str, int] | None = None
 
 
 class Health(Measures, kw_only=True):
+    """The last measures, and when the job last succeeded."""
+
     measured_at: datetime | None = None
     last_success_at: datetime | None = None
     last_completed_at: datetime | None = None
@@ -51,9 +55,9 @@ def first_completed(tx: Tx, job: str) -> datetime | None:
 
 
 def read(tx: Tx, job: str) -> Health:
-    """Shards speak only together, so each time is that of the slowest shard in a full set.
+    """Report health once every shard has, using the oldest time.
 
-    There is a set for each number of shards that the job has run with, and the freshest counts.
+    There is a set of rows for each number of shards that the job has had. The newest counts.
     """
     sets = _sets(tx, job)
     measured = {time: group for group in sets if (time := _oldest(group, "measured_at"))}

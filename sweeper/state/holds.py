@@ -14,16 +14,18 @@ from sweeper.state.tables import holds
 
 LOADS = ("cpu_throttled", "loop_lag", "replica_lag", "sql")
 HOLDS = ("off", "paused", "after", "start_delay", "disk", *LOADS)
-# How long a measured hold is believed once its observer has stopped confirming it.
+# How long a measured hold lasts once its observer has stopped confirming it.
 SHELF_LIFE = timedelta(seconds=15)
 
 
 class Hold(msgspec.Struct, frozen=True):
+    """One reason for which a job must wait."""
+
     name: str  # one of `HOLDS`, so that it can be a metric's label
     reason: str
 
 
-def standing(
+def from_state(
     tx: Tx, job: JobRecord, paused: list[Pause], scope: str | None = None, worker: str | None = None
 ) -> list[Hold]:
     """The holds that the state alone decides, for one worker or else for the job's oldest."""
@@ -51,8 +53,7 @@ def record(tx: Tx, job: str, observer: str, found: Sequence[Hold]) -> None:
     """Replace what `observer` last measured of the job."""
     tx.execute(holds.delete().where(matching(holds, job=job, observer=observer)))
     common = {"job": job, "observer": observer, "expires_at": tx.now + SHELF_LIFE}
-    if found:
-        tx.put(holds, [common | msgspec.structs.asdict(hold) for hold in found])
+    tx.put(holds, [common | msgspec.structs.asdict(hold) for hold in found])
 
 
 def measured(tx: Tx, job: str) -> list[Hold]:

@@ -22,11 +22,13 @@ _PRUNE_BATCH = 500
 
 
 class Incident(msgspec.Struct, kw_only=True):
+    """One trouble of a job, from when it began until it ends."""
+
     id: str
     job: str
     topic: str
     key: str  # tells it from the job's other incidents on this topic
-    message: str  # the latest word on it
+    message: str  # the newest
     causes: dict[str, str]  # what keeps it open, where that can be several things
     run_id: str | None
     began_at: datetime
@@ -41,7 +43,7 @@ def begin(tx: Tx, job: str, topic: str, key: str, message: str, run_id: str | No
 
 
 def end(tx: Tx, job: str, topic: str | None, key: str | None, message: str) -> None:
-    """End the incident, if it is open. None stands for any topic or key."""
+    """End the incident, if it is open. None matches any topic or key."""
     ending = incidents.update().where(_open(job, topic, key))
     ending = ending.values(open=None, ended_at=tx.now, ending=_fit(message))
     for incident in tx.execute(ending.returning(incidents.c.id)).scalars().all():
@@ -55,27 +57,27 @@ def add_cause(
     cause = redact(cause)
     while not (incident := _locked(tx, job, topic)):
         _insert(tx, job, topic, "", message, run_id)
-    _restate(tx, incident, incident.causes | {cause: _fit(message)})
+    _set_causes(tx, incident, incident.causes | {cause: _fit(message)})
 
 
 def remove_cause(tx: Tx, job: str, topic: str, cause: str | None, message: str) -> None:
-    """None stands for every cause."""
+    """Remove a cause, or with None all of them. The incident ends with its last."""
     if incident := _locked(tx, job, topic):
         gone = incident.causes if cause is None else [redact(cause)]
         if left := {name: text for name, text in incident.causes.items() if name not in gone}:
-            _restate(tx, incident, left)
+            _set_causes(tx, incident, left)
         else:
             end(tx, job, topic, "", message)
 
 
 def remind(tx: Tx) -> None:
-    due = incidents.update().where(_unheard(tx)).values(told_at=tx.now)
+    due = incidents.update().where(_reminder_due(tx)).values(told_at=tx.now)
     for incident, message in tx.execute(due.returning(incidents.c.id, incidents.c.message)).all():
         _notify(tx, incident, "reminder", message)
 
 
 def needs_reminder(tx: Tx) -> bool:
-    return bool(tx.scalar(sa.select(sa.exists().where(_unheard(tx)))))
+    return bool(tx.scalar(sa.select(sa.exists().where(_reminder_due(tx)))))
 
 
 def current(tx: Tx, job: str | None = None, topic: str | None = None) -> list[Incident]:
@@ -101,7 +103,7 @@ def _open(job: str | None, topic: str | None, key: str | None = None) -> sa.Colu
     return matching(incidents, open=True, job=job, topic=topic, key=key)
 
 
-def _unheard(tx: Tx) -> sa.ColumnElement[bool]:
+def _reminder_due(tx: Tx) -> sa.ColumnElement[bool]:
     return _open(None, None) & (incidents.c.told_at <= tx.now - REMIND_EVERY)
 
 
@@ -121,7 +123,7 @@ def _locked(tx: Tx, job: str, topic: str) -> Incident | None:
     return tx.first(incidents.select().where(_open(job, topic, "")).with_for_update(), Incident)
 
 
-def _restate(tx: Tx, incident: Incident, causes: dict[str, str]) -> None:
+def _set_causes(tx: Tx, incident: Incident, causes: dict[str, str]) -> None:
     first, *others = causes.values()
     message = first + (f" (and {len(others)} more)" if others else "")
     this = incidents.update().where(incidents.c.id == incident.id)
@@ -137,8 +139,11 @@ def _insert(tx: Tx, job: str, topic: str, key: str, message: str, run_id: str | 
         "key": key,
         "run_id": run_id,
         "open": True,
+        "message": _fit(message),
+        "causes": {},
+        "began_at": tx.now,
+        "told_at": tx.now,
     }
-    row |= {"message": _fit(message), "causes": {}, "began_at": tx.now, "told_at": tx.now}
     if added := tx.add(incidents, row):
         _notify(tx, incident, "began", message)
     return added

@@ -1,4 +1,4 @@
-"""The jobs that the state knows of, so that looking and steering need no other config."""
+"""The jobs that the state knows of, so that status and pauses need only `[state]`."""
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
@@ -12,6 +12,8 @@ from sweeper.state.tables import jobs
 
 
 class JobRecord(msgspec.Struct, kw_only=True):
+    """A job's settings as the state has them."""
+
     name: str
     kind: str
     mode: str
@@ -46,9 +48,9 @@ def lock(tx: Tx, name: str) -> JobRecord:
 
 
 def await_turn(tx: Tx, name: str, span: timedelta, urgent: bool) -> None:
-    """Have the workers start no pass for a while, or a busy job would never be free by hand.
+    """Have the workers start no pass for `span`, so that a manual run of a busy job gets a turn.
 
-    For one that is `urgent`, the passes under way give up their leases too.
+    If it is `urgent`, the passes under way give up their leases too.
     """
     if urgent or not is_awaited(tx, name, urgently=True):
         awaited = jobs.update().where(jobs.c.name == name)

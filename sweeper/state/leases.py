@@ -21,11 +21,15 @@ _LONGEST_IDLE = timedelta(seconds=10)
 
 
 class LeaseLost(PassFailed):
+    """The lease has expired, so the pass may write nothing more."""
+
     def __init__(self) -> None:
         super().__init__("the lease ran out before the pass finished")
 
 
 class Lease(msgspec.Struct, frozen=True):
+    """One run's right to work on a shard of a job, until it expires."""
+
     job: str
     shards: int
     shard: int

@@ -23,6 +23,8 @@ _STALE = timedelta(days=1)
 
 
 class Dispatch(msgspec.Struct):
+    """The delivery of one notification to one channel."""
+
     incident_id: str
     number: int
     event: Event
@@ -36,6 +38,8 @@ class Dispatch(msgspec.Struct):
 
 
 class Account(Incident, kw_only=True):
+    """An incident with the deliveries of its notifications."""
+
     deliveries: list[Dispatch]
 
 
@@ -53,16 +57,18 @@ def has_work(tx: Tx, channel: str) -> bool:
 
 
 def route(tx: Tx, channels: Collection[str]) -> None:
-    """Address what has been queued, which was done without knowing the channels."""
+    """Make a dispatch to each channel for the notifications that are queued."""
     taking = notifications.update().where(~notifications.c.routed).values(routed=True)
     for taken in tx.execute(taking.returning(notifications)).all():
+        if taken.at <= tx.now - _STALE:
+            continue
         row = {"incident_id": taken.incident_id, "number": taken.number, "due_at": tx.now}
-        for channel in channels if taken.at > tx.now - _STALE else ():
+        for channel in channels:
             tx.add(dispatches, row | {"channel": channel, "status": "pending", "tries": 0})
 
 
 def claim(tx: Tx, channel: str) -> tuple[Incident, Dispatch] | None:
-    """The next to send. It stands as ambiguous until `settle`, in case the sender dies."""
+    """Take the next to send. It is ambiguous until `record_result`, in case the sender dies."""
     while dispatch := _next(tx, channel):
         taking = (
             dispatches.update()
@@ -82,8 +88,8 @@ def claim(tx: Tx, channel: str) -> tuple[Incident, Dispatch] | None:
     return None
 
 
-def settle(tx: Tx, dispatch: Dispatch, status: Status, error: str | None) -> None:
-    """Only what surely did not arrive is sent again, and never after a later one has gone."""
+def record_result(tx: Tx, dispatch: Dispatch, status: Status, error: str | None) -> None:
+    """Store how it went. Only a sure failure is retried, and never after a later one was sent."""
     later = matching(dispatches, incident_id=dispatch.incident_id, channel=dispatch.channel)
     later &= (dispatches.c.number > dispatch.number) & (dispatches.c.tries > 0)
     again = status == "failed" and dispatch.tries <= len(RETRIES)

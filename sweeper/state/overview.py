@@ -79,7 +79,7 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
     ]
     failing, failing_since = unit_failures.count(tx, job.name)
     quarantined, last_quarantined_at = quarantine.count(tx, job.name)
-    last_real = _last_run(tx, job.name, telling=True)
+    last_real = _last_run(tx, job.name, for_health=True)
     return JobStatus(
         **msgspec.structs.asdict(measured),
         job=job.name,
@@ -88,10 +88,10 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
         schedule=str(job.schedule) if job.schedule else None,
         shards=job.shards,
         budget_seconds=job.budget,
-        holds=holds.standing(tx, job, paused) + holds.measured(tx, job.name),
+        holds=holds.from_state(tx, job, paused) + holds.measured(tx, job.name),
         paused_since=min(open_ended, default=None),
         running=[lease.run_id for lease in leases.live(tx, job.name)],
-        last_run=_last_run(tx, job.name, telling=False),
+        last_run=_last_run(tx, job.name, for_health=False),
         last_pass_failed=last_real.outcome in ("failed", "lost") if last_real else None,
         next_due_at=min(due) if due and job.mode != "off" else None,
         success_due_at=_success_due(job, measured.last_success_at),
@@ -106,7 +106,7 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
 
 def _last_run(tx: Tx, job: str, telling: bool) -> runs.Run | None:
     """The newest pass, or else another shard's last pass if that one did not succeed."""
-    last = partial(runs.last_pass, tx, job, telling=telling)
+    last = partial(runs.last_pass, tx, job, for_health=telling)
     newest = last()
     if newest is None or newest.shards == 1:
         return newest

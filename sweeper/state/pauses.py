@@ -1,4 +1,4 @@
-"""Pauses: an operator's word that something must not run."""
+"""Pauses: an operator's order that something must not run."""
 
 from datetime import datetime
 from typing import Literal
@@ -24,13 +24,14 @@ class Subject(msgspec.Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        scope = f"scope {self.scope} of {self.job}"
-        return {"all": "all jobs", "deletes": "deletes", "job": self.job, "scope": scope}[
-            self.target
-        ]
+        if self.target == "scope":
+            return f"scope {self.scope} of {self.job}"
+        return {"all": "all jobs", "deletes": "deletes", "job": self.job}[self.target]
 
 
 class Pause(Subject, frozen=True, kw_only=True):
+    """A pause, with who set it, why and until when."""
+
     actor: str
     reason: str | None
     since: datetime

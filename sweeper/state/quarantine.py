@@ -1,4 +1,7 @@
-"""The quarantine: which events were refused and why. It never holds an event's values."""
+"""The quarantine: which items a job refused and why. It never holds an item's values.
+
+Any kind may use it. An item is a row, an event or a file, known by its scope and its id.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -11,12 +14,14 @@ from sweeper.state.tables import quarantine
 
 
 class Refusal(msgspec.Struct, kw_only=True):
+    """One refused item: the rule that it broke, and when to check it again."""
+
     scope_id: str  # empty for a table that belongs to no scope
-    event_id: str
+    event_id: str  # the item's id
     tenant_id: str | None
     field: str
     rule: str
-    fingerprint: str  # of the row, to tell it from another that takes its id
+    fingerprint: str  # of the item, to tell it from another that takes its id
     rules: str  # a digest of what it was checked against
     since: datetime
     recheck_at: datetime
@@ -25,12 +30,12 @@ class Refusal(msgspec.Struct, kw_only=True):
 
 
 class Quarantined(msgspec.Struct):
-    """One scope's refused events, by id."""
+    """One scope's refused items, by id."""
 
     tenant_id: str | None = None
     all: set[str] = set()
     due: set[str] = set()  # to be checked again
-    discarded: dict[str, str] = {}  # with each row's fingerprint
+    discarded: dict[str, str] = {}  # with each item's fingerprint
     costly: dict[str, tuple[str, str]] = {}  # due by time alone: each fingerprint and rule
     met: set[str] = set()  # for the pass to fill: those that are still pending
 
@@ -39,7 +44,7 @@ _ids = msgspec.json.Decoder(set[str]).decode
 
 
 def put(tx: Tx, job: str, refusals: Sequence[Refusal]) -> None:
-    """Record the refusals. An event refused before keeps its age, and stays discarded."""
+    """Record the refusals. An item refused before keeps its age, and stays discarded."""
     rows = [msgspec.structs.asdict(refusal) | {"job": job} for refusal in refusals]
     tx.put(quarantine, rows, keep=["since", "discarded_by"])
 
@@ -49,7 +54,7 @@ def remove(tx: Tx, job: str, keys: Iterable[tuple[str, str]]) -> None:
 
 
 def index(tx: Tx, job: str, rules: str, costly: Sequence[str] = ()) -> dict[str, Quarantined]:
-    """By scope. The ids come as JSON, since there may be very many."""
+    """The refused items by scope. The ids come as JSON, since there may be very many."""
     q = quarantine.c
     sqlite = tx.connection.dialect.name == "sqlite"
     ids = (sa.func.json_group_array if sqlite else sa.func.json_agg)(q.event_id)
@@ -88,14 +93,14 @@ def entries(
 def count(
     tx: Tx, job: str | None, scope_id: str | None = None, *, discarded: bool = False
 ) -> tuple[int, datetime | None]:
-    """How many events stand refused, and when the newest was."""
+    """How many items are in quarantine, and when the newest was refused."""
     query = sa.select(sa.func.count(), sa.func.max(quarantine.c.since))
     row = tx.execute(query.where(_chosen(job, scope_id, None, discarded))).one()
     return row[0], row[1]
 
 
 def retry(tx: Tx, job: str, scope_id: str | None, event_id: str | None) -> int:
-    """Have the next pass check again. A discarded event comes back only when it is named."""
+    """Have the next pass check again. A discarded item comes back only when it is named."""
     chosen = _chosen(job, scope_id, event_id, None if event_id else False)
     # With its `rules` forgotten, even a costly check is repeated.
     again = quarantine.update().where(chosen).values(recheck_at=tx.now, rules="", discarded_by=None)

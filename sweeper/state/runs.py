@@ -32,7 +32,7 @@ _WORST_FIRST: tuple[Outcome, ...] = (
     *("queued", "running", "ok", "planned"),
 )
 _SCHEDULED = ("schedule", "follow-up")
-NO_JOB = "(jobs)"  # a parent's
+NO_JOB = "(jobs)"  # the job of a parent run
 # The root request key, also of a run that was stored without one.
 ROOT = sa.func.coalesce(runs.c.root_request_key, runs.c.id)
 
@@ -41,11 +41,15 @@ _PRUNE_BATCH = 2000
 
 
 class UnitError(msgspec.Struct):
+    """One error of a run, with the unit or subject that it concerns."""
+
     unit: str
     error: str
 
 
 class Run(msgspec.Struct, kw_only=True):
+    """The record of one pass, or of a request for one."""
+
     id: str
     job: str
     kind: str
@@ -87,17 +91,17 @@ class Run(msgspec.Struct, kw_only=True):
 
     @property
     def restores(self) -> bool:
-        """An operator is putting data back, which no hold, mode or budget may prevent."""
+        """Whether it puts data back, which no hold, mode or budget may prevent."""
         return self.trigger == "restore"
 
     @property
     def whole(self) -> bool:
-        """Whether it speaks for the job's health, as no plan, restore or narrowed pass does."""
+        """Whether it counts for the job's health: it is not a plan, a restore or narrowed."""
         return not (self.plan or self.restores or self.narrowed)
 
     @property
-    def heeds_pauses(self) -> bool:
-        """A plan asked for by hand does not: pause, preview, resume is the careful order."""
+    def obeys_pauses(self) -> bool:
+        """False for a restore, and for a manual plan, so that one can pause and then preview."""
         return not self.restores and (not self.plan or self.scheduled)
 
     @property
@@ -110,7 +114,7 @@ class Run(msgspec.Struct, kw_only=True):
 
 
 def worst(some: Iterable[Run]) -> Outcome:
-    """The outcome that speaks for several runs."""
+    """The worst of the runs' outcomes."""
     return min((run.outcome for run in some), key=_WORST_FIRST.index)
 
 
@@ -193,13 +197,15 @@ def history(
     return tx.all(query.order_by(runs.c.id.desc()).limit(limit), Run)
 
 
-def last_pass(tx: Tx, job: str, shard: Shard | None = None, *, telling: bool = False) -> Run | None:
-    """The newest run that started and has ended. A restore says nothing of the job's own work.
+def last_pass(
+    tx: Tx, job: str, shard: Shard | None = None, *, for_health: bool = False
+) -> Run | None:
+    """The newest run that started and has ended, other than a restore.
 
-    Nor is a narrowed pass `telling` of its health, or a plan that someone asked for.
+    `for_health` also skips narrowed passes and the plans that someone asked for.
     """
     unasked = ~runs.c.plan | runs.c.trigger.in_(_SCHEDULED)
-    whole = (runs.c.scope.is_(None), runs.c.tenant.is_(None), unasked) if telling else ()
+    whole = (runs.c.scope.is_(None), runs.c.tenant.is_(None), unasked) if for_health else ()
     query = runs.select().where(
         matching(runs, **(shard.key(job) if shard else {"job": job})),
         runs.c.trigger != "restore",

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Shard(NamedTuple):
+    """Part `number`, from 0, `of` a job's units."""
+
     number: int = 0
     of: int = 1
 
@@ -17,7 +19,7 @@ class Shard(NamedTuple):
         return self.of == 1 or _stable_hash(unit) % self.of == self.number
 
     def home(self, job: str, workers: Sequence[str]) -> str:
-        """The worker that should run it. Each job deals its shards round from its own start."""
+        """The worker that should run it. Round robin, from a different start for each job."""
         return sorted(workers)[(_stable_hash(job) + self.number) % len(workers)]
 
     def overlaps(self, other: "Shard") -> bool:

@@ -35,7 +35,7 @@ def unfinished(tx: Tx, job: str) -> dict[Shard, str | None]:
 
 
 def take(tx: Tx, job: str, shard: Shard, slot: datetime | None) -> None:
-    """Use up `slot`, or with None the claim to a follow-up."""
+    """Use up `slot`, or with None the follow-up."""
     tx.put(slots, [{**shard.key(job), "unfinished": False} | ({"taken": slot} if slot else {})])
 
 

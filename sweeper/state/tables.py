@@ -13,7 +13,7 @@ metadata = sa.MetaData()
 
 
 class Instant(sa.TypeDecorator[datetime]):
-    """Always UTC, since SQLite drops an offset without converting."""
+    """A time, stored in UTC, since SQLite drops an offset without converting."""
 
     impl = sa.DateTime(timezone=True)
     cache_ok = True
@@ -166,7 +166,7 @@ holds = _table(
     Column("expires_at", Instant, nullable=False),
 )
 
-setbacks = _table(
+unit_failures = _table(
     "setbacks",
     *_key("job", "unit"),
     Column("target", Text),

@@ -1,4 +1,4 @@
-"""Setbacks: the units whose last try did not succeed, and when each is tried again."""
+"""Unit failures: the units whose last try did not succeed, and when each is tried again."""
 
 import random
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from sweeper.state.database import Tx, matching
-from sweeper.state.tables import attempts, setbacks
+from sweeper.state.tables import attempts, unit_failures
 
 FIRST_BACKOFF = timedelta(minutes=1)
 LONGEST_BACKOFF = timedelta(hours=1)
@@ -17,6 +17,8 @@ _JITTER = 0.2
 
 
 class UnitFailure(msgspec.Struct, kw_only=True):
+    """A unit's run of failed tries."""
+
     job: str
     unit: str
     target: str | None
@@ -30,7 +32,7 @@ class UnitFailure(msgspec.Struct, kw_only=True):
 
 
 def backoff(tries: int) -> timedelta:
-    """Nothing after one failure, which may have been chance; then a minute, doubling."""
+    """The wait before the next try: none after one failure, then a minute, doubling."""
     if tries < 2:
         return timedelta()
     full: timedelta = min(FIRST_BACKOFF * 2 ** min(tries - 2, 10), LONGEST_BACKOFF)
@@ -48,9 +50,11 @@ def record(
     fatal: bool = False,
 ) -> UnitFailure:
     """Count one more try. Those made for another target are forgotten."""
-    last = tx.first(setbacks.select().where(matching(setbacks, job=job, unit=unit)), UnitFailure)
+    last = tx.first(
+        unit_failures.select().where(matching(unit_failures, job=job, unit=unit)), UnitFailure
+    )
     tries, since = (last.tries + 1, last.since) if last and last.target == target else (1, tx.now)
-    last_failure = UnitFailure(
+    failure = UnitFailure(
         job=job,
         unit=unit,
         target=target,
@@ -62,39 +66,41 @@ def record(
         retry_at=tx.now + backoff(tries),
         fatal=fatal,
     )
-    tx.put(setbacks, [msgspec.structs.asdict(last_failure)])
-    return last_failure
+    tx.put(unit_failures, [msgspec.structs.asdict(failure)])
+    return failure
 
 
 def of(tx: Tx, job: str | None, limit: int | None = None) -> list[UnitFailure]:
     """Failures before unsupported units, and the oldest first."""
-    order = setbacks.c.unsupported, setbacks.c.since, setbacks.c.unit
-    query = setbacks.select().where(matching(setbacks, job=job)).order_by(*order)
+    order = unit_failures.c.unsupported, unit_failures.c.since, unit_failures.c.unit
+    query = unit_failures.select().where(matching(unit_failures, job=job)).order_by(*order)
     return tx.all(query.limit(limit), UnitFailure)
 
 
 def count(tx: Tx, job: str | None, *, unsupported: bool = False) -> tuple[int, datetime | None]:
     """How many units are failing, and since when the first has been."""
-    query = sa.select(sa.func.count(), sa.func.min(setbacks.c.since))
-    row = tx.execute(query.where(matching(setbacks, job=job, unsupported=unsupported))).one()
+    query = sa.select(sa.func.count(), sa.func.min(unit_failures.c.since))
+    row = tx.execute(query.where(matching(unit_failures, job=job, unsupported=unsupported))).one()
     return row[0], row[1]
 
 
 def persistent(tx: Tx, job: str, tries: int, limit: int) -> tuple[int, list[UnitFailure]]:
     """How many units have failed that many times running, and the first few."""
-    chosen = matching(setbacks, job=job, unsupported=False) & (setbacks.c.tries >= tries)
-    first = setbacks.select().where(chosen).order_by(setbacks.c.since, setbacks.c.unit)
+    chosen = matching(unit_failures, job=job, unsupported=False) & (unit_failures.c.tries >= tries)
+    first = (
+        unit_failures.select().where(chosen).order_by(unit_failures.c.since, unit_failures.c.unit)
+    )
     total = tx.execute(sa.select(sa.func.count()).where(chosen)).scalar_one()
     return total, tx.all(first.limit(limit), UnitFailure)
 
 
 def forget(tx: Tx, job: str, units: Iterable[str]) -> None:
-    tx.remove(setbacks, [{"job": job, "unit": unit} for unit in units])
+    tx.remove(unit_failures, [{"job": job, "unit": unit} for unit in units])
 
 
 def retry_now(tx: Tx, job: str, unit: str | None) -> int:
-    """End the backoff. The setback stays, since the unit has still not succeeded."""
-    waiting = setbacks.update().where(matching(setbacks, job=job, unit=unit))
+    """End the backoff. The failure stays, since the unit has still not succeeded."""
+    waiting = unit_failures.update().where(matching(unit_failures, job=job, unit=unit))
     return tx.execute(waiting.values(retry_at=tx.now)).rowcount
 
 

@@ -9,6 +9,8 @@ from sweeper.state.tables import workers
 
 
 class Presence(msgspec.Struct):
+    """A worker's heartbeat."""
+
     id: str
     jobs: list[str]
     started_at: datetime

@@ -1,1 +1,1 @@
-"""Logs and metrics. Both are listeners on one event."""
+"""Logs and metrics, which listen for the end of a run, and the sending of notifications."""

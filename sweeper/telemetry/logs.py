@@ -60,9 +60,9 @@ class RunLog:
     def __call__(self, event: Finished) -> None:
         run = event.run
         idle = not event.progress and not run.errors and run.outcome in ("ok", "planned", "partial")
-        gist = (run.outcome, run.reason, run.warnings, event.findings) if idle else None
-        repeats = idle and self._last_idle.get((run.job, run.part)) == gist
-        self._last_idle[run.job, run.part] = gist
+        summary = (run.outcome, run.reason, run.warnings, event.findings) if idle else None
+        repeats = idle and self._last_idle.get((run.job, run.part)) == summary
+        self._last_idle[run.job, run.part] = summary
         if repeats and run.trigger == "schedule":
             return
         fine = run.outcome in ("ok", "planned") and not run.warnings

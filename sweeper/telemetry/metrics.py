@@ -22,7 +22,7 @@ from sweeper.telemetry.logs import log
 
 _BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 # Seconds that a scrape waits for the state: half of Prometheus's default timeout.
-_PATIENCE = 5
+_STATE_TIMEOUT = 5
 
 # Each gauge that is one field of a job's status.
 _GAUGES = {
@@ -48,15 +48,17 @@ _GAUGES = {
         "failing_since",
         "When the unit that has been failing longest first failed.",
     ),
-    "quarantined_events": ("quarantined_events", "Events that stand refused."),
+    "quarantined_events": ("quarantined_events", "Items that are in quarantine."),
     "last_quarantined_timestamp_seconds": (
         "last_quarantined_at",
-        "When the newest of the refused events was first refused.",
+        "When the newest item in quarantine was first refused.",
     ),
 }
 
 
 class Metrics:
+    """A worker's Prometheus registry. Call it with each run that ends."""
+
     def __init__(
         self, state: State, items: Mapping[str, Sequence[str]], topics: Mapping[str, Sequence[str]]
     ) -> None:
@@ -77,7 +79,7 @@ class Metrics:
         )
         ProcessCollector(registry=registry)
         registry.register(_StateCollector(state, topics))
-        # A series that is born at one has no increase, so the first failure would raise no alert.
+        # Start each series at zero, or its first failure would show no increase, and not alert.
         for job, results in items.items():
             self._duration.labels(job)
             for outcome in set(get_args(Outcome)) - set(UNFINISHED):
@@ -89,11 +91,11 @@ class Metrics:
         run = event.run
         self._runs.labels(run.job, run.outcome).inc()
         if run.started_at and run.finished_at and run.outcome != "lost":
-            self._duration.labels(run.job).observe(
-                (run.finished_at - run.started_at).total_seconds()
-            )
-        for result, count in {} if run.plan else event.items.items():
-            self._items.labels(run.job, result).inc(count)
+            took = run.finished_at - run.started_at
+            self._duration.labels(run.job).observe(took.total_seconds())
+        if not run.plan:
+            for result, count in event.items.items():
+                self._items.labels(run.job, result).inc(count)
 
 
 class _StateCollector(Collector):
@@ -120,8 +122,8 @@ class _StateCollector(Collector):
             if self._reading is None or self._reading.done():
                 self._reading = background.start(lambda: overview(self._state))
             reading = self._reading
-        if not wait([reading], _PATIENCE).done:
-            raise StateDown(f"the state did not answer within {_PATIENCE}s")
+        if not wait([reading], _STATE_TIMEOUT).done:
+            raise StateDown(f"the state did not answer within {_STATE_TIMEOUT}s")
         return reading.result()
 
 
@@ -161,9 +163,7 @@ def _gauges(view: Overview, topics: Mapping[str, Sequence[str]]) -> Iterator[Gau
         paused,
     )
     levels = {(j.job, field): value for j in jobs for field, value in (j.levels or {}).items()}
-    yield _gauge(
-        "report_level", "A standing figure of the last report.", ["sweep", "field"], levels
-    )
+    yield _gauge("report_level", "A level in the last report.", ["sweep", "field"], levels)
 
 
 def _gauge(

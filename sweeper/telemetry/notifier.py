@@ -1,4 +1,4 @@
-"""Sends what the state has queued. No pass waits for it."""
+"""Sends the notifications that the state has queued. No pass waits for that."""
 
 import hmac
 import html
@@ -24,6 +24,8 @@ _HEADLINES = {"began": "Incident", "reminder": "Still open", "ended": "Ended"}
 
 
 class Notifier:
+    """Delivers notifications to the channels, each in order."""
+
     def __init__(self, state: State, channels: Mapping[str, Channel], shutdown: Event) -> None:
         self.channels = channels
         self._state = state
@@ -57,7 +59,7 @@ class Notifier:
         if error:
             log.warning("notification.unconfirmed", channel=name, status=status, error=error)
         with self._state.write() as tx:
-            notifications.settle(tx, dispatch, status, error)
+            notifications.record_result(tx, dispatch, status, error)
         return status == "confirmed"
 
 

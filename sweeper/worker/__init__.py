@@ -1,1 +1,1 @@
-"""The long-running process: its timer, its heartbeat and its chores."""
+"""The long-running process: its timer, its heartbeat and its housekeeping."""

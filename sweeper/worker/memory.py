@@ -7,7 +7,7 @@ _M_ARENA_MAX = -8
 
 
 def use_one_heap() -> None:
-    """Call before any thread starts.
+    """Make all threads share one heap. Call it before any thread starts.
 
     glibc gives threads heaps of their own. Each pass has new threads, so what outlives one is
     strewn over all those heaps, and each creeps up to the most that any pass has needed.
@@ -16,6 +16,7 @@ def use_one_heap() -> None:
 
 
 def release() -> None:
+    """Give freed memory back to the system."""
     gc.collect()  # left to itself, it lets thousands of passes' cycles pile up
     _glibc("malloc_trim", ctypes.c_size_t(0))
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 
 def end_on_signal(number: int) -> None:
-    """A signal's default effect, which the kernel withholds from a container's first process."""
+    """Have the signal end the process, even as a container's first, which has no such default."""
     if os.getpid() == 1:
         signal.signal(number, lambda *_: os._exit(128 + number))
     else:

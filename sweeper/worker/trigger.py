@@ -1,4 +1,4 @@
-"""The APScheduler trigger. It only says when to look; the state says whether a pass is due."""
+"""The APScheduler trigger. It only says when to check; the state says whether a pass is due."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta

@@ -37,6 +37,8 @@ _TIDY_EVERY = 60
 
 
 class Worker:
+    """Serves jobs until shutdown, with a thread for each shard that is due."""
+
     def __init__(self, runner: Runner, served: Mapping[str, Job], notifier: Notifier) -> None:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self.jobs = served
@@ -67,12 +69,12 @@ class Worker:
         """Serve until shutdown, then let each pass reach its batch boundary."""
         tasks: list[tuple[Callable[[], None], Schedule | None]] = [
             (self._tick, None),
-            (self._beat, None),
+            (self._heartbeat, None),
             (self._tidy, None),
             *((partial(self._notify, channel), None) for channel in self._notifier.channels),
-            *((partial(self._look, job), job.settings.schedule) for job in self.jobs.values()),
+            *((partial(self._start_due, job), job.settings.schedule) for job in self.jobs.values()),
         ]
-        self._beat()
+        self._heartbeat()
         scheduler = self._scheduler(tasks)
         with on_signal(signal.SIGUSR1, self._finish):
             scheduler.start()
@@ -95,7 +97,7 @@ class Worker:
     def _scheduler(
         self, tasks: list[tuple[Callable[[], None], Schedule | None]]
     ) -> BackgroundScheduler:
-        # It warns whenever a task is still at work when its next look falls due, which is usual.
+        # It warns whenever a task is still at work when it is next due, which is usual.
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
         scheduler = BackgroundScheduler(
             timezone=UTC,
@@ -110,30 +112,30 @@ class Worker:
     def _tick(self) -> None:
         self._ticked = time.monotonic()
 
-    def _look(self, job: Job) -> None:
+    def _start_due(self, job: Job) -> None:
         """Give each shard that is due a thread, for as long as it has work."""
         try:
             due = self._runner.due(job, self.id) if self.ready else []
         except StateDown as error:
-            return self._lose_state(error)
+            self._mark_state_down(error)
+            return
         for shard in due:
             thread = self._serving.get((job.name, shard))
             if thread is None or not thread.is_alive():
                 thread = threading.Thread(target=self._serve, args=[job, shard])
                 self._serving[job.name, shard] = thread
                 thread.start()
-        return None
 
     def _serve(self, job: Job, shard: Shard) -> None:
         try:
             while self.ready and self._runner.run_due(job, shard, self.id):
                 pass
         except StateDown as error:
-            self._lose_state(error)
+            self._mark_state_down(error)
         except Exception:
             log.exception("worker.crashed", sweep=job.name)
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         try:
             if not self._connected.is_set():
                 self._register()
@@ -145,7 +147,7 @@ class Worker:
                 log.info("state.up", state=str(self.state))
                 self._outage = None
         except StateDown as error:
-            self._lose_state(error)
+            self._mark_state_down(error)
 
     def _tidy(self) -> None:
         if self.ready and time.monotonic() > self._tidy_at:
@@ -179,7 +181,7 @@ class Worker:
             presence = Presence(self.id, list(self.jobs), self._started_at, expires_at, digests)
             workers.announce(tx, presence)
 
-    def _lose_state(self, error: StateDown) -> None:
+    def _mark_state_down(self, error: StateDown) -> None:
         self._connected.clear()
         if not self._outage:
             self._outage = describe(error)
@@ -190,4 +192,4 @@ class Worker:
             with self.state.write() as tx:
                 workers.leave(tx, self.id)
         except StateDown as error:
-            self._lose_state(error)
+            self._mark_state_down(error)

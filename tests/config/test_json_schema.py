@@ -32,7 +32,7 @@ def test_the_committed_schema_is_what_the_command_prints():
     assert tuple(printed.json["properties"]) == SECTIONS
 
 
-def test_it_accepts_the_demo_the_examples_and_the_kinds_pages(errors):
+def test_the_schema_accepts_the_demo_the_examples_and_the_kinds_pages(errors):
     configs = [CONFIG + "".join(part.config for part in PARTS)]
     configs += [path.read_text() for path in ROOT.glob("examples/*.toml")]
     for page in ROOT.glob("docs/jobs/*.md"):
@@ -43,7 +43,7 @@ def test_it_accepts_the_demo_the_examples_and_the_kinds_pages(errors):
         assert errors(text) == [], text
 
 
-def test_it_accepts_references_and_kinds_that_it_cannot_know(errors):
+def test_the_schema_accepts_references_and_unknown_kinds(errors):
     for text in [
         DRAIN + 'batch = "${BATCH}"\nmax_share = "0.${TENTHS}"\nformats = "${STRICT:-true}"',
         DRAIN + 'mode = "${MODE}"\nevery = "${EVERY}"\nbudget = "7 Days"\nheadroom = 0',
@@ -54,7 +54,7 @@ def test_it_accepts_references_and_kinds_that_it_cannot_know(errors):
         assert errors(text) == [], text
 
 
-def test_it_points_at_a_mistake(errors):
+def test_the_schema_points_at_a_mistake(errors):
     for text, place in [
         ("[job.x]", ""),
         ('[jobs."a/b"]\nkind = "reap"', "jobs"),

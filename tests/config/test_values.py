@@ -25,7 +25,7 @@ def test_a_duration_is_read_and_prints_as_itself(text, seconds):
 @pytest.mark.parametrize(
     "text", [30, "30", "", "-1s", "1h30", "1M", "1.5mo", "101y", "1,5h", "99999999d"]
 )
-def test_a_doubtful_duration_is_refused(text):
+def test_an_ambiguous_or_invalid_duration_is_refused(text):
     with pytest.raises(ValueError, match=r"unit|months|limit"):
         Duration.parse(text)
 

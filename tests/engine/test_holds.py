@@ -52,7 +52,7 @@ def test_after_holds_until_the_other_job_has_completed_and_then_the_delay_runs(p
 
 
 @toy.ONE_STATE
-def test_mistakes_are_named(platform, app):
+def test_mistakes_in_hold_settings_are_named(platform, app):
     toy.add(platform, app, "other", after="toy")
     for settings, words in [
         ({"after": "othre"}, "did you mean 'other'"),
@@ -126,7 +126,7 @@ def test_a_query_that_fails_holds_the_job(platform, app):
 def test_a_probe_that_hangs_is_given_up_on(platform, app, monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(probes, "says_hold", lambda *_: release.wait())
-    monkeypatch.setattr("sweeper.engine.holds.checks._PATIENCE", 0.01)
+    monkeypatch.setattr("sweeper.engine.holds.checks._PROBE_TIMEOUT", 0.01)
     toy.add(platform, app, holds={"sql": "select 1"})
 
     run = platform.run("toy")

@@ -186,7 +186,7 @@ def test_a_lost_run_counts_towards_pause_after(platform, app):
     assert run.outcome == "held" and "stopped renewing" in run.reason
 
 
-def test_damage_and_a_failed_restore_last_until_they_are_mended(platform, pager):
+def test_incidents_for_damage_and_a_failed_restore_last_until_fixed(platform, pager):
     archiving.Site(platform)
     archiving.sweep(platform)
     (path,) = archiving.objects(platform)
@@ -209,7 +209,7 @@ def test_damage_and_a_failed_restore_last_until_they_are_mended(platform, pager)
     assert heard(pager)[-2:] == [("verification", "ended"), ("restore", "ended")]
 
 
-def test_no_room_and_live_cap_last_until_the_file_moves(platform, pager, monkeypatch):
+def test_incidents_for_disk_and_live_cap_last_until_the_file_moves(platform, pager, monkeypatch):
     starve(platform, low=False)
     (file := platform.root / "files/big").write_bytes(b"x" * 5000)
     os.utime(file, (0, 0))

@@ -116,7 +116,7 @@ def test_a_partial_pass_is_completed_but_no_success(platform, app):
     assert (status["last_completed_at"], status["backlog"]) == (partial.finished_at, 1)
 
 
-def test_until_done_repeats_while_it_gets_somewhere_and_plans_once(platform, app):
+def test_until_done_repeats_while_it_makes_progress_and_plans_once(platform, app):
     toy.add(platform, app, units="abcde", batch=2, once=True)
 
     plans = platform.passes("toy", "--until-done", "--dry-run")

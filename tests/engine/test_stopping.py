@@ -54,7 +54,7 @@ def test_a_worker_follows_up_on_a_pass_that_ran_out_of_budget(platform, app):
     assert app.scope_ids == list("abc")
 
 
-def test_a_full_window_waits_for_the_next_slot(platform, app):
+def test_a_pass_that_filled_its_batch_waits_for_the_next_slot(platform, app):
     toy.add(platform, app, every="1000d", batch=2, once=True)
 
     assert toy.look(platform).more
@@ -73,7 +73,7 @@ def test_a_cancelled_pass_stops_and_is_not_followed_up(platform, app, budget):
     assert toy.look(platform) is None
 
 
-def test_a_pause_stops_a_pass_which_is_taken_up_on_resume(platform, app):
+def test_a_pause_stops_a_pass_which_is_followed_up_on_resume(platform, app):
     toy.add(platform, app, every="1000d", once=True)
     during(app, "a", lambda: platform.sweeper("pause", "toy", "--reason", "incident"))
 
@@ -86,7 +86,7 @@ def test_a_pause_stops_a_pass_which_is_taken_up_on_resume(platform, app):
     assert (toy.look(platform).outcome, app.scope_ids) == ("ok", list("abc"))
 
 
-def test_a_scope_paused_during_a_pass_is_stepped_over(platform, app):
+def test_a_scope_paused_during_a_pass_is_skipped(platform, app):
     toy.add(platform, app)
     platform.add_scope(scope_id="b")
     during(app, "a", lambda: platform.sweeper("pause", "toy", "--scope", "b"))

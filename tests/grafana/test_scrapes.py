@@ -64,7 +64,7 @@ def test_10_and_10_000_tenants_have_the_same_series(platform, app):
 @pytest.mark.layouts("postgres-shared")
 def test_scrapes_of_a_state_that_hangs_say_so_and_share_one_read(platform, app, monkeypatch):
     toy.add(platform, app)
-    monkeypatch.setattr(metrics, "_PATIENCE", 0.1)
+    monkeypatch.setattr(metrics, "_STATE_TIMEOUT", 0.1)
     with registry(platform) as scraped:
         with platform.state.transaction() as execute:
             execute(f"LOCK TABLE {jobs.name}")

@@ -134,6 +134,6 @@ def test_a_state_from_a_later_release_is_used_as_it_is(platform, app, state):
     assert platform.state.execute("SELECT * FROM sweeper_version") == [("9999",)]
 
 
-def test_looking_never_creates_a_state(platform):
+def test_status_never_creates_a_state(platform):
     assert platform.sweeper("status").code == 2
     assert sa.inspect(platform.state.engine).get_table_names() == []

@@ -95,7 +95,7 @@ def test_backoff_doubles_from_a_minute_to_an_hour_with_jitter(tries, minutes):
 
 
 @toy.ONE_STATE
-def test_a_blank_abbreviates_no_run(state):
+def test_a_blank_id_matches_no_run(state):
     only = record(state, "running", 0)
     with state.read() as tx:
         assert runs.find(tx, only[-4:].lower()).id == only

@@ -63,7 +63,7 @@ def test_two_numbers_of_shards_and_a_manual_pass_take_turns(platform, app, bounc
 
 
 @toy.BOTH_STATES
-def test_a_running_shard_admits_only_its_siblings(platform, app):
+def test_a_running_shard_admits_only_other_shards_of_the_same_split(platform, app):
     toy.add(platform, app, units=UNITS)
     app.respond = lambda request: app.hang() if Shard(0, 2).owns(request.scope_id) else None
     platform.spawn("run", "toy", "--shard", "0/2", env=toy.ENV)
@@ -100,7 +100,7 @@ def test_a_new_number_of_shards_follows_up_what_the_old_one_left(platform, app):
 
 
 @toy.ONE_STATE
-def test_a_look_costs_the_same_for_any_number_of_shards(platform, app):
+def test_checking_what_is_due_costs_the_same_for_any_number_of_shards(platform, app):
     costs = []
     for shards in (2, 64):
         toy.add(platform, app, units="", every="1000d", shards=shards)

@@ -54,7 +54,7 @@ def test_a_slot_met_while_paused_stays_due(platform, app):
 
 
 @toy.BOTH_STATES
-def test_of_many_workers_that_look_together_one_runs_the_slot(platform, app):
+def test_only_one_of_many_simultaneous_workers_runs_the_slot(platform, app):
     toy.add(platform, app, units="a", every="1000d")
 
     with ThreadPoolExecutor(6) as pool:

@@ -17,7 +17,7 @@ def start(platform):
 
 
 @pytest.mark.slow
-def test_a_slow_job_stops_no_other_and_sigterm_hands_it_on(platform, app):
+def test_a_slow_job_stops_no_other_and_is_followed_up_after_sigterm(platform, app):
     toy.add(platform, app, "toy", every="1000d", dawdles=True)
     toy.add(platform, app, "quick", every="200ms", units="q")
     worker = start(platform)

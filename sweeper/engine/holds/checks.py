@@ -1,4 +1,4 @@
-"""What holds a run: asked in one way before a pass and between its batches."""
+"""Finds the holds on a run, before its pass and between its batches."""
 
 import math
 import threading
@@ -29,7 +29,7 @@ from sweeper.state.runs import Run
 
 # Seconds for which readings are used again, and for which a probe is waited for.
 _FRESH_FOR = 1.0
-_PATIENCE = 3.0
+_PROBE_TIMEOUT = 3.0
 _STATEMENT_TIMEOUT = 2
 
 Probe = Callable[[], str | None]  # it gives the reason to hold, if there is one
@@ -37,21 +37,23 @@ Probe = Callable[[], str | None]  # it gives the reason to hold, if there is one
 
 @dataclass(frozen=True)
 class Readings:
+    """What a job's probes found."""
+
     holds: list[Hold] = field(default_factory=list)
     missing: dict[str, str] = field(default_factory=dict)  # why each load could not be read
 
 
-def on(tx: Tx, job: JobRecord, run: Run, paused: list[Pause], readings: Readings) -> list[Hold]:
-    """Every hold on the run's job, whether or not it binds this run."""
-    found = holds.standing(tx, job, paused, run.scope, run.actor) + readings.holds
+def find(tx: Tx, job: JobRecord, run: Run, paused: list[Pause], readings: Readings) -> list[Hold]:
+    """Every hold on the run's job, whether or not it stops this run."""
+    found = holds.from_state(tx, job, paused, run.scope, run.actor) + readings.holds
     return [hold for hold in found if run.scheduled or hold.name != "start_delay"]
 
 
-def binding(run: Run, found: list[Hold]) -> Hold | None:
-    """The first hold that stops the run. A preview changes nothing, but is load all the same."""
+def first_stopping(run: Run, found: list[Hold]) -> Hold | None:
+    """The first hold that stops the run. A manual plan ignores pauses, but still adds load."""
     if run.restores:
         return None
-    return next((h for h in found if run.heeds_pauses or h.name in ("off", *holds.LOADS)), None)
+    return next((h for h in found if run.obeys_pauses or h.name in ("off", *holds.LOADS)), None)
 
 
 class HoldMonitor:
@@ -66,7 +68,7 @@ class HoldMonitor:
         self._readings, self._read_at = Readings(), -math.inf
         self._published: list[str] = []
         self._published_at = -math.inf
-        self._low_disk = True  # by anyone's measure; an earlier worker may have left it so
+        self._low_disk = True  # until it is measured, since an earlier worker may have left it so
 
     def read(self) -> Readings:
         with self._lock:
@@ -75,7 +77,7 @@ class HoldMonitor:
             return self._readings
 
     def publish(self, state: State, observer: str, readings: Readings) -> None:
-        """Tell the state, and so status and the metrics, of a change or of a hold that lasts."""
+        """Store the holds for status and metrics, when they change or are about to expire."""
         names = [hold.name for hold in readings.holds]
         ageing = time.monotonic() - self._published_at > holds.SHELF_LIFE.total_seconds() / 3
         if names != self._published or ((names or self._low_disk) and ageing):
@@ -89,12 +91,12 @@ class HoldMonitor:
             # One that hangs, as on a dead mount, is not asked again until it has answered.
             if name not in self._asked or self._asked[name].done():
                 self._asked[name] = background.start(probe)
-        wait(self._asked.values(), _PATIENCE)
+        wait(self._asked.values(), _PROBE_TIMEOUT)
         readings = Readings()
         for name, answer in self._asked.items():
-            silence = SweeperError(f"no answer within {_PATIENCE:g}s")
+            silence = SweeperError(f"no answer within {_PROBE_TIMEOUT:g}s")
             error = answer.exception() if answer.done() else silence
-            # The user's query may stand for a freeze, under which to go slowly is no safer.
+            # An unreadable `sql` holds the job: it may mean a freeze, when slow is not safe.
             if error and name in holds.LOADS and name != "sql":
                 readings.missing[name] = describe(error)
             elif reason := describe(error) if error else answer.result():
@@ -111,10 +113,8 @@ class HoldMonitor:
         if limits.cpu_throttled is not None:
             yield "cpu_throttled", partial(self._cpu, limits.cpu_throttled)
         if limits.loop_lag:
-            yield (
-                "loop_lag",
-                partial(_late, "this process stalled", probes.loop_lag, limits.loop_lag),
-            )
+            stall = probes.loop_lag
+            yield "loop_lag", partial(_late, "this process stalled", stall, limits.loop_lag)
         if limits.replica_lag:
             lag = partial(probes.replica_lag, self._database())
             yield "replica_lag", partial(_late, "a replica is behind", lag, limits.replica_lag)

@@ -1,4 +1,4 @@
-"""Readings of load. Each raises if it cannot be had."""
+"""Measures load. Each probe raises if it cannot."""
 
 import threading
 import time
@@ -60,12 +60,12 @@ def _cpu_counters() -> tuple[float, int, int]:
     raise SweeperError("no cgroup of this process counts throttling")
 
 
-class _Pulse:
-    """A thread that only sleeps. However late it wakes, the process has stalled."""
+class _StallWatch:
+    """A thread that only sleeps. The time by which it wakes late is a stall of the process."""
 
     def __init__(self) -> None:
         self._wakings = deque([(time.monotonic(), 0.0)], maxlen=round(WINDOW / _TICK))
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._watch, daemon=True).start()
 
     def longest_stall(self) -> float:
         return max(self._lateness(), *(late for _, late in self._wakings.copy()))
@@ -73,18 +73,18 @@ class _Pulse:
     def _lateness(self) -> float:
         return time.monotonic() - self._wakings[-1][0] - _TICK
 
-    def _beat(self) -> None:
+    def _watch(self) -> None:
         while True:
             time.sleep(_TICK)
             self._wakings.append((time.monotonic(), self._lateness()))
 
 
-_pulse = cache(_Pulse)
+_stall_watch = cache(_StallWatch)
 
 
 def loop_lag() -> float:
     """The longest recent stall of this process, in seconds. The first call starts the watch."""
-    return _pulse().longest_stall()
+    return _stall_watch().longest_stall()
 
 
 def replica_lag(database: Database) -> float:
