@@ -4,11 +4,17 @@ import base64
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
 
 from sweeper.errors import SweeperError
 from sweeper.redaction import conceal, sounds_secret
+
+if TYPE_CHECKING:
+    from sweeper.db.dialects import Dialect
 
 _SCHEME = re.compile(r"(?P<name>[a-z]+)(?:\+\w+)?://", re.I)
 _QUERY = re.compile(r"\?(?=[a-z_]+=[^@]*$|[a-z_]+=[^/]*$)")
@@ -22,34 +28,71 @@ class DatabaseUrl:
     """Where a database is. The password is kept apart, so printing one is always safe."""
 
     def __init__(self, dialect: str, address: str, password: str | None = None) -> None:
-        self.dialect = dialect
-        self.address = address  # SQLite's absolute path, or a libpq URI
+        self.dialect = dialect  # its name
+        self.address = address  # a file's absolute path, or a server's URL
         self.password = password
 
     @classmethod
     def parse(cls, text: str, folder: Path) -> "DatabaseUrl":
+        """Read a URL, or raise ValueError. A relative path starts from `folder`."""
         text = text.strip()
         if _NOT_TEXT.search(text):
             raise ValueError("a database URL must be UTF-8, with no NUL character")
-        scheme = _SCHEME.match(text)
-        name, rest = (scheme["name"].lower(), text[scheme.end() :]) if scheme else ("", "")
-        if name in ("postgres", "postgresql"):
-            return cls("postgresql", *_without_password(rest))
-        if name != "sqlite":
-            raise ValueError(
-                "a database URL starts with sqlite:///relative, sqlite:////absolute or postgresql://"
+        dialect, rest = _dialect_of(text), text.partition("://")[2]
+        if dialect is None:
+            *others, last = dict.fromkeys(
+                form for known in reversed(_dialects().values()) for form in _forms(known)
             )
+            raise ValueError(f"a database URL starts with {', '.join(others)} or {last}")
+        if not dialect.file_suffixes:
+            return cls(dialect.name, *_without_password(dialect.name, rest))
         if not rest.startswith("/") or rest in ("/", "/:memory:"):
-            raise ValueError("a SQLite URL names a file: sqlite:///relative or sqlite:////absolute")
+            raise ValueError(f"a {dialect.title} URL names a file: {' or '.join(_forms(dialect))}")
         if re.search(r"\?\w+=", rest):  # they would become part of the file's name
-            raise ValueError("a SQLite URL takes no options after the file's name")
-        return cls("sqlite", os.path.normpath(os.path.join(folder, rest[1:])))  # noqa: PTH118
+            raise ValueError(f"a {dialect.title} URL takes no options after the file's name")
+        return cls(dialect.name, os.path.normpath(os.path.join(folder, rest[1:])))  # noqa: PTH118
+
+    @property
+    def file(self) -> Path | None:
+        """The database's file, or None if it is on a server."""
+        return Path(self.address) if self._is_file else None
+
+    @property
+    def is_missing_file(self) -> bool:
+        return self._is_file and not Path(self.address).exists()
+
+    def require_schemas(self, key: str) -> None:
+        """Raise ValueError if the database has no schemas, which the config's `key` needs."""
+        dialect = _dialects()[self.dialect]
+        if dialect.schemas is None:
+            able = sorted({known.title for known in _dialects().values() if known.schemas})
+            raise ValueError(f"`{key}` needs {' or '.join(able)}; {dialect.title} has no schemas")
+
+    @property
+    def _is_file(self) -> bool:
+        return bool(_dialects()[self.dialect].file_suffixes)
 
     def __str__(self) -> str:
-        return f"sqlite:///{self.address}" if self.dialect == "sqlite" else self.address
+        return f"{self.dialect}:///{self.address}" if self._is_file else self.address
 
 
-def _without_password(rest: str) -> tuple[str, str | None]:
+@cache
+def _dialects() -> dict[str, "Dialect"]:
+    """By URL scheme. They are plug-ins that build on the config, so they are loaded by name."""
+    return dict(import_module("sweeper.db.dialects").by_scheme())
+
+
+def _dialect_of(url: str) -> "Dialect | None":
+    scheme = _SCHEME.match(url)
+    return _dialects().get(scheme["name"].lower()) if scheme else None
+
+
+def _forms(dialect: "Dialect") -> list[str]:
+    start = f"{dialect.name}://"
+    return [f"{start}/relative", f"{start}//absolute"] if dialect.file_suffixes else [start]
+
+
+def _without_password(scheme: str, rest: str) -> tuple[str, str | None]:
     rest, *query = _QUERY.split(rest, maxsplit=1)
     login, _, place = rest.rpartition("@")  # the last, since a password may hold one too
     user, _, password = login.partition(":")
@@ -59,7 +102,7 @@ def _without_password(rest: str) -> tuple[str, str | None]:
             password = option.removeprefix("password=")
         else:
             options.append(option)
-    address = "postgresql://" + (f"{quote(unquote(user), safe='')}@" if user else "") + place
+    address = f"{scheme}://" + (f"{quote(unquote(user), safe='')}@" if user else "") + place
     return address + ("?" + "&".join(options) if options else ""), unquote(password) or None
 
 
@@ -113,7 +156,8 @@ def fill_path(template: str, values: Mapping[str, object]) -> str:
 
 def fill_url(template: str, values: Mapping[str, object]) -> str:
     """Fill a template for a URL. No value can change more than the part that it stands in."""
-    if template.lower().startswith("sqlite"):
+    dialect = _dialect_of(template)
+    if dialect and dialect.file_suffixes:
         url = fill_path(template.rstrip(), values)
         if url != url.rstrip():  # parsing would trim it, to the name of another scope's file
             raise SweeperError(f"{url!r} cannot name a store, as it ends in white space")

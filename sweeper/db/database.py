@@ -64,6 +64,13 @@ class Database:
         """Describe a table or a view, or return None if there is none."""
         return self.dialect.table_info(self, name, schema)
 
+    def is_same(self, other: "Database") -> bool:
+        """Whether both reach one database, by whatever role, host name or link."""
+        if self.dialect is not other.dialect:
+            return False
+        identity = self.dialect.identity
+        return self.url.address == other.url.address or identity(self) == identity(other)
+
     def in_schema(self, schema: str | None) -> "Database":
         """The same connections, on which the user's own SQL and triggers look there first."""
         view = copy.copy(self)
@@ -209,7 +216,7 @@ class Database:
             pool_size=8,
             max_overflow=-1,  # a job's `concurrency` is the limit
             use_lifo=True,
-            pre_ping=self.access.own and self.url.dialect != "sqlite",
+            pre_ping=self.access.own and not self.url.file,
             dialect=_engine(self.dialect).dialect,
         )
 

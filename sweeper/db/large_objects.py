@@ -1,56 +1,60 @@
-"""PostgreSQL's large objects, of which a row holds only the number."""
+"""Large objects: values stored apart from their row, which holds only their number."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 
 import msgspec
 import sqlalchemy as sa
 
+from sweeper.db import dialects
 from sweeper.db.database import Database
-from sweeper.db.sql import execute
-from sweeper.db.table_info import TableInfo, quoted
+from sweeper.db.sql import Condition
+from sweeper.db.table import Table
+from sweeper.db.table_info import TableInfo
 from sweeper.errors import SweeperError
 
 # For the objects of one row together, since they are held in memory.
 MOST_BYTES = 64 << 20
 
-# Follows each column's type through domains, arrays and composite types.
-_COLUMNS = sa.text("""
-WITH RECURSIVE part (name, type, listed, nested) AS (
-    SELECT attname, atttypid, false, false FROM pg_attribute
-    WHERE attrelid = to_regclass(:name) AND attnum > 0 AND NOT attisdropped
-    UNION SELECT name, coalesce(a.atttypid, nullif(typbasetype, 0), typelem),
-        listed OR typelem <> 0, nested OR typrelid <> 0
-    FROM part JOIN pg_type t ON t.oid = type
-    LEFT JOIN pg_attribute a ON attrelid = typrelid AND attnum > 0 AND NOT attisdropped)
-SELECT name, listed, nested FROM part WHERE type = 'oid'::regtype ORDER BY name""")
-_RIGHTS = "aclexplode(coalesce(lomacl, acldefault('L', lomowner)))"
-_CHOSEN = "FROM pg_largeobject_metadata WHERE oid = ANY (CAST(:numbers AS oid[]))"
-# 262144 opens for reading, and 2 seeks from the end.
-_SIZES = sa.text(f"""
-SELECT oid::int8, CASE WHEN current_setting('is_superuser')::bool
-    OR current_setting('lo_compat_privileges')::bool
-    OR EXISTS (SELECT FROM {_RIGHTS} WHERE privilege_type = 'SELECT'
-        AND (grantee = 0 OR pg_has_role(grantee, 'USAGE')))
-    THEN lo_lseek64(lo_open(oid, 262144), 0, 2) END {_CHOSEN}""")
-_READ = sa.text(f"""
-SELECT oid::int8, lo_get(oid), pg_get_userbyid(lomowner), (
-    SELECT coalesce(json_agg(json_build_array(privilege_type, rolname)), '[]')::text
-    FROM {_RIGHTS} LEFT JOIN pg_roles r ON r.oid = grantee WHERE grantee <> lomowner)
-{_CHOSEN} ORDER BY oid""")
-_CREATE = sa.text("SELECT lo_from_bytea(CAST(:number AS oid), :content)::int8")
-_ROLES = sa.text("""
-SELECT rolname, pg_has_role(oid, CASE WHEN current_setting('server_version_num')::int < 160000
-    THEN 'MEMBER' ELSE 'SET' END) FROM pg_roles WHERE rolname = ANY (CAST(:names AS name[]))""")
 _NUMBER = re.compile(r"(?<=[{, ])\d+|^\d+")  # not the bounds in `[0:1]={7,8}`
 _is_number = re.compile(r"[1-9][0-9]{4,9}").fullmatch  # PostgreSQL numbers objects from 16384
 _LARGEST_OID = 2**32 - 1
 
 
 class LargeObject(msgspec.Struct, frozen=True):
+    """An object's content, and who may use it."""
+
     content: bytes
     owner: str
     grants: list[tuple[str, str | None]]  # each privilege with its role, or None for PUBLIC
+
+
+class LargeObjects(ABC):
+    """What a dialect with large objects implements. The functions below describe the rest."""
+
+    @abstractmethod
+    def written_with_row(self, table: Table, column: str, numbers: Iterable[int]) -> Condition:
+        """The rows whose text names one of the objects, and whose transaction also wrote it."""
+
+    @abstractmethod
+    def columns(self, database: Database, info: TableInfo) -> dict[str, str]: ...
+
+    @abstractmethod
+    def sizes(self, connection: sa.Connection, wanted: Iterable[int]) -> dict[int, int | None]: ...
+
+    @abstractmethod
+    def read(self, connection: sa.Connection, wanted: Iterable[int]) -> dict[int, LargeObject]: ...
+
+    @abstractmethod
+    def create(
+        self, connection: sa.Connection, copy: LargeObject, number: int
+    ) -> tuple[int, bool]: ...
+
+
+def supported(connection: sa.Connection) -> bool:
+    """Whether the database has large objects at all."""
+    return dialects.of(connection).large_objects is not None
 
 
 def columns(database: Database, info: TableInfo) -> dict[str, str]:
@@ -58,17 +62,8 @@ def columns(database: Database, info: TableInfo) -> dict[str, str]:
 
     That is `oid`, `oid[]` or `text`, where Hibernate keeps the number of a `@Lob String` as digits.
     """
-    if info.dialect != "postgresql":
-        return {}
-    found = {column.name: "text" for column in info.columns if column.type == "text"}
-    for name, listed, nested in database.rows(_COLUMNS, {"name": quoted(info.schema, info.name)}):
-        if nested:
-            raise SweeperError(
-                f"{info}.{name} has an oid inside a composite type, where a large object would"
-                " not be copied; give the oid a column of its own"
-            )
-        found[name] = "oid[]" if listed else "oid"
-    return found
+    objects = database.dialect.large_objects
+    return objects.columns(database, info) if objects else {}
 
 
 def numbers(value: object, plain_type: str = "oid") -> list[int]:
@@ -86,7 +81,7 @@ def renumbered(value: str, new: Mapping[int, int]) -> str:
 
 def sizes(connection: sa.Connection, wanted: Iterable[int]) -> dict[int, int | None]:
     """The size of each that names an object, or None if the role may not read it."""
-    return dict(connection.execute(_SIZES, _chosen(wanted)).all())
+    return _objects(connection).sizes(connection, wanted)
 
 
 def obstacle(found: Mapping[int, int | None]) -> str | None:
@@ -107,10 +102,7 @@ def obstacle(found: Mapping[int, int | None]) -> str | None:
 
 def read(connection: sa.Connection, wanted: Iterable[int]) -> dict[int, LargeObject]:
     """Each that names an object. Ask for their `sizes` first."""
-    return {
-        number: LargeObject(content, owner, list(map(tuple, msgspec.json.decode(grants))))
-        for number, content, owner, grants in connection.execute(_READ, _chosen(wanted))
-    }
+    return _objects(connection).read(connection, wanted)
 
 
 def create(connection: sa.Connection, copy: LargeObject, number: int = 0) -> tuple[int, bool]:
@@ -118,19 +110,11 @@ def create(connection: sa.Connection, copy: LargeObject, number: int = 0) -> tup
 
     Roles that do not exist are passed over. An owner that we may not give it to may read and write.
     """
-    number = connection.scalar(_CREATE, {"number": str(number), "content": copy.content})
-    names = [copy.owner, *(role for _, role in copy.grants if role)]
-    roles: dict[str, bool] = dict(connection.execute(_ROLES, {"names": names}).all())
-    owned = roles.get(copy.owner, False)
-    grants = copy.grants if owned else [*copy.grants, ("ALL", copy.owner)]
-    for privilege, role in grants:
-        if privilege in ("SELECT", "UPDATE", "ALL") and (role is None or role in roles):
-            grantee = quoted(role) or "PUBLIC"
-            execute(connection, f"GRANT {privilege} ON LARGE OBJECT {number} TO {grantee}")
-    if owned:
-        execute(connection, f"ALTER LARGE OBJECT {number} OWNER TO {quoted(copy.owner)}")
-    return number, owned
+    return _objects(connection).create(connection, copy, number)
 
 
-def _chosen(wanted: Iterable[int]) -> dict[str, str]:
-    return {"numbers": "{" + ",".join(map(str, wanted)) + "}"}
+def _objects(connection: sa.Connection) -> LargeObjects:
+    dialect = dialects.of(connection)
+    if dialect.large_objects is None:
+        raise SweeperError(f"{dialect.title} has no large objects")
+    return dialect.large_objects

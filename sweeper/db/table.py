@@ -1,15 +1,13 @@
 """One of the user's tables, addressed by our names for its columns."""
 
-import json
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
 
 from sweeper.config.fleet import Status, TableSettings
 from sweeper.db import dialects, zones
-from sweeper.db.sql import Condition, Declared, Expression, Untyped, bind, fragment
+from sweeper.db.sql import Condition, Expression, Untyped, fragment
 from sweeper.db.table_info import Column, TableInfo, quoted
 from sweeper.db.times import TimeColumn
 from sweeper.errors import SweeperError, suggest
@@ -17,10 +15,6 @@ from sweeper.errors import SweeperError, suggest
 Key = tuple[Any, ...]
 
 _ABSENT = Column("NULL", "text", "text", nullable=True)
-_ROW_ADDRESS = {
-    "sqlite": Column("_rowid_", "INTEGER", "integer", nullable=False),
-    "postgresql": Column("ctid", "tid", "other", nullable=False),
-}
 
 
 class Table:
@@ -28,7 +22,7 @@ class Table:
         self.info = info
         self.settings = settings
         self.dialect = dialects.named(info.dialect)
-        columns = [*info.columns, _ROW_ADDRESS[info.dialect]]
+        columns = [*info.columns, self.address]
         self.sql = sa.table(
             _exactly(info.name),
             *(sa.column(_exactly(column.name), Untyped()) for column in columns),
@@ -65,19 +59,12 @@ class Table:
 
     def text(self, name: str) -> Expression:
         """The column as text, which compares with anything: an enum, a UUID, a number."""
-        family = self.column(name).family
-        if family == "timestamptz":  # as its values are read, whatever the database's zone
-            return sa.cast(sa.func.timezone("UTC", self[name]), sa.Text).concat("+00")
-        return self[name] if family == "text" else sa.cast(self[name], sa.Text)
+        return self.dialect.as_text(self[name], self.column(name))
 
     def id_text(self, name: str) -> Expression:
         """The column as an id is shown and typed: as `text`, but with bytes in hex."""
-        if self.column(name).family != "bytes":
-            return self.text(name)
-        if self.info.dialect == "postgresql":
-            return sa.func.encode(self[name], "hex")
-        is_blob = sa.func.typeof(self[name]) == "blob"
-        return sa.case((is_blob, sa.func.lower(sa.func.hex(self[name]))), else_=self.text(name))
+        is_binary = self.column(name).family == "bytes"
+        return self.dialect.as_hex(self[name]) if is_binary else self.text(name)
 
     def time(self, name: str) -> TimeColumn:
         return self._time(self[name], self.column(name))
@@ -90,14 +77,13 @@ class Table:
         info, given = self.info, self.settings.time_zone
         zone = given.key if given else zones.infer(info, column)
         doubt = None if given else zones.doubt(info, column)
-        return TimeColumn(stored, column, info.dialect, self.settings.time_format, zone, doubt)
+        return self.dialect.time_column(stored, column, self.settings.time_format, zone, doubt)
 
     def spellings(self, status: Status) -> list[str]:
         """How this table writes one of our statuses. The first is the one that we write."""
         given = self.settings.values.get(status, status)
-        booleans = ("0", "1") if self.info.dialect == "sqlite" else ("false", "true")
         return [
-            booleans[value] if isinstance(value, bool) else str(value)
+            self.dialect.boolean_text(value) if isinstance(value, bool) else str(value)
             for value in (given if isinstance(given, list) else [given])
         ]
 
@@ -114,7 +100,7 @@ class Table:
     def matches(self, name: str, other: "Table", other_name: str) -> Condition:
         """Joins a column to another table's, as text if their types differ."""
         alike = self.column(name).type == other.column(other_name).type
-        if alike or self.info.dialect == "sqlite":
+        if alike or self.dialect.compares_any_types:
             return self[name] == other[other_name]
         return self.text(name) == other.text(other_name)
 
@@ -138,49 +124,19 @@ class Table:
 
     @property
     def address(self) -> Column:
-        return _ROW_ADDRESS[self.info.dialect]
+        """The hidden column that says where a row is stored."""
+        return self.dialect.row_address
 
     def of(self, columns: Sequence[Column]) -> list[Expression]:
         return [self.sql.c[column.name] for column in columns]
 
     def among(self, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
-        """The rows with exactly these keys, bound as one value since parameters are limited."""
-        left = sa.tuple_(*self.of(columns)) if len(columns) > 1 else self.of(columns)[0]
-        if self.info.dialect == "sqlite":
-            return left.in_(_sqlite_set(keys, len(columns)))
-        arrays = [
-            sa.cast(bind(_postgres_array([key[n] for key in keys])), Declared(column.type + "[]"))
-            for n, column in enumerate(columns)
-        ]
-        if len(arrays) == 1:
-            return left == sa.any_(arrays[0])
-        return left.in_(sa.select(*map(sa.func.unnest, arrays)))
+        """The rows with exactly these keys, however many they are."""
+        return self.dialect.among(self, columns, keys)
 
     def text_among(self, name: str, texts: Iterable[str]) -> Condition:
         """The rows whose column reads as one of `texts`, whatever its type."""
-        if self.info.dialect == "sqlite":
-            return self.id_text(name).in_(_sqlite_set([(text,) for text in texts], 1))
-        return self.id_text(name) == sa.any_(bind(list(texts)))
-
-
-def _sqlite_set(keys: Sequence[Key], width: int) -> Any:
-    values = keys if width > 1 else [key[0] for key in keys]
-    if set(map(type, chain.from_iterable(keys))) - {int, str}:
-        return values  # JSON carries no bytes, and might round a float
-    each = sa.func.json_each(bind(json.dumps(values))).table_valued("value")
-    parts = [sa.func.json_extract(each.c.value, f"$[{n}]") for n in range(width)]
-    return sa.select(*parts) if width > 1 else sa.select(each.c.value)
-
-
-def _postgres_array(values: list[Any]) -> object:
-    """Whole numbers and text as an array's literal, which psycopg takes far longer to write."""
-    types = set(map(type, values))
-    if types == {int}:
-        return "{" + json.dumps(values)[1:-1] + "}"
-    if types == {str}:
-        escaped = [value.replace("\\", "\\\\").replace('"', '\\"') for value in values]
-        return '{"' + '","'.join(escaped) + '"}'
-    return values
+        return self.dialect.text_among(self.id_text(name), list(texts))
 
 
 def _exactly(name: str) -> str:

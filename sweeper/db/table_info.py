@@ -1,6 +1,7 @@
 """What a table looks like, as its database's catalog tells it."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 Family = Literal[
     "text", "integer", "number", "bytes", "json", "timestamptz", "timestamp", "date", "other"
 ]
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _NULL = r"""[(\s]*NULL[)\s]*(::("[^"]*"|[\w\s.,()\[\]])+)*"""
 
 
@@ -50,6 +52,16 @@ def unless_null(default: str | None) -> str | None:
 def quoted(*parts: str | None) -> str:
     """A name as SQL, qualified by those before it."""
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts if part is not None)
+
+
+def listed(columns: Iterable[Column]) -> str:
+    """The columns' names as a list in SQL."""
+    return ", ".join(quoted(column.name) for column in columns)
+
+
+def is_utf8(value: object) -> bool:
+    """False for text that holds bytes which are not UTF-8, as Python's surrogate escapes."""
+    return not isinstance(value, str) or value.isascii() or not _SURROGATE.search(value)
 
 
 def split_name(text: str) -> tuple[str | None, str]:

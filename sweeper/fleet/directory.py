@@ -109,7 +109,7 @@ class Directory:
     def lookup(self, keys: Sequence[Any]) -> dict[str, Scope]:
         """The scopes that a store's rows name. The store may hold ids in another type."""
         scopes = self.scopes
-        if scopes.info.dialect == "sqlite":
+        if scopes.dialect.compares_any_types:
             spellings = [*keys, *(str(key) for key in keys if isinstance(key, int))]
             chosen = scopes.among([scopes.column("scope_id")], [(key,) for key in spellings])
         else:  # a cast to the column's type would fail on a stray id

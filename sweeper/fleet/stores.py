@@ -115,10 +115,10 @@ class Fleet:
         return self._files[realpath(store.database.url.address)] > 1
 
     def elsewhere(self, url: DatabaseUrl) -> Tables:
-        """A database that an operator has named by hand. A SQLite file is made if need be."""
-        if url.dialect == "sqlite" and not self._access.read_only:
+        """A database that an operator has named by hand. A file is made if need be."""
+        if url.file and not self._access.read_only:
             try:
-                make_private_file(Path(url.address))
+                make_private_file(url.file)
             except OSError as error:
                 raise PassFailed(f"{url} cannot be made: {error.strerror}") from None
         return Tables(self.database(url), None, None, self._specs)
@@ -178,10 +178,10 @@ class Fleet:
 
     @cached_property
     def _files(self) -> Counter[str]:
-        """How many stores, and the directory, reach each SQLite file, through whatever links."""
+        """How many stores, and the directory, reach each file, through whatever links."""
         places = {store.id: store.place for _, store in self._housing.values()}
         databases = [self.directory.database, *(p.database for p in places.values() if p)]
-        return Counter(realpath(d.url.address) for d in databases if d.url.dialect == "sqlite")
+        return Counter(realpath(d.url.address) for d in databases if d.url.file)
 
     def _locate(self, scope: Unit) -> Tables:
         assert self.settings
@@ -194,8 +194,8 @@ class Fleet:
             database = self._unpooled(fill_url(stores, scope.values))
         else:
             database = self.database(DatabaseUrl.parse(stores, self._folder))
-        # In SQLite, scopes that share a file would each seem to own it.
-        if schema is None or database.url.dialect == "sqlite":
+        # Without schemas, scopes that share a file would each seem to own it.
+        if schema is None or database.dialect.schemas is None:
             return Tables(database, None, self.settings, self._specs)
         schema = fill_name(schema, scope.values)
         return Tables(database.in_schema(schema), schema, self.settings, self._specs)
@@ -203,8 +203,8 @@ class Fleet:
     def _unpooled(self, text: str) -> Database:
         """With no pool for each store, only the busy threads have a connection open."""
         url = DatabaseUrl.parse(text, self._folder)
-        if url.dialect != "sqlite":
-            conceal_credentials(None, url.address)  # libpq quotes an option that it refuses
+        if not url.file:
+            conceal_credentials(None, url.address)  # a driver may quote an option that it refuses
             url = _UnspokenUrl(url.dialect, url.address, url.password)
         return Database.at(url, self._access, pooled=False)
 

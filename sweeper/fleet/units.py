@@ -33,8 +33,8 @@ class Scope(Unit, kw_only=True):
     has_storage: bool
 
     def key_in(self, table: Table) -> Any:
-        """Its id, to compare with a store's `scope_id`. PostgreSQL reads text as any other type."""
-        as_held = table.info.dialect == "sqlite" or table.column("scope_id").family == "bytes"
+        """Its id, in the form that compares with a store's `scope_id`."""
+        as_held = table.dialect.compares_any_types or table.column("scope_id").family == "bytes"
         return self.key if as_held else self.id
 
 

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from sweeper.config.fleet import TableSettings
-from sweeper.db import sql, times
+from sweeper.db import dialects, sql, times
 from sweeper.db.table import Table
 from sweeper.errors import SweeperError
 from sweeper.plain import instant
@@ -272,7 +272,7 @@ def test_python_and_the_database_agree_on_every_time(database):
 
 
 def test_a_respelt_time_is_the_time_that_is_read():
-    time = times.TimeColumn(sa.null(), None, "sqlite", None, "Europe/Berlin")
+    time = dialects.named("sqlite").time_column(sa.null(), None, None, "Europe/Berlin")
     in_utc = [
         f"{day}{clock}{fraction}{zone}"
         for day in ("2024-02-29T", "2023-02-29T", "9999-12-31 ", "0999-01-01 ")

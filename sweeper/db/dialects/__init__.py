@@ -8,6 +8,8 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
+import sqlalchemy as sa
+
 from sweeper.db.dialects.base import Dialect as Dialect
 
 
@@ -22,3 +24,8 @@ def by_scheme() -> dict[str, Dialect]:
 def named(name: str) -> Dialect:
     """The dialect that a URL, a table or an archive names."""
     return by_scheme()[name]
+
+
+def of(connection: sa.Connection) -> Dialect:
+    """The dialect of an open connection."""
+    return named(connection.dialect.name)

@@ -3,17 +3,62 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
-from sweeper.db.table_info import TableInfo
+from sweeper.db.table_info import Column, TableInfo
 from sweeper.errors import SweeperError
 
 if TYPE_CHECKING:
     from sweeper.db.database import Database
+    from sweeper.db.large_objects import LargeObjects
+    from sweeper.db.rights import Lack, Privilege
+    from sweeper.db.sql import Condition, Expression
+    from sweeper.db.table import Key, Table
+    from sweeper.db.times import TimeColumn
+
+
+class CatalogQueries(NamedTuple):
+    """The SQL behind `relations`. It may use `:name`, a table's bare name, and `:qualified`."""
+
+    # The user's own tables, as schema and name.
+    tables: str
+    # The foreign keys to the table, one row for each pair of columns: the key's schema, table and
+    # number, whether it cascades, its column, the one that it refers to, and whether it deletes.
+    references: str
+    # Each trigger's name, and SQL in which the first event named is the one that fires it.
+    triggers: str
+    # The fields of `relations.Part`, for the table and then for those that inherit from it.
+    inheritance: str | None
+    # The constraints that stored rows may break: a name, and then either a CHECK's SQL, or NULL
+    # with the schema and table that a foreign key refers to and one pair of columns.
+    unenforced: str
+    # The first column of each index.
+    leading_columns: str
+    # The CREATE INDEX statement of each index.
+    indexes: str
+
+
+class SchemaCatalog(NamedTuple):
+    """The system's list of schemas, for `sweeper init` to write a `[fleet]` from."""
+
+    default: str  # the schema that is no tenant's
+    table: str
+    name_column: str
+    with_tables: str  # a query for the names of the schemas that have tables
+    has_table: str  # a condition on `table`: the schema has the table named by the literal `{}`
+
+
+class TypeFacts(NamedTuple):
+    """What a column's type implies beyond what its name shows."""
+
+    forbids_null: bool
+    can_hold_time: bool
 
 
 class Dialect(ABC):
@@ -27,12 +72,22 @@ class Dialect(ABC):
     @property
     @abstractmethod
     def schemes(self) -> tuple[str, ...]:
-        """What its URLs may start with. The first is its `name`."""
+        """What its URLs may start with. The first is its `name`, and SQLAlchemy's for it."""
 
     @property
     def name(self) -> str:
         """Its name in stored data, such as an archive's header."""
         return self.schemes[0]
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """Its name in messages."""
+
+    @property
+    @abstractmethod
+    def file_suffixes(self) -> tuple[str, ...]:
+        """What a database's files add to the path in its URL. A server has none."""
 
     # Connections and transactions
 
@@ -79,3 +134,233 @@ class Dialect(ABC):
     @abstractmethod
     def fingerprint(self, db: sa.Connection, table: TableInfo) -> str | None:
         """The table's `TableInfo.fingerprint` as it is now, or None if the table is gone."""
+
+    @property
+    @abstractmethod
+    def catalog(self) -> CatalogQueries:
+        """Its queries for keys, triggers and indexes."""
+
+    @property
+    @abstractmethod
+    def schemas(self) -> SchemaCatalog | None:
+        """Where it lists its schemas, or None if it has no schemas."""
+
+    @abstractmethod
+    def type_facts(self, database: Database, column: Column) -> TypeFacts:
+        """Look through a column's type, such as a domain, to what it allows."""
+
+    @abstractmethod
+    def reuses_ids(self, database: Database, table: TableInfo, column: Column) -> bool:
+        """Whether it may give a deleted row's automatic id to a new row."""
+
+    @abstractmethod
+    def create_index(self, database: Database, table: TableInfo, columns: Sequence[str]) -> str:
+        """The statement that adds an index with the least harm to the application."""
+
+    # Rights, judged without trying anything
+
+    @abstractmethod
+    def lacks_to_write(self, database: Database) -> Iterable[Lack]:
+        """What prevents any write at all."""
+
+    @abstractmethod
+    def lacks_on_table(
+        self, database: Database, table: TableInfo, privilege: Privilege, columns: Sequence[str]
+    ) -> Iterable[Lack]:
+        """What else prevents using the privilege on the table, or on those of its columns."""
+
+    @abstractmethod
+    def lacks_to_create(self, database: Database, schema: str | None) -> Iterable[Lack]:
+        """What else prevents creating a table."""
+
+    # Values in SQL
+
+    @property
+    @abstractmethod
+    def compares_any_types(self) -> bool:
+        """Whether values of two types compare as they are. If not, it converts bound text."""
+
+    @property
+    @abstractmethod
+    def time_column(self) -> type[TimeColumn]:
+        """The class that reads and compares its times."""
+
+    @abstractmethod
+    def boolean_text(self, value: bool) -> str:
+        """What `as_text` gives for a stored boolean."""
+
+    @abstractmethod
+    def as_text(self, stored: Expression, column: Column) -> Expression:
+        """A value as text, spelt as the driver reads it."""
+
+    @abstractmethod
+    def as_hex(self, stored: Expression) -> Expression:
+        """A value of a binary column, as lower-case hex."""
+
+    @abstractmethod
+    def as_json(self, stored: Expression, column: Column) -> Expression | None:
+        """A value as JSON text, or None if the driver's value converts to JSON with no loss."""
+
+    @abstractmethod
+    def json_list(self, value: Expression) -> sa.Function[Any]:
+        """The aggregate that collects values into a JSON array."""
+
+    @abstractmethod
+    def head(self, stored: Expression, column: Column, length: int) -> Expression:
+        """The first `length` bytes or characters of a value. It is NULL only if the value is."""
+
+    @abstractmethod
+    def sample(self, stored: Expression, column: Column, length: int) -> Expression:
+        """A value with its text cut to `length`, or NULL if it is binary or JSON."""
+
+    # Finding rows
+
+    @property
+    @abstractmethod
+    def row_address(self) -> Column:
+        """The hidden column that says where a row is stored."""
+
+    @property
+    @abstractmethod
+    def address_is_indexed(self) -> bool:
+        """Whether rows can be read in order of their address without a sort."""
+
+    @property
+    @abstractmethod
+    def row_version(self) -> Expression | None:
+        """Text that changes whenever a row does, or None if it keeps no versions."""
+
+    @abstractmethod
+    def part_id(self, table: Table) -> Expression:
+        """The `relations.Part.oid` of the table that holds a row. NULL with no inheritance."""
+
+    @abstractmethod
+    def among(self, table: Table, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
+        """The rows with exactly these keys, which may outnumber the limit on parameters."""
+
+    @abstractmethod
+    def text_among(self, text: Expression, texts: Sequence[str]) -> Condition:
+        """Whether `text` is one of `texts`, however many they are."""
+
+    @abstractmethod
+    def in_query(self, table: Table, query: sa.Select[*tuple[Any, ...]]) -> Condition:
+        """The rows whose key the query gives, in a form that stays quick when negated."""
+
+    @abstractmethod
+    def children(
+        self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
+    ) -> Condition:
+        """The rows that refer to `parents`. Each pair is a child's column and then a parent's."""
+
+    # Changing rows
+
+    @abstractmethod
+    def lock_rows(self, db: sa.Connection, table: Table, rows: Condition) -> None:
+        """Until this write transaction ends, let nothing else change the rows or refer to them."""
+
+    @abstractmethod
+    def check_deferred(self, db: sa.Connection) -> None:
+        """Fire now the triggers that wait for the commit."""
+
+    @abstractmethod
+    def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:
+        """An INSERT that sets the `updated` columns instead where the primary key is taken."""
+
+    # Restoring rows
+
+    @property
+    @abstractmethod
+    def foreign_keys_are_optional(self) -> bool:
+        """Whether a `ddl` transaction can insert a row that breaks a foreign key."""
+
+    @abstractmethod
+    def insert_obstacle(self, database: Database, table: Table) -> str | None:
+        """Why no insert of ours could run, such as a function that only the application defines."""
+
+    @abstractmethod
+    def insert_new(
+        self,
+        db: sa.Connection,
+        table: Table,
+        columns: Sequence[Column],
+        rows: Sequence[Key],
+        returning: Sequence[Column],
+    ) -> list[Key] | None:
+        """Insert rows exactly as given, and return the `returning` columns of each new row.
+
+        It overwrites nothing. If a unique value is taken it returns None, and the caller must roll
+        back.
+        """
+
+    @abstractmethod
+    def restored_type(
+        self, database: Database, source: str, spelling: str, fallback: str
+    ) -> str | None:
+        """The type for a new column whose values the dialect `source` held as `spelling`.
+
+        `fallback` replaces a type that this database lacks. None if the types do not translate.
+        """
+
+    @property
+    @abstractmethod
+    def large_objects(self) -> LargeObjects | None:
+        """Its store of large objects, or None if it has none."""
+
+    # What a delete does to other rows
+
+    @property
+    @abstractmethod
+    def deletes_through_views(self) -> bool:
+        """Whether a DELETE on a view can work with no trigger."""
+
+    @abstractmethod
+    def has_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> bool:
+        """Whether deleting from the tables fires a trigger or a rule."""
+
+    @abstractmethod
+    def foresee_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> list[str]:
+        """The other tables whose rows such a delete seems to remove or change."""
+
+    @abstractmethod
+    def count_changes(
+        self, db: sa.Connection, tables: Sequence[TableInfo]
+    ) -> AbstractContextManager[Counter[str]]:
+        """Count by table all rows deleted or updated while the block deletes from `tables`.
+
+        The counts are there once the block has ended. A loss that cannot be counted shows as 1.
+        """
+
+    @abstractmethod
+    def count_losses(
+        self, db: sa.Connection, table: TableInfo
+    ) -> AbstractContextManager[dict[str, int]]:
+        """As `count_changes`, but the rows deleted less those inserted, by qualified name.
+
+        Only tables with a deleted row are listed.
+        """
+
+    # The server, and the state
+
+    @abstractmethod
+    def identity(self, database: Database) -> object:
+        """A value that is equal only for the same database, by whatever URL it is reached."""
+
+    @abstractmethod
+    def replica_lag(self, database: Database) -> float:
+        """The seconds by which the slowest replica is behind. Raises if that cannot be told."""
+
+    @abstractmethod
+    def now(self, db: sa.Connection) -> datetime:
+        """The time in UTC by the database's clock, which runs on during a transaction."""
+
+    @abstractmethod
+    def limit_idle(self, db: sa.Connection, timeout: timedelta) -> None:
+        """Have the server, if there is one, roll this transaction back once it idles so long."""
+
+    @abstractmethod
+    def lock_migrations(self, db: sa.Connection) -> None:
+        """Keep other workers from migrating the state until this write transaction ends."""
+
+    @abstractmethod
+    def unblock_readers(self, database: Database) -> None:
+        """Set up our own database so that readers and writers never wait for each other."""

@@ -2,12 +2,29 @@
 
 from sweeper.db.dialects.postgresql.catalog import PostgresCatalog
 from sweeper.db.dialects.postgresql.connections import PostgresConnections
+from sweeper.db.dialects.postgresql.relations import PostgresRelations
+from sweeper.db.dialects.postgresql.rights import PostgresRights
+from sweeper.db.dialects.postgresql.rows import PostgresRows
+from sweeper.db.dialects.postgresql.server import PostgresServer
+from sweeper.db.dialects.postgresql.side_effects import PostgresSideEffects
+from sweeper.db.dialects.postgresql.values import PostgresValues
 
 
-class Postgres(PostgresConnections, PostgresCatalog):
+class Postgres(
+    PostgresConnections,
+    PostgresCatalog,
+    PostgresRelations,
+    PostgresRights,
+    PostgresValues,
+    PostgresRows,
+    PostgresSideEffects,
+    PostgresServer,
+):
     """A PostgreSQL server, reached directly or through PgBouncer."""
 
     schemes = ("postgresql", "postgres")
+    title = "PostgreSQL"
+    file_suffixes = ()
 
 
 DIALECT = Postgres()

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
-from sweeper.db.rights import BYPASS_POLICIES
+from sweeper.db.dialects.postgresql.rights import BYPASS_POLICIES
 from sweeper.db.table_info import quoted
 from sweeper.errors import Denied, Locked, Rejected, SweeperError, TimedOut, Transient
 

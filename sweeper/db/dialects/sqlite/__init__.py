@@ -2,12 +2,27 @@
 
 from sweeper.db.dialects.sqlite.catalog import SQLiteCatalog
 from sweeper.db.dialects.sqlite.connections import SQLiteConnections
+from sweeper.db.dialects.sqlite.relations import SQLiteRelations
+from sweeper.db.dialects.sqlite.rows import SQLiteRows
+from sweeper.db.dialects.sqlite.server import SQLiteServer
+from sweeper.db.dialects.sqlite.side_effects import SQLiteSideEffects
+from sweeper.db.dialects.sqlite.values import SQLiteValues
 
 
-class SQLite(SQLiteConnections, SQLiteCatalog):
+class SQLite(
+    SQLiteConnections,
+    SQLiteCatalog,
+    SQLiteRelations,
+    SQLiteValues,
+    SQLiteRows,
+    SQLiteSideEffects,
+    SQLiteServer,
+):
     """A database in a file. It has one writer at a time, and any column can hold any value."""
 
     schemes = ("sqlite",)
+    title = "SQLite"
+    file_suffixes = ("", "-wal", "-shm", "-journal")
 
 
 DIALECT = SQLite()

@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from sweeper.db import times
 from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
+from sweeper.db.dialects.sqlite import times
 from sweeper.errors import Locked, Rejected, SweeperError, TimedOut
 
 # Some tens of milliseconds of work. Each look at the clock has to take Python's lock.

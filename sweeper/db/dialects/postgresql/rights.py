@@ -1,0 +1,58 @@
+"""What a PostgreSQL role may do, according to the catalog."""
+
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from sweeper.db.database import Database
+from sweeper.db.dialects.base import Dialect
+from sweeper.db.rights import Lack, Privilege
+from sweeper.db.table_info import TableInfo, quoted
+
+BYPASS_POLICIES = "give the role BYPASSRLS, or set row_security = true if it sees every row anyway"
+
+_READ_ONLY = sa.text(
+    "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool"
+)
+_ON_TABLE = {
+    "ALTER": "pg_has_role(relowner, 'USAGE')",
+    "UPDATE": "has_any_column_privilege(oid, 'UPDATE')",  # enough to lock a row
+}
+_ON_COLUMNS = """(SELECT bool_and(has_column_privilege(oid, name, :privilege))
+    FROM unnest(CAST(:columns AS text[])) name)"""
+_ON_SCHEMA = sa.text("""
+SELECT current_user, name, has_schema_privilege(name, 'CREATE')
+FROM coalesce(CAST(:schema AS text), current_schema(), 'public') name""")
+
+
+class PostgresRights(Dialect):
+    def lacks_to_write(self, database: Database) -> Iterator[Lack]:
+        if database.value(_READ_ONLY):
+            fix = "connect to the primary, with default_transaction_read_only off"
+            yield Lack(f"{database.url} takes no writes", fix)
+
+    def lacks_on_table(
+        self, database: Database, table: TableInfo, privilege: Privilege, columns: Sequence[str]
+    ) -> Iterator[Lack]:
+        name = quoted(table.schema, table.name)
+        whole = _ON_TABLE.get(privilege, "has_table_privilege(oid, :privilege)")
+        test = _ON_COLUMNS if columns else whole
+        facts = f"current_user, {test}, row_security_active(oid)"
+        query = sa.text(f"SELECT {facts} FROM pg_class WHERE oid = to_regclass(:name)")
+        values = {"name": name, "privilege": privilege, "columns": list(columns)}
+        ((role, allowed, filtered),) = database.rows(query, values)
+        if filtered and not database.access.row_security:
+            yield Lack(f"policies may hide rows of {table} from the role {role}", BYPASS_POLICIES)
+        if not allowed:
+            some = f" ({', '.join(map(quoted, columns))})" if columns else ""
+            grant = f"GRANT {privilege}{some} ON {name}"
+            fix = f"ALTER TABLE {name} OWNER" if privilege == "ALTER" else grant
+            yield Lack(f"the role {role} may not {privilege} {table}", f"{fix} TO {quoted(role)}")
+
+    def lacks_to_create(self, database: Database, schema: str | None) -> Iterator[Lack]:
+        ((role, name, allowed),) = database.rows(_ON_SCHEMA, {"schema": schema})
+        if not allowed:
+            yield Lack(
+                f"the role {role} may not create tables in the schema {name}",
+                f"GRANT CREATE ON SCHEMA {quoted(name)} TO {quoted(role)}",
+            )

@@ -1,0 +1,106 @@
+"""Finds, locks and inserts rows in PostgreSQL."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper.db.database import Database
+from sweeper.db.dialects.base import Dialect
+from sweeper.db.dialects.postgresql.large_objects import PostgresLargeObjects
+from sweeper.db.sql import Condition, Declared, Expression, bind, execute
+from sweeper.db.table import Key, Table
+from sweeper.db.table_info import Column, is_utf8, listed
+
+_UNIQUE_OR_EXCLUDED = ("23505", "23P01")
+
+
+class PostgresRows(Dialect):
+    row_address = Column("ctid", "tid", "other", nullable=False)
+    address_is_indexed = False
+    row_version = sa.cast(sa.literal_column("xmin"), sa.Text)
+    foreign_keys_are_optional = False
+    large_objects = PostgresLargeObjects()
+
+    def part_id(self, table: Table) -> Expression:
+        return sa.literal_column(f"{table.qualified}.tableoid::int8")
+
+    def among(self, table: Table, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
+        arrays = [
+            sa.cast(bind(_array([key[n] for key in keys])), Declared(column.type + "[]"))
+            for n, column in enumerate(columns)
+        ]
+        if len(arrays) == 1:
+            return table.of(columns)[0] == sa.any_(arrays[0])
+        return sa.tuple_(*table.of(columns)).in_(sa.select(*map(sa.func.unnest, arrays)))
+
+    def text_among(self, text: Expression, texts: Sequence[str]) -> Condition:
+        return text == sa.any_(bind(list(texts)))
+
+    def in_query(self, table: Table, query: sa.Select[*tuple[Any, ...]]) -> Condition:
+        # NOT IN would be quadratic once its set outgrows memory.
+        pairs = zip(query.selected_columns, table.of(table.key), strict=True)
+        return query.where(*(one == other for one, other in pairs)).correlate(table.sql).exists()
+
+    def children(
+        self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
+    ) -> Condition:
+        own, theirs = zip(*pairs, strict=True)
+        return sa.tuple_(*own).in_(sa.select(*theirs).where(parents).correlate(None))
+
+    def lock_rows(self, db: sa.Connection, table: Table, rows: Condition) -> None:
+        query = sa.select(sa.literal(1)).select_from(table.sql).where(rows)
+        db.execute(query.with_for_update()).all()
+
+    def check_deferred(self, db: sa.Connection) -> None:
+        execute(db, "SET CONSTRAINTS ALL IMMEDIATE")
+
+    def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:
+        from sqlalchemy.dialects.postgresql import insert
+
+        new = insert(table)
+        changes = {name: new.excluded[name] for name in updated}
+        return new.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
+
+    def insert_obstacle(self, database: Database, table: Table) -> None:
+        return None  # every function lives in the server
+
+    def insert_new(
+        self,
+        db: sa.Connection,
+        table: Table,
+        columns: Sequence[Column],
+        rows: Sequence[Key],
+        returning: Sequence[Column],
+    ) -> list[Key] | None:
+        head = f"INSERT INTO {table.qualified} ({listed(columns)}) OVERRIDING SYSTEM VALUE"
+        marks = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * len(rows))
+        tail = f"RETURNING {listed(returning)}"
+        statement = f"{head.replace('%', '%%')} VALUES {marks} {tail.replace('%', '%%')}"
+        values = [v if is_utf8(v) else v.encode(errors="surrogateescape") for v in chain(*rows)]
+        try:
+            return list(map(tuple, db.exec_driver_sql(statement, tuple(values))))
+        except sa.exc.IntegrityError as error:  # a table with a deferrable key refuses ON CONFLICT
+            if getattr(error.orig, "sqlstate", None) in _UNIQUE_OR_EXCLUDED:
+                return None
+            raise
+
+    def restored_type(
+        self, database: Database, source: str, spelling: str, fallback: str
+    ) -> str | None:
+        if source != self.name:
+            return None
+        return spelling if database.value(sa.select(sa.func.to_regtype(spelling))) else fallback
+
+
+def _array(values: list[Any]) -> object:
+    """Whole numbers and text as an array's literal, which psycopg takes far longer to write."""
+    types = set(map(type, values))
+    if types == {int}:
+        return "{" + json.dumps(values)[1:-1] + "}"
+    if types == {str}:
+        escaped = [value.replace("\\", "\\\\").replace('"', '\\"') for value in values]
+        return '{"' + '","'.join(escaped) + '"}'
+    return values

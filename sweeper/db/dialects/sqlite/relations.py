@@ -1,0 +1,74 @@
+"""SQLite's keys, triggers, indexes and rights."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from sweeper.db import rights
+from sweeper.db.database import Database
+from sweeper.db.dialects.base import CatalogQueries, Dialect, TypeFacts
+from sweeper.db.rights import Lack, Privilege
+from sweeper.db.sql import bare
+from sweeper.db.table_info import Column, TableInfo, quoted
+
+_QUERIES = CatalogQueries(
+    tables="""
+        SELECT NULL, name FROM sqlite_master
+        WHERE type = 'table' AND name NOT GLOB 'sqlite_*' ORDER BY name""",
+    references="""
+        SELECT NULL, m.name, f.id, f.on_delete NOT IN ('NO ACTION', 'RESTRICT'), f."from",
+            coalesce(f."to", (SELECT name FROM pragma_table_info(:name) WHERE pk = f.seq + 1)),
+            f.on_delete = 'CASCADE'
+        FROM sqlite_master m, pragma_foreign_key_list(m.name) f
+        WHERE m.type = 'table' AND f."table" = :name COLLATE NOCASE ORDER BY m.name, f.id, f.seq""",
+    triggers="""
+        SELECT name, sql FROM sqlite_master
+        WHERE type = 'trigger' AND tbl_name = :name COLLATE NOCASE ORDER BY name""",
+    inheritance=None,
+    # SQLite enforces foreign keys only for connections that ask.
+    unenforced="""
+        SELECT 'foreign key ' || f.id, NULL, NULL, f."table", f."from",
+            coalesce(f."to", (SELECT name FROM pragma_table_info(f."table") WHERE pk = f.seq + 1))
+        FROM pragma_foreign_key_list(:name) f ORDER BY f.id, f.seq""",
+    leading_columns="""
+        SELECT c.name FROM pragma_index_list(:name) i, pragma_index_info(i.name) c WHERE c.seqno = 0
+        UNION SELECT name FROM pragma_table_info(:name) WHERE pk = 1""",
+    indexes="""SELECT sql FROM sqlite_master WHERE type = 'index' AND tbl_name = :name""",
+)
+_DEFINITION = sa.text("SELECT sql FROM sqlite_master WHERE type = 'table' AND name = :name")
+_NEVER_REUSES = re.compile(r"\b(AUTOINCREMENT|WITHOUT\s+ROWID)\b", re.I)
+
+
+class SQLiteRelations(Dialect):
+    catalog = _QUERIES
+    schemas = None
+
+    def type_facts(self, database: Database, column: Column) -> TypeFacts:
+        return TypeFacts(forbids_null=False, can_hold_time=True)
+
+    def reuses_ids(self, database: Database, table: TableInfo, column: Column) -> bool:
+        is_row_id = table.primary_key == (column.name,) and column.type.upper() == "INTEGER"
+        if not is_row_id:
+            return False
+        definitions = database.rows(_DEFINITION, {"name": table.name})
+        return not any(_NEVER_REUSES.search(bare(text)) for (text,) in definitions)
+
+    def create_index(self, database: Database, table: TableInfo, columns: Sequence[str]) -> str:
+        name = quoted("_".join([table.name, *columns, "idx"]))
+        return f"CREATE INDEX {name} ON {quoted(table.name)} ({', '.join(map(quoted, columns))})"
+
+    def lacks_to_write(self, database: Database) -> Iterator[Lack]:
+        path = Path(database.url.address)
+        if path.exists():
+            yield from rights.on_path(path)
+        yield from rights.on_path(path.parent)  # its journal goes there
+
+    def lacks_on_table(
+        self, database: Database, table: TableInfo, privilege: Privilege, columns: Sequence[str]
+    ) -> Iterable[Lack]:
+        return ()  # there are no roles
+
+    def lacks_to_create(self, database: Database, schema: str | None) -> Iterable[Lack]:
+        return ()

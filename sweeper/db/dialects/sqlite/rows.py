@@ -1,0 +1,100 @@
+"""Finds, locks and inserts rows in SQLite."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import sqlalchemy as sa
+
+from sweeper.db.database import Database
+from sweeper.db.dialects.base import Dialect
+from sweeper.db.sql import Condition, Expression, bind, execute
+from sweeper.db.table import Key, Table
+from sweeper.db.table_info import Column, is_utf8, listed
+
+
+class SQLiteRows(Dialect):
+    row_address = Column("_rowid_", "INTEGER", "integer", nullable=False)
+    address_is_indexed = True
+    row_version = None
+    foreign_keys_are_optional = True
+    large_objects = None
+
+    def part_id(self, table: Table) -> Expression:
+        return sa.null()
+
+    def among(self, table: Table, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
+        left = sa.tuple_(*table.of(columns)) if len(columns) > 1 else table.of(columns)[0]
+        return left.in_(_set_of(keys, len(columns)))
+
+    def text_among(self, text: Expression, texts: Sequence[str]) -> Condition:
+        return text.in_(_set_of([(each,) for each in texts], 1))
+
+    def in_query(self, table: Table, query: sa.Select[*tuple[Any, ...]]) -> Condition:
+        return sa.tuple_(*table.of(table.key)).in_(query)  # NOT EXISTS would be quadratic
+
+    def children(
+        self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
+    ) -> Condition:
+        # A foreign key compares by the parent's collation, where IN would by the child's.
+        key = child.of([child.address] if child.has_null_keys else child.key)
+        joins = [theirs == own for own, theirs in pairs]
+        return sa.tuple_(*key).in_(sa.select(*key).where(parents, *joins).correlate(None))
+
+    def lock_rows(self, db: sa.Connection, table: Table, rows: Condition) -> None:
+        """A write transaction has locked the whole file already."""
+
+    def check_deferred(self, db: sa.Connection) -> None:
+        """No trigger waits for the commit."""
+
+    def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:
+        from sqlalchemy.dialects.sqlite import insert
+
+        new = insert(table)
+        changes = {name: new.excluded[name] for name in updated}
+        return new.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
+
+    def insert_obstacle(self, database: Database, table: Table) -> str | None:
+        def compile_insert(db: sa.Connection) -> str | None:
+            try:
+                execute(db, f"EXPLAIN INSERT INTO {table.qualified} DEFAULT VALUES")
+            except sa.exc.OperationalError as error:
+                if not str(error.orig).startswith(("no such", "unknown function")):
+                    raise
+                return str(error.orig)
+            return None
+
+        return database.read(compile_insert)
+
+    def insert_new(
+        self,
+        db: sa.Connection,
+        table: Table,
+        columns: Sequence[Column],
+        rows: Sequence[Key],
+        returning: Sequence[Column],
+    ) -> list[Key] | None:
+        # Text that is not UTF-8 can be bound only as bytes.
+        marks = [", ".join("?" if is_utf8(v) else "CAST(? AS TEXT)" for v in row) for row in rows]
+        values = [v if is_utf8(v) else v.encode(errors="surrogateescape") for v in chain(*rows)]
+        # DO NOTHING overrules a table's own ON CONFLICT REPLACE, and leaves its triggers' alone.
+        statement = (
+            f"INSERT INTO {table.qualified} ({listed(columns)}) VALUES ({'), ('.join(marks)})"
+            f" ON CONFLICT DO NOTHING RETURNING {listed(returning)}"
+        )
+        inserted = list(map(tuple, db.exec_driver_sql(statement, tuple(values))))
+        return inserted if len(inserted) == len(rows) else None
+
+    def restored_type(self, database: Database, source: str, spelling: str, fallback: str) -> str:
+        return ""  # a column with no type keeps every value as it is
+
+
+def _set_of(keys: Sequence[Key], width: int) -> Any:
+    """The right side of an IN, bound as one JSON value where that is exact."""
+    values = keys if width > 1 else [key[0] for key in keys]
+    if set(map(type, chain.from_iterable(keys))) - {int, str}:
+        return values  # JSON carries no bytes, and might round a float
+    each = sa.func.json_each(bind(json.dumps(values))).table_valued("value")
+    parts = [sa.func.json_extract(each.c.value, f"$[{n}]") for n in range(width)]
+    return sa.select(*parts) if width > 1 else sa.select(each.c.value)

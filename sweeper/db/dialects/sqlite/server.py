@@ -1,0 +1,30 @@
+"""Stands in for a server: the host's clock and the file's own lock."""
+
+from datetime import UTC, datetime, timedelta
+from os.path import realpath
+
+import sqlalchemy as sa
+
+from sweeper.db.database import Database
+from sweeper.db.dialects.base import Dialect
+from sweeper.errors import SweeperError
+
+
+class SQLiteServer(Dialect):
+    def identity(self, database: Database) -> object:
+        return realpath(database.url.address)
+
+    def replica_lag(self, database: Database) -> float:
+        raise SweeperError("SQLite has no replicas")
+
+    def now(self, db: sa.Connection) -> datetime:
+        return datetime.now(UTC)
+
+    def limit_idle(self, db: sa.Connection, timeout: timedelta) -> None:
+        """Nothing can end another process's transaction."""
+
+    def lock_migrations(self, db: sa.Connection) -> None:
+        """A write transaction has locked the whole file already."""
+
+    def unblock_readers(self, database: Database) -> None:
+        database.read(lambda db: db.exec_driver_sql("PRAGMA journal_mode = WAL").all())
