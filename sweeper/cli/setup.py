@@ -113,7 +113,7 @@ def _show_findings(findings: list["Finding"]) -> None:
         for finding in group:
             output.say(f"  {finding.level:8} {finding.text}{_where(finding)}")
             if finding.mend:
-                output.say(f"  {'':8} mend: {finding.mend}")
+                output.say(f"  {'':8} fix: {finding.mend}")
     levels = Counter(finding.level for finding in findings)
     output.say()
     output.say(f"problems: {levels['problem']}, warnings: {levels['warning']}")
