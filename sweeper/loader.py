@@ -107,7 +107,7 @@ def _check_mappings(file: ConfigFile, fleet: FleetSettings, specs: dict[str, Tab
 
 
 def _installed_tables(file: ConfigFile) -> dict[str, TableSpec]:
-    specs = {}
+    specs: dict[str, TableSpec] = {}
     for name in installed_kinds().names:
         with suppress(Mistake):  # a broken kind must not stop a config that does not use it
             specs |= {spec.name: spec for spec in _kind(file, "fleet.tables", name).tables}

@@ -13,8 +13,8 @@ The path of one event, which `drain.py` drives:
 from collections.abc import Callable
 
 from sweeper import Kind, Pass, Scope
-from sweeper_jobs.tables import OUTBOX
 
+from ..tables import OUTBOX
 from .advice import check
 from .drain import Drain
 from .settings import Drained, Settings

@@ -22,7 +22,8 @@ from sweeper import (
     RetentionPeriod,
     SinkName,
 )
-from sweeper_jobs.tables import OUTBOX
+
+from ..tables import OUTBOX
 
 # The keys that describe a table, with their defaults.
 _OF_A_TABLE: dict[str, object] = {

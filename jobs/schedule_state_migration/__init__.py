@@ -21,8 +21,8 @@ from sweeper import (
     alter_stores,
     sql,
 )
-from sweeper_jobs.tables import SCHEDULE_STATE
 
+from ..tables import SCHEDULE_STATE
 from . import postgres, sqlite
 from .rekeying import Rekeying, is_rekeyed
 

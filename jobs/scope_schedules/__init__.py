@@ -20,8 +20,8 @@ from sweeper import (
     Unsupported,
     visit,
 )
-from sweeper_jobs.tables import OUTBOX, SCHEDULE_STATE
 
+from ..tables import OUTBOX, SCHEDULE_STATE
 from .page import Page, is_rekeyed, outbox_of
 from .settings import Schedule, Settings
 

@@ -18,8 +18,8 @@ from sweeper import (
     instant,
     tally_scopes,
 )
-from sweeper_jobs.tables import SNAPSHOT_TABLES
 
+from ..tables import SNAPSHOT_TABLES
 from .forks import Forks, expired_forks, sweep_forks
 from .runs import Runs, RunSweep, check_cascades
 

@@ -104,9 +104,9 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
     )
 
 
-def _last_run(tx: Tx, job: str, telling: bool) -> runs.Run | None:
+def _last_run(tx: Tx, job: str, for_health: bool) -> runs.Run | None:
     """The newest pass, or else another shard's last pass if that one did not succeed."""
-    last = partial(runs.last_pass, tx, job, for_health=telling)
+    last = partial(runs.last_pass, tx, job, for_health=for_health)
     newest = last()
     if newest is None or newest.shards == 1:
         return newest
