@@ -21,11 +21,14 @@ from .config.urls import DatabaseUrl as DatabaseUrl
 from .config.urls import fill_path as fill_path
 from .config.urls import placeholders as placeholders
 from .db import large_objects as large_objects
+from .db import lexer as lexer
 from .db import relations as relations
 from .db import samples as samples
 from .db import side_effects as side_effects
 from .db import sql as sql
 from .db.database import Database as Database
+from .db.dialects.schema_editor import SchemaEditor as SchemaEditor
+from .db.dialects.schema_editor import SchemaObject as SchemaObject
 from .db.table import Key as Key
 from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn

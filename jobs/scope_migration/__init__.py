@@ -55,8 +55,10 @@ class Migrated(Rollout):
 
 def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
     stores = sweep.fleet.stores()
-    dialects = {store.database.url.dialect for store in stores if store.place and not store.problem}
-    history = History(read_folder(settings.folder, dialects), settings.marker_table)
+    syntaxes = {
+        store.database.dialect.syntax for store in stores if store.place and not store.problem
+    }
+    history = History(read_folder(settings.folder, syntaxes), settings.marker_table)
     migration = Migration(sweep, history)
     report.version = history.files[-1].number
     canaries = _canaries(sweep, settings, stores)
@@ -123,8 +125,8 @@ def _obstacle(settings: Settings, canaries: set[str], standing: Standing) -> str
 
 def check(checkup: Checkup, settings: Settings) -> None:
     with checkup.trying("correct `folder`, or the file in it"):
-        dialects = {store.database.url.dialect for store in checkup.stores}
-        history = History(read_folder(settings.folder, dialects), settings.marker_table)
+        syntaxes = {store.database.dialect.syntax for store in checkup.stores}
+        history = History(read_folder(settings.folder, syntaxes), settings.marker_table)
         for store in checkup.stores:
             history.missing(store)
     with checkup.trying("correct `canary`"):

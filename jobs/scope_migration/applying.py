@@ -1,9 +1,6 @@
 """Applying a file to a store, together with its marker."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 
 import sqlalchemy as sa
@@ -12,7 +9,6 @@ from sweeper import Pass, Step, Store, SweeperError, instant, sql
 
 from .files import File
 from .history import History
-from .postgres import check_search_path, confined
 from .verifying import Verifier
 
 _COLUMNS = (
@@ -22,6 +18,8 @@ _COLUMNS = (
 
 
 class Migration:
+    """The folder as a schema change: one step for each file that a store lacks."""
+
     app_needs_it = True
 
     def __init__(self, sweep: Pass, history: History) -> None:
@@ -44,26 +42,19 @@ class Migration:
         return [partial(self._apply, store, file) for file in missing]
 
     def _apply(self, store: Store, file: File, connection: sa.Connection) -> None:
-        dialect, schema = store.database.url.dialect, store.tables.schema
-        with _keys_checked(connection) if dialect == "sqlite" else confined(connection, schema):
+        dialect = store.database.dialect
+        editor = dialect.schema_editor(connection, store.tables.schema)
+        with editor.script():
             if not self._mark(store, file, connection):
                 return
-            with self._verified(store, file, connection):
-                for line, statement in file.statements[dialect]:
-                    with _blaming(f"{file.name}, line {line}"):
-                        sql.execute(connection, statement)
-                    if "search_path" in statement.lower() and schema:
-                        check_search_path(connection, schema)
+            if self._verifier and editor.schema:
+                self._verifier.apply(editor, store, file)
+            else:
+                for statement in file.statements[dialect.syntax]:
+                    file.execute(editor, statement)
         with self._sweep.lock:
             if file.number > self._highest:
                 self.witness, self._highest = store.id, file.number
-
-    def _verified(
-        self, store: Store, file: File, connection: sa.Connection
-    ) -> AbstractContextManager[None]:
-        if self._verifier and store.tables.schema:
-            return self._verifier.watching(connection, store.id, store.tables.schema, file)
-        return nullcontext()
 
     def _mark(self, store: Store, file: File, connection: sa.Connection) -> bool:
         """False if the file is applied already, as when the answer to a commit was lost.
@@ -80,32 +71,3 @@ class Migration:
         elif found != file.checksum:
             raise SweeperError(f"someone else has just applied another file {file.number}")
         return found is None
-
-
-@contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    """The database turns the error into one of ours later, and puts its notes in front."""
-    try:
-        yield
-    except sa.exc.DBAPIError as error:
-        error.add_note(place)
-        raise
-
-
-@contextmanager
-def _keys_checked(connection: sa.Connection) -> Iterator[None]:
-    """SQLite's foreign keys are off during DDL. Rows that were orphans before are let be."""
-    before: Counter[tuple[str, str]] = Counter()
-    with suppress(sa.exc.OperationalError):  # a malformed key, which this file may be mending
-        before = _orphans(connection)
-    yield
-    if new := _orphans(connection) - before:
-        (child, parent), count = new.most_common(1)[0]
-        raise SweeperError(
-            f"a foreign key would break: {count} rows of {child} would have no row in {parent}"
-        )
-
-
-def _orphans(connection: sa.Connection) -> Counter[tuple[str, str]]:
-    found = connection.exec_driver_sql("PRAGMA foreign_key_check")
-    return Counter((child, parent) for child, _, parent, _ in found)

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from sweeper import PassFailed, SweeperError, as_text, read_text
+import sqlalchemy as sa
+
+from sweeper import PassFailed, SchemaEditor, SweeperError, as_text, lexer, read_text
 
 from .statements import Statement, split
 
@@ -18,13 +19,23 @@ _DOWN = re.compile(r"(?:U(?=.*__)|(?=.*\.(?:down|undo|rollback)\.))([0-9]{1,18})
 
 @dataclass(frozen=True)
 class File:
+    """A migration, with the statements of its up section as each database reads them."""
+
     number: int
     name: str
     checksum: str
-    statements: dict[str, list[Statement]]  # by dialect
+    statements: dict[lexer.Syntax, list[Statement]]
+
+    def execute(self, editor: SchemaEditor, statement: Statement) -> None:
+        """Run one of the statements. An error says where in the file it is."""
+        try:
+            editor.execute(statement.text)
+        except sa.exc.DBAPIError as error:
+            error.add_note(f"{self.name}, line {statement.line}")  # kept when it is translated
+            raise
 
 
-def read_folder(folder: Path, dialects: Iterable[str]) -> list[File]:
+def read_folder(folder: Path, syntaxes: set[lexer.Syntax]) -> list[File]:
     """The up files in order, of which there is at least one."""
     try:
         paths = [p for p in folder.iterdir() if p.suffix.lower() == ".sql" and p.name[0] != "."]
@@ -33,7 +44,7 @@ def read_folder(folder: Path, dialects: Iterable[str]) -> list[File]:
     if not paths:
         raise PassFailed(f"{folder} holds no .sql file")
     ups = [path for path in sorted(paths) if not _DOWN.match(path.name)]
-    files = sorted((_read(path, dialects) for path in ups), key=lambda f: f.number)
+    files = sorted((_read(path, syntaxes) for path in ups), key=lambda f: f.number)
     numbers = {file.number for file in files}
     for path in paths:
         if (down := _DOWN.match(path.name)) and int(down[1]) not in numbers:
@@ -47,14 +58,14 @@ def read_folder(folder: Path, dialects: Iterable[str]) -> list[File]:
     return files
 
 
-def _read(path: Path, dialects: Iterable[str]) -> File:
+def _read(path: Path, syntaxes: set[lexer.Syntax]) -> File:
     name = as_text(path.name)
     numbered = _NUMBERED.fullmatch(name)
     if not numbered:
         raise PassFailed(f"{name} must start with a number, as in 0001_add_notes.sql")
     try:
         text = read_text(path)  # with no byte-order mark, and every line ending in LF
-        statements = {dialect: split(text, dialect) for dialect in dialects}
+        statements = {syntax: split(text, syntax) for syntax in syntaxes}
     except SweeperError as error:
         raise PassFailed(f"{name}: {error}") from None
     return File(int(numbered[1]), name, hashlib.sha256(text.encode()).hexdigest(), statements)

@@ -1,72 +1,123 @@
-"""What a PostgreSQL file's text sets out to change, for the cases where it then changes nothing."""
+"""What a file's text sets out to change, for the cases where running it then changes nothing."""
 
-import re
+from collections.abc import Iterator, Sequence
+
+from sweeper import lexer
 
 from .statements import Statement
 
+Tokens = Sequence[lexer.Token]
+
 _LONGEST_NAME = 63  # bytes; PostgreSQL cuts off the rest
-_NAME = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*+)'
-_SORT = r"(?:TABLE|VIEW|INDEX|SEQUENCE|TYPE|DOMAIN|FUNCTION|PROCEDURE|ROUTINE|AGGREGATE)"
-_MODIFIERS = r"(?:(?:OR\s+REPLACE|UNIQUE|UNLOGGED|MATERIALIZED|FOREIGN|CONSTRAINT)\s+)*"
-_IF = r"(?:IF\s+(?:NOT\s+)?EXISTS\s+)?"
-_QUALIFIED_TARGET = re.compile(
-    rf"""\b(?:
-        (?:CREATE|ALTER|DROP)\s+{_MODIFIERS}
-            (?: {_SORT}\s+{_IF} | (?:INDEX|TRIGGER|POLICY)\b[^;(]*?\bON\s+ )
-        | COMMENT\s+ON\s+{_SORT}\s+
-        | (?:GRANT|REVOKE)\s[^;]*?\bON\s+(?:{_SORT}\s+)?
-    )(?:ONLY\s+)?({_NAME})\s*\.""",
-    re.I | re.X,
+_SYSTEM_SCHEMAS = {"pg_temp", "pg_catalog", "information_schema"}
+_CHANGING = {"CREATE", "ALTER", "DROP", "INSERT", "UPDATE", "DELETE", "EXECUTE"}
+_READ = {"CREATE", "ALTER", "DROP", "COMMENT", "GRANT", "REVOKE", "DO"}  # by their first words
+
+# Patterns for `lexer.find`.
+_NAME = r'(?:"|\w\S*) '
+_TABLE = "(?:TABLE|VIEW|INDEX|SEQUENCE) "
+_OTHER = "(?:TYPE|DOMAIN|FUNCTION|PROCEDURE|ROUTINE|AGGREGATE) "
+_MODIFIERS = "(?:(?:OR REPLACE|UNIQUE|UNLOGGED|MATERIALIZED|FOREIGN|CONSTRAINT) ){0,4}"
+_IF = "(?:IF (?:NOT )?EXISTS )?"
+_UP_TO_ON = r"(?:(?!ON |; )\S+ ){0,200}ON "
+_QUALIFIED_TARGET = (
+    rf"(?:(?:CREATE|ALTER|DROP) {_MODIFIERS}|COMMENT ON |(?:GRANT|REVOKE) {_UP_TO_ON})"
+    rf"(?:{_TABLE}{_IF}|({_OTHER}){_IF}|(?:INDEX|TRIGGER|POLICY) {_UP_TO_ON}|(?<=ON ))"
+    rf"(?:ONLY )?(?:{_NAME}, ){{0,200}}({_NAME})\. ({_NAME})?"
 )
-_CREATED = re.compile(
-    rf"""\b(?: CREATE\s+{_MODIFIERS}(?:TABLE|VIEW|INDEX|TYPE|DOMAIN|FUNCTION|TRIGGER|POLICY)
-        | ADD(?:\s+(?:CONSTRAINT|COLUMN))?
-    )\s+{_IF}({_NAME})(?!\s*\.)""",
-    re.I | re.X,
+_CREATED = (
+    rf"(?:CREATE {_MODIFIERS}(?:TABLE|VIEW|INDEX|TYPE|DOMAIN|FUNCTION|TRIGGER|POLICY) "
+    rf"|ADD (?:CONSTRAINT |COLUMN )?){_IF}({_NAME})(?!\. )"
 )
-_OTHER_CONDITION = re.compile(
-    r"""\b(?: (?<!END\ )IF\b(?!\s+NOT\s+EXISTS) | (?<!NOT\ )EXISTS
-        | ELSE | ELSIF | CASE | LOOP | RETURN | EXCEPTION )\b | \)\s*AND\b
-        | \bOR\b(?!\ REPLACE) | name\ IN\b""",
-    re.I | re.X,
+_OTHER_CONDITION = (
+    r"(?<!END )IF (?!NOT EXISTS )|(?<!NOT )EXISTS |(?:ELSE|ELSIF|CASE|LOOP|RETURN|EXCEPTION) "
+    r"|\) AND |OR (?!REPLACE )|\S*NAME IN "
 )
-_COMMENT = re.compile(r"""('[^']*'|"[^"]*")|--[^\n]*|/\*.*?\*/""", re.S)
+_SCHEMA_COLUMN = r"(?!CURRENT_)(?:\S+_SCHEMA|SCHEMA_?NAME|NSPNAME) "
+_SCHEMA_TEST = (
+    rf"{_SCHEMA_COLUMN}(?:= ' |LIKE ' |IN \( ' \) )|' = (?:{_NAME}\. )?{_SCHEMA_COLUMN}"
+    r"|' : : REGNAMESPACE |TO_REGNAMESPACE \( ' "
+)
+_NAME_TEST = r"' : : REG(?:CLASS|TYPE|PROC)\S* |TO_REG(?:CLASS|TYPE|PROC)\S* \( ' "
 
 
-def named_schemas(statements: list[Statement]) -> set[str]:
-    """The schemas that qualify what the statements create, alter or drop."""
-    names = set()
-    for code in map(_code, statements):
-        if _is_block(code):
-            names.update(_QUALIFIED_TARGET.findall(code))
-        elif target := _QUALIFIED_TARGET.match(code):
-            names.add(target[1])
-    return set(map(_unquoted, names)) - {"pg_temp"}
+class Intent:
+    """The objects that a file's statements name."""
+
+    def __init__(self, statements: list[Statement], syntax: lexer.Syntax) -> None:
+        self.schemas: set[str] = set()  # those that qualify what it creates, alters or drops
+        self.tables: set[tuple[str, str]] = set()  # such tables, views, indexes and sequences
+        self.promised: set[str] = set()  # what a DO block creates unless it finds it
+        self.looks_in: dict[Statement, set[str]] = {}  # see `_schemas_only_tested`
+        self._syntax = syntax
+        for statement in statements:
+            if next(lexer.scan(statement.text, syntax)).word in _READ:
+                self._read(statement)
+
+    def _read(self, statement: Statement) -> None:
+        tokens = lexer.code(statement.text, self._syntax)
+        if tokens[0].word == "DO":
+            tokens = list(self._body(tokens))
+            self.promised |= _promised(tokens)
+            if schemas := self._schemas_only_tested(tokens):
+                self.looks_in[statement] = schemas
+        for _, other, (schema,), name in lexer.find(_QUALIFIED_TARGET, tokens):
+            if _name(schema) not in _SYSTEM_SCHEMAS:
+                self.schemas.add(_name(schema))
+                if not other:
+                    self.tables.add((_name(schema), _name(name[0]) if name else "*"))
+        if any(token.word in ("DROP", "RENAME") for token in tokens):
+            self.promised.clear()  # this may undo any of them
+
+    def _body(self, block: Tokens) -> Iterator[lexer.Token]:
+        """The code of a DO block, with that of the strings that it executes."""
+        executing = False
+        for body in _strings(block):
+            for token in lexer.code(body, self._syntax):
+                executing = token.word == "EXECUTE" or (executing and token.word != ";")
+                if executing and token.kind == "string":
+                    yield from lexer.code(token.value, self._syntax)
+                else:
+                    yield token
+
+    def _schemas_only_tested(self, block: Tokens) -> set[str]:
+        """The schemas in which a block's test looks for something that it does not use there.
+
+        It looks for `public.orders`, say, and then alters the store's own `orders`.
+        """
+        words = {token.word for token in block}
+        if "EXTENSION" in words or words.isdisjoint(_CHANGING):
+            return set()
+        tested, sought = set(_matched_strings(_SCHEMA_TEST, block)), set(_strings(block))
+        for text in _matched_strings(_NAME_TEST, block):
+            for schema, name in _qualified_names(lexer.code(text, self._syntax)):
+                tested.add(schema)
+                sought.add(name)
+        used = {schema for schema, name in _qualified_names(block) if name in sought}
+        return tested - used - _SYSTEM_SCHEMAS
 
 
-def guarded_names(statements: list[Statement]) -> set[str]:
-    """The names that a DO block creates unless it finds them, and which must so exist afterwards.
-
-    A block with any other condition promises nothing, and a later DROP or RENAME may undo one.
-    """
-    names: set[str] = set()
-    for code in map(_code, statements):
-        if _is_block(code) and not _OTHER_CONDITION.search(code):
-            created = map(_unquoted, _CREATED.findall(code))
-            names.update(name for name in created if f"'{name}'" in code)
-        if re.search(r"\b(DROP|RENAME)\b", code, re.I):
-            names.clear()
-    return {name.encode()[:_LONGEST_NAME].decode(errors="ignore") for name in names}
+def _promised(block: Tokens) -> set[str]:
+    """A block with any condition but "if not exists" promises nothing."""
+    if any(lexer.find(_OTHER_CONDITION, block)):
+        return set()
+    created = {_name(name) for _, (name,) in lexer.find(_CREATED, block)}
+    sought = created.intersection(_strings(block))
+    return {name.encode()[:_LONGEST_NAME].decode(errors="ignore") for name in sought}
 
 
-def _code(statement: Statement) -> str:
-    """The statement on one line, without its comments."""
-    return " ".join(_COMMENT.sub(lambda found: found[1] or " ", statement.text).split())
+def _qualified_names(tokens: Tokens) -> list[tuple[str, str]]:
+    found = lexer.find(rf"{_NAME}\. {_NAME}", tokens)
+    return [(_name(schema), _name(name)) for ((schema, _, name),) in found]
 
 
-def _is_block(code: str) -> bool:
-    return bool(re.match(r"DO\b", code, re.I))
+def _matched_strings(pattern: str, tokens: Tokens) -> list[str]:
+    return [text for found in lexer.find(pattern, tokens) for text in _strings(found[0])]
 
 
-def _unquoted(name: str) -> str:
-    return name[1:-1].replace('""', '"') if name.startswith('"') else name.lower()
+def _strings(tokens: Tokens) -> list[str]:
+    return [token.value for token in tokens if token.kind == "string"]
+
+
+def _name(token: lexer.Token) -> str:
+    return token.value if token.kind == "name" else token.value.lower()

@@ -3,17 +3,14 @@
 import hashlib
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import msgspec
-import sqlalchemy as sa
 
-from sweeper import Pass, SweeperError
+from sweeper import Pass, SchemaEditor, SchemaObject, Store, SweeperError
 
-from . import intent, postgres
 from .files import File
-from .postgres import Part
+from .intent import Intent
+from .statements import Statement
 
 _SHARED = "leave out the schema's name, and change shared objects outside this job"
 _FINDS_ANOTHER = (
@@ -32,48 +29,51 @@ class Effect(msgspec.Struct):
 
 
 class Verifier:
+    """Applies files to schemas, and compares each result with the first."""
+
     def __init__(self, sweep: Pass, marker_table: str) -> None:
         self._marker_table = marker_table
         stores = sweep.fleet.stores()
         self._schemas = {store.place.schema for store in stores if store.place}
         self._memo = sweep.memo("effects")
         self._effects: dict[str, Effect] = {}
+        self._intents: dict[int, Intent] = {}  # by the file's number
         self._lock = threading.Lock()
 
-    @contextmanager
-    def watching(
-        self, connection: sa.Connection, store: str, schema: str, file: File
-    ) -> Iterator[None]:
-        """Raise if the block, which runs the file, misses the store or changes a table outside."""
-        statements = file.statements["postgresql"]
-        text = "\n".join(statement.text for statement in statements)
-        named = intent.named_schemas(statements)
-        if len(self._schemas) > 1 and (taken := named & self._schemas):
+    def apply(self, editor: SchemaEditor, store: Store, file: File) -> None:
+        """Run the file. Raise if it misses the store, or changes a table outside its schema."""
+        schema, syntax = editor.schema or "", store.database.dialect.syntax
+        statements = file.statements[syntax]
+        with self._lock:
+            if file.number not in self._intents:
+                self._intents[file.number] = Intent(statements, syntax)
+        intent = self._intents[file.number]
+        if len(self._schemas) > 1 and (taken := intent.schemas & self._schemas):
             raise SweeperError(f"{file.name} names one store's schema, {min(taken)!r}; {_SHARED}")
-        before = postgres.describe(connection, schema, text)
-        extensions = postgres.extensions(connection, schema)
-        postgres.watch_tables(connection)
-        yield
-        tables = postgres.changed_tables(connection) - {(schema, self._marker_table)}
-        if outside := [".".join(table) for table in tables if table[0] != schema]:
+
+        text = "\n".join(statement.text for statement in statements)
+        before = editor.describe(text)
+        with editor.watch() as changes:
+            for statement in statements:
+                _execute(editor, file, statement, intent)
+        after = editor.describe(text)
+
+        tables = changes.tables - {(schema, self._marker_table)}
+        _refuse_outside(file, "changes", tables, schema)
+        if changes.extensions:
             raise SweeperError(
-                f"{file.name} changes {min(outside)}, which is outside the store's schema"
-                f" {schema!r}; {_SHARED}"
+                f"{file.name} installs the extension {min(changes.extensions)} in this store's"
+                " schema, where no other store would find it; add SCHEMA public to the statement"
             )
-        if installed := postgres.extensions(connection, schema) - extensions:
-            raise SweeperError(
-                f"{file.name} installs the extension {min(installed)} in this store's schema, where"
-                " no other store would find it; add SCHEMA public to the statement"
-            )
-        after = postgres.describe(connection, schema, text)
-        if (elsewhere := named - {schema}) and not tables and set(before) == set(after):
+        if (elsewhere := intent.schemas - {schema}) and not tables and set(before) == set(after):
             raise SweeperError(
                 f"{file.name} is aimed at the schema {min(elsewhere)!r}, and changes nothing in the"
                 f" store's schema {schema!r}; {_SHARED}"
             )
-        if absent := intent.guarded_names(statements) - {part.name for part in after}:
+        _refuse_outside(file, "is aimed at", intent.tables, schema)
+        if absent := intent.promised - {each.name for each in after}:
             raise SweeperError(f"{file.name} did not create {min(absent)} here: {_FINDS_ANOTHER}")
-        first = self._first_effect(file, _effect(store, schema, before, after))
+        first = self._first_effect(file, _effect(store.id, schema, before, after))
         if differences := _differences(first, schema, after):
             raise SweeperError(
                 f"{file.name} leaves this store unlike the canary {first.store}:"
@@ -95,7 +95,30 @@ class Verifier:
             return self._effects[key]
 
 
-def _effect(store: str, schema: str, before: list[Part], after: list[Part]) -> Effect:
+def _execute(editor: SchemaEditor, file: File, statement: Statement, intent: Intent) -> None:
+    """Run a statement. One whose test looks in another schema must change this one."""
+    elsewhere = intent.looks_in.get(statement, set()) - {editor.schema or ""}
+    before = set(editor.describe(statement.text)) if elsewhere else None
+    file.execute(editor, statement)
+    if elsewhere and before == set(editor.describe(statement.text)):
+        raise SweeperError(
+            f"{file.name}, line {statement.line}: the block's test looks in the schema"
+            f" {min(elsewhere)!r}, and it changes nothing in the store's schema {editor.schema!r};"
+            " make the test look in current_schema()"
+        )
+
+
+def _refuse_outside(file: File, verb: str, tables: set[tuple[str, str]], schema: str) -> None:
+    if outside := [".".join(table) for table in tables if table[0] != schema]:
+        raise SweeperError(
+            f"{file.name} {verb} {min(outside)}, which is outside the store's schema"
+            f" {schema!r}; {_SHARED}"
+        )
+
+
+def _effect(
+    store: str, schema: str, before: list[SchemaObject], after: list[SchemaObject]
+) -> Effect:
     versions = {(part.sort, part.name, part.version) for part in before}
     definitions = {(str(part), part.definition) for part in before}
     made = {
@@ -107,7 +130,7 @@ def _effect(store: str, schema: str, before: list[Part], after: list[Part]) -> E
     return Effect(store, made, sorted(set(map(str, before)) - set(map(str, after))))
 
 
-def _differences(effect: Effect, schema: str, parts: list[Part]) -> list[str]:
+def _differences(effect: Effect, schema: str, parts: list[SchemaObject]) -> list[str]:
     digests = {digest for part in parts for digest in _digests(part, schema)}
     present = set(map(str, parts))
     wrong = [name for name, either in effect.made.items() if digests.isdisjoint(either)]
@@ -117,7 +140,7 @@ def _differences(effect: Effect, schema: str, parts: list[Part]) -> list[str]:
     ]
 
 
-def _digests(part: Part, schema: str) -> list[str]:
+def _digests(part: SchemaObject, schema: str) -> list[str]:
     """Digests of the part as it is, and without the schema's name, which dynamic SQL may put in.
 
     The names of indexes and constraints do not count, as PostgreSQL often chooses them.

@@ -1,14 +1,12 @@
-"""Pieces of SQL for tables whose types are not ours to know."""
+"""Builds SQL for the user's tables, whatever their column types, and wraps the user's own SQL."""
 
-import re
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
 
+from sweeper.db.lexer import bare as bare
 from sweeper.db.table_info import quoted as quoted
 
 Expression = sa.ColumnElement[Any]
@@ -37,6 +35,7 @@ class Declared(Untyped):
 
 
 def bind(value: object = None, name: str | None = None) -> sa.BindParameter[Any]:
+    """A parameter that the database reads as the type of the column that it meets."""
     return sa.bindparam(name, value, type_=Untyped(), unique=name is None)
 
 
@@ -53,47 +52,31 @@ def execute(connection: sa.Connection, statement: str) -> None:
     connection.exec_driver_sql(statement, execution_options={"no_parameters": True}).close()
 
 
-def bare(text: str) -> str:
-    """SQL without its comments, strings and quoted names, so that what is left is all syntax."""
-    inert = r"""--[^\n]*|/\*.*?\*/|\b[Ee]'(?:\\.|[^'\\])*'|(['"`]|\$\w*\$).*?\1"""
-    return re.sub(inert, " ", text, flags=re.DOTALL)
-
-
 def is_balanced(text: str) -> bool:
-    """`a) OR (b` would get out of a fragment's parentheses, and so past our own conditions."""
+    """Whether parentheses match. `a) OR (b` would escape a fragment, and so our own conditions."""
     depths = [0, *accumulate((c == "(") - (c == ")") for c in bare(text))]
     return min(depths) == depths[-1] == 0
 
 
 def query(text: str, limit: int | None = None) -> sa.TextClause:
-    """The user's own SELECT. Only what reads can stand as a subquery."""
+    """The user's own SELECT, as a subquery, so that a statement that writes is an error."""
     inner = text.strip().rstrip(";").replace(":", r"\:")  # or a colon would name a parameter
     tail = "" if limit is None else f" LIMIT {limit}"
-    return _Query(f"SELECT * FROM ({inner}\n) AS theirs{tail}")
+    return UserQuery(f"SELECT * FROM ({inner}\n) AS theirs{tail}")
 
 
 def fragment(text: str) -> Expression:
     """The user's own SQL, in parentheses. The newline ends any comment that it ends with."""
-    return _Fragment(f"({text}\n)", Untyped(), is_literal=True)
+    return UserFragment(f"({text}\n)", Untyped(), is_literal=True)
 
 
-class _Query(sa.TextClause):
+class UserQuery(sa.TextClause):
+    """What `query` returns. A dialect may compile it in its own way."""
+
     inherit_cache = True
 
 
-class _Fragment(sa.ColumnClause[Any]):
+class UserFragment(sa.ColumnClause[Any]):
+    """What `fragment` returns. A dialect may compile it in its own way."""
+
     inherit_cache = True
-
-
-@compiles(_Query, "sqlite")
-@compiles(_Fragment, "sqlite")
-def _strictly(element: _Query | _Fragment, compiler: SQLCompiler, **options: Any) -> str:
-    """SQLite takes a misspelt name in double quotes for a string, but not one in backticks."""
-
-    def requote(token: re.Match[str]) -> str:
-        name = token[1]
-        return token[0] if name is None else "`" + name.replace('""', '"').replace("`", "``") + "`"
-
-    text = getattr(compiler, f"visit_{element.__visit_name__}")(element, **options)
-    tokens = r"""--[^\n]*|/\*.*?\*/|'[^']*'|`[^`]*`|\[[^\]]*\]|"((?:[^"]|"")*)\""""
-    return re.sub(tokens, requote, text, flags=re.DOTALL)

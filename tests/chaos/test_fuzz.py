@@ -19,6 +19,7 @@ from sweeper.config.duration import LONGEST, Duration
 from sweeper.config.interpolation import interpolate
 from sweeper.config.size import Size
 from sweeper.config.urls import DatabaseUrl, check_http_url, fill_path, fill_url
+from sweeper.db import dialects
 from sweeper.db.sql import bare
 from sweeper.db.table_info import quoted, split_name
 from sweeper_jobs.file_archive import objects
@@ -143,11 +144,12 @@ def test_a_value_never_leads_a_template_to_another_host_or_folder(fuzz):
 
 @pytest.mark.parametrize("dialect", ["sqlite", "postgresql"])
 def test_sql_is_split_only_between_its_statements(fuzz, dialect):
+    syntax = dialects.named(dialect).syntax
     words = "; ; ' \" -- /* */ $$ $a$ E' ( ) \\ BEGIN END ATOMIC COMMIT"
     for _ in fuzz.rounds:
         noise = fuzz.text(words + " CREATE TRIGGER", most=12)
-        attempt(split, noise, dialect)
-        attempt(split, " ".join(fuzz.text(words, most=1) for _ in range(8)), dialect)
+        attempt(split, noise, syntax)
+        attempt(split, " ".join(fuzz.text(words, most=1) for _ in range(8)), syntax)
         attempt(bare, noise)
         attempt(split_name, noise)
 
@@ -158,7 +160,7 @@ def test_sql_is_split_only_between_its_statements(fuzz, dialect):
         if dialect == "postgresql":
             forms += [f"$q${inner}$q$", "E" + string.replace("\\", "\\\\")]
         statements = [f"SELECT {fuzz.random.choice(forms)}" for _ in range(3)]
-        assert [s.text for s in split(";\n".join(statements), dialect)] == statements
+        assert [s.text for s in split(";\n".join(statements), syntax)] == statements
         assert bare(";".join(statements)).count(";") == 2
         if dialect == "sqlite":
             assert all(sqlite3.complete_statement(f"{statement};") for statement in statements)

@@ -75,6 +75,43 @@ def test_a_file_that_is_only_aimed_elsewhere_fails(platform, scopes):
     ]
 
 
+def test_a_local_change_does_not_hide_ddl_aimed_at_a_table_elsewhere(platform, scopes):
+    index = "CREATE INDEX IF NOT EXISTS by_name ON public.users (name)"
+    platform.directory.execute(index)
+    for change in [
+        index,
+        f"DO $$ BEGIN EXECUTE '{index}'; END $$",
+        "CREATE TABLE IF NOT EXISTS public.users (id integer)",
+        "ALTER TABLE ONLY public.users DROP IF EXISTS age",
+        "DROP TABLE IF EXISTS gone, public.gone",
+        "DROP TRIGGER IF EXISTS gone ON public.users",
+    ]:
+        write(platform, f"ALTER TABLE users ADD age integer; {change}")
+        assert "is aimed at public." in platform.run(JOB).errors[0]["error"], change
+    assert marked(scopes) == [False] * 3
+
+
+def test_a_block_whose_test_looks_in_another_schema_must_change_the_store(platform, scopes):
+    tables = "EXISTS (SELECT FROM information_schema.tables t WHERE table_name = 'orders' AND {})"
+    for scope in scopes:
+        scope.store.execute("CREATE TABLE orders (id integer)")
+
+    def run(test):
+        block = f"DO $$ BEGIN IF {test} THEN ALTER TABLE orders ADD x integer; END IF; END $$"
+        write(platform, f"ALTER TABLE users ADD age integer;\n{block}")
+        return platform.run(JOB)
+
+    for test in [
+        tables.format("table_schema = 'public'"),
+        tables.format("'public' = t.table_schema"),
+        "to_regclass('public.orders') IS NOT NULL",
+    ]:
+        error = run(test).errors[0]["error"]
+        assert "line 2: the block's test looks in the schema 'public'" in error, test
+    assert marked(scopes) == [False] * 3
+    assert run(tables.format("table_schema = current_schema()")).report["migrated"] == 3
+
+
 @pytest.mark.parametrize(
     ("test", "change", "complaint"),
     [
@@ -159,6 +196,9 @@ def test_files_that_only_use_other_schemas_or_meet_drift_pass(platform, scopes):
         "DO $$ BEGIN IF to_regclass('legacy') IS NOT NULL THEN"
         " IF NOT EXISTS (SELECT FROM pg_class WHERE relname = 'old') THEN"
         " CREATE INDEX old ON legacy (id); END IF; END IF; END $$",
+        "DO $$ BEGIN IF to_regclass('public.plans') IS NOT NULL THEN"
+        " ALTER TABLE notes ADD plan integer REFERENCES public.plans; END IF;"
+        " RAISE NOTICE 'no need to alter table public.users'; END $$",
         "DROP TABLE notes",
     ]
     for number, text in enumerate(files, 1):

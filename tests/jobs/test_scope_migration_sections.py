@@ -5,10 +5,15 @@ import hashlib
 import pytest
 
 from sweeper import SweeperError
-from sweeper_jobs.scope_migration.statements import split
+from sweeper.db import dialects
+from sweeper_jobs.scope_migration import statements
 
 JOB = "scope-migration"
 UP, DOWN = "CREATE TABLE notes (id integer)", "DROP TABLE notes"
+
+
+def split(text, dialect):
+    return statements.split(text, dialects.named(dialect).syntax)
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "postgresql"])
@@ -20,6 +25,11 @@ UP, DOWN = "CREATE TABLE notes (id integer)", "DROP TABLE notes"
         ("-- migrate:up transaction:false", "--migrate:down transaction:false"),
         ("-- +migrate Up notransaction", "-- +migrate Down notransaction"),
         ("-- Up Migration", "-- Down Migration"),
+        ("-- UP:", "-- DOWN:"),
+        ("-- ==== up ====", "-- ==== down ===="),
+        ("/* Up */", "/* Down */"),
+        ("-- upgrade", "-- downgrade"),
+        ("-- migrate:up", "-- Down"),
         ("-- !Ups", "-- !Downs"),
         ("", "---- create above / drop below ----"),
         ("", "-- //@UNDO"),
@@ -51,6 +61,38 @@ def test_what_only_looks_like_a_marker_is_none(first):
     assert [text for _, text in split(f"{first};\n{UP}", "postgresql")] == [first, UP]
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        f"{UP};\n-- Down",
+        f"{UP};\n-- DOWN:",
+        f"{UP};\n/* Down migration */",
+        f"{UP};\n-- Rollback",
+        f"-- Up: add notes\n{UP};\n-- Down: remove them",
+        "-- Up\n-- Down",
+        "-- Down",
+    ],
+)
+def test_sql_after_a_comment_that_may_start_a_down_section_is_refused(start):
+    line = start.count("\n") + 1
+    with pytest.raises(SweeperError, match=f"line {line}: .* may start a down section"):
+        split(f"{start}\n{DOWN};", "postgresql")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{UP};\n-- Down\n-- {DOWN};",
+        f"-- Up: add notes\n-- Down: {DOWN}\n{UP}",
+        f"-- Rollback:\n--   {DOWN}\n{UP}",
+        f"SELECT 1;\n-- down-sampled rows go here\n{UP}",
+        f"SELECT 1;\n--rollback {DOWN};\n{UP}",
+    ],
+)
+def test_remarks_about_the_way_down_are_prose(text):
+    assert split(text, "postgresql")[-1].text == UP
+
+
 def test_a_statement_marker_ends_a_statement_but_not_a_body():
     trigger = "CREATE TRIGGER t AFTER INSERT ON notes BEGIN SELECT 1; END"
     text = f"-- +goose StatementBegin\n{trigger}\n-- +goose StatementEnd\n{UP}"
@@ -62,6 +104,7 @@ def test_a_statement_marker_ends_a_statement_but_not_a_body():
     [
         (f"{UP}; -- +goose Down\n{DOWN}", "line 1: put the marker on a line of its own"),
         (f"-- migrate:down\nit's\n-- migrate:up\n{UP} -- it's", "line 3: the up marker is in a"),
+        ("-- migrate:down\n/*\n-- migrate:up\n" * 2, "line 4: a quote in this section is never"),
         (f"-- migrate:down\n{DOWN};\n-- migrate:up\nCOMMIT", "line 4: COMMIT is refused"),
     ],
 )

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
+from sweeper.db.dialects.schema_editor import SchemaEditor
+from sweeper.db.lexer import Syntax
 from sweeper.db.table_info import Column, TableInfo
 from sweeper.errors import SweeperError
 
@@ -124,6 +126,17 @@ class Dialect(ABC):
     @abstractmethod
     def translate(self, database: Database, error: BaseException) -> SweeperError:
         """Turn the driver's error into ours, which quotes no statement, value or secret."""
+
+    # The user's SQL, and changes of schema
+
+    @property
+    @abstractmethod
+    def syntax(self) -> Syntax:
+        """How the lexer must read its SQL."""
+
+    @abstractmethod
+    def schema_editor(self, db: sa.Connection, schema: str | None) -> SchemaEditor:
+        """An editor for a transaction that was begun with `ddl`."""
 
     # The catalog
 

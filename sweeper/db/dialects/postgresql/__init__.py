@@ -5,9 +5,11 @@ from sweeper.db.dialects.postgresql.connections import PostgresConnections
 from sweeper.db.dialects.postgresql.relations import PostgresRelations
 from sweeper.db.dialects.postgresql.rights import PostgresRights
 from sweeper.db.dialects.postgresql.rows import PostgresRows
+from sweeper.db.dialects.postgresql.schema_editor import PostgresSchemaEditor
 from sweeper.db.dialects.postgresql.server import PostgresServer
 from sweeper.db.dialects.postgresql.side_effects import PostgresSideEffects
 from sweeper.db.dialects.postgresql.values import PostgresValues
+from sweeper.db.lexer import Syntax
 
 
 class Postgres(
@@ -25,6 +27,8 @@ class Postgres(
     schemes = ("postgresql", "postgres")
     title = "PostgreSQL"
     file_suffixes = ()
+    syntax = Syntax(('"',), dollar_quotes=True, escape_strings=True, nested_comments=True)
+    schema_editor = PostgresSchemaEditor
 
 
 DIALECT = Postgres()

@@ -4,8 +4,10 @@ from sweeper.db.dialects.sqlite.catalog import SQLiteCatalog
 from sweeper.db.dialects.sqlite.connections import SQLiteConnections
 from sweeper.db.dialects.sqlite.relations import SQLiteRelations
 from sweeper.db.dialects.sqlite.rows import SQLiteRows
+from sweeper.db.dialects.sqlite.schema_editor import SQLiteSchemaEditor
 from sweeper.db.dialects.sqlite.server import SQLiteServer
 from sweeper.db.dialects.sqlite.side_effects import SQLiteSideEffects
+from sweeper.db.dialects.sqlite.syntax import SYNTAX
 from sweeper.db.dialects.sqlite.values import SQLiteValues
 
 
@@ -23,6 +25,8 @@ class SQLite(
     schemes = ("sqlite",)
     title = "SQLite"
     file_suffixes = ("", "-wal", "-shm", "-journal")
+    syntax = SYNTAX
+    schema_editor = SQLiteSchemaEditor
 
 
 DIALECT = SQLite()

@@ -1,15 +1,22 @@
-"""The SQL that only PostgreSQL needs: keeping a file in its schema, and seeing what it changed.
+"""Changes a PostgreSQL schema in place, and finds what a transaction changed.
 
 Every catalog is read through an index, so the cost does not grow with the number of schemas.
 """
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from sweeper import SweeperError, sql
+from sweeper.db.dialects.schema_editor import SchemaChanges, SchemaEditor, SchemaObject
+from sweeper.db.sql import execute, quoted
+from sweeper.errors import SweeperError
+
+if TYPE_CHECKING:
+    from sweeper.db.table import Table
 
 # Extensions' objects are left out: an extension is installed once in a database, not in each store.
 # So are columns' own sequences, whose names PostgreSQL chooses, and partitions that the file does
@@ -84,7 +91,7 @@ WITH held AS (
         AND mode NOT IN ('AccessShareLock', 'RowShareLock')
 )
 SELECT (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname,
-    relkind <> 'S' AND oid IN (SELECT relation FROM held WHERE mode = 'RowExclusiveLock'),
+    relkind <> 'S' AND oid IN (SELECT relation FROM held WHERE mode = 'RowExclusiveLock') written,
     concat_ws(' ', oid, relfilenode, relowner, relacl, reloptions, relreplident,
         relrowsecurity, relforcerowsecurity,
         ARRAY(SELECT xmin::text FROM pg_attribute WHERE attrelid = c.oid ORDER BY attnum),
@@ -103,72 +110,82 @@ WHERE oid = ANY (ARRAY(SELECT relation FROM held))
     AND (SELECT count(*) FROM pg_depend
         WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e') = 0
 """
+_KEY_CONSTRAINTS = sa.text("""
+SELECT contype, conrelid::regclass::text, conname, pg_get_constraintdef(oid) FROM pg_constraint
+WHERE conparentid = 0 AND contype IN ('p', 'f') AND conindid =
+    (SELECT indexrelid FROM pg_index WHERE indrelid = to_regclass(:table) AND indisprimary)
+""")
+_KEY_WIDTH = sa.text(
+    "SELECT indnkeyatts FROM pg_index WHERE indrelid = to_regclass(:table) AND indisprimary"
+)
+_EXTENSIONS = sa.text(
+    "SELECT extname FROM pg_extension WHERE extnamespace = to_regnamespace(:schema)"
+)
+_IS_SEARCH_PATH = sa.text("SELECT current_schemas(false) = ARRAY[CAST(:schema AS name)]")
 
 
-class Part(NamedTuple):
-    """One thing in a schema, such as a table, a column or a column's default."""
+class PostgresSchemaEditor(SchemaEditor):
+    """Each statement waits for its locks no longer than the connection's lock timeout."""
 
-    sort: str
-    name: str
-    parent: str  # its table or type, or a function's arguments
-    definition: str
-    version: str  # stays the same while it is not altered itself, even if its table is renamed
+    @contextmanager
+    def script(self) -> Iterator[None]:
+        if self.schema:
+            self.execute(f"SET LOCAL search_path = {quoted(self.schema)}")
+        yield
+        execute(self.db, "DISCARD TEMP")  # the connection's next user would see them
 
-    def __str__(self) -> str:
-        if self.sort == "function":
-            return f"function {self.name}{self.parent}"
-        return " ".join(filter(None, [self.sort, self.name, self.parent and f"on {self.parent}"]))
+    def execute(self, statement: str) -> None:
+        execute(self.db, statement)
+        may_have_left = self.schema and "search_path" in statement.lower()
+        if may_have_left and not self.db.scalar(_IS_SEARCH_PATH, {"schema": self.schema}):
+            raise SweeperError(
+                f"the schema {self.schema!r} is gone, or the file changes the search path"
+            )
 
+    def describe(self, mentioned_in: str) -> list[SchemaObject]:
+        found = self.db.execute(_DESCRIBE, {"schema": quoted(self.schema), "text": mentioned_in})
+        return [SchemaObject(*row) for row in found]
 
-class Locked(NamedTuple):
-    """A table, view or sequence that the transaction has locked for more than reading."""
+    @contextmanager
+    def watch(self) -> Iterator[SchemaChanges]:
+        db, changes, extensions = self.db, SchemaChanges(), self._extensions()
+        # A cursor sees the catalog as it was when declared, but reads the locks only when fetched.
+        # So it shows the old state of just the tables that get locked, dropped ones included.
+        execute(db, f"DECLARE sweeper_before NO SCROLL CURSOR FOR {_LOCKED}")
+        yield changes
+        execute(db, "SET CONSTRAINTS ALL IMMEDIATE")  # deferred triggers may write too
+        before = set(db.exec_driver_sql("FETCH ALL FROM sweeper_before"))
+        after = set(db.exec_driver_sql(_LOCKED))
+        changed = (before ^ after) | {table for table in after if table.written}
+        changes.tables = {(schema, name) for schema, name, *_ in changed}
+        changes.extensions = self._extensions() - extensions
 
-    schema: str
-    name: str
-    written: bool
-    version: str
+    def _extensions(self) -> set[str]:
+        return set(self.db.scalars(_EXTENSIONS, {"schema": quoted(self.schema)}))
 
+    def lock(self, table: Table) -> None:
+        execute(self.db, f"LOCK TABLE {table.qualified} IN ACCESS EXCLUSIVE MODE")
 
-@contextmanager
-def confined(connection: sa.Connection, schema: str | None) -> Iterator[None]:
-    """Unqualified names mean the store's schema alone, until the transaction ends."""
-    if schema:
-        sql.execute(connection, f"SET LOCAL search_path = {sql.quoted(schema)}")
-        check_search_path(connection, schema)
-    yield
-    sql.execute(connection, "DISCARD TEMP")  # the connection's next store would see them
+    def key_width(self, table: Table) -> int | None:
+        width: int | None = self.db.scalar(_KEY_WIDTH, {"table": table.qualified})
+        return width
 
-
-def check_search_path(connection: sa.Connection, schema: str) -> None:
-    path = sa.text("SELECT current_schemas(false) = ARRAY[CAST(:schema AS name)]")
-    if not connection.scalar(path, {"schema": schema}):
-        raise SweeperError(f"the schema {schema!r} is gone, or the file changes the search path")
-
-
-def describe(connection: sa.Connection, schema: str, text: str) -> list[Part]:
-    """The parts of the schema, which must be the search path. `text` is the file's SQL."""
-    found = connection.execute(_DESCRIBE, {"schema": sql.quoted(schema), "text": text})
-    return [Part(*row) for row in found]
-
-
-def extensions(connection: sa.Connection, schema: str) -> set[str]:
-    query = "SELECT extname FROM pg_extension WHERE extnamespace = to_regnamespace(:schema)"
-    return set(connection.scalars(sa.text(query), {"schema": sql.quoted(schema)}))
-
-
-def watch_tables(connection: sa.Connection) -> None:
-    """Prepare for `changed_tables`.
-
-    A cursor sees the catalog as it was when declared, but reads the locks only when fetched. So it
-    shows the old state of just the tables that get locked in between, dropped ones included.
-    """
-    sql.execute(connection, f"DECLARE sweeper_before NO SCROLL CURSOR FOR {_LOCKED}")
-
-
-def changed_tables(connection: sa.Connection) -> set[tuple[str, str]]:
-    """The schema and name of each table written, made, altered or dropped since `watch_tables`."""
-    sql.execute(connection, "SET CONSTRAINTS ALL IMMEDIATE")  # deferred triggers may write too
-    before = {Locked(*row) for row in connection.exec_driver_sql("FETCH ALL FROM sweeper_before")}
-    after = {Locked(*row) for row in connection.exec_driver_sql(_LOCKED)}
-    changed = (before ^ after) | {table for table in after if table.written}
-    return {(table.schema, table.name) for table in changed}
+    def widen_key(self, table: Table, key: Sequence[str], column: str, value: str) -> None:
+        constraints = self.db.execute(_KEY_CONSTRAINTS, {"table": table.qualified}).all()
+        primary = next(quoted(name) for sort, _, name, _ in constraints if sort == "p")
+        inbound = [
+            (child, quoted(name), rule) for sort, child, name, rule in constraints if sort == "f"
+        ]
+        alter = f"ALTER TABLE {table.qualified}"
+        old_key, new_key = (", ".join(map(quoted, k)) for k in (table.info.primary_key, key))
+        statements = [
+            *(f"ALTER TABLE {child} DROP CONSTRAINT {name}" for child, name, _ in inbound),
+            f"{alter} ADD COLUMN IF NOT EXISTS {quoted(column)} text",
+            # Unlike an UPDATE, this fills the column without firing the table's triggers.
+            f"{alter} ALTER COLUMN {quoted(column)} TYPE text USING {value}",
+            f"{alter} DROP CONSTRAINT {primary}, ADD CONSTRAINT {primary} PRIMARY KEY ({new_key})",
+            *([f"{alter} ADD UNIQUE ({old_key})"] if inbound else []),
+            *(f"ALTER TABLE {child} ADD CONSTRAINT {name} {rule}" for child, name, rule in inbound),
+        ]
+        for statement in statements:
+            execute(self.db, statement)

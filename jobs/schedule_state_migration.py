@@ -12,6 +12,7 @@ from sweeper import (
     Mode,
     Pass,
     Rollout,
+    SchemaEditor,
     Step,
     Store,
     SweeperError,
@@ -22,14 +23,15 @@ from sweeper import (
     sql,
 )
 
-from ..tables import SCHEDULE_STATE
-from . import postgres, sqlite
-from .rekeying import Rekeying, is_rekeyed
+from .tables import SCHEDULE_STATE
 
 TABLE = "schedule_state"
+FRESHNESS = "freshness:"
 
 
 class Settings(TableJobSettings, frozen=True, kw_only=True):
+    """The job's config. It only plans until `mode` is "on"."""
+
     mode: Mode = "plan"
 
     def __post_init__(self) -> None:
@@ -38,11 +40,15 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
 
 
 class Migrated(Rollout):
+    """The report. `rows` counts the rows of the tables that the pass migrated."""
+
     stores: Level = None
     rows: Count = 0
 
 
 class Rekey:
+    """The schema change: one step for a store whose table has the old key."""
+
     target = "kind, schedule_op"
     app_needs_it = False
 
@@ -57,8 +63,10 @@ class Rekey:
         table = store.tables.find(TABLE, self._mapping)
         leftover = store.tables.find(self._leftover)
         if leftover:
-            store.database.read(lambda connection: _refuse_torn(connection, table, leftover))
-        if table is None or is_rekeyed(table):
+            store.database.read(
+                lambda connection: _refuse_half_rebuilt(connection, table, leftover)
+            )
+        if table is None or _is_rekeyed(table):
             return []
         if "kind" in table:
             store.database.read(lambda connection: _refuse_other_kinds(connection, table))
@@ -69,16 +77,16 @@ class Rekey:
     def _apply(
         self, store: Store, table: Table, leftover: Table | None, connection: sa.Connection
     ) -> None:
-        dialect = sqlite if table.info.dialect == "sqlite" else postgres
-        dialect.lock(connection, table)
-        if dialect.key_width(connection, table) != len(table.info.primary_key):
+        editor = table.dialect.schema_editor(connection, table.info.schema)
+        editor.lock(table)
+        if editor.key_width(table) != len(table.info.primary_key):
             raise SweeperError(f"someone else has just changed the key of {table}")
         if leftover:
-            dialect.lock(connection, leftover)
-            _refuse_torn(connection, table, leftover)
-            _clear_away(connection, leftover)
+            editor.lock(leftover)
+            _refuse_half_rebuilt(connection, table, leftover)
+            _remove_leftover(connection, leftover)
         before = _count(connection, table)
-        dialect.rekey(connection, Rekeying(table))
+        _rekey(editor, table)
         if (after := _count(connection, table)) != before:
             raise SweeperError(
                 f"{table} would go from {before} rows to {after}; nothing was changed"
@@ -86,7 +94,30 @@ class Rekey:
         self.rows[store.id] = before
 
 
-def _refuse_torn(connection: sa.Connection, table: Table | None, leftover: Table) -> None:
+def _is_rekeyed(table: Table) -> bool:
+    """Whether the table has the new primary key. Raise if it has neither that nor the old."""
+    key = set(table.info.primary_key) - {table.column("scope_id").name}
+    operation = table.column("schedule_op").name
+    if key not in ({operation}, {operation, table.column("kind").name}):
+        found = ", ".join(table.info.primary_key) or "none"
+        raise SweeperError(
+            f"the primary key of {table} ({found}) is neither the old nor the new one"
+        )
+    return len(key) == 2
+
+
+def _rekey(editor: SchemaEditor, table: Table) -> None:
+    mapped = table.settings.columns.get("kind", "kind")
+    column = table.column("kind").name if "kind" in table else mapped
+    operation = table.column("schedule_op").name
+    leading = [name for name in table.info.primary_key if name != operation]
+    # Not LIKE, which ignores case in some databases.
+    prefix = f"substr(CAST({sql.quoted(operation)} AS text), 1, {len(FRESHNESS)})"
+    value = f"CASE WHEN {prefix} = '{FRESHNESS}' THEN 'freshness' ELSE 'schedule' END"
+    editor.widen_key(table, [*leading, column, operation], column, value)
+
+
+def _refuse_half_rebuilt(connection: sa.Connection, table: Table | None, leftover: Table) -> None:
     if _count(connection, leftover) and not (table and _count(connection, table)):
         raise SweeperError(
             f"{leftover} holds rows while the table itself is missing or empty;"
@@ -94,7 +125,7 @@ def _refuse_torn(connection: sa.Connection, table: Table | None, leftover: Table
         )
 
 
-def _clear_away(connection: sa.Connection, leftover: Table) -> None:
+def _remove_leftover(connection: sa.Connection, leftover: Table) -> None:
     """Drop the leftover if it is empty, and otherwise rename it: its rows may be the only copy."""
     if _count(connection, leftover):
         name = sql.quoted(_kept_name(leftover))

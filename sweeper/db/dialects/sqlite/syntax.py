@@ -1,0 +1,25 @@
+"""How SQLite reads SQL."""
+
+from typing import Any
+
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from sweeper.db import lexer
+from sweeper.db.sql import UserFragment, UserQuery
+
+SYNTAX = lexer.Syntax(name_quotes=('"', "`", ("[", "]")), trigger_bodies=True)
+
+
+@compiles(UserQuery, "sqlite")
+@compiles(UserFragment, "sqlite")
+def _compile(element: UserQuery | UserFragment, compiler: SQLCompiler, **options: Any) -> str:
+    """SQLite takes a misspelt name in double quotes for a string, but not one in backticks."""
+    text: str = getattr(compiler, f"visit_{element.__visit_name__}")(element, **options)
+    return lexer.rewrite(text, SYNTAX, _in_backticks) if '"' in text else text
+
+
+def _in_backticks(token: lexer.Token) -> str:
+    if token.kind == "name" and token.text.startswith('"'):
+        return "`" + token.value.replace("`", "``") + "`"
+    return token.text
