@@ -248,13 +248,12 @@ class Plain:
     def __init__(self, table: Table, payloads: Payloads) -> None:
         payload = table.column("payload")
         others = [column for column in table.info.columns if column != payload]
-        # PostgreSQL renders what JSON has no type for, so that no digit is lost on the way.
-        native = ("text", "integer", "bytes")
-        rendered = [c for c in others if table.info.dialect != "sqlite" and c.family not in native]
-        values = [
-            sa.func.to_json(value) if column in rendered else value
-            for column, value in zip(others, table.of(others), strict=True)
-        ]
+        # The database renders what JSON has no type for, so that no digit is lost on the way.
+        values, rendered = table.of(others), []
+        for n, column in enumerate(others):
+            if (as_json := table.dialect.as_json(values[n], column)) is not None:
+                values[n] = as_json
+                rendered.append(column)
         if "drained_at" in table:  # an event is the same whether or not it has been stamped
             values[others.index(table.column("drained_at"))] = sa.null()
         self.columns = [table.text("type"), table["schema_version"], *values]

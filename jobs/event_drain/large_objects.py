@@ -17,7 +17,6 @@ from .payloads import Refused
 Row = tuple[Any, ...]
 
 _BYTES_AT_A_TIME = 8 << 20
-_OBJECTS = sa.table("pg_largeobject_metadata", sa.column("oid"), sa.column("xmin")).alias()
 
 
 @dataclass(frozen=True)
@@ -107,14 +106,10 @@ class Contents:
         the object's if one transaction wrote both the row and the object."""
         if not field.in_text or not found or field.is_payload:
             return bool(found) or not field.in_text
-        table = self._table
-        twins = sa.select(sa.literal(1)).where(
-            chosen,
-            _OBJECTS.c.oid.in_([sa.literal_column(str(number)) for number in found]),
-            sa.cast(_OBJECTS.c.oid, sa.Text) == table.sql.c[field.column],
-            _OBJECTS.c.xmin == sa.literal_column(f"{table.qualified}.xmin"),
-        )
-        return bool(database.rows(twins.limit(1)))
+        objects = database.dialect.large_objects
+        assert objects
+        together = objects.written_with_row(self._table, field.column, found)
+        return bool(database.rows(sa.select(sa.literal(1)).where(chosen, together).limit(1)))
 
     def _groups(
         self, rows: Sequence[Row | None], fields: list[_Field], sizes: Mapping[int, int | None]

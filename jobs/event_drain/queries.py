@@ -63,14 +63,13 @@ class Queries:
         highest = sa.select(sa.func.max(table.sql.alias().c[row_id.name])).scalar_subquery()
         self.removable = table["id"] < highest if reuses_ids else sa.true()
 
-        # Whether a row must be as it was read to be settled. PostgreSQL tells by its version.
+        # Whether a row must be as it was read to be settled. Its version tells, if it has one.
         self.compares = self.ids_repeat or settings.removes_rows
-        self.version: list[sql.Expression] = []
+        version = table.dialect.row_version
+        self.version = [version] if self.compares and version is not None else []
         self.contents = None
-        if table.info.dialect == "postgresql":
+        if table.dialect.large_objects:
             self.contents = Contents(table, self.envelope.places, self._largest)
-            if self.compares:
-                self.version = [sa.cast(sa.literal_column("xmin"), sa.Text)]
 
     def page(self, scope: ScopeFilter, cursor: Position | None) -> Query:
         """The positions of pending rows after `cursor`. Bind `scope`, `limit` and `at0` onwards."""
@@ -114,14 +113,8 @@ class Queries:
         return self.rows(chosen, self._largest + 1)
 
     def _payload(self, length: int) -> sql.Expression:
-        payload = self.table["payload"]
-        if self.table.info.dialect == "sqlite":
-            payload = sa.cast(payload, sql.Declared("BLOB"))
-            # Its substr of an empty blob is NULL, which would pass for an erased payload.
-            return sa.func.coalesce(sa.func.substr(payload, 1, length), payload)
-        if self.table.column("payload").family != "bytes":
-            payload = self.table.text("payload")
-        return sa.func.substr(payload, 1, length)
+        table = self.table
+        return table.dialect.head(table["payload"], table.column("payload"), length)
 
     def _after(self, cursor: Position | None) -> sql.Condition:
         if cursor is None:

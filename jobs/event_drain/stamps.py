@@ -15,13 +15,6 @@ WAY_OUT = (
 _SAMPLE = 10
 
 _TOO_SMALL = re.compile(r"(bool|bit|enum|tinyint|smallint|int2)|.*char[a-z ]*\([1-9]\)", re.I)
-_USUAL = re.compile(r"(timestamp.*zone|date|text|bigint|integer|character varying.*|numeric.*)")
-# Through any domains: whether one of them forbids NULL, and whether the type can hold a time.
-_TYPE = sa.text("""
-WITH RECURSIVE chain AS (SELECT to_regtype(:name)::oid AS oid
-    UNION SELECT typbasetype FROM pg_type JOIN chain USING (oid))
-SELECT bool_or(typnotnull), bool_and(typcategory IN ('D', 'S', 'N') AND typname <> 'int2')
-FROM pg_type JOIN chain USING (oid)""")
 # Wider than what the sweeper can read: another program's spelling of a time is still a time.
 _TIME = re.compile(r"[1-9]\d{6,}(\.\d+)?(e\+\d+)?$|.*\d\d:\d\d|\d+[-/.]\d+[-/.]\d+$")
 # What programs write for "not yet" where they cannot write NULL.
@@ -33,15 +26,12 @@ def check_column(database: Database, table: Table) -> None:
     if "drained_at" not in table:
         return
     column = table.column("drained_at")
-    required, fits = not column.nullable, not _TOO_SMALL.match(column.type)
-    if table.info.dialect == "postgresql" and not _USUAL.fullmatch(column.type):
-        ((by_domain, by_type),) = database.rows(_TYPE, {"name": column.type})
-        required, fits = required or by_domain, fits and by_type
-    if not fits:
+    facts = table.dialect.type_facts(database, column)
+    if _TOO_SMALL.match(column.type) or not facts.can_hold_time:
         raise _refusal(table, f"has the type {column.type}, so it is a flag or a status")
     if column.generated:
         raise _refusal(table, "is generated, so the drain cannot set it")
-    if required:
+    if facts.forbids_null or not column.nullable:
         raise _refusal(table, "is NOT NULL, so no row would ever be pending")
     if column.default is not None:
         raise _refusal(table, f"has the default {column.default}, so new rows read as shipped")
@@ -61,13 +51,13 @@ def check_values(table: Table, values: Iterable[object]) -> None:
 def last_stamps(table: Table) -> sa.Executable:
     """Those of the last rows by key, which are most often the newest.
 
-    On SQLite there is also a NULL if any row is pending, so that an idle file costs one query.
+    In a file there is also a NULL if any row is pending, so that an idle file costs one query.
     """
     stamp = table["drained_at"]
     last = sa.select(stamp).limit(_SAMPLE)
-    if table.info.dialect == "sqlite" or table.info.unique_keys:  # or it would sort the table
+    if table.info.unique_keys or table.dialect.address_is_indexed:  # or it would sort the table
         last = last.order_by(*(part.desc() for part in table.of(table.key)))
-    if table.info.dialect != "sqlite":
+    if not table.dialect.is_file:
         return last
     pending = sa.select(sa.null()).where(stamp.is_(None)).exists()
     return sa.union_all(last.subquery().select(), sa.select(sa.null()).where(pending))

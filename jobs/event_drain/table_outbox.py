@@ -132,7 +132,7 @@ class TableOutbox(Outbox):
             return False
         found = [stamp for (stamp,) in self.store.database.tuples(query)]
         stamps.check_values(table, found)
-        own_file = self.store.scope is not None and table.info.dialect == "sqlite"
+        own_file = self.store.scope is not None and table.dialect.is_file
         return own_file and None not in found
 
     def _stamp(self) -> object:

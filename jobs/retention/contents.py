@@ -33,7 +33,7 @@ class Contents:
         if not named:
             return value
         new = {}
-        if self._connection.dialect.name == "postgresql":
+        if large_objects.supported(self._connection):
             new = {number: self._place(number, copies[number]) for number in named}
         # The digits may as well be an order's number that some object shared, so they never change.
         if plain_type == "text" and new.get(named[0]) != named[0]:
@@ -80,7 +80,7 @@ def _names_the_same(
     copies, old = record.large_objects, large_objects.numbers(was, plain_type)
     if copies.keys().isdisjoint(old):
         return now == was
-    if connection.dialect.name == "sqlite":
+    if not large_objects.supported(connection):
         return now == pack(copies[old[0]].content) if old[0] in copies else False
     new = large_objects.numbers(now, plain_type)
     if len(new) != len(old):

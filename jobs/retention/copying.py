@@ -77,8 +77,8 @@ class Copier:
     ) -> Iterator[tuple[Key, Values, str | None]]:
         """Each row with its parent's key and, under inheritance, the table that it is in."""
         root, tree, dead = self._family.root, self._trees[table], self._dead_ends[table]
-        places = {part.oid: part.name for part in tree} if len(tree) > 1 else {}
-        oid = sa.literal_column(f"{table.qualified}.tableoid::int8") if places else sa.null()
+        places: dict[object, str] = {part.oid: part.name for part in tree} if len(tree) > 1 else {}
+        oid = table.dialect.part_id(table) if places else sa.null()
         columns = [*root.of(root.key), oid, *table.of(table.info.columns)]
         query = sa.select(*(column.label(f"c{n}") for n, column in enumerate(columns)))
         names, width = [column.name for column in table.info.columns], len(root.key)
@@ -100,7 +100,7 @@ class Copier:
             for key, record in copies.records.items() if found else ():
                 if found.isdisjoint(map(records.encode, self._rows_in(record, table))):
                     continue
-                if table.info.dialect == "sqlite":
+                if table.dialect.foreign_keys_are_optional:
                     record.orphaned = True
                 else:
                     copies.refused[key] = rejection(table, constraint)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -34,11 +34,11 @@ class Link:
         return sorted(own for own, _ in self.pairs)
 
     def sides(self, child: sa.FromClause | None = None) -> Iterator[tuple[sql.Expression, ...]]:
-        """Each pair of columns, as text where PostgreSQL would not compare their types."""
+        """Each pair of columns, as text where the database would not compare their types."""
         for own, theirs in sorted(self.pairs):
             pair = (self.child.sql if child is None else child).c[own], self.parent.sql.c[theirs]
             families = {self.child.column(own).family, self.parent.column(theirs).family}
-            alike = len(families) == 1 or self.child.info.dialect == "sqlite"
+            alike = len(families) == 1 or self.child.dialect.compares_any_types
             yield pair if alike else tuple(sa.cast(side, sa.Text) for side in pair)
 
     def joins(self, child: sa.FromClause | None = None) -> list[sql.Condition]:
@@ -98,19 +98,12 @@ class Family:
         if table is self.root:
             return table.among(table.key, keys)
         link = self._parents[table]
-        own, theirs = zip(*link.sides(), strict=True)
-        chosen = [self.rows_of(link.parent, keys)]
-        if table.info.dialect == "sqlite":
-            # A foreign key compares by the parent's collation, where IN would by the child's.
-            own = theirs = tuple(table.of([table.address] if table.has_null_keys else table.key))
-            chosen += link.joins()
-        return sa.tuple_(*own).in_(sa.select(*theirs).where(*chosen).correlate(None))
+        return table.dialect.children(table, list(link.sides()), self.rows_of(link.parent, keys))
 
     def lock(self, connection: sa.Connection, keys: Sequence[Key]) -> None:
         """After this, the rows cannot change and nothing can come to refer to them."""
-        for table in self.members if connection.dialect.name == "postgresql" else ():
-            query: Any = sa.select(sa.literal(1)).select_from(table.sql)
-            connection.execute(query.where(self.rows_of(table, keys)).with_for_update()).all()
+        for table in self.members:
+            table.dialect.lock_rows(connection, table, partial(self.rows_of, table, keys))
 
     def _table(self, name: str) -> Table:
         table = self._tables.named(name)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -12,9 +11,8 @@ from sweeper import Key, SweeperError, Table, Tables, relations, sql
 from .contents import Contents
 from .records import Header, Layout, Record, Values, unpack
 
-# Under both databases' limits on the parameters of one statement.
+# Under every database's limit on the parameters of one statement.
 _MOST_VALUES = 30_000
-_UNIQUE_OR_EXCLUDED = ("23505", "23P01")
 _DISOWNED = "this role could not give a large object back to its owner, who may read and write it"
 _UNPLACED = "in {} itself: the archive does not say whether it was in a table that inherits from it"
 
@@ -30,6 +28,7 @@ class _Target:
     layout: Layout
     table: Table
     heirs: dict[str, str]  # by the names that records give them
+    oid: int | None  # its own `Part.oid`, if it has heirs
 
 
 class _Part(NamedTuple):
@@ -37,7 +36,8 @@ class _Part(NamedTuple):
 
     table: Table
     is_root: bool
-    unsure: bool  # others inherit from the table, and the archive does not say which had the rows
+    # The table's `Part.oid`, if it has heirs and the archive does not say which held the rows.
+    unsure: int | None
     families: list[Record]
     rows: list[Values]
 
@@ -57,8 +57,7 @@ class Destination:
         own = sql.quoted(self._tables.schema or layout.schema, layout.name)
         if not self._foreign:
             return anywhere.named(own)
-        url = self.database.url
-        if url.dialect == "sqlite" and not Path(url.address).exists():  # a plan makes no file
+        if self.database.url.is_missing_file:  # a plan makes no file
             return None
         names = [n for n in (own, sql.quoted(layout.name)) if self.database.table_info(n, None)]
         return anywhere.named(names[0]) if names else None
@@ -78,8 +77,7 @@ class Destination:
             contents = Contents(connection, self._foreign)
             parts = self._parts(records, contents)
             placed = [self._insert(connection, part) for part in parts]
-            if connection.dialect.name == "postgresql":  # fires the triggers that await the commit
-                sql.execute(connection, "SET CONSTRAINTS ALL IMMEDIATE")
+            self.database.dialect.check_deferred(connection)
             altered = {id(r): (r, _DISOWNED) for r in records if contents.lost_an_owner(r)}
             # Only now, since a child's trigger may touch a parent.
             with self.database.utc_block(connection):
@@ -88,8 +86,9 @@ class Destination:
                         altered.setdefault(id(record), (record, how))
             return list(altered.values())
 
-        sqlite = self.database.url.dialect == "sqlite"
-        return self.database.write(transaction, ddl=sqlite and all(r.orphaned for r in records))
+        orphaned = all(record.orphaned for record in records)
+        unchecked = orphaned and self.database.dialect.foreign_keys_are_optional
+        return self.database.write(transaction, ddl=unchecked)
 
     def _parts(self, records: Sequence[Record], contents: Contents) -> list[_Part]:
         """The rows by the table that they go to, parents first, with their large objects made."""
@@ -101,7 +100,7 @@ class Destination:
         parts: dict[tuple[_Target, str | None], _Part] = {}
         for target, family, own in rows:
             if (target, own.table) not in parts:
-                unsure = bool(target.heirs) and not own.table
+                unsure = None if own.table else target.oid
                 table = self._heir(target, own.table) if own.table else target.table
                 parts[target, own.table] = _Part(table, target is self._root, unsure, [], [])
             row = contents.put_back(target.layout, own)
@@ -125,7 +124,12 @@ class Destination:
     def _target(self, layout: Layout) -> _Target:
         table = self._made(layout)
         tree = relations.inheritance(self.database, table.info)
-        return _Target(layout, table, {part.name: part.qualified for part in tree[1:]})
+        return _Target(
+            layout,
+            table,
+            {part.name: part.qualified for part in tree[1:]},
+            tree[0].oid if len(tree) > 1 else None,
+        )
 
     def _heir(self, target: _Target, name: str) -> Table:
         """The table that a row was in. A foreign database that lacks it takes the row in one."""
@@ -147,41 +151,35 @@ class Destination:
         return table
 
     def _create(self, layout: Layout) -> str:
-        """SQLite's columns need no type, and then keep every value as it is."""
-        typed = self.database.url.dialect != "sqlite"
-        if typed and self._header.dialect == "sqlite":
-            raise SweeperError(f"create {layout.name} first: SQLite's types are not PostgreSQL's")
-        parts = [
-            sql.quoted(name)
-            + (f" {self._type(spelt, layout.large_objects.get(name))}" if typed else "")
-            for name, spelt in layout.columns.items()
-        ]
+        """The CREATE TABLE for an archived table. A type unknown here, such as an enum, is text."""
+        dialect, parts = self.database.dialect, []
+        for name, spelling in layout.columns.items():
+            fallback = layout.large_objects.get(name, "text")
+            type_ = dialect.restored_type(self.database, self._header.dialect, spelling, fallback)
+            if type_ is None:
+                raise SweeperError(
+                    f"create {layout.name} first: the archive's types are not {dialect.title}'s"
+                )
+            parts.append(f"{sql.quoted(name)} {type_}".rstrip())
         if layout.key:  # not a primary key, since a child's may hold NULL
             parts.append(f"UNIQUE ({', '.join(map(sql.quoted, layout.key))})")
         return f"CREATE TABLE {sql.quoted(layout.name)} ({', '.join(parts)})"
 
-    def _type(self, spelt: str, plain: str | None) -> str:
-        """A type that this database lacks, such as an enum, becomes its plain type or text."""
-        known = self.database.value(sa.select(sa.func.to_regtype(spelt)))
-        return spelt if known else plain or "text"
-
 
 def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list[Key]:
-    """Each new row's key, followed by its address if the key may hold NULL."""
-    sqlite = table.info.dialect == "sqlite"
-    placed: list[Sequence[Any]] = []
+    """Insert the rows. Returns each one's key, followed by its address if the key may hold NULL."""
+    names = [name for name in rows[0] if not table.column(name).generated]
+    columns = [table.column(name) for name in names]
+    returning = [*table.key, table.address] if table.has_null_keys else table.key
+    placed: list[Key] = []
     step = _MOST_VALUES // len(rows[0])
-    taken = Taken(f"a live row of {table} has a unique value of an archived one")
     for start in range(0, len(rows), step):
-        try:
-            placed += connection.exec_driver_sql(*_statement(table, rows[start : start + step]))
-        except sa.exc.IntegrityError as error:
-            if getattr(error.orig, "sqlstate", None) in _UNIQUE_OR_EXCLUDED:
-                raise taken from None
-            raise
-    if sqlite and len(placed) < len(rows):
-        raise taken
-    return list(map(tuple, placed))
+        values = [tuple(unpack(row[name]) for name in names) for row in rows[start : start + step]]
+        keys = table.dialect.insert_new(connection, table, columns, values, returning)
+        if keys is None:
+            raise Taken(f"a live row of {table} has a unique value of an archived one")
+        placed += keys
+    return placed
 
 
 def _routed(connection: sa.Connection, part: _Part) -> list[Key]:
@@ -199,7 +197,7 @@ def _alterations(
     live = _read_back(connection, table, names, placed)
     unplaced: set[Key] = set()
     if part.unsure:
-        own = sql.fragment("tableoid") == sa.func.to_regclass(table.qualified)
+        own = table.dialect.part_id(table) == sql.bind(part.unsure)
         unplaced = _read_back(connection, table, names, placed, own)
     for family, row in zip(part.families, part.rows, strict=True):
         values = tuple(map(unpack, row.values()))
@@ -207,32 +205,6 @@ def _alterations(
             yield family, f"a trigger or a column's type in {table} changed what was archived"
         elif values in unplaced:
             yield family, _UNPLACED.format(table)
-
-
-def _statement(table: Table, rows: list[Values]) -> tuple[str, tuple[Any, ...]]:
-    sqlite = table.info.dialect == "sqlite"
-    names = [name for name in rows[0] if not table.column(name).generated]
-    head = f"INSERT INTO {table.qualified} ({_listed(table, names)})"
-    returned = [*table.key, table.address] if table.has_null_keys else table.key
-    tail = "RETURNING " + ", ".join(sql.quoted(column.name) for column in returned)
-    if sqlite:  # this overrules a table's own ON CONFLICT REPLACE, and leaves its triggers' alone
-        tail = f"ON CONFLICT DO NOTHING {tail}"
-    else:  # ON CONFLICT is refused by a table with a deferrable key
-        head, tail = f"{head} OVERRIDING SYSTEM VALUE".replace("%", "%%"), tail.replace("%", "%%")
-    values: list[Any] = []
-    tuples = []
-    for row in rows:
-        marks = []
-        for value in (row[name] for name in names):
-            raw = isinstance(value, dict) and value.get("text_hex")
-            marks.append("%s" if not sqlite else "CAST(? AS TEXT)" if raw else "?")
-            values.append(bytes.fromhex(raw) if raw else unpack(value))
-        tuples.append(f"({', '.join(marks)})")
-    return f"{head} VALUES {', '.join(tuples)} {tail}", tuple(values)
-
-
-def _listed(table: Table, names: list[str]) -> str:
-    return ", ".join(sql.quoted(table.column(name).name) for name in names)
 
 
 def _read_back(

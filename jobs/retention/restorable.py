@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from sweeper import Database, SweeperError, Table, large_objects, relations, side_effects, sql
+from sweeper import Database, SweeperError, Table, large_objects, relations, side_effects
 
 from .family import Family
 
@@ -19,31 +19,17 @@ AVOID_TRIGGER = (
 def require_restorable(database: Database, family: Family) -> None:
     """Raise if one of the tables has rows that no restore could insert again."""
     for table in family.members:
-        if table.info.dialect == "sqlite":
-            _require_insertable(database, table)
+        if obstacle := table.dialect.insert_obstacle(database, table):
+            raise SweeperError(
+                f"a restore could not insert into {table} ({obstacle}); change the trigger or"
+                " check that needs it, or remove `archive`"
+            )
         large_objects.columns(database, table.info)  # raises for those that it cannot reach
         tree = relations.inheritance(database, table.info)
         dead = dead_ends(table, tree)
         for part in tree:
             if part.name in dead and relations.has_own_rows(database, part):
                 raise SweeperError(dead[part.name])
-
-
-def _require_insertable(database: Database, table: Table) -> None:
-    """A check or an insert trigger may call a function that only the application defines."""
-
-    def compile_insert(connection: sa.Connection) -> None:
-        try:
-            sql.execute(connection, f"EXPLAIN INSERT INTO {table.qualified} DEFAULT VALUES")
-        except sa.exc.OperationalError as error:
-            if not str(error.orig).startswith(("no such", "unknown function")):
-                raise
-            raise SweeperError(
-                f"a restore could not insert into {table} ({error.orig}); change the trigger or"
-                " check that needs it, or remove `archive`"
-            ) from None
-
-    database.read(compile_insert)
 
 
 def dead_ends(table: Table, tree: Sequence[relations.Part]) -> dict[str, str]:

@@ -135,12 +135,8 @@ class Survey:
         labelled = [part.label(f"k{n}") for n, part in enumerate(key)]
         ranks = ranked.select(*labelled, rank.label("place")).correlate(None).subquery()
         *keys, place = ranks.c
-        same = [one == other for one, other in zip(keys, key, strict=True)]
         newest = sa.select(*keys).where(place <= self._settings.keep_newest)
-        # PostgreSQL's NOT IN is quadratic once its set outgrows memory, as is SQLite's NOT EXISTS.
-        if table.info.dialect == "sqlite":
-            return sa.tuple_(*key).in_(newest)
-        return newest.where(*same).correlate(table.sql).exists()
+        return table.dialect.in_query(table, newest)
 
     def _group_columns(self) -> list[sql.Expression]:
         """In a shared store each scope keeps its own newest, as it would in a store of its own."""

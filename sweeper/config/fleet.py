@@ -89,8 +89,8 @@ class FleetSettings(Section, frozen=True):
     tables: dict[str, TableSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.schema and self.stores is None and self.directory.dialect == "sqlite":
-            raise ValueError("`schema` needs PostgreSQL; SQLite has no schemas")
+        if self.schema and self.stores is None:
+            self.directory.require_schemas("schema")
 
     @property
     def locating_columns(self) -> list[str]:

@@ -44,7 +44,7 @@ class DatabaseUrl:
                 form for known in reversed(_dialects().values()) for form in _forms(known)
             )
             raise ValueError(f"a database URL starts with {', '.join(others)} or {last}")
-        if not dialect.file_suffixes:
+        if not dialect.is_file:
             return cls(dialect.name, *_without_password(dialect.name, rest))
         if not rest.startswith("/") or rest in ("/", "/:memory:"):
             raise ValueError(f"a {dialect.title} URL names a file: {' or '.join(_forms(dialect))}")
@@ -70,7 +70,7 @@ class DatabaseUrl:
 
     @property
     def _is_file(self) -> bool:
-        return bool(_dialects()[self.dialect].file_suffixes)
+        return _dialects()[self.dialect].is_file
 
     def __str__(self) -> str:
         return f"{self.dialect}:///{self.address}" if self._is_file else self.address
@@ -89,7 +89,7 @@ def _dialect_of(url: str) -> "Dialect | None":
 
 def _forms(dialect: "Dialect") -> list[str]:
     start = f"{dialect.name}://"
-    return [f"{start}/relative", f"{start}//absolute"] if dialect.file_suffixes else [start]
+    return [f"{start}/relative", f"{start}//absolute"] if dialect.is_file else [start]
 
 
 def _without_password(scheme: str, rest: str) -> tuple[str, str | None]:
@@ -157,7 +157,7 @@ def fill_path(template: str, values: Mapping[str, object]) -> str:
 def fill_url(template: str, values: Mapping[str, object]) -> str:
     """Fill a template for a URL. No value can change more than the part that it stands in."""
     dialect = _dialect_of(template)
-    if dialect and dialect.file_suffixes:
+    if dialect and dialect.is_file:
         url = fill_path(template.rstrip(), values)
         if url != url.rstrip():  # parsing would trim it, to the name of another scope's file
             raise SweeperError(f"{url!r} cannot name a store, as it ends in white space")

@@ -128,15 +128,7 @@ def _spread(database: Database, table: Table, query: sa.Select[*tuple[Any, ...]]
 
 
 def _short(table: Table, column: Column) -> Expression:
-    stored = table.sql.c[column.name]
-    if table.info.dialect == "sqlite":  # any column may hold any type
-        cut = {"text": sa.func.substr(stored, 1, _LONGEST_VALUE), "blob": sa.null()}
-        return sa.case(cut, value=sa.func.typeof(stored), else_=stored)
-    if column.family in ("json", "bytes"):
-        return sa.null()
-    if column.family in ("text", "other"):
-        return sa.func.substr(sa.cast(stored, sa.Text), 1, _LONGEST_VALUE)
-    return stored
+    return table.dialect.sample(table.sql.c[column.name], column, _LONGEST_VALUE)
 
 
 def _readable(values: Sequence[Any], time_format: str | None) -> int:

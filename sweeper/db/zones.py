@@ -9,6 +9,7 @@ from functools import cache
 from io import BytesIO
 from zoneinfo import ZoneInfo, available_timezones
 
+from sweeper.db import dialects
 from sweeper.db.table_info import Column, TableInfo
 from sweeper.errors import UnknownZone
 
@@ -31,24 +32,6 @@ _POSIX = re.compile(
     r"(?:(?P<summer><[^>]*>|[A-Z]+)(?P<summer_offset>[+-]?[\d:]+)?(?P<rule>,.+)?)?",
     re.IGNORECASE,
 )
-
-# The zones in which the table `c` may be written instead of the session's, as JSON.
-# Prisma and Rails write UTC even where a column's default is the database's clock.
-# Other sessions may have another zone than ours: that of the database, or of a role that has one
-# in this database, or has one everywhere and may write the table.
-POSTGRESQL_RIVALS = """to_json(ARRAY(
-    SELECT 'UTC' FROM pg_class WHERE relnamespace = c.relnamespace
-        AND relname IN ('_prisma_migrations', 'ar_internal_metadata')
-    UNION (SELECT DISTINCT ON (setrole) split_part(setting, '=', 2)
-        FROM pg_db_role_setting LEFT JOIN pg_database d ON d.oid = setdatabase,
-            unnest(setconfig) setting
-        WHERE lower(split_part(setting, '=', 1)) = 'timezone' AND CASE
-            WHEN setdatabase <> 0 THEN datname = current_database()
-            WHEN setrole = 0 THEN true
-            ELSE EXISTS (SELECT FROM pg_roles w WHERE pg_has_role(setrole, w.oid, 'MEMBER')
-                AND has_any_column_privilege(w.oid, c.oid, 'INSERT, UPDATE')) END
-        ORDER BY setrole, setdatabase DESC)
-    EXCEPT SELECT current_setting('TimeZone') ORDER BY 1))::text"""
 
 
 def sql_name(name: str) -> str:
@@ -87,8 +70,8 @@ def doubt(info: TableInfo, column: Column) -> str | None:
     elif not _CLOCK.search(column.default or ""):
         # Many frameworks write UTC, whatever the database's zone.
         rivals += [*map(_named_by, info.columns), "UTC"]
-        # SQLite has no zone, so an application may write that of the machine they share.
-        if info.dialect == "sqlite" and max(time.timezone, time.altzone) > 0:
+        # A file has no zone, so an application may write that of the machine they share.
+        if dialects.named(info.dialect).is_file and max(time.timezone, time.altzone) > 0:
             rivals.append(HOST_ZONE)
     if _find(zone) is None:
         rivals = ["UTC"]

@@ -22,8 +22,7 @@ NOTABLE_SKEW, HARMFUL_SKEW = 5, 300
 def check_state(found: Findings, url: DatabaseUrl) -> None:
     database = Database.at(url, ConnectionOptions(read_only=True, retry=ONE_TRY), pooled=False)
     with found.trying(CONNECT), database.kept_open():
-        unmade = url.dialect == "sqlite" and not Path(url.address).exists()
-        runs = None if unmade else database.table_info(tables.runs.name, None)
+        runs = None if url.is_missing_file else database.table_info(tables.runs.name, None)
         lacks = [] if runs else list(rights.to_create(database, None))
         for privilege in ("SELECT", "INSERT", "UPDATE", "DELETE"):
             lacks += rights.on_table(database, runs, privilege) if runs else ()
@@ -35,7 +34,7 @@ def check_state(found: Findings, url: DatabaseUrl) -> None:
 
 
 def check_clock(found: Findings, url: DatabaseUrl) -> None:
-    if url.dialect == "sqlite":  # it has no clock of its own
+    if url.file:  # it has no clock of its own
         return
     access = ConnectionOptions(read_only=True, own=True, retry=ONE_TRY)
     with Database.at(url, access, pooled=False).transaction(write=False) as connection:

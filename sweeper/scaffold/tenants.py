@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sweeper.db.database import Database
+from sweeper.db.dialects.base import SchemaCatalog
 from sweeper.db.samples import Sample, snake_case
 from sweeper.db.table import Table
 from sweeper.db.table_info import quoted
@@ -40,7 +41,10 @@ class _Directory:
 
 def find(database: Database, schemas: Schemas) -> Tenants | None:
     """The tenants' schemas: those that a table lists, or that have the same tables."""
-    own = {name: set(tables) for name, tables in schemas.items() if name and name != "public"}
+    catalog = database.dialect.schemas
+    if catalog is None:
+        return None
+    own = {s: set(tables) for s, tables in schemas.items() if s and s != catalog.default}
     if not own:
         return None
     groups: dict[frozenset[str], list[str]] = {}
@@ -53,16 +57,20 @@ def find(database: Database, schemas: Schemas) -> Tenants | None:
     found: list[_Directory] = []
     for name in others[:_MOST_DIRECTORIES]:
         with suppress(SweeperError):  # a table that cannot be read cannot be the directory
-            found += _directories(database, anywhere.named(name), set(own), alike)
+            found += _directories(database, anywhere.named(name), set(own), alike, catalog.default)
     if not found:
-        return Tenants(alike, _from_catalog(schemas, alike)) if alike else None
+        return (
+            Tenants(alike, _from_catalog(database.dialect.title, catalog, schemas, alike))
+            if alike
+            else None
+        )
     best = max(found, key=lambda each: (len(each.names & own.keys()), _is_likely(each.table)))
     members = sorted({*alike, *(best.names & own.keys())})
-    return Tenants(members, _from_directory(anywhere, best, members))
+    return Tenants(members, _from_directory(catalog, anywhere, best, members))
 
 
 def _directories(
-    database: Database, table: Table, schemas: set[str], alike: list[str]
+    database: Database, table: Table, schemas: set[str], alike: list[str], shared: str
 ) -> Iterator[_Directory]:
     """The unique columns of which at least half the values name a schema."""
     prefixes = {""}
@@ -83,7 +91,7 @@ def _directories(
             names = {f"{prefix}{value}" for value in values}
             listed = names & schemas
             of_tenants = listed & set(alike) or (column in says_so and _is_likely(table))
-            if listed and of_tenants and len(listed) * 2 >= len(names - {"public"}):
+            if listed and of_tenants and len(listed) * 2 >= len(names - {shared}):
                 yield _Directory(table, column, prefix, names, sample.whole)
 
 
@@ -91,7 +99,9 @@ def _is_likely(table: Table) -> bool:
     return bool(_TENANT_TABLE.search(snake_case(table.info.name)))
 
 
-def _from_directory(tables: Tables, directory: _Directory, members: list[str]) -> Suggestion:
+def _from_directory(
+    catalog: SchemaCatalog, tables: Tables, directory: _Directory, members: list[str]
+) -> Suggestion:
     table, column = directory.table, directory.column
     fleet = Suggestion("Each tenant has a schema. A job with no `database` covers them all.")
     fleet.note(f"{table}.{column} names the schemas {_few(directory.names & set(members))}.")
@@ -102,35 +112,38 @@ def _from_directory(tables: Tables, directory: _Directory, members: list[str]) -
     schema = quoted(column)
     if directory.prefix:
         schema = f"{_literal(directory.prefix)} || {schema}"
-    where, why = f"{schema} <> 'public'", "The shared schema is no tenant's."
-    if missing := directory.names - {*members, "public"}:
-        where += (
-            f" AND {schema} IN (SELECT nspname FROM pg_namespace"
-            " WHERE oid IN (SELECT relnamespace FROM pg_class))"
-        )
+    where, why = f"{schema} <> {_literal(catalog.default)}", "The shared schema is no tenant's."
+    if missing := directory.names - {*members, catalog.default}:
+        where += f" AND {schema} IN ({catalog.with_tables})"
         why += f" A tenant is covered once its schema has tables; these have none: {_few(missing)}."
     fleet.set("where", where, why)
     fleet.set("tables.scopes", {"name": tables.spelling(table), "columns": {"scope_id": column}})
     return fleet
 
 
-def _from_catalog(schemas: Schemas, alike: list[str]) -> Suggestion:
+def _from_catalog(
+    title: str, catalog: SchemaCatalog, schemas: Schemas, alike: list[str]
+) -> Suggestion:
     fleet = Suggestion("Each tenant may have a schema. A job with no `database` covers them all.")
     fleet.note(f"The schemas {_few(set(alike))} have the same tables.")
     fleet.ask(
         "Is each of these schemas a tenant's? No table seems to list them, so this reads"
-        " PostgreSQL's own list. If one of yours does, name it under `tables.scopes`."
+        f" {title}'s own list. If one of yours does, name it under `tables.scopes`."
     )
     fleet.set("schema", "{scope_id}")
     marker = schemas[alike[0]][0]
-    others = {"public", *(s for s in schemas if s and s not in alike and marker in schemas[s])}
+    others = {
+        catalog.default,
+        *(s for s in schemas if s and s not in alike and marker in schemas[s]),
+    }
     fleet.set(
         "where",
-        f"oid IN (SELECT relnamespace FROM pg_class WHERE relname = {_literal(marker)})"
-        f" AND nspname NOT IN ({', '.join(map(_literal, sorted(others)))})",
+        f"{catalog.has_table.format(_literal(marker))}"
+        f" AND {catalog.name_column} NOT IN ({', '.join(map(_literal, sorted(others)))})",
     )
-    catalog = {"name": "pg_catalog.pg_namespace", "columns": {"scope_id": "nspname"}}
-    fleet.set("tables.scopes", catalog)
+    fleet.set(
+        "tables.scopes", {"name": catalog.table, "columns": {"scope_id": catalog.name_column}}
+    )
     return fleet
 
 

@@ -85,7 +85,7 @@ def without_secrets(url: DatabaseUrl) -> tuple[str, list[str]]:
         return f"{found[1]}={reference(found[1])}" if secret else found[0]
 
     text = _uninterpolated(str(url))
-    if url.dialect == "sqlite":
+    if url.file:
         return text, variables
     if url.password:
         login = rf"://\1:{reference('password')}@"

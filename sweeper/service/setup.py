@@ -18,7 +18,7 @@ def write_config(path: Path, database: DatabaseUrl, warn: Callable[[str], None])
     """Write a first config from a database's tables. It never overwrites a file."""
     if os.path.lexists(path):
         raise Mistake(f"{path} exists and was left alone; name another file with -c")
-    if database.dialect != "sqlite" and not database.password:
+    if not database.file and not database.password:
         database.password = interpolate("${DATABASE_PASSWORD:-}", path.parent) or None
     scaffold = Scaffold(database)
     for line in scaffold.left_out:

@@ -1,13 +1,11 @@
 """The one clock that every worker agrees on: that of the state's database."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 import sqlalchemy as sa
 
+from sweeper.db import dialects
+
 
 def read(connection: sa.Connection) -> datetime:
-    if connection.dialect.name == "sqlite":
-        return datetime.now(UTC)
-    # now() would stand still while the transaction waits for a lock.
-    moment: datetime = connection.execute(sa.select(sa.func.clock_timestamp())).scalar_one()
-    return moment.astimezone(UTC)
+    return dialects.of(connection).now(connection)

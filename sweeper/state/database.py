@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime, timedelta
-from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +11,7 @@ import sqlalchemy as sa
 
 from sweeper.caching import cached_property
 from sweeper.config.state import StateSettings
+from sweeper.db import dialects
 from sweeper.db.database import ConnectionOptions, Database
 from sweeper.disk import make_private_file
 from sweeper.errors import (
@@ -42,6 +41,7 @@ class Tx:
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
+        self.dialect = dialects.of(connection)
         self.execute = connection.execute
         self.scalar = connection.scalar
 
@@ -63,23 +63,18 @@ class Tx:
     ) -> None:
         """Insert the rows, or update those that have their keys, but for the columns to `keep`."""
         if rows:
-            insert = self._insert(table)
-            changes = {name: insert.excluded[name] for name in rows[0] if name not in keep}
-            upsert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
-            self.execute(upsert, rows)
+            updated = [name for name in rows[0] if name not in keep]
+            self.execute(self.dialect.upsert(table, updated), rows)
 
     def add(self, table: sa.Table, row: Mapping[str, Any]) -> bool:
         """Insert the row unless it is there. RETURNING tells which; the row count cannot."""
-        insert = self._insert(table).values(row).on_conflict_do_nothing()
+        insert = self.dialect.insert_if_absent(table).values(row)
         return self.execute(insert.returning(*table.primary_key)).first() is not None
 
     def remove(self, table: sa.Table, keys: Sequence[Mapping[str, Any]]) -> None:
         if keys:
             match = [table.c[name] == sa.bindparam(name) for name in keys[0]]
             self.execute(table.delete().where(*match), keys)
-
-    def _insert(self, table: sa.Table) -> Any:
-        return import_module(f"sqlalchemy.dialects.{self.connection.dialect.name}").insert(table)
 
 
 def matching(table: sa.Table, **values: object) -> sa.ColumnElement[bool]:
@@ -112,16 +107,15 @@ class State:
     def prepare(self, *, create: bool) -> None:
         """Bring the tables up to date. Only `create` makes a state where there is none."""
         url = self.settings.url
-        on_disk = url.dialect != "sqlite" or Path(url.address).exists()
-        revision = self._revision() if on_disk else None
+        revision = None if url.is_missing_file else self._revision()
         if revision is None and not create:
             raise Mistake(f"there is no state at {self} yet; `sweeper run` or `worker` makes it")
         # Migrations only add, so a state from a later release serves this one as it is.
         if revision is None or revision < migrations.HEAD:
             with self.write() as tx:
                 migrations.upgrade(tx.connection)
-        if create and url.dialect == "sqlite":  # each time, as its maker may have died just here
-            self._database.access.retry(self._use_write_ahead_log)
+        if create:  # each time, as its maker may have died just here
+            self._database.dialect.unblock_readers(self._database)
 
     def read(self) -> AbstractContextManager[Tx]:
         return self._transaction(write=False)
@@ -144,9 +138,9 @@ class State:
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Tx]:
-        if self.settings.url.dialect == "sqlite":  # SQLite itself would make it readable by all
+        if file := self.settings.url.file:  # its driver would make it readable by all
             with suppress(OSError):  # opening it will say what is wrong
-                make_private_file(Path(self.settings.url.address))
+                make_private_file(file)
         try:
             with self._database.transaction(write=write) as connection:
                 yield Tx(connection)
@@ -158,7 +152,3 @@ class State:
     def _revision(self) -> str | None:
         with self.read() as tx:
             return migrations.revision(tx.connection)
-
-    def _use_write_ahead_log(self) -> None:
-        """So that readers of the state and passes never block each other."""
-        self._database.read(lambda db: db.exec_driver_sql("PRAGMA journal_mode = WAL").all())

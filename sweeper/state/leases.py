@@ -6,7 +6,6 @@
 - One that has expired is never renewed, even if nobody has taken it since.
 """
 
-import math
 from datetime import datetime, timedelta
 
 import msgspec
@@ -66,10 +65,9 @@ def confirm(tx: Tx, lease: Lease, *, lock: bool = True) -> None:
     expires_at = tx.scalar(query.with_for_update() if lock else query)
     if expires_at is None or expires_at <= tx.now:
         raise LeaseLost
-    if lock and tx.connection.dialect.name == "postgresql":
+    if lock:
         # If the holder freezes before its commit, the server rolls it back as the lease ends.
-        left = f"{math.ceil(min(expires_at - tx.now, _LONGEST_IDLE).total_seconds() * 1000)}ms"
-        tx.execute(sa.select(sa.func.set_config("idle_in_transaction_session_timeout", left, True)))
+        tx.dialect.limit_idle(tx.connection, min(expires_at - tx.now, _LONGEST_IDLE))
 
 
 def renew(tx: Tx, lease: Lease, term: timedelta) -> None:

@@ -7,11 +7,10 @@ to migrate is to add whatever is missing.
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateColumn
 
+from sweeper.db import dialects
 from sweeper.state.tables import metadata, version
 
 HEAD = "0007"  # raise it with every change to the tables
-
-_ADVISORY_LOCK = 0x5357_4545_5045_52  # "SWEEPER"
 
 
 def revision(connection: sa.Connection) -> str | None:
@@ -24,8 +23,7 @@ def revision(connection: sa.Connection) -> str | None:
 
 def upgrade(connection: sa.Connection) -> None:
     """Migrate within the caller's write transaction, one worker at a time."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+    dialects.of(connection).lock_migrations(connection)
     found = revision(connection)
     if found is None:
         # It fails on a table that is already there, which is somebody else's.

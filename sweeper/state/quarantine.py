@@ -56,8 +56,7 @@ def remove(tx: Tx, job: str, keys: Iterable[tuple[str, str]]) -> None:
 def index(tx: Tx, job: str, rules: str, costly: Sequence[str] = ()) -> dict[str, Quarantined]:
     """The refused items by scope. The ids come as JSON, since there may be very many."""
     q = quarantine.c
-    sqlite = tx.connection.dialect.name == "sqlite"
-    ids = (sa.func.json_group_array if sqlite else sa.func.json_agg)(q.event_id)
+    ids = tx.dialect.json_list(q.event_id)
     due = ids.filter((q.recheck_at <= tx.now) | (q.rules != rules))
     lists = [sa.func.coalesce(sa.cast(each, sa.Text), "[]") for each in (ids, due)]
     query = sa.select(q.scope_id, sa.func.max(q.tenant_id), *lists).where(q.job == job)

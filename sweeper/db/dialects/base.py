@@ -91,6 +91,11 @@ class Dialect(ABC):
     def file_suffixes(self) -> tuple[str, ...]:
         """What a database's files add to the path in its URL. A server has none."""
 
+    @property
+    def is_file(self) -> bool:
+        """Whether a database is a file on this host, and not on a server."""
+        return bool(self.file_suffixes)
+
     # Connections and transactions
 
     @abstractmethod
@@ -268,12 +273,19 @@ class Dialect(ABC):
     # Changing rows
 
     @abstractmethod
-    def lock_rows(self, db: sa.Connection, table: Table, rows: Condition) -> None:
-        """Until this write transaction ends, let nothing else change the rows or refer to them."""
+    def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
+        """Until this write transaction ends, let nothing else change the rows or refer to them.
+
+        `rows` is called only if they need a lock, since a condition on many keys is slow to make.
+        """
 
     @abstractmethod
     def check_deferred(self, db: sa.Connection) -> None:
         """Fire now the triggers that wait for the commit."""
+
+    @abstractmethod
+    def insert_if_absent(self, table: sa.TableClause) -> sa.Insert:
+        """An INSERT that skips a row if one of its unique values is taken."""
 
     @abstractmethod
     def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:

@@ -116,7 +116,8 @@ class HoldMonitor:
             stall = probes.loop_lag
             yield "loop_lag", partial(_late, "this process stalled", stall, limits.loop_lag)
         if limits.replica_lag:
-            lag = partial(probes.replica_lag, self._database())
+            database = self._database()
+            lag = partial(database.dialect.replica_lag, database)
             yield "replica_lag", partial(_late, "a replica is behind", lag, limits.replica_lag)
         if limits.sql:
             ask = partial(probes.says_hold, self._database(), limits.sql)

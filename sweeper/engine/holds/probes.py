@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import sqlalchemy as sa
-
 from sweeper.db import sql
 from sweeper.db.database import Database
 from sweeper.errors import SweeperError
@@ -18,13 +16,6 @@ WINDOW = 10.0
 _TICK = 0.25  # longer than two of the scheduler's usual periods
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-
-# `replay_lag` keeps its last value for a while, so a replica that has everything counts as zero.
-_REPLICA_LAG = sa.text("""
-SELECT count(*), count(state), max(CASE WHEN replay_lsn >= pg_current_wal_flush_lsn() THEN 0
-    WHEN replay_lsn IS NOT NULL THEN coalesce(extract(epoch FROM replay_lag), 0) END)
-FROM pg_stat_replication
-""")
 
 
 class Throttling:
@@ -85,19 +76,6 @@ _stall_watch = cache(_StallWatch)
 def loop_lag() -> float:
     """The longest recent stall of this process, in seconds. The first call starts the watch."""
     return _stall_watch().longest_stall()
-
-
-def replica_lag(database: Database) -> float:
-    """The seconds by which the slowest replica is behind."""
-    if database.url.dialect == "sqlite":
-        raise SweeperError("SQLite has no replicas")
-    with database.transaction(write=False) as connection:
-        connected, visible, lag = connection.execute(_REPLICA_LAG).one()
-    if visible < connected:
-        raise SweeperError(f"the role needs pg_monitor to see the replicas of {database.url}")
-    if lag is None:
-        raise SweeperError(f"no replica is connected to {database.url}")
-    return float(lag)
 
 
 def says_hold(database: Database, query: str) -> bool:

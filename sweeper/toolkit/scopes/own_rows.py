@@ -11,7 +11,7 @@ from sweeper.config.fleet import TableSettings
 from sweeper.db import relations
 from sweeper.db.sql import Condition
 from sweeper.db.table import Table
-from sweeper.db.table_info import quoted, split_name
+from sweeper.db.table_info import split_name
 from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError
 from sweeper.fleet.tables import Tables
@@ -19,14 +19,6 @@ from sweeper.fleet.units import Scope
 from sweeper.toolkit.graph.cascades import Cascade, Link, Read
 from sweeper.toolkit.rows import Rows
 
-# What this connection has deleted from and inserted into each table, its partitions included.
-_CHANGES = sa.text("""
-SELECT nspname, relname, deleted, inserted FROM (
-    SELECT coalesce(pg_partition_root(relid), relid) AS oid, sum(n_tup_del)::bigint AS deleted,
-        sum(n_tup_ins)::bigint AS inserted
-    FROM pg_stat_xact_user_tables WHERE n_tup_del + n_tup_ins > 0 GROUP BY 1) changes
-JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
-""")
 _WAY_OUT = "remove or detach those rows first"
 
 
@@ -50,17 +42,17 @@ class ScopeRows:
 
     def remove(self, batch: Rows) -> int:
         """Delete some of the rows, in a transaction that is undone if it touches another's."""
-        sqlite = self._database.url.dialect == "sqlite"
-        transaction = self._delete_on_sqlite if sqlite else self._delete_on_postgres
+        alone = self._database.dialect.writes_are_exclusive
+        transaction = self._check_then_delete if alone else self._delete_then_check
         return self._database.write(partial(transaction, batch))
 
-    def _delete_on_sqlite(self, batch: Rows, connection: sa.Connection) -> int:
+    def _check_then_delete(self, batch: Rows, connection: sa.Connection) -> int:
         """There is no other writer, so what is read first still holds at the delete."""
         self._check_keys(batch, lambda query: connection.execute(query).all())
         with self._counting_others(connection) if self._is_opaque else nullcontext():
             return self._delete(batch, connection)
 
-    def _delete_on_postgres(self, batch: Rows, connection: sa.Connection) -> int:
+    def _delete_then_check(self, batch: Rows, connection: sa.Connection) -> int:
         """The delete locks every row that it reaches, and until the commit a second connection
         sees them as they were. To lock them first would need the right to update them."""
         with self._counting_deletes(connection) if self._is_opaque else nullcontext():
@@ -89,13 +81,13 @@ class ScopeRows:
         """Whether a delete may do more than the keys show: by a trigger, or through a view."""
         triggers = partial(relations.delete_triggers, self._database)
         maybe_view = not self.rows.table.info.unique_keys
-        if maybe_view and self._database.url.dialect != "sqlite":  # there a view needs a trigger
+        if maybe_view and self._database.dialect.deletes_through_views:
             return True
         return any(triggers(table.info) for table in self._cascade.tables)
 
     @contextmanager
     def _counting_others(self, connection: sa.Connection) -> Iterator[None]:
-        """Raise if any table of a SQLite database loses rows that are another's."""
+        """Raise if any table of the database loses rows that are another's."""
         every = map(self._table, relations.table_names(self._database))
         counts = {t: _count(t, self._is_anothers(t)) for t in every if self._has_owners(t)}
         before = {table: connection.execute(count).scalar_one() for table, count in counts.items()}
@@ -106,21 +98,12 @@ class ScopeRows:
 
     @contextmanager
     def _counting_deletes(self, connection: sa.Connection) -> Iterator[None]:
-        """Raise if PostgreSQL counts more rows gone from a table than the scope has lost there."""
-        if connection.scalar(sa.select(sa.func.current_setting("track_counts"))) != "on":
-            raise SweeperError(
-                f"what a delete from {self.rows.table} sets off cannot be checked; set track_counts"
-                " = on in PostgreSQL"
-            )
-        before = {quoted(*row[:2]): row[2:] for row in connection.execute(_CHANGES)}
-        yield
-        for schema, name, deleted, inserted in connection.execute(_CHANGES).all():
-            deleted_before, inserted_before = before.get(quoted(schema, name), (0, 0))
-            if deleted == deleted_before:
-                continue
-            if self._has_owners(table := self._table(quoted(schema, name))):
+        """Raise if the database counts more rows gone from a table than the scope lost there."""
+        with self._database.dialect.count_losses(connection, self.rows.table.info) as losses:
+            yield
+        for name, lost in losses.items():
+            if self._has_owners(table := self._table(name)):
                 own = _count(table, self._is_anothers(table).is_not(sa.true()))
-                lost = (deleted - deleted_before) - (inserted - inserted_before)
                 if lost > self._database.value(own) - connection.scalar(own):
                     raise self._reaching(table)
 

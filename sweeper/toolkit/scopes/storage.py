@@ -52,7 +52,9 @@ def removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[]
         return partial(_call_hook, sweep, hook, scope)
     storage = own_storage(sweep.fleet, scope)
     if isinstance(storage, Path):
-        return partial(_remove_file, storage)
+        return partial(
+            _remove_file, storage, sweep.fleet.store_of(scope).database.dialect.file_suffixes
+        )
     place, cleared = sweep.fleet.store_of(scope).tables, [rows.table for rows in storage]
     checked = [checked_rows(sweep, scope, place, rows, cleared) for rows in storage]
     return partial(_remove_rows, sweep, checked)
@@ -74,7 +76,7 @@ def checked_rows(
 def own_storage(fleet: Fleet, scope: Scope) -> Path | list[Rows]:
     """What we can remove with no hook: a scope's own file, or its rows in a shared store."""
     store = fleet.store_of(scope)
-    if store.scope and store.database.url.dialect == "sqlite":
+    if store.scope and store.database.url.file:
         return _own_file(fleet, store)
     names = fleet.settings.scope_tables if fleet.settings else []
     if store.scope:
@@ -104,8 +106,8 @@ def _own_file(fleet: Fleet, store: Store) -> Path:
     return path
 
 
-def _remove_file(path: Path) -> None:
-    for suffix in ("", "-wal", "-shm", "-journal"):
+def _remove_file(path: Path, suffixes: tuple[str, ...]) -> None:
+    for suffix in suffixes:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 

@@ -2,22 +2,13 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from os.path import realpath
-
-import sqlalchemy as sa
 
 from sweeper.caching import cached_property
-from sweeper.db.database import Database
 from sweeper.engine.context import Pass
 from sweeper.errors import Denied, PassFailed, SweeperError, TimedOut, Transient
 from sweeper.fleet.units import Scope
 
 Test = Callable[[Scope], bool | str]
-
-# What tells one PostgreSQL database from another, under any role, host name or pooler.
-_IDENTITY = sa.text(
-    "SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database()"
-)
 
 
 class OtherJobs(ExitStack):
@@ -61,7 +52,7 @@ class OtherJobs(ExitStack):
         try:
             if url := plan.job.settings.only_database:
                 home = self._sweep.fleet.store_of(scope).database
-                if not _is_same(home, plan.fleet.database(url)):
+                if not home.is_same(plan.fleet.database(url)):
                     return False
             return test(scope)
         except PassFailed:
@@ -70,11 +61,3 @@ class OtherJobs(ExitStack):
             if built or isinstance(error, Transient | TimedOut | Denied):
                 return f"that job cannot read it: {error}"
             return False
-
-
-def _is_same(one: Database, other: Database) -> bool:
-    if one.url.dialect != other.url.dialect:
-        return False
-    if one.url.dialect == "sqlite":
-        return realpath(one.url.address) == realpath(other.url.address)
-    return one.url.address == other.url.address or one.value(_IDENTITY) == other.value(_IDENTITY)

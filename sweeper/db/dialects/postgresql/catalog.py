@@ -16,6 +16,23 @@ _ZONE = """coalesce(CASE current_setting('TimeZone') WHEN 'localtime' THEN (
             FROM generate_series(-12, 120) n) offsets
         HAVING min(east) = max(east))
     END, current_setting('TimeZone'))"""
+# The zones in which the table `c` may be written instead of the session's, as JSON.
+# Prisma and Rails write UTC even where a column's default is the database's clock.
+# Other sessions may have another zone than ours: that of the database, or of a role that has one
+# in this database, or has one everywhere and may write the table.
+_RIVAL_ZONES = """to_json(ARRAY(
+    SELECT 'UTC' FROM pg_class WHERE relnamespace = c.relnamespace
+        AND relname IN ('_prisma_migrations', 'ar_internal_metadata')
+    UNION (SELECT DISTINCT ON (setrole) split_part(setting, '=', 2)
+        FROM pg_db_role_setting LEFT JOIN pg_database d ON d.oid = setdatabase,
+            unnest(setconfig) setting
+        WHERE lower(split_part(setting, '=', 1)) = 'timezone' AND CASE
+            WHEN setdatabase <> 0 THEN datname = current_database()
+            WHEN setrole = 0 THEN true
+            ELSE EXISTS (SELECT FROM pg_roles w WHERE pg_has_role(setrole, w.oid, 'MEMBER')
+                AND has_any_column_privilege(w.oid, c.oid, 'INSERT, UPDATE')) END
+        ORDER BY setrole, setdatabase DESC)
+    EXCEPT SELECT current_setting('TimeZone') ORDER BY 1))::text"""
 # Of the table `c`. A foreign key to it shows as a trigger on it. It holds no oid and no partition's
 # name, so it is the same in every store, under any search path, and after a partition is added.
 _FINGERPRINT = """(
@@ -36,7 +53,7 @@ _FINGERPRINT = """(
 _FINGERPRINT_NOW = sa.text(f"SELECT {_FINGERPRINT} FROM pg_class c WHERE oid = to_regclass(:name)")
 
 _SHAPE = sa.text(f"""
-SELECT n.nspname, c.relname, {_FINGERPRINT}, {_ZONE}, {zones.POSTGRESQL_RIVALS},
+SELECT n.nspname, c.relname, {_FINGERPRINT}, {_ZONE}, {_RIVAL_ZONES},
     (SELECT json_agg(json_build_array(a.attname, format_type(a.atttypid, a.atttypmod),
             coalesce(base.typname, t.typname), NOT a.attnotnull, a.attgenerated <> '',
             CASE a.attgenerated WHEN '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END)

@@ -1,7 +1,7 @@
 """Finds, locks and inserts rows in PostgreSQL."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -50,12 +50,17 @@ class PostgresRows(Dialect):
         own, theirs = zip(*pairs, strict=True)
         return sa.tuple_(*own).in_(sa.select(*theirs).where(parents).correlate(None))
 
-    def lock_rows(self, db: sa.Connection, table: Table, rows: Condition) -> None:
-        query = sa.select(sa.literal(1)).select_from(table.sql).where(rows)
+    def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
+        query = sa.select(sa.literal(1)).select_from(table.sql).where(rows())
         db.execute(query.with_for_update()).all()
 
     def check_deferred(self, db: sa.Connection) -> None:
         execute(db, "SET CONSTRAINTS ALL IMMEDIATE")
+
+    def insert_if_absent(self, table: sa.TableClause) -> sa.Insert:
+        from sqlalchemy.dialects.postgresql import insert
+
+        return insert(table).on_conflict_do_nothing()
 
     def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:
         from sqlalchemy.dialects.postgresql import insert

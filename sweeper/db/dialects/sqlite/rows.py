@@ -1,7 +1,7 @@
 """Finds, locks and inserts rows in SQLite."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -42,11 +42,16 @@ class SQLiteRows(Dialect):
         joins = [theirs == own for own, theirs in pairs]
         return sa.tuple_(*key).in_(sa.select(*key).where(parents, *joins).correlate(None))
 
-    def lock_rows(self, db: sa.Connection, table: Table, rows: Condition) -> None:
+    def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
         """A write transaction has locked the whole file already."""
 
     def check_deferred(self, db: sa.Connection) -> None:
         """No trigger waits for the commit."""
+
+    def insert_if_absent(self, table: sa.TableClause) -> sa.Insert:
+        from sqlalchemy.dialects.sqlite import insert
+
+        return insert(table).on_conflict_do_nothing()
 
     def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:
         from sqlalchemy.dialects.sqlite import insert

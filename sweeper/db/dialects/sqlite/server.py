@@ -27,4 +27,8 @@ class SQLiteServer(Dialect):
         """A write transaction has locked the whole file already."""
 
     def unblock_readers(self, database: Database) -> None:
-        database.read(lambda db: db.exec_driver_sql("PRAGMA journal_mode = WAL").all())
+        def switch(db: sa.Connection) -> None:
+            db.exec_driver_sql("PRAGMA journal_mode = WAL").all()
+
+        # Retried twice over, since this fails at once while another worker is starting.
+        database.access.retry(lambda: database.read(switch))
