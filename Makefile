@@ -1,6 +1,7 @@
 # Needs only Python 3.11 or newer. Everything is installed under .tools/ and .venv/.
 PYTHON ?= python3
-WORKERS ?= 3
+# More than a small machine has cores, since many tests wait for a process or a lease.
+WORKERS ?= 4
 
 UV := .tools/bin/uv
 BIN := .venv/bin
@@ -16,8 +17,8 @@ install: $(INSTALLED) ## Install the locked dependencies and the sweeper into .v
 demo: install ## Build a sample platform in ./sweeper-demo and sweep it
 	$(BIN)/sweeper demo
 
-test: install ## Run the tests; ARGS goes to pytest, as in ARGS=--full
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+test: install ## Run the quick tests; ARGS goes to pytest, and ARGS=--full adds the slow ones
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup $(ARGS)
 
 bench: install ## Measure speed beside baselines; ARGS as in ARGS="retention --scale 0.1"
 	$(UV) sync --locked --quiet --inexact --group bench --python $(PYTHON)
@@ -33,7 +34,7 @@ lint: install ## Check style, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-format: install ## Mend what ruff can
+format: install ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 

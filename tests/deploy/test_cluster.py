@@ -4,7 +4,7 @@ import pytest
 
 from tests.deploy.chart import EVERYTHING, ROOT, render
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
 
 APPLY = ("apply", "--validate=strict", "--warnings-as-errors")
 

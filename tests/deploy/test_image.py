@@ -4,12 +4,13 @@ import ast
 import json
 import os
 import subprocess
+import tempfile
 import tomllib
 from pathlib import Path
 
 import pytest
 
-from tests.support import need
+from tests.support import need, smoke
 
 ROOT = Path(__file__).parents[2]
 INDEX_SETTINGS = ("index-url", "trusted-host", "proxy", "cert")
@@ -34,8 +35,9 @@ def as_root():
 @pytest.fixture
 def scratch(tmp_path, as_root):
     """A folder for over a gigabyte of root's files, which pytest should not keep."""
-    folder = tmp_path / "scratch"
-    folder.mkdir()
+    # A root file system has devices, which /dev/shm often forbids.
+    parent = "/var/tmp" if os.statvfs(tmp_path).f_flag & os.ST_NODEV else tmp_path
+    folder = Path(tempfile.mkdtemp(dir=parent))
     yield folder
     as_root("rm", "-rf", "--one-file-system", folder)
 
@@ -49,9 +51,8 @@ def buildah(scratch, as_root):
 
 @pytest.fixture
 def base(scratch, as_root, buildah):
-    packages = "--include=python3,python3-venv,ca-certificates"
-    as_root(need("debootstrap"), "--variant=minbase", packages, "bookworm", scratch / "base")
-    as_root("rm", "-rf", scratch / "base/var/cache/apt")
+    packages = ["--variant=essential", "--include=passwd,python3,python3-venv,ca-certificates"]
+    as_root(need("mmdebstrap"), *packages, "bookworm", scratch / "base")
     container = buildah("from", "scratch")
     buildah("add", container, scratch / "base", "/")
     buildah("config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", container)
@@ -92,10 +93,5 @@ def test_the_image_holds_the_locked_packages_and_sweeps_without_root(buildah, ba
     assert installed <= locked
     assert "pytest" not in dict(installed)
 
-    try:
-        inside(*image["Entrypoint"], "demo")
-    finally:  # the container ends with the test, so keep what would explain a failure
-        print(inside("tail", "--lines=20", "sweeper-demo/worker.log"))
-    config = "--config=sweeper-demo/sweeper.toml"
-    lines = inside(*image["Entrypoint"], "runs", "--job=event-drain", "--json", config)
-    assert sum(json.loads(line)["report"].get("shipped", 0) for line in lines.splitlines()) > 0
+    inside("python", "-c", smoke.SET_UP)
+    assert smoke.shipped(inside(*image["Entrypoint"], *smoke.ARGUMENTS)) == 3

@@ -1,16 +1,11 @@
-"""The product, started with what the chart and the compose file would give it."""
-
-import subprocess
+"""The product, started with what the chart would give it."""
 
 import pytest
 import tomli_w
-import yaml
 
-from tests.deploy.chart import POSTGRES, ROOT, launch, objects
-from tests.support import free_port, need, wait_until
-from tests.support.process import Process, Worker, invoke
-
-COMPOSE = ROOT / "deploy/compose"
+from tests.deploy.chart import POSTGRES, launch, objects
+from tests.support import wait_until
+from tests.support.process import Worker, invoke
 
 
 def release(platform, **values):
@@ -64,43 +59,3 @@ def test_the_rendered_pass_ships_each_event_once(platform, monkeypatch, shards):
         assert result.code == 0, result.stdout + result.stderr
 
     assert sorted(event["id"] for event in platform.lake()) == sorted(ids)
-
-
-def test_the_compose_file_mounts_what_prometheus_and_grafana_read(tmp_path):
-    services = yaml.safe_load((COMPOSE / "compose.yaml").read_text())["services"]
-    for name in ("prometheus", "grafana"):
-        for volume in services[name]["volumes"]:
-            source, target, _ = volume.split(":")
-            link = tmp_path / target.lstrip("/")
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to((COMPOSE / source).resolve(strict=True))
-    config = tmp_path / "etc/prometheus/prometheus.yml"
-
-    subprocess.run([need("promtool"), "check", "config", config], check=True)
-    [scrape] = yaml.safe_load(config.read_text())["scrape_configs"]
-    port = services["sweeper"]["command"][-1].rpartition(":")[2]
-    assert scrape["static_configs"] == [{"targets": [f"sweeper:{port}"]}]
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(600)
-def test_the_compose_file_runs_the_demo_with_a_postgresql_state(tmp_path, postgres):
-    service = yaml.safe_load((COMPOSE / "compose.yaml").read_text())["services"]["sweeper"]
-    url, folder = postgres.create_database(), tmp_path / "demo"
-    here = {"/tmp/demo": folder, "0.0.0.0:9464": f"127.0.0.1:{free_port()}"}
-    env = {
-        name: url if value.startswith("postgresql:") else value.replace("/tmp/demo", str(folder))
-        for name, value in service["environment"].items()
-    }
-
-    for _ in ("start", "restart"):
-        demo = Process([here.get(word, word) for word in service["command"]], tmp_path, env)
-        try:
-            wait_until(lambda d=demo: "Ctrl-C" in d.output or d.poll() is not None, timeout=280)
-        finally:
-            result = demo.stop()
-        assert result.code == 0, result.stdout + result.stderr
-
-    assert Process(["runs", "--json"], tmp_path, env).result().lines
-    assert not (folder / "sweeper.db").exists()
-    assert url not in (folder / "sweeper.toml").read_text()

@@ -1,17 +1,17 @@
-"""`sweeper demo`, as a newcomer meets it."""
+"""`sweeper demo`, as a newcomer meets it. tests/deploy/test_compose.py keeps one running."""
 
+import os
 import re
-import signal
 import socket
 import sqlite3
 import subprocess
 from contextlib import closing
 
-import httpx
 import pytest
 
-from tests.support import free_port, read_lake, wait_until
+from tests.support import read_lake
 from tests.support.process import Process, invoke
+from tests.support.wheel import uses_the_wheel
 
 
 def query(path, statement):
@@ -24,14 +24,16 @@ def in_stores(folder, statement):
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    """The folder and the output of a demo that ran to its end with no arguments."""
-    root = tmp_path_factory.mktemp("it's a demo")
-    result = Process(["demo"], root).result(timeout=100)
-    assert (result.code, result.stderr) == (0, "")
-    return root / "sweeper-demo", result.stdout
+def finished(installed, tmp_path_factory):
+    """The folder and the output of a demo that ran to its end with no arguments, from the wheel."""
+    root = tmp_path_factory.mktemp("it's a 100% demo?")
+    command, env = [installed / "sweeper", "demo"], {"PATH": os.defpath}
+    demo = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
+    assert (demo.returncode, demo.stderr) == (0, ""), demo.stdout
+    return root / "sweeper-demo", demo.stdout
 
 
+@uses_the_wheel
 def test_the_demo_does_all_the_work_that_can_be_done(finished):
     folder, _ = finished
     directory = folder / "directory.sqlite"
@@ -62,6 +64,7 @@ def test_the_demo_does_all_the_work_that_can_be_done(finished):
     assert query(directory, "SELECT sum(unsynced) FROM connections") == [(0,)]
 
 
+@uses_the_wheel
 def test_only_the_broken_app_fails_though_forks_vanish_under_the_other_jobs(finished):
     folder, _ = finished
 
@@ -70,6 +73,7 @@ def test_only_the_broken_app_fails_though_forks_vanish_under_the_other_jobs(fini
     assert {run["job"] for run in runs if run["error_count"]} == {"provision-reconcile"}
 
 
+@uses_the_wheel
 def test_the_demo_interrupts_no_pass_and_ends_with_known_backlogs(finished):
     config = finished[0] / "sweeper.toml"
 
@@ -80,6 +84,7 @@ def test_the_demo_interrupts_no_pass_and_ends_with_known_backlogs(finished):
     assert left == {"provision-reconcile": 8, "fan-out": None, "scope-schedules": None}
 
 
+@uses_the_wheel
 def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished):
     folder, output = finished
     commands = re.findall(r"^  (\S.*?)(?: +#.*)?$", output.partition("Try next")[2], re.MULTILINE)
@@ -91,34 +96,6 @@ def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished)
     assert shell.returncode == 0, shell.stdout + shell.stderr
     assert "500" in shell.stdout, "`failing` names the broken app's answer"
     assert "amount" in shell.stdout, "`quarantine list` names the bad field"
-
-
-@pytest.mark.slow
-def test_a_repeated_demo_keeps_producing_work_until_it_is_stopped(tmp_path):
-    folder, address = tmp_path / "my 100% demo?", f"127.0.0.1:{free_port()}"
-    earlier = ["scopes/earlier.sqlite", "vault/earlier"]
-    for name in (".sweeper-demo", *earlier, "sweeper.db", "notes.txt"):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text("from before")
-
-    demo = Process(["demo", folder, "--keep-running", "--listen", address], tmp_path)
-    try:
-        wait_until(lambda: "Ctrl-C" in demo.output or demo.poll() is not None, timeout=100)
-        assert demo.poll() is None, demo.output + demo.log
-        shipped = len(read_lake(folder / "lake"))
-        wait_until(lambda: len(read_lake(folder / "lake")) > shipped)
-        metrics = httpx.get(f"http://{address}/metrics", trust_env=False).text
-        rival = invoke("demo", folder)
-    finally:
-        result = demo.stop(signal.SIGINT)
-
-    assert (result.code, result.stderr) == (0, "")
-    assert "sweeper_runs_total" in metrics
-    assert (rival.code, "is running" in rival.stderr) == (2, True)
-    assert (folder / "notes.txt").read_text() == "from before"
-    assert not any((folder / name).exists() for name in earlier)
-    with pytest.raises(httpx.ConnectError):
-        httpx.get(f"http://{address}/healthz", trust_env=False)
 
 
 @pytest.mark.parametrize("target", [".", "sweeper.toml"])

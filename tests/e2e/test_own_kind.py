@@ -12,6 +12,7 @@ import pytest
 import sweeper
 from sweeper.testing import Bench
 from tests.support import docs, wait_until
+from tests.support.wheel import uses_the_wheel
 
 PAGE = "how-to/own-kind.md"
 
@@ -22,8 +23,7 @@ def add_old_sessions(path, count):
         db.executemany("INSERT INTO sessions VALUES (NULL, '2020-01-01')", [()] * count)
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(600)
+@uses_the_wheel
 def test_the_page_works_against_the_wheel_by_either_name(installed, tmp_path):
     assert docs.follow(PAGE, tmp_path, programs=installed) == 2
 

@@ -12,6 +12,13 @@ from tests.support.process import need
 ROOT = Path(__file__).parents[2]
 
 
+def uses_the_wheel(test):
+    """Marks a test as slow, and keeps it in the one pytest process that builds the wheel."""
+    for mark in (pytest.mark.slow, pytest.mark.timeout(600), pytest.mark.xdist_group("wheel")):
+        test = mark(test)
+    return test
+
+
 def _uv(*argv, cwd):
     ours = ROOT / ".tools/bin/uv"
     command = [ours if ours.exists() else need("uv"), "--quiet", *argv]
