@@ -3,6 +3,9 @@ PYTHON ?= python3
 # More than a small machine has cores, since many tests wait for a process or a lease.
 WORKERS ?= 4
 
+# Tests start many processes, and none should compile what another has.
+unexport PYTHONDONTWRITEBYTECODE
+
 UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed

@@ -23,14 +23,19 @@ STORIES = [
 
 
 @pytest.fixture
-def kill_at(layout, tmp_path, request):
-    """Tells a story with a kill at one point. False if the command ended before that."""
+def kill_at(layout, tmp_path, request, chaos):
+    """Runs a story with a kill at one point. False if the command ended before that."""
     server = request.getfixturevalue("postgres") if layout.dialect == "postgresql" else None
+    # Only the long form has each story make its state too, and die in the middle of that.
+    state = None if chaos.long else request.getfixturevalue(f"{layout.dialect}_state")
 
     def kill_at(point, story_type, **options):
         root = tmp_path / str(point)
         root.mkdir()
-        with pytest.MonkeyPatch.context() as patch, Platform(layout, root, server, patch) as fresh:
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            Platform(layout, root, server, patch, state) as fresh,
+        ):
             story = story_type(fresh)
             child = fresh.fork(*story.command, blow=Blow(point), **options)
             assert child.wait() in (0, -signal.SIGKILL), child.log

@@ -96,7 +96,7 @@ def test_memory_threads_handles_and_state_stay_flat(platform, app, chaos):
     platform.configure("provision-reconcile", hook={"url": app.url}, **often)
     platform.configure("failing", kind="retention", table="none", age_column="at", retain="1d")
     platform.configure("failing", database=site.db.url, mode="on", **often)
-    worker, memory, samples = platform.worker(), [], []
+    worker, memory, samples = platform.worker(cold=True), [], []
 
     with supplying(scopes, site) as ids:
         for fifth in range(1, 6):

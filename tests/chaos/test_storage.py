@@ -55,7 +55,7 @@ def disk(platform):
 
 def run_on_full(disk, platform, job):
     """The disk is full long before the process has started up. It is freed afterwards."""
-    process = platform.spawn("run", job, "--json")
+    process = platform.spawn("run", job, "--json", cold=True)
     disk.fill(process)
     result = process.result()
     disk.free()
@@ -125,7 +125,7 @@ def test_a_worker_whose_state_is_full_deletes_nothing_and_recovers_by_itself(pla
     disk.fill(worker, largest=64 << 10)
     wait_until(lambda: "state.down" in worker.log)
     site.add(9)
-    by_hand = platform.spawn("run", "old", "--json")
+    by_hand = platform.spawn("run", "old", "--json", cold=True)
     disk.fill(by_hand, largest=64 << 10)
     run = by_hand.result().lines[-1]
 

@@ -192,9 +192,9 @@ class Platform(ExitStack):
         """The last, and usually only, `Run` of `sweeper run JOB`."""
         return self.passes(job, *flags)[-1]
 
-    def spawn(self, *argv, env=None):
+    def spawn(self, *argv, env=None, cold=False):
         """Start any command as a real `Process`, which is killed when the test ends."""
-        return self._own(Process(["-c", self.write_config(), *argv], self.root, env))
+        return self._own(Process(["-c", self.write_config(), *argv], self.root, env, cold))
 
     def worker(self, *flags, env=None, wait=True, cold=False):
         """Start a real `Worker` on a free port and wait until it is healthy."""
