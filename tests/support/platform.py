@@ -24,6 +24,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 import tomli_w
+from freezegun import freeze_time
 
 from tests.support import crash
 from tests.support.app import App
@@ -31,6 +32,7 @@ from tests.support.database import Database, open_engine
 from tests.support.ids import ulid
 from tests.support.lake import read_lake
 from tests.support.layouts import DIRECTORY_TABLES, STORE_TABLES, TABLES
+from tests.support.modules import import_everything
 from tests.support.process import Process, Worker, invoke, wait_until
 
 
@@ -219,6 +221,15 @@ class Platform(ExitStack):
 
     def ago(self, **duration):
         return self.now() - timedelta(**duration)
+
+    def freeze(self, moment):
+        """Stop the clock of commands run in this process, until the test ends."""
+        from sweeper.state import clock
+
+        import_everything()  # a module imported while frozen would keep freezegun's types
+        self.enter_context(freeze_time(moment))
+        if self._postgres:  # the state's clock is then the server's, which freezegun cannot reach
+            self._monkeypatch.setattr(clock, "read", lambda connection: datetime.now(UTC))
 
     def advance(self, duration):
         """Move the clock of commands run in this process. Spawned ones keep the real time."""

@@ -1,9 +1,9 @@
-"""The harness keeps the promises that the other suites lean on."""
+"""The fixtures behave as the other suites assume."""
 
 import os
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -25,6 +25,18 @@ def test_rows_read_back_as_written_and_only_in_their_own_scope(platform):
     assert scope.store.values("outbox", "drained_at") == [moment, None]
     scope.store.delete("outbox")
     assert other.store.execute("SELECT count({outbox.id}) FROM {outbox}") == [(2,)]
+
+
+def test_a_frozen_clock_stands_still_until_it_is_advanced(platform):
+    platform.configure("event-drain", sink="lake")
+
+    platform.freeze(datetime(2026, 2, 3, 4, tzinfo=UTC))
+    first = platform.run("event-drain")
+    platform.advance(timedelta(hours=1))
+    second = platform.run("event-drain")
+
+    assert first.started_at == first.finished_at == "2026-02-03T04:00:00.000Z"
+    assert second.started_at == "2026-02-03T05:00:00.000Z"
 
 
 @pytest.mark.parametrize(("forbid", "code"), [("1", 1), ("", 0)])
