@@ -75,7 +75,7 @@ def attempt(parse, *given, ours=SweeperError):
         raise
 
 
-def test_durations_and_sizes(fuzz):
+def test_noise_as_a_duration_or_size_is_parsed_or_refused(fuzz):
     for _ in fuzz.rounds:
         text = fuzz.text("1 30 0.5 999999999999999 ms s m M h days w e -", most=4)
         if (duration := attempt(Duration.parse, text, ours=ValueError)) is not REFUSED:
@@ -86,14 +86,14 @@ def test_durations_and_sizes(fuzz):
             assert Size.parse(str(size)) == pytest.approx(size, rel=0.05)
 
 
-def test_retry_after(fuzz):
+def test_noise_in_retry_after_still_gives_a_number(fuzz):
     date = b"Fri, 31 Dec 1999 23:59:59 +0000"
     for _ in fuzz.rounds:
         text = fuzz.damage(date, [b"9" * 30, b"-", b" ", b":", b"0"]).decode("latin-1")
         assert isinstance(attempt(net._seconds, text), int | float)
 
 
-def test_interpolation(fuzz, tmp_path, monkeypatch):
+def test_noise_in_config_references_is_expanded_or_refused(fuzz, tmp_path, monkeypatch):
     (tmp_path / "f").write_text("${UNSET}")
     monkeypatch.delenv("UNSET", raising=False)
     for _ in fuzz.rounds:
@@ -108,7 +108,7 @@ def test_interpolation(fuzz, tmp_path, monkeypatch):
             assert (url.address, url.password or "") == ("postgresql://u@db/x", value.rstrip("\n"))
 
 
-def test_urls(fuzz):
+def test_noise_as_a_url_is_parsed_or_refused(fuzz):
     for _ in fuzz.rounds:
         rest = fuzz.text("u : @ db :5432 / ? password= sslmode= & [::1] {v} %ff")
         for scheme in ("postgresql://", "sqlite://", "sqlite:///", ""):

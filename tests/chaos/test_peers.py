@@ -55,12 +55,12 @@ healthy = answer(b'200 OK\r\netag: "1"\r\ncontent-length: 2', b"{}")
 
 
 class Peer(App):
-    """The first part of a request's path names the fault that it meets, until `mended` is set."""
+    """The first part of a request's path names the fault that it meets, until `fixed` is set."""
 
     def __init__(self):
         super().__init__()
         self.RequestHandlerClass = Wire
-        self.mended = threading.Event()
+        self.fixed = threading.Event()
         self.arrivals = {fault: [] for fault in FAULTS}
         self.taken = set()
         self.lines = set()  # the connections that are still open
@@ -72,7 +72,7 @@ class Wire(Handler):
         peer.arrivals[fault].append(time.monotonic())
         peer.lines.add(self)
         with suppress(OSError):
-            if peer.mended.is_set():
+            if peer.fixed.is_set():
                 peer.taken.add(fault)
                 healthy(self.connection)
             else:
@@ -105,7 +105,7 @@ def assert_retry_after_was_obeyed(peer):
 
 
 @pytest.mark.parametrize("sort", ["http", "s3"])
-def test_a_sink_that_misbehaves_gets_nothing_stamped_until_it_is_mended(platform, peer, sort):
+def test_no_event_is_stamped_while_its_sink_misbehaves(platform, peer, sort):
     options = {"endpoint": peer.url, "region": "here", "skip_signature": True}
     outboxes = {fault: platform.create_database(fault) for fault in [*FAULTS, "lake"]}
     for name, outbox in outboxes.items():
@@ -130,14 +130,14 @@ def test_a_sink_that_misbehaves_gets_nothing_stamped_until_it_is_mended(platform
         assert_retry_after_was_obeyed(peer)
     assert_nothing_is_left_open(platform, peer)
 
-    peer.mended.set()
+    peer.fixed.set()
     platform.sweeper("resume", "--all")
     wait_until(lambda: stamped() == outboxes.keys())
     assert peer.taken == FAULTS.keys()
     assert (worker.stop().code, "crashed" in worker.log) == (0, False)
 
 
-def test_a_hook_that_misbehaves_gets_no_receipt_until_it_is_mended(platform, peer):
+def test_no_receipt_is_written_while_a_hook_misbehaves(platform, peer):
     job = "provision-reconcile"
     for fault in FAULTS:
         platform.add_scope(vertical=fault, provisioned_version_id="v0")
@@ -156,7 +156,7 @@ def test_a_hook_that_misbehaves_gets_no_receipt_until_it_is_mended(platform, pee
     assert_retry_after_was_obeyed(peer)
     assert_nothing_is_left_open(platform, peer)
 
-    peer.mended.set()
+    peer.fixed.set()
     platform.sweeper("retry", job)
     platform.sweeper("resume", "--all")
     wait_until(lambda: not behind())

@@ -55,7 +55,7 @@ def dying_once_the_state_is_made():
     yield
 
 
-def test_a_state_whose_maker_died_still_gets_its_write_ahead_log(platform):
+def test_a_state_gets_wal_mode_even_if_the_process_that_made_it_was_killed(platform):
     platform.configure("event-drain", sink="lake")
     maker = platform.fork("run", "event-drain", fault=dying_once_the_state_is_made)
     assert maker.wait() == -signal.SIGKILL

@@ -137,7 +137,7 @@ def test_a_worker_whose_state_is_full_deletes_nothing_and_recovers_by_itself(pla
     assert (restore(platform).code, site.ids()) == (0, [1, 2, 3, 4, 9])
 
 
-def test_locked_and_damaged_stores_fail_alone_and_catch_up_once_mended(platform, chaos):
+def test_locked_and_damaged_stores_fail_alone_and_catch_up_once_fixed(platform, chaos):
     locked, read_only, garbled, cut, healthy = scopes = platform.add_scopes(5)
     ids = [id for scope in scopes for id in scope.add_events(100)]
     for scope in scopes:

@@ -27,7 +27,7 @@ def test_every_link_and_anchor_resolves():
     assert broken == []
 
 
-def test_the_readme_leads_to_every_page():
+def test_the_readme_links_to_every_page():
     readme = Page(ROOT / "README.md")
     assert {page.path for page in PAGES} - {path for path, _ in links(readme)} == {readme.path}
 

@@ -65,7 +65,7 @@ def test_the_demo_does_all_the_work_that_can_be_done(finished):
 
 
 @uses_the_wheel
-def test_only_the_broken_app_fails_though_forks_vanish_under_the_other_jobs(finished):
+def test_only_the_job_that_calls_the_broken_app_has_errors(finished):
     folder, _ = finished
 
     runs = invoke("-c", folder / "sweeper.toml", "runs", "--json").lines
@@ -99,7 +99,7 @@ def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished)
 
 
 @pytest.mark.parametrize("target", [".", "sweeper.toml"])
-def test_what_the_demo_did_not_make_is_left_alone(tmp_path, target):
+def test_the_demo_refuses_a_folder_or_file_that_it_did_not_make(tmp_path, target):
     (tmp_path / "sweeper.toml").write_text("mine")
 
     result = invoke("demo", tmp_path / target)

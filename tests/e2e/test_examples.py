@@ -48,7 +48,7 @@ def sqlite(path, script="", query="SELECT 1"):
         return db.executescript(script).execute(query).fetchall()
 
 
-def test_debezium_outbox(follow, postgres, tmp_path):
+def test_the_debezium_outbox_example_works(follow, postgres, tmp_path):
     header = (EXAMPLES / "debezium-outbox.toml").read_text().replace("#", "")
     with psycopg.connect(url := postgres.create_database(), autocommit=True) as db:
         db.execute(re.search(r"CREATE TABLE.*?;", header, re.S)[0])
@@ -69,7 +69,7 @@ def test_debezium_outbox(follow, postgres, tmp_path):
 
 
 @pytest.mark.layouts("sqlite-shared", "postgres-shared")
-def test_app_retention(follow, platform, tmp_path):
+def test_the_app_retention_example_works(follow, platform, tmp_path):
     db, old, new = platform.directory, platform.ago(days=100), platform.ago(days=1)
     for table in [
         "sessions (id integer PRIMARY KEY, expires_at timestamptz)",
@@ -95,7 +95,7 @@ def test_app_retention(follow, platform, tmp_path):
     assert ids()[2:] == [[7, 8, 9], [7, 8, 9]]
 
 
-def test_sqlite_fleet(follow, tmp_path):
+def test_the_sqlite_fleet_example_works(follow, tmp_path):
     sqlite(
         tmp_path / "main.db",
         """CREATE TABLE accounts (slug TEXT PRIMARY KEY, state TEXT);
@@ -125,7 +125,7 @@ def test_sqlite_fleet(follow, tmp_path):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_substrat(follow, platform, app, tmp_path):
+def test_the_substrat_example_works(follow, platform, app, tmp_path):
     scope = platform.add_scope(provisioned_version_id="v0")
     fork = platform.add_scope(forked_from=scope.id, expires_at=datetime(2020, 1, 1, tzinfo=UTC))
     events = scope.add_events(3)

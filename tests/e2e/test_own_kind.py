@@ -24,7 +24,7 @@ def add_old_sessions(path, count):
 
 
 @uses_the_wheel
-def test_the_page_works_against_the_wheel_by_either_name(installed, tmp_path):
+def test_the_how_to_works_on_the_wheel_by_module_path_and_by_entry_point(installed, tmp_path):
     assert docs.follow(PAGE, tmp_path, programs=installed) == 2
 
     # What installing the page's entry point leaves on Python's path.

@@ -78,7 +78,7 @@ def round_trip(platform, db, tables, on=None, **settings):
     return between
 
 
-def test_celerys_results(platform):
+def test_retention_deletes_celerys_old_results(platform):
     db = written_by(CELERY, platform)
     ended = "status in ('SUCCESS', 'FAILURE')"
     job = {"age_column": "date_done", "time_zone": "UTC", "where": ended}  # Celery writes UTC
@@ -95,7 +95,7 @@ def test_init_spares_celerys_unfinished_tasks(platform):
     assert (job["age_column"], job["where"]) == ("date_done", "\"status\" IN ('SUCCESS')")
 
 
-def test_dbos_workflows_with_their_steps_and_events(platform):
+def test_retention_deletes_dbos_workflows_with_their_steps_and_events(platform):
     db = written_by(DBOS, platform)
     schema = None if platform.layout.dialect == "sqlite" else "dbos"
     found = sa.inspect(db.engine)

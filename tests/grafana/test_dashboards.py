@@ -11,7 +11,7 @@ def test_the_committed_json_is_current():
     assert build.files() == BOARDS, "run `python -m grafana.build`"
 
 
-def test_every_panel_explains_itself_and_obeys_the_variables():
+def test_every_panel_has_a_description_and_uses_the_variables():
     for text in BOARDS.values():
         names = [variable["name"] for variable in json.loads(text)["templating"]["list"]]
         assert names == ["datasource", "job", "instance", "sweep"]

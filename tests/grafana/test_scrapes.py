@@ -14,7 +14,7 @@ from tests.support import Reply, ulid, wait_until
 
 
 @toy.ONE_STATE
-def test_the_metrics_are_well_formed_and_include_all_that_is_watched(platform, app):
+def test_the_metrics_are_well_formed_and_cover_the_dashboards_and_alerts(platform, app):
     toy.add(platform, app)
     with registry(platform) as scraped:
         text = generate_latest(scraped).decode()
@@ -62,7 +62,7 @@ def test_10_and_10_000_tenants_have_the_same_series(platform, app):
 
 
 @pytest.mark.layouts("postgres-shared")
-def test_scrapes_of_a_state_that_hangs_say_so_and_share_one_read(platform, app, monkeypatch):
+def test_scrapes_report_a_hung_state_and_share_one_query(platform, app, monkeypatch):
     toy.add(platform, app)
     monkeypatch.setattr(metrics, "_STATE_TIMEOUT", 0.1)
     with registry(platform) as scraped:

@@ -227,7 +227,8 @@ class Platform(ExitStack):
         from sweeper.state import clock
 
         import_everything()  # a module imported while frozen would keep freezegun's types
-        self.enter_context(freeze_time(moment))
+        # SQLAlchemy must go on returning real datetimes, since msgspec takes no subclass.
+        self.enter_context(freeze_time(moment, ignore=["sqlalchemy"]))
         if self._postgres:  # the state's clock is then the server's, which freezegun cannot reach
             self._monkeypatch.setattr(clock, "read", lambda connection: datetime.now(UTC))
 
