@@ -17,8 +17,8 @@ from tests.support import wait_until
 def record(state, outcome, days_ago, job="toy", **fields):
     with state.write() as tx:
         time = tx.now - timedelta(days=days_ago)
-        listing = {"schedule": None, "shards": 1, "budget": 1, "destroys": False}
-        jobs.register(tx, jobs.Listing(name=job, kind="toy", mode="on", **listing))
+        settings = {"schedule": None, "shards": 1, "budget": 1, "destroys": False}
+        jobs.register(tx, jobs.JobRecord(name=job, kind="toy", mode="on", **settings))
         run = runs.Run(
             id=ulid(time),
             job=job,
