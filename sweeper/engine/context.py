@@ -11,7 +11,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from sweeper.caching import cached_property
 from sweeper.config.hooks import AppSettings, HookSettings
@@ -26,6 +25,7 @@ from sweeper.engine.job import Job
 from sweeper.engine.job_state import Alarm, JobState, Memo, Quarantine
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.report import as_stored
+from sweeper.engine.scoping import ScopeFilter
 from sweeper.engine.stopping import StopController
 from sweeper.engine.units import UnitTracker
 from sweeper.errors import PassFailed, Stopped, SweeperError
@@ -79,7 +79,7 @@ class Pass:
 
         self.more = False  # set it when work is left that another pass could do now
         self.advanced = False  # set it for progress that no `Done` field of the report shows
-        self.units_seen = 0
+        self.units_seen = 0  # with the total, for the progress bar
         self.units_total = 0
         self.lock = threading.RLock()  # for what units' threads share
 
@@ -97,6 +97,8 @@ class Pass:
     def now(self) -> datetime:
         """The time by the state's clock, which is the same on every worker."""
         return self.started_at + timedelta(seconds=time.monotonic() - self._began)
+
+    # Stopping
 
     @property
     def stopped(self) -> bool:
@@ -129,8 +131,7 @@ class Pass:
 
     def permit(self, *, destroying: bool = False) -> None:
         """Call before changing anything of the user's. Lets a batch finish past the budget."""
-        if self.plan:
-            raise PassFailed("a plan tried to make a change")
+        self._refuse_in_plan("make a change")
         self.stopping.check(budget=False, fresh=destroying)
 
     def may_destroy(self) -> bool:
@@ -163,7 +164,10 @@ class Pass:
                 self.job_state.write(lambda tx: runs.save_report(tx, self.run.id, so_far))
 
     def sleep(self, seconds: float) -> None:
+        """Wait, but not past a signal or the budget."""
         self.stopping.sleep(seconds)
+
+    # Failures
 
     def fail(self, unit: Unit, error: BaseException) -> bool:
         """Record that `unit` failed, or end the pass if the error is not one unit's.
@@ -199,6 +203,8 @@ class Pass:
     def abort(self, error: BaseException) -> None:
         """End the pass because of `error`, from a thread that cannot raise it."""
         self.stopping.fail(error)
+
+    # What the run records and the job remembers
 
     def warn(self, text: str) -> None:
         """Tell the operator of something that looks wrong, in the run and in `status`."""
@@ -240,6 +246,8 @@ class Pass:
             with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
                 self.memo("place").put({str(self.run.part): unit})
 
+    # Sinks, hooks and apps
+
     def sink(self, name: str) -> Sink:
         """Open a folder or an object store. Keep it for the pass, to reuse its connections."""
         return self._sink_driver(name).open_objects(self.retry)
@@ -253,8 +261,7 @@ class Pass:
         return Endpoint(self._sink_driver(name).settings, self.job.name, self.retry)
 
     def _sink_driver(self, name: str) -> SinkDriver:
-        if self.plan:
-            raise PassFailed("a plan tried to open a sink")
+        self._refuse_in_plan("open a sink")
         return self.job.sinks[name]
 
     def call(
@@ -285,9 +292,10 @@ class Pass:
 
     def post(self, app: AppSettings, unit: Unit, path: str, fields: Mapping[str, object]) -> None:
         """Tell the unit's app of work that is done. The request may be repeated."""
-        if self.plan:
-            raise PassFailed("a plan tried to make a change")
+        self._refuse_in_plan("make a change")
         self.retry(lambda: apps.post(app, unit, path, fields))
+
+    # Which units and rows are this pass's
 
     def selects(self, unit: Unit, *, any_shard: bool = False) -> bool:
         """Whether the unit falls to this pass, by its shard and by `--scope` and `--tenant`."""
@@ -300,36 +308,25 @@ class Pass:
 
     @property
     def paused_scopes(self) -> list[str]:
-        return [
-            p.scope for p in self.stopping.pauses if p.target == "scope" and p.job == self.job.name
-        ]
+        of_job = [pause for pause in self.stopping.pauses if pause.job == self.job.name]
+        return [pause.scope for pause in of_job if pause.target == "scope"]
 
     def within(self, store: Store, table: Table) -> Condition:
         """The rows of a store's table that this pass may touch: not paused or excluded scopes'."""
-        paused = self.paused_scopes
-        if store.scope:
-            return sa.true()
-        if "scope_id" not in table:
-            if paused or self.run.narrowed:
-                raise SweeperError(f"{table} has no scope_id, so it cannot be swept by scope")
-            return sa.true()
-
-        chosen: list[Condition] = [~table.text_among("scope_id", paused)] if paused else []
-        if self.fleet.settings and (excluded := self.fleet.directory.excluded):
-            chosen.append(table["scope_id"].is_(None) | ~table.text_among("scope_id", excluded))
-        if self.run.narrowed:
-            scopes = self.fleet.directory.select(self.narrowing)
-            chosen.append(table.text_among("scope_id", [scope.id for scope in scopes]))
-        return sa.and_(sa.true(), *chosen)
+        return self.scope_filter.on_table(store, table)
 
     @property
     def narrowing(self) -> Condition:
         """`--scope` and `--tenant`, as a condition on the directory's scopes."""
-        scopes, run = self.fleet.directory.scopes, self.run
-        asked = {"scope_id": run.scope, "tenant_id": run.tenant}
-        return sa.and_(
-            sa.true(), *(scopes.id_text(c) == v for c, v in asked.items() if v is not None)
-        )
+        return self.scope_filter.on_directory()
+
+    @property
+    def scope_filter(self) -> ScopeFilter:
+        return ScopeFilter(self.run, self.fleet, self.paused_scopes)
+
+    def _refuse_in_plan(self, action: str) -> None:
+        if self.plan:
+            raise PassFailed(f"a plan tried to {action}")
 
     def _open_fleet(self) -> Fleet:
         job, access = self.job, self.job.access(self.retry, read_only=self.plan)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import incidents, lineage, preflight, report, scheduling
+from sweeper.engine import incidents, lineage, report, scheduling
 from sweeper.engine.approvals import decisions
 from sweeper.engine.context import Pass
 from sweeper.engine.holds import checks
@@ -214,7 +214,7 @@ def _work(sweep: Pass) -> None:
     """Run the kind. Whatever it raises becomes the reason for which the pass stopped."""
     try:
         sweep.stopping.check(budget=False)
-        preflight.check(sweep)
+        sweep.scope_filter.check(sweep.job, sweep.warn)
         sweep.job.run(sweep, sweep.job.settings, sweep.report)
     except (SweeperError, Stopped) as error:
         sweep.stopping.fail(error)
