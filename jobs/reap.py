@@ -1,12 +1,14 @@
 """Reaps scopes that were archived long ago, and tenants that have long been marked for deletion."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
-from functools import partial
 
 import sqlalchemy as sa
 
 from sweeper import (
     Backlog,
+    Change,
     Checkup,
     DestructiveSettings,
     Done,
@@ -14,19 +16,17 @@ from sweeper import (
     Kind,
     Level,
     Name,
+    OneByOne,
     Pass,
     Reaper,
     Report,
     RetentionPeriod,
     Rows,
-    Scope,
     Tally,
     Unit,
     as_text,
-    least_recently_tried,
+    guarded,
     sql,
-    tally_scopes,
-    visit,
 )
 
 
@@ -64,103 +64,108 @@ class Reaped(Report):
 
 
 def run(sweep: Pass, settings: Settings, report: Reaped) -> None:
-    directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
-    scopes.require("status")
-    report.scopes = counts = Scopes()
+    sweep.fleet.directory.scopes.require("status")
+    counts = report.scopes = Scopes(waiting=0)
     archived: sql.Condition = sa.false()
-    leaving = None
     if settings.archived_after:
         counts.cutoff = settings.archived_after.before(sweep.guard.as_of)
-        since, status = sweep.time(scopes, "archived_at"), scopes.has_status("archived")
-        with sweep.carrying_on(str(scopes)):
-            Rows(directory.database, scopes, status & directory.included).require_readable(since)
-        archived = sa.and_(status, since.before(counts.cutoff))
-        ageless = directory.select(status, since.unreadable, sweep.narrowing)
-        counts.unknown_age = sum(map(sweep.selects, ageless))
+        archived = _archived_before(sweep, counts.cutoff, counts)
+    leaving = None
     if settings.deleting_after:
         report.tenants = Tenants()
         leaving = Leaving(sweep, settings.deleting_after.before(sweep.guard.as_of), report.tenants)
 
-    def due(*, lock: bool) -> sql.Condition:
-        return sa.or_(archived, leaving.owns_scope(lock)) if leaving else archived
+    class ScopeReaper(Reaper):
+        def due(self, *, lock: bool) -> sql.Condition:
+            return archived | leaving.owns_scope(lock) if leaving else archived
 
-    with Reaper(sweep, settings.delete_hook, abandon=settings.abandon) as reaper:
-        doomed = list(directory.select(sa.or_(due(lock=False), reaper.unfinished)))
-        reaper.forget_all_but(doomed)
-        cutoff = max(part.cutoff for part in (counts, report.tenants) if part and part.cutoff)
-        sweep.guard.check(
-            cutoff, tally_scopes(sweep, doomed), *([leaving.tally] if leaving else [])
-        )
-
-        def reap(scope: Scope) -> None:
-            if (fate := reaper.reap(scope, due(lock=True))) != "kept":
+        def record(self, fate: str) -> None:
+            if fate in ("reaped", "waiting"):
                 counts.add(fate)
-            elif sweep.plan:
-                sweep.note(f"would reap the scope {scope.id}")
 
-        counts.waiting = 0
-        counts.eligible = visit(sweep, doomed, reap, order=least_recently_tried(sweep)).total
-        counts.backlog = counts.eligible - counts.reaped
-        if leaving:
-            leaving.mark(reaper)
+    cutoff = max(part.cutoff for part in (counts, report.tenants) if part and part.cutoff)
+    with ScopeReaper(sweep, cutoff, settings.delete_hook, settings.abandon) as reaper:
+        guarded(sweep, reaper, *([MarkTenants(leaving, reaper)] if leaving else []))
+    counts.eligible = sum(map(sweep.selects, reaper.doomed))
+    counts.backlog = counts.eligible - counts.reaped
+
+
+def _archived_before(sweep: Pass, cutoff: datetime, report: Scopes) -> sql.Condition:
+    directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
+    since, archived = sweep.time(scopes, "archived_at"), scopes.has_status("archived")
+    with sweep.carrying_on(str(scopes)):
+        Rows(directory.database, scopes, archived & directory.included).require_readable(since)
+    undated = directory.select(archived, since.unreadable, sweep.narrowing)
+    report.unknown_age = sum(map(sweep.selects, undated))
+    return archived & since.before(cutoff)
 
 
 class Leaving:
     """The tenants that have been `deleting` since before the cutoff."""
 
     def __init__(self, sweep: Pass, cutoff: datetime, report: Tenants) -> None:
-        self._sweep, self._report, self._directory = sweep, report, sweep.fleet.directory
-        self._directory.scopes.require("tenant_id")  # or every tenant would seem to have no scope
-        self._table = table = self._directory.tables["tenants"]
-        everyone = Rows(self._directory.database, table, sa.true())
-        deleting = everyone.where(table.has_status("deleting"))
+        directory = sweep.fleet.directory
+        directory.scopes.require("tenant_id")  # or every tenant would seem to have no scope
+        table = directory.tables["tenants"]
+        deleting = Rows(directory.database, table, table.has_status("deleting"))
         since = sweep.time(table, "deleting_at")
         with sweep.carrying_on(str(table)):
             deleting.require_readable(since)
-        self._due = deleting.where(since.before(cutoff))
-        self._units = _tenants(self._due)
-        report.cutoff, report.eligible = cutoff, sum(map(sweep.selects, self._units))
+
+        self.report = report
+        self.rows = deleting.where(since.before(cutoff))
+        self.tenants = _tenants(self.rows)
+        self.is_owner = directory.scopes.matches("tenant_id", table, "tenant_id")
+        self.unreaped = directory.scopes.lacks_status("reaped")
+        report.cutoff, report.eligible = cutoff, sum(map(sweep.selects, self.tenants))
         report.unknown_age = sum(map(sweep.selects, _tenants(deleting.where(since.unreadable))))
-        eligible = sum(sweep.selects(unit, any_shard=True) for unit in self._units)
-        self.tally = Tally(
-            "tenants", eligible, everyone.where(table.lacks_status("reaped")).count, small=10
-        )
 
     def owns_scope(self, lock: bool) -> sql.Condition:
         """With `lock`, a claim waits for a restore of the tenant that has yet to commit."""
-        owner = self._due.where(self._is_owner).select(sa.literal(1))
+        owner = self.rows.where(self.is_owner).select(sa.literal(1))
         owner = owner.with_for_update(read=True) if lock else owner
-        return sa.and_(self._directory.scopes.lacks_status("reaped"), owner.exists())
+        return self.unreaped & owner.exists()
 
-    def mark(self, reaper: Reaper) -> None:
-        """Every shard tries, so that whichever reaps a tenant's last scope marks it."""
-        visit(self._sweep, self._units, partial(self._mark, reaper), every_shard=lambda _: True)
 
-    def _mark(self, reaper: Reaper, tenant: Unit) -> None:
-        sweep, table, directory = self._sweep, self._table, self._directory
+class MarkTenants(Change[Unit]):
+    """Marks a leaving tenant `reaped`, once all its scopes are."""
+
+    every_shard = True  # so that whichever reaps a tenant's last scope marks it
+
+    def __init__(self, leaving: Leaving, reaper: Reaper) -> None:
+        super().__init__(reaper.sweep, reaper.cutoff)
+        self._leaving = leaving
+        self._reaper = reaper
+        self._table = leaving.rows.table
+
+    def count(self) -> list[Tally]:
+        eligible = sum(self.sweep.selects(unit, any_shard=True) for unit in self.units())
+        standing = replace(self._leaving.rows, condition=self._table.lacks_status("reaped"))
+        return [Tally("tenants", eligible, standing.count, small=10, verb="mark as reaped")]
+
+    def units(self) -> list[Unit]:
+        return self._leaving.tenants
+
+    def batches(self, unit: Unit) -> Iterator[OneByOne[Rows]]:
+        sweep, leaving, table = self.sweep, self._leaving, self._table
         if sweep.plan:
-            sweep.note(f"would mark the tenant {tenant.tenant_id} after its scopes")
+            sweep.note(f"would mark the tenant {unit.tenant_id} after its scopes")
             return
-        this = self._due.where(table["tenant_id"] == sql.bind(tenant.values["key"]))
-        its_own = this.where(self._is_owner).select(sa.literal(1)).exists()
-        remains = sa.exists().where(self._is_owner, directory.scopes.lacks_status("reaped"))
+        this = leaving.rows.where(table["tenant_id"] == sql.bind(unit.values["key"]))
+        its_own = this.where(leaving.is_owner).select(sa.literal(1)).exists()
+        remains = sa.exists().where(leaving.is_owner, leaving.unreaped)
         empty = this.where(~remains.correlate(table.sql))
         # In this order, or another shard could claim a scope between the two looks.
-        if not empty.count() or directory.has(its_own, reaper.unfinished):
-            return
-        sweep.permit(destroying=True)
-        if sweep.guard.take("tenants", 1):
-            update = sa.update(table.sql).where(empty.condition)
-            if directory.database.change(
-                update.values({table["status"]: table.spellings("reaped")[0]})
-            ):
-                self._report.add("reaped")
-            else:
-                sweep.guard.give_back("tenants", 1)
+        if empty.count() and not sweep.fleet.directory.has(its_own, self._reaper.unfinished):
+            yield OneByOne(sweep, "tenants", [empty], self._mark, lambda row: row.count() > 0)
 
-    @property
-    def _is_owner(self) -> sql.Condition:
-        return self._directory.scopes.matches("tenant_id", self._table, "tenant_id")
+    def _mark(self, row: Rows) -> bool:
+        table = self._table
+        update = sa.update(table.sql).where(row.condition)
+        if not row.database.change(update.values({table["status"]: table.spellings("reaped")[0]})):
+            return False
+        self._leaving.report.add("reaped")
+        return True
 
 
 def _tenants(rows: Rows) -> list[Unit]:

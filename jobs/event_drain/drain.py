@@ -47,10 +47,9 @@ class Drain:
         if self._report.shipped and self._shipper.verified:
             trust.extend(sweep)
         self._summarise(list(outboxes.values()))
-        if (age := self._settings.prune_after) and not sweep.must_stop():
+        if self._settings.prune_after and not sweep.must_stop():
             stores = [outbox.store for outbox in outboxes.values()]
-            pruner = Pruner(sweep, self._settings, self._report, self._context.queries)
-            pruner.prune(stores, age)
+            Pruner(sweep, self._settings, self._report, self._context.queries, stores).run()
 
     def _outboxes(self) -> Iterator[Outbox]:
         sweep, settings = self._sweep, self._settings

@@ -1,6 +1,6 @@
-"""Removing the rows that were shipped and stamped longer ago than `prune_after`."""
+"""Deletes the rows that were shipped and stamped longer ago than `prune_after`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,18 +10,16 @@ import sqlalchemy as sa
 from sweeper import (
     Chosen,
     Pass,
-    RetentionPeriod,
+    RowBatches,
+    RowChange,
     Rows,
     Store,
     SweeperError,
     as_text,
-    census,
-    delete,
+    guarded,
     instant,
     refuse_cascades,
     sql,
-    tally_rows,
-    visit,
 )
 
 from .payloads import Refused
@@ -47,59 +45,56 @@ class _Reshipped:
         return len(keys)
 
 
-class Pruner:
+class Pruner(RowChange):
+    """Deletes the rows that were stamped as shipped before the cutoff."""
+
     def __init__(
-        self, sweep: Pass, settings: Settings, report: Drained, queries: Callable[[Store], Queries]
+        self,
+        sweep: Pass,
+        settings: Settings,
+        report: Drained,
+        queries: Callable[[Store], Queries],
+        stores: list[Store],
     ) -> None:
-        self._sweep = sweep
+        assert settings.prune_after
+        super().__init__(sweep, settings.prune_after.before(sweep.guard.as_of), stores)
         self._settings = settings
         self._report = report
         self._find_queries = queries
-        self._found: dict[str, Queries] = {}
+        self._known: dict[str, Queries] = {}
         self._trust = Trust(sweep, not sweep.job.sinks[settings.sink].holds_objects)
 
-    def prune(self, stores: list[Store], age: RetentionPeriod) -> None:
-        """A shared store falls to one shard, like any unit."""
-        sweep, cutoff = self._sweep, age.before(self._sweep.guard.as_of)
+    def run(self) -> None:
+        if self.sweep.plan:
+            self.sweep.note(f"rows stamped before {instant(self.cutoff)} would be pruned")
+        if self.sweep.plan or self.sweep.may_destroy():
+            guarded(self.sweep, self)
+            self._report.prunable = self.eligible
 
-        def count(store: Store) -> tuple[Rows, int]:
-            queries = self._queries(store)
-            table = queries.table
-            refuse_cascades(store.database, table)
-            stamp = sweep.time(table, "drained_at")
-            rows = Rows.within(sweep, store, table).older_than(stamp, cutoff)
-            rows = rows.where(queries.removable)
-            return rows, rows.count()
+    def find(self, store: Store) -> Rows:
+        queries = self._queries(store)
+        refuse_cascades(store.database, queries.table)
+        stamp = self.sweep.time(queries.table, "drained_at")
+        old = Rows.within(self.sweep, store, queries.table).older_than(stamp, self.cutoff)
+        return old.where(queries.removable)
 
-        if sweep.plan:
-            sweep.note(f"rows stamped before {instant(cutoff)} would be pruned")
-        elif not sweep.may_destroy():
-            return
-        found = census(sweep, stores, count)
-        if found.complete or found.own:
-            self._report.prunable = sum(eligible for _, eligible in found.own.values())
-        sweep.guard.check(cutoff, tally_rows(sweep, found.all))
-        due = [store for store in found.units if found.own[store.id][1]]
-        visit(sweep, due, lambda store: self._clear(store, found.own[store.id][0]))
+    def batches(self, unit: Store) -> Iterator[RowBatches]:
+        rows = self.rows_in(unit)
+        if self.sweep.plan and rows.where(~self._proven(unit)).count(limit=1):
+            self.sweep.note("rows whose stamps this drain cannot vouch for would ship again first")
+        remove = partial(self._remove, unit, Remover(unit.database, rows.table))
+        yield RowBatches(self.sweep, rows, remove, size=_BATCH)
 
     def _queries(self, store: Store) -> Queries:
         """Found once, so that each batch confirms the shape that the count saw."""
-        if store.id not in self._found:
-            self._found[store.id] = self._find_queries(store)
-        return self._found[store.id]
-
-    def _clear(self, store: Store, rows: Rows) -> None:
-        remover = Remover(store.database, rows.table)
-        if self._sweep.plan and rows.where(~self._proven(store)).count(limit=1):
-            self._sweep.note("rows whose stamps this drain cannot vouch for would ship again first")
-        remove = partial(self._remove, store, remover)
-        for gone in delete(self._sweep, rows, remove, batch=_BATCH):
-            self._report.add("pruned", gone)
+        if store.id not in self._known:
+            self._known[store.id] = self._find_queries(store)
+        return self._known[store.id]
 
     def _remove(self, store: Store, remover: Remover, batch: Chosen) -> int:
         """Delete a batch, having shipped those of its rows whose stamps prove nothing."""
         proven, doubtful = batch.where(self._proven(store)), batch.where(~self._proven(store))
-        reader = Reader(self._sweep.job.name, store, self._queries(store), doubtful.condition)
+        reader = Reader(self.sweep.job.name, store, self._queries(store), doubtful.condition)
         receipts = self._reship(store, reader, doubtful)
 
         def transaction(connection: sa.Connection) -> int:
@@ -114,10 +109,11 @@ class Pruner:
             batch.database.confirm_unchanged(connection, batch.table)
             return gone
 
-        return batch.database.write(transaction)
+        self._report.add("pruned", gone := batch.database.write(transaction))
+        return gone
 
     def _reship(self, store: Store, reader: Reader, rows: Rows) -> list[Position]:
-        sweep, columns = self._sweep, self._queries(store).key_columns
+        sweep, columns = self.sweep, self._queries(store).key_columns
         keys = rows.database.tuples(rows.select(*columns).order_by(*columns))
         if not keys:
             return []

@@ -1,4 +1,4 @@
-"""A pass: mend what a crash left, bring back what has reopened, survey, and then move."""
+"""One pass: recover from a crash, bring back reopened owners' files, and move the old ones."""
 
 import os
 import stat
@@ -6,20 +6,24 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from sweeper import (
     Archive,
+    Change,
+    OneByOne,
     Pass,
     PassFailed,
     Restored,
     Size,
     SweeperError,
     Tally,
+    guarded,
     instant,
     protected,
-    visit,
+    unguarded,
 )
 
 from .limits import Limits, NoRoom, clear_scratch
@@ -29,10 +33,15 @@ from .restoring import AWAY, Restorer
 from .settings import Moved, Settings
 from .tree import PARTIAL, shown
 
+Found = tuple[PurePosixPath, os.stat_result]
 
-class Archiving:
+
+class Archiving(Change[Owner]):
+    """Moves each closed owner's old files to the sink."""
+
     def __init__(self, sweep: Pass, settings: Settings, report: Moved) -> None:
-        self._sweep = sweep
+        super().__init__(sweep, settings.retain.before(sweep.guard.as_of))
+        report.cutoff = self.cutoff
         self._settings = settings
         self._report = report
         self._owners = Owners(sweep, settings)
@@ -40,45 +49,70 @@ class Archiving:
         self._limits = Limits(sweep, settings)
         self._mover = Mover(sweep, self._archive, self._limits)
         self._away = sweep.memo(AWAY)
-        self._cutoff = report.cutoff = settings.retain.before(sweep.guard.as_of)
         self._eligible: Counter[str] = Counter()  # by owner
         self._files: Counter[str] = Counter()
         self._restored: set[tuple[str, str]] = set()  # owner and path
 
     def run(self) -> None:
-        sweep, report = self._sweep, self._report
-        is_closed, away = self._owners.closed(), self._away.all()
-        everyone = self._usable(self._owners.all(also=away))
-        owners = list(filter(sweep.selects, everyone))
+        sweep, report = self.sweep, self._report
+        self._is_closed, away = self._owners.closed(), self._away.all()
+        self._everyone = self._usable(self._owners.all(also=away))
+        owners = list(filter(sweep.selects, self._everyone))
         self._archive.check()
-        self._mend(owners)
+        self._recover(owners)
         gone = [owner for owner in owners if owner.id in away and owner.has_storage]
-        self._reopen([owner for owner in gone if not is_closed(owner)], away)
+        self._reopen([owner for owner in gone if not self._is_closed(owner)], away)
 
-        self._restored = {(o, path) for o, paths in protected(sweep).items() for path in paths}
-        report.files = report.eligible = report.eligible_bytes = report.live_bytes = 0
-        elsewhere = Moved()  # other shards' files count for the guard alone
-        with sweep.outside_budget():
-            for owner in everyone:
-                if not owner.problem:
-                    self._survey(
-                        owner, is_closed(owner), report if sweep.selects(owner) else elsewhere
-                    )
-        sweep.guard.check(self._cutoff, self._tally())
-
-        work = [owner for owner in owners if self._eligible[owner.id] or owner.problem]
-        work = [owner for owner in work if sweep.guard.covers(owner) or owner.problem]
-        visit(sweep, work, (lambda owner: None) if sweep.plan else self._move)
+        guarded(sweep, self)
         report.backlog = (report.eligible or 0) - report.archived
         self._check_cap()
         self._limits.review()
         self._archive.seal()
 
+    def count(self) -> list[Tally]:
+        sweep, report = self.sweep, self._report
+        self._restored = {(o, path) for o, paths in protected(sweep).items() for path in paths}
+        report.files = report.eligible = report.eligible_bytes = report.live_bytes = 0
+        elsewhere = Moved()  # other shards' files count for the guard alone
+        with sweep.outside_budget():
+            for owner in self._everyone:
+                if not owner.problem:
+                    self._survey(owner, report if sweep.selects(owner) else elsewhere)
+        return [self._tally()]
+
+    def units(self) -> list[Owner]:
+        """With those that have a problem, so that it is reported."""
+        covers = self.sweep.guard.covers
+        return [o for o in self._everyone if o.problem or (self._eligible[o.id] and covers(o))]
+
+    def batches(self, unit: Owner) -> Iterator[OneByOne[Found]]:
+        if self.sweep.plan:
+            return
+        if not self._owners.closed()(unit):
+            self.sweep.note(f"{unit.id} has reopened, so its files stay")
+            return
+        if self._settings.closed_sql is not None and self._away.get(unit.id) is None:
+            self._away.put({unit.id: instant(self.sweep.started_at)})
+        # Walking again holds no list of files. No more move than the survey counted.
+        files = (
+            (path, found)
+            for path, found in unit.walk(lambda folder, error: None)
+            if self._is_old(found) and not self._why_kept(unit, path, found)
+        )
+        yield OneByOne(
+            self.sweep,
+            "files",
+            islice(files, self._eligible[unit.id]),
+            partial(self._move, unit),
+            is_unchanged=lambda file: os.path.lexists(unit.tree.root / file[0]),
+            on_failure=lambda file, error: self._record_failure(unit.name(file[0]), error),
+        )
+
     def _tally(self) -> Tally:
         """Each scope is judged too. A subfolder, or an owner that has closed, may well go whole."""
 
         def of(eligible: int, total: int) -> Tally:
-            return Tally("files", eligible, lambda _: total)
+            return Tally("files", eligible, lambda _: total, verb="move")
 
         whole = of(self._eligible.total(), self._files.total())
         if not self._settings.works_on_scopes or self._settings.closed_sql is not None:
@@ -90,14 +124,14 @@ class Archiving:
     def _usable(self, owners: list[Owner]) -> list[Owner]:
         """Those that fall to this pass or to another shard."""
         self._keep_apart({owner.tree.root.resolve() for owner in owners if not owner.problem})
-        paused = self._sweep.paused_scopes
-        chosen = [owner for owner in owners if self._sweep.selects(owner, any_shard=True)]
-        self._sweep.guard.uncounted.update(owner.id for owner in chosen if owner.problem)
+        paused = self.sweep.paused_scopes
+        chosen = [owner for owner in owners if self.sweep.selects(owner, any_shard=True)]
+        self.sweep.guard.uncounted.update(owner.id for owner in chosen if owner.problem)
         return [owner for owner in chosen if owner.scope_id not in paused]
 
     def _keep_apart(self, roots: set[Path]) -> None:
         """A restore needs the sink and the config, so neither may be among what moves."""
-        job, sink = self._sweep.job, self._archive.folder
+        job, sink = self.sweep.job, self._archive.folder
         home, objects = job.folder.resolve(), sink and sink.resolve() / job.name
         for root in roots:
             if home.is_relative_to(root):
@@ -105,24 +139,24 @@ class Archiving:
             if objects and (objects.is_relative_to(root) or root.is_relative_to(objects)):
                 raise PassFailed(f"the sink {sink} and the folder {root} overlap")
 
-    def _mend(self, owners: list[Owner]) -> None:
-        if not self._sweep.plan:
+    def _recover(self, owners: list[Owner]) -> None:
+        if not self.sweep.plan:
             clear_scratch()
         named = {owner.id: owner for owner in owners if not owner.problem}
         for entry in self._archive.leftovers():
             if owner := named.get(entry.labels["owner"]):
                 with self._alone(entry.labels["path"]):
-                    self._mover.mend(owner, entry)
+                    self._mover.recover(owner, entry)
 
     def _reopen(self, owners: list[Owner], away: dict[str, str]) -> None:
         self._report.reopened = len(owners)
-        if owners and not self._sweep.plan:
+        if owners and not self.sweep.plan:
             report = self._report.returned = Restored()
-            restorer = Restorer(self._sweep, self._settings, self._archive, self._limits, report)
+            restorer = Restorer(self.sweep, self._settings, self._archive, self._limits, report)
             restorer.reopen(owners, away)
 
-    def _survey(self, owner: Owner, closed: bool, report: Moved) -> None:
-        sweep, own = self._sweep, report is self._report
+    def _survey(self, owner: Owner, report: Moved) -> None:
+        sweep, own, closed = self.sweep, report is self._report, self._is_closed(owner)
 
         def unreadable(folder: PurePosixPath, error: OSError) -> None:
             problem = SweeperError(f"the folder cannot be read: {error.strerror}")
@@ -150,42 +184,26 @@ class Archiving:
 
     def _discard(self, owner: Owner, path: PurePosixPath) -> None:
         """Remove what a restore was writing when it died."""
-        if not self._sweep.plan:
-            with self._alone(owner.name(path)), owner.tree.spot(path) as spot:
-                spot.unlink()
-
-    def _move(self, owner: Owner) -> None:
-        if not self._owners.closed()(owner):
-            self._sweep.note(f"{owner.id} has reopened, so its files stay")
+        if self.sweep.plan:
             return
-        if self._settings.closed_sql is not None and self._away.get(owner.id) is None:
-            self._away.put({owner.id: instant(self._sweep.started_at)})
-        # Walking again holds no list of files. No more move than the survey counted.
-        files = (
-            (path, found)
-            for path, found in owner.walk(lambda folder, error: None)
-            if self._is_old(found) and not self._why_kept(owner, path, found)
-        )
-        for count, (path, found) in enumerate(islice(files, self._eligible[owner.id]), 1):
-            paused = owner.scope_id in self._sweep.paused_scopes
-            if paused or not self._sweep.guard.take("files", 1):
-                return
-            with self._alone(owner.name(path)):
-                try:
-                    entry = self._mover.move(owner, path, found)
-                except BaseException:
-                    self._sweep.guard.give_back("files", os.path.lexists(owner.tree.root / path))
-                    raise
-                self._report.add("archived")
-                self._report.add("archived_bytes", found.st_size)
-                self._report.add("live_bytes", -found.st_size)
-                self._archive.settle(entry, kept=[])
-                self._sweep.checkpoint()  # only after progress, so failures cannot use every pass
-            if count % self._settings.batch == 0:
-                self._sweep.sleep(self._settings.batch_pause.total_seconds())
+        with (
+            unguarded(self.sweep, "the archive still holds the file that this is part of"),
+            self._alone(owner.name(path)),
+            owner.tree.spot(path) as spot,
+        ):
+            spot.unlink()
+
+    def _move(self, owner: Owner, file: Found) -> bool:
+        path, found = file
+        entry = self._mover.move(owner, path, found)
+        self._report.add("archived")
+        self._report.add("archived_bytes", found.st_size)
+        self._report.add("live_bytes", -found.st_size)
+        self._archive.settle(entry, kept=[])
+        return True
 
     def _is_old(self, found: os.stat_result) -> bool:
-        return found.st_mtime < self._cutoff.timestamp()
+        return found.st_mtime < self.cutoff.timestamp()
 
     def _why_kept(self, owner: Owner, path: PurePosixPath, found: os.stat_result) -> str | None:
         if stat.S_ISLNK(found.st_mode) or found.st_nlink > 1:
@@ -196,28 +214,32 @@ class Archiving:
 
     @contextmanager
     def _alone(self, name: str) -> Iterator[None]:
-        """What goes wrong with one file holds no other."""
+        """Record a failure with one file, and go on with the others."""
         try:
             yield
-        except (Changed, FileNotFoundError):
-            self._report.add("changed")
         except PassFailed:
             raise
         except (SweeperError, OSError) as error:
+            self._record_failure(name, error)
+
+    def _record_failure(self, name: str, error: Exception) -> None:
+        if isinstance(error, Changed | FileNotFoundError):
+            self._report.add("changed")
+        else:
             self._report.add("no_room" if isinstance(error, NoRoom) else "failed")
-            self._sweep.units.add_error(name, error)
+            self.sweep.units.add_error(name, error)
 
     def _check_cap(self) -> None:
         cap, live = self._settings.live_cap, self._report.live_bytes or 0
-        alarm, shard = self._sweep.alarm("live_cap"), str(self._sweep.run.part)
-        if cap is not None and not self._sweep.run.narrowed:
+        alarm, shard = self.sweep.alarm("live_cap"), str(self.sweep.run.part)
+        if cap is not None and not self.sweep.run.narrowed:
             self._report.over_cap_bytes = max(0, live - cap)
             if live > cap:
                 message = f"the live files take {Size(live)}, past the `live_cap` of {cap}"
-                self._sweep.warn(message)
-                return alarm.sound(shard, message)
-        if cap is None or (self._sweep.run.whole and not self._sweep.paused_scopes):
+                self.sweep.warn(message)
+                alarm.sound(shard, message)
+                return
+        if cap is None or (self.sweep.run.whole and not self.sweep.paused_scopes):
             # A pass over the whole speaks for every shard.
-            alone = cap is None or self._sweep.run.shards == 1
+            alone = cap is None or self.sweep.run.shards == 1
             alarm.clear(None if alone else shard, "the live files are not past a `live_cap`")
-        return None

@@ -19,7 +19,7 @@ from .owners import Owner
 from .tree import Spot, is_being_written, shown
 
 
-class Changed(Exception):
+class Changed(SweeperError):
     """The file is not as it was found, and stays."""
 
 
@@ -63,7 +63,7 @@ class Mover:
                 raise
         return entry
 
-    def mend(self, owner: Owner, entry: Entry) -> None:
+    def recover(self, owner: Owner, entry: Entry) -> None:
         """Settle what a crash left. In doubt the file counts as gone, which keeps its copy."""
         stayed = not entry.verified
         if entry.verified:

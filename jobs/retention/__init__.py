@@ -4,18 +4,19 @@ from collections import Counter, defaultdict
 
 from sweeper import (
     Archive,
+    Change,
     Kind,
     Pass,
     Restored,
+    RowBatches,
     Selection,
     Store,
     Tally,
     census,
-    delete,
+    guarded,
     protected,
     tally_children,
     tally_rows,
-    visit,
 )
 
 from . import records
@@ -27,40 +28,58 @@ from .suggestion import suggest
 from .survey import Survey
 
 
-def run(sweep: Pass, settings: Settings, report: Retained) -> None:
-    cutoff = report.cutoff = settings.cutoff(sweep.guard.as_of)
-    archive = Archive(sweep) if settings.archive and not sweep.plan else None
-    if archive:
-        archive.check()
-    leftovers, spared = archive.leftovers() if archive else [], protected(sweep)
+class Retention(Change[Store]):
+    """Deletes each store's old rows, with their children."""
 
-    def look(store: Store) -> Survey:
-        table = settings.table_in(store, sweep.fleet.settings)
-        for entry in leftovers:
-            if archive and entry.store in store.names and sweep.selects(store):
-                settle_by_looking(archive, entry, store, table)
-        restored = {
-            tuple(map(records.unpack, key)) for name in store.names for key in spared.get(name, ())
-        }
-        survey = Survey(sweep, settings, store, table, cutoff, restored)
-        if sweep.selects(store):
-            _add(sweep, survey, report)
+    def __init__(self, sweep: Pass, settings: Settings, report: Retained) -> None:
+        super().__init__(sweep, settings.cutoff(sweep.guard.as_of))
+        report.cutoff = self.cutoff
+        self._settings = settings
+        self._report = report
+        self._archive = Archive(sweep) if settings.archive and not sweep.plan else None
+        if self._archive:
+            self._archive.check()
+        self._pending = self._archive.leftovers() if self._archive else []
+        self._restored = protected(sweep)
+
+    def count(self) -> list[Tally]:
+        self._found = census(self.sweep, self.sweep.fleet.stores(), self._survey)
+        return _tallies(self.sweep, self._found.all)
+
+    def units(self) -> list[Store]:
+        return [store for store in self._found.units if self._found.own[store.id].eligible]
+
+    def batches(self, unit: Store) -> list[RowBatches]:
+        survey = self._found.own[unit.id]
+        remove = Removal(self.sweep, unit, survey.family, self._archive, self._report)
+        return [RowBatches(self.sweep, survey.candidates, remove, narrow=survey.narrow)]
+
+    def finish(self) -> None:
+        report = self._report
+        if self._found.complete:
+            report.add("eligible", 0)
+            report.backlog = max(0, (report.eligible or 0) - report.deleted)
+        if self._archive:
+            self._archive.seal()
+
+    def _survey(self, store: Store) -> Survey:
+        sweep, is_own = self.sweep, self.sweep.selects(store)
+        table = self._settings.table_in(store, sweep.fleet.settings)
+        for entry in self._pending:
+            if self._archive and is_own and entry.store in store.names:
+                settle_by_looking(self._archive, entry, store, table)
+        keys = [key for name in store.names for key in self._restored.get(name, ())]
+        restored = {tuple(map(records.unpack, key)) for key in keys}
+        survey = Survey(sweep, self._settings, store, table, self.cutoff, restored)
+        if is_own:
+            _add(sweep, survey, self._report)
         return survey
 
-    def clear(store: Store) -> None:
-        survey = found.own[store.id]
-        remove = Removal(sweep, store, survey.family, archive, report)
-        for _ in delete(sweep, survey.candidates, remove, narrow=survey.narrow):
-            pass
 
-    found = census(sweep, sweep.fleet.stores(), look)
-    sweep.guard.check(cutoff, *_tallies(sweep, found.all))
-    visit(sweep, [store for store in found.units if found.own[store.id].eligible], clear)
-    if found.complete:
-        report.add("eligible", 0)
-        report.backlog = max(0, (report.eligible or 0) - report.deleted)
-    if archive:
-        archive.seal()
+def run(sweep: Pass, settings: Settings, report: Retained) -> None:
+    retention = Retention(sweep, settings, report)
+    guarded(sweep, retention)
+    retention.finish()
 
 
 def _tallies(sweep: Pass, surveys: list[Survey]) -> list[Tally]:
@@ -80,8 +99,9 @@ def _tallies(sweep: Pass, surveys: list[Survey]) -> list[Tally]:
 
 def _add(sweep: Pass, survey: Survey, report: Retained) -> None:
     times = survey.span() if sweep.plan and survey.eligible else []
-    for remark in survey.remarks() if sweep.plan else ():
-        sweep.note(remark)
+    if sweep.plan:
+        for remark in survey.remarks():
+            sweep.note(remark)
     with sweep.lock:
         report.add("eligible", survey.eligible)
         report.kept = dict(Counter(report.kept) + survey.kept)

@@ -1,7 +1,7 @@
-"""Removing one batch: archive it if asked, then delete the families that have not changed."""
+"""Removes one batch: archives it if asked, then deletes the families that have not changed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -13,11 +13,13 @@ from sweeper import (
     Entry,
     Key,
     Pass,
+    Rejected,
     Store,
     SweeperError,
     Table,
     Transient,
     cached_property,
+    isolate,
     side_effects,
 )
 
@@ -45,13 +47,13 @@ class Removal:
         self._family = family
         self._archive = archive
         self._report = report
-        self._commits = 0  # how often the latest delete came as far as its commit
+        self._unheard = 0  # commits of this object's rows that were sent, and never answered
 
     def __call__(self, batch: Chosen) -> int:
         if self._archive:
             return sum(self._move(self._archive, batch, *each) for each in self._objects(batch))
         if self._family.links:
-            return len(self._commit(batch, None)[0])
+            return len(self._commit(batch, None))
         gone = batch.remove()
         self._report.add("deleted", gone)
         return gone
@@ -73,7 +75,7 @@ class Removal:
         waiting, size, step = list(batch.keys), 0, _FIRST_READ
         while waiting:
             copies = batch.database.read(partial(read, keys=waiting[:step]))
-            self._leave(copies.refused)
+            self._leave(batch, copies.refused)
             new = {key: records.encode(record) for key, record in copies.records.items()}
             lines |= new
             version = max([version, *(record.version for record in copies.records.values())])
@@ -86,13 +88,10 @@ class Removal:
         if lines:
             yield lines, version
 
-    def _leave(self, refused: dict[Key, str]) -> None:
+    def _leave(self, batch: Chosen, refused: dict[Key, str]) -> None:
         """Report the families that stay because they could not be put back."""
-        root = self._family.root
         for key, reason in refused.items():
-            row = " ".join(f"{c.name}={value}" for c, value in zip(root.key, key, strict=True))
-            where = f" of {self._store.scope_id}" if self._store.scope_id else ""
-            self._sweep.units.add_error(f"{root.info.name} {row}{where}", SweeperError(reason))
+            self._sweep.units.add_error(batch.describe(key), SweeperError(reason))
         self._count_kept("unrestorable", len(refused))
 
     def _count_kept(self, reason: str, rows: int) -> None:
@@ -101,31 +100,39 @@ class Removal:
                 self._report.kept[reason] = self._report.kept.get(reason, 0) + rows
 
     def _move(self, archive: Archive, batch: Chosen, lines: Lines, version: Version) -> int:
+        """Store one object, delete its rows, and record in the catalog which of them stayed."""
         entry = self._store_object(archive, lines, version)
+        gone: set[Key] = set()
+        rejected: list[Key] = []
+        self._unheard = 0
+
+        def delete(keys: Sequence[Key]) -> int:
+            went = self._commit(batch, {key: lines[key] for key in keys})
+            gone.update(went)
+            self._report.add("archived", len(went))
+            return len(went)
+
+        def reject(key: Key, error: Exception) -> None:
+            rejected.append(key)
+            self._sweep.units.add_error(batch.describe(key), error)
+            self._sweep.checkpoint()
+
+        def settle() -> None:
+            if self._unheard:
+                settle_by_looking(archive, entry, self._store, self._family.root)
+            else:
+                archive.settle(entry, (n for n, key in enumerate(lines) if key not in gone))
+
         try:
-            allowed = self._sweep.may_destroy()
-        except BaseException:
-            with suppress(SweeperError):
-                archive.settle(entry, range(len(lines)))
-            raise
-        if not allowed:
-            archive.settle(entry, range(len(lines)))
-            return 0
-        try:
-            gone, certain = self._commit(batch, lines)
+            # Isolated here and not by the batches, so that each half does not make an object.
+            if may_delete := self._sweep.may_destroy():
+                isolate(list(lines), delete, (Rejected,), reject)
         except BaseException:
             with suppress(SweeperError):  # or else the next pass does it
-                if self._commits:
-                    settle_by_looking(archive, entry, self._store, self._family.root)
-                else:
-                    archive.settle(entry, range(len(lines)))
+                settle()
             raise
-        self._report.add("archived", len(gone))
-        if not certain:
-            settle_by_looking(archive, entry, self._store, self._family.root)
-        else:
-            archive.settle(entry, (n for n, key in enumerate(lines) if key not in gone))
-        if changed := len(lines) - len(gone):
+        settle()
+        if may_delete and (changed := len(lines) - len(gone) - len(rejected)):
             self._sweep.more = True
             self._count_kept("changed", changed)
         return len(gone)
@@ -153,9 +160,8 @@ class Removal:
             labels={"@table": str(root)},
         )
 
-    def _commit(self, batch: Chosen, archived: Lines | None) -> tuple[set[Key], bool]:
-        """The keys that went. They are not certain if an earlier try may have committed unheard."""
-        self._commits = 0
+    def _commit(self, batch: Chosen, archived: Lines | None) -> list[Key]:
+        """Delete the batch's families, or those that are still as `archived`. Return their keys."""
 
         def transaction(connection: sa.Connection) -> tuple[list[Key], int]:
             self._family.lock(connection, batch.keys if archived is None else list(archived))
@@ -168,13 +174,14 @@ class Removal:
                 same = {key: r for key, r in now.items() if archived.get(key) == records.encode(r)}
                 keys, deleted = list(same), self._delete_archived(connection, same)
             batch.database.confirm_unchanged(connection, *self._family.members)
-            self._commits += 1
+            self._unheard += 1
             return keys, deleted.total() - len(keys)
 
         keys, children = batch.database.write(transaction)
+        self._unheard -= 1
         self._report.add("deleted", len(keys))
         self._report.add("children_deleted", children)
-        return set(keys), self._commits == 1
+        return keys
 
     def _delete_archived(
         self, connection: sa.Connection, copies: dict[Key, Record]

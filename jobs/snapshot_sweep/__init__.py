@@ -1,43 +1,15 @@
 """Deletes expired forks and previews, and the snapshots of runs that ended long ago."""
 
-from dataclasses import replace
+from contextlib import ExitStack
 from datetime import datetime
+from typing import Any
 
-from sweeper import (
-    Batch,
-    Checkup,
-    DestructiveSettings,
-    HookSettings,
-    Kind,
-    Name,
-    Pass,
-    Reaper,
-    Report,
-    RetentionPeriod,
-    Store,
-    instant,
-    tally_scopes,
-)
+from sweeper import Change, Checkup, Kind, Pass, Report, Store, guarded
 
 from ..tables import SNAPSHOT_TABLES
-from .forks import Forks, expired_forks, sweep_forks
+from .forks import ForkReaper, Forks
 from .runs import Runs, RunSweep, check_cascades
-
-
-class Settings(DestructiveSettings, frozen=True, kw_only=True):
-    batch: Batch = 1000
-    forks: bool = True
-    delete_hook: HookSettings | None = None
-    abandon: tuple[Name, ...] = ()
-    retain: RetentionPeriod | None = None
-    on_deleted: HookSettings | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.forks and self.retain is None:
-            raise ValueError(
-                "`retain` must be set when `forks` is false, or there is nothing to do"
-            )
+from .settings import Settings
 
 
 class Swept(Report):
@@ -47,27 +19,20 @@ class Swept(Report):
 
 
 def run(sweep: Pass, settings: Settings, report: Swept) -> None:
-    with Reaper(sweep, settings.delete_hook, disposable=True, abandon=settings.abandon) as reaper:
-        _sweep(sweep, settings, reaper, report)
-
-
-def _sweep(sweep: Pass, settings: Settings, reaper: Reaper, report: Swept) -> None:
-    forks = expired_forks(sweep, reaper) if settings.forks else []
-    expired = f"forks that expired before {instant(sweep.guard.as_of)}"
-    tallies, runs = [replace(tally_scopes(sweep, forks), detail=expired)], None
-    if settings.retain:
-        report.cutoff, report.runs = settings.retain.before(sweep.guard.as_of), Runs()
-        going = {fork.id for fork in forks}
-        stores = [store for store in sweep.fleet.stores() if store.scope_id not in going]
-        runs = RunSweep(sweep, report.cutoff, settings.on_deleted, report.runs, stores)
-        tallies += runs.tallies
-    old_runs = runs and any(tally.eligible for tally in runs.tallies)
-    sweep.guard.check(report.cutoff if report.cutoff and old_runs else sweep.guard.as_of, *tallies)
-    if settings.forks:
-        report.forks = Forks()
-        sweep_forks(sweep, forks, reaper, report.forks)
+    changes: list[Change[Any]] = []
+    forks = runs = None
+    with ExitStack() as stack:
+        if settings.forks:
+            report.forks = Forks(waiting=0)
+            forks = stack.enter_context(ForkReaper(sweep, settings, report.forks))
+            changes.append(forks)
+        if settings.retain:
+            report.cutoff, report.runs = settings.retain.before(sweep.guard.as_of), Runs()
+            runs = RunSweep(sweep, report.cutoff, settings.on_deleted, report.runs, forks)
+            changes.append(runs)
+        guarded(sweep, *changes)
     if runs:
-        runs.run()
+        runs.finish()
 
 
 def check(checkup: Checkup, settings: Settings) -> None:

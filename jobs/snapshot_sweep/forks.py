@@ -1,4 +1,6 @@
-"""Forks and previews past their expiry: claim, remove the storage, remove the directory's row."""
+"""Deletes expired forks and previews: their storage, and then their rows in the directory."""
+
+from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -10,11 +12,12 @@ from sweeper import (
     Reaper,
     Report,
     Rows,
-    Scope,
-    least_recently_tried,
+    Tally,
+    instant,
     sql,
-    visit,
 )
+
+from .settings import Settings
 
 
 class Forks(Report):
@@ -25,37 +28,38 @@ class Forks(Report):
     backlog: Backlog = None
 
 
-def expired_forks(sweep: Pass, reaper: Reaper) -> list[Scope]:
-    """Once claimed, one is finished even if it was renewed too late."""
-    directory = sweep.fleet.directory
-    forks = Rows(directory.database, directory.scopes, ~directory.primary & directory.included)
-    with sweep.carrying_on(str(directory.scopes)):
-        forks.require_readable(directory.scopes.time("expires_at"))
-    return list(directory.select(sa.or_(_expired(sweep), reaper.unfinished), ~directory.primary))
+class ForkReaper(Reaper):
+    """Deletes the forks and previews that are past their expiry."""
 
+    verb = "delete"
+    noun = "fork"
+    disposable = True
 
-def sweep_forks(sweep: Pass, forks: list[Scope], reaper: Reaper, report: Forks) -> None:
-    directory, expired = sweep.fleet.directory, _expired(sweep)
-    renewed = []
+    def __init__(self, sweep: Pass, settings: Settings, report: Forks) -> None:
+        super().__init__(sweep, sweep.guard.as_of, settings.delete_hook, settings.abandon)
+        self._report = report
 
-    def delete(fork: Scope) -> None:
-        if (fate := reaper.reap(fork, expired)) != "kept":
-            report.add("deleted" if fate == "reaped" else "waiting")
-        elif sweep.plan:
-            sweep.note(f"would delete the fork {fork.id}")
-        elif not directory.has(directory.is_scope(fork), expired):  # or the guard kept it
-            renewed.append(fork)
+    def due(self, *, lock: bool) -> sql.Condition:
+        directory = self.sweep.fleet.directory
+        return ~directory.primary & directory.scopes.time("expires_at").before(self.cutoff)
 
-    reaper.forget_all_but(forks)
-    expiry = sweep.time(directory.scopes, "expires_at")
-    unreadable = sa.and_(~directory.primary, expiry.stored.is_not(None), expiry.unreadable)
-    report.unreadable = sum(map(sweep.selects, directory.select(unreadable, sweep.narrowing)))
-    report.waiting = 0
-    report.eligible = visit(sweep, forks, delete, order=least_recently_tried(sweep)).total
-    report.backlog = report.eligible - report.deleted - len(renewed)
+    def count(self) -> list[Tally]:
+        sweep, directory = self.sweep, self.sweep.fleet.directory
+        expiry = sweep.time(directory.scopes, "expires_at")
+        forks = Rows(directory.database, directory.scopes, ~directory.primary & directory.included)
+        with sweep.carrying_on(str(directory.scopes)):
+            forks.require_readable(expiry)
+        unreadable = sa.and_(~directory.primary, expiry.stored.is_not(None), expiry.unreadable)
+        (tally,) = super().count()
 
+        report = self._report
+        report.unreadable = sum(map(sweep.selects, directory.select(unreadable, sweep.narrowing)))
+        report.eligible = report.backlog = sum(map(sweep.selects, self.doomed))
+        return [replace(tally, detail=f"forks that expired before {instant(self.cutoff)}")]
 
-def _expired(sweep: Pass) -> sql.Condition:
-    directory = sweep.fleet.directory
-    past = directory.scopes.time("expires_at").before(sweep.guard.as_of)
-    return sa.and_(~directory.primary, past)
+    def record(self, fate: str) -> None:
+        if fate == "waiting":
+            self._report.add("waiting")
+        else:
+            self._report.add("deleted", fate == "reaped")
+            self._report.add("backlog", -1)

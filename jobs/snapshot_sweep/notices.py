@@ -19,6 +19,7 @@ from sweeper import (
     Store,
     SweeperError,
     Table,
+    TimedOut,
     Unit,
     Unsupported,
     as_text,
@@ -93,7 +94,7 @@ class Notices:
             unit = listed.get(scope_id or "") or _unlisted(store, scope_id, notice)
             try:
                 self._sweep.call(self._hook, unit, {"runIds": runs}, repr(sorted(map(str, runs))))
-            except Unsupported as error:  # the store's sweep waits on it, which has to show
+            except (Unsupported, TimedOut) as error:  # the store's sweep waits, which has to show
                 raise SweeperError(f"`on_deleted` did not take the deleted runs: {error}") from None
         self._memo.remove([store.id])
         del self._open[store.id]

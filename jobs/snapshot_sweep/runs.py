@@ -1,7 +1,7 @@
-"""Snapshots of runs that ended before the cutoff, the machines only they used, the hook log."""
+"""Deletes the snapshots of old runs, the machines that only they used, and old hook log lines."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,22 +11,24 @@ from msgspec import field
 
 from sweeper import (
     Backlog,
+    Change,
     Chosen,
     Done,
     HookSettings,
     Level,
     Pass,
+    Reaper,
     Report,
+    RowBatches,
     Rows,
     Store,
     SweeperError,
     Table,
+    Tally,
     census,
-    delete,
     refuse_cascades,
     sql,
     tally_rows,
-    visit,
 )
 
 from .notices import Notices
@@ -58,8 +60,8 @@ class _Found(NamedTuple):
     lines: tuple[Rows, int] | None
 
 
-class RunSweep:
-    """Counts as it is made, and deletes when it is run."""
+class RunSweep(Change[Store]):
+    """Deletes old runs and hook log lines, in the stores that `forks` is not deleting."""
 
     def __init__(
         self,
@@ -67,42 +69,46 @@ class RunSweep:
         cutoff: datetime,
         hook: HookSettings | None,
         report: Runs,
-        stores: list[Store],
+        forks: Reaper | None,
     ) -> None:
-        self._sweep = sweep
-        self._cutoff = cutoff
+        super().__init__(sweep, cutoff)
         self._notices = Notices(sweep, hook)
         self._report = report
-        self._stores = stores
-        self._found = census(sweep, stores, self._count)
-        self.tallies = [
+        self._forks = forks
+
+    def count(self) -> list[Tally]:
+        sweep = self.sweep
+        going = {fork.id for fork in self._forks.doomed} if self._forks else set()
+        self._stores = [store for store in sweep.fleet.stores() if store.scope_id not in going]
+        self._found = census(sweep, self._stores, self._count)
+        return [
             tally_rows(sweep, [found.runs for found in self._found.all], "runs"),
             tally_rows(sweep, [f.lines for f in self._found.all if f.lines], "hook log lines"),
         ]
 
-    def run(self) -> None:
-        found = self._found
-        visit(self._sweep, filter(self._has_work, found.units), self._sweep_store)
-        if found.complete:
+    def units(self) -> Iterator[Store]:
+        for store in self._found.units:
+            runs, lines = self._found.own[store.id]
+            if runs[1] or (lines and lines[1]) or self._notices.is_waiting(store):
+                yield store
+
+    def batches(self, unit: Store) -> Iterator[RowBatches]:
+        (runs, _), lines = self._found.own[unit.id]
+        self._notices.deliver(unit, runs.table)
+        yield RowBatches(self.sweep, runs, partial(self._delete_runs, unit), "runs")
+        self._notices.deliver(unit, runs.table)  # of a last batch that the database rejected
+        if lines:
+            log = RowBatches(self.sweep, lines[0], self._delete_lines, "hook log lines")
+            yield from log.with_keyless()
+
+    def finish(self) -> None:
+        """Complete the report, and send the notices of stores that are no longer swept."""
+        if self._found.complete:
             self._report.backlog = max(0, (self._report.eligible or 0) - self._report.deleted)
         self._notices.deliver_orphans(self._stores)
 
-    def _has_work(self, store: Store) -> bool:
-        runs, lines = self._found.own[store.id]
-        return bool(runs[1] or (lines and lines[1]) or self._notices.is_waiting(store))
-
-    def _sweep_store(self, store: Store) -> None:
-        (runs, _), lines = self._found.own[store.id]
-        self._notices.deliver(store, runs.table)
-        remove = partial(self._remove, store, store.tables.optional("run_machines"))
-        for _ in delete(self._sweep, runs, remove, what="runs"):
-            self._notices.deliver(store, runs.table)
-        if lines and self._report.hook_log:
-            for count in delete(self._sweep, lines[0], what="hook log lines"):
-                self._report.hook_log.add("deleted", count)
-
     def _count(self, store: Store) -> _Found:
-        report = self._report if self._sweep.selects(store) else Runs()  # another shard's
+        report = self._report if self.sweep.selects(store) else Runs()  # another shard's
         log = store.tables.optional("hook_log")
         runs = self._count_runs(store, report)
         found = _Found(runs, self._count_log(store, log, report) if log else None)
@@ -111,11 +117,11 @@ class RunSweep:
         return found
 
     def _count_runs(self, store: Store, report: Runs) -> tuple[Rows, int]:
-        sweep = self._sweep
+        sweep = self.sweep
         table, standing = store.tables["machine_snapshots"], store.tables.optional("standing")
         updated = sweep.time(table, "updated_at")
         ended = Rows.within(sweep, store, table).where(~table.has_status("live"))
-        eligible = old = ended.older_than(updated, self._cutoff)
+        eligible = old = ended.older_than(updated, self.cutoff)
         pinned = None
         if standing:
             pin = sa.exists().where(*_refers(standing, "run", table, "run_id"))
@@ -133,8 +139,8 @@ class RunSweep:
                 report.add("pinned", pinned)
         return eligible, sum(count for _, count in by_status)
 
-    def _remove(self, store: Store, machines: Table | None, batch: Chosen) -> int:
-        table = batch.table
+    def _delete_runs(self, store: Store, batch: Chosen) -> int:
+        table, machines = batch.table, store.tables.optional("run_machines")
         facts = [table[name].label(name) for name in ("scope_id", "run_id", "machine_key")]
 
         def transaction(connection: sa.Connection) -> tuple[Sequence[Any], int]:
@@ -146,24 +152,31 @@ class RunSweep:
             store.database.confirm_unchanged(connection, machines)
             return gone, orphans
 
+        self._notices.deliver(store, table)  # of a batch that failed, or `expect` would replace it
         self._notices.expect(store, batch)
         gone, machines_gone = store.database.write(transaction)
         self._report.add("deleted", len(gone))
         self._report.add("machines_deleted", machines_gone)
         self._notices.confirm(store, gone)
         batch.confirm(len(gone))
+        self._notices.deliver(store, table)
         return len(gone)
 
+    def _delete_lines(self, batch: Chosen) -> int:
+        assert self._report.hook_log
+        self._report.hook_log.add("deleted", deleted := batch.remove())
+        return deleted
+
     def _count_log(self, store: Store, log: Table, report: Runs) -> tuple[Rows, int] | None:
-        divided = self._sweep.run.narrowed or self._sweep.paused_scopes
+        divided = self.sweep.run.narrowed or self.sweep.paused_scopes
         if divided and not store.scope and "scope_id" not in log:
-            self._sweep.note(f"{log} was left alone: with no scope_id, a line may be any scope's")
+            self.sweep.note(f"{log} was left alone: with no scope_id, a line may be any scope's")
             return None
-        lines = Rows.within(self._sweep, store, log)
-        at = self._sweep.time(log, "at")
-        old = lines.older_than(at, self._cutoff)
+        lines = Rows.within(self.sweep, store, log)
+        at = self.sweep.time(log, "at")
+        old = lines.older_than(at, self.cutoff)
         eligible, unreadable = old.count(), lines.where(at.unreadable).count()
-        with self._sweep.lock:
+        with self.sweep.lock:
             report.hook_log = report.hook_log or HookLog()
         report.hook_log.add("eligible", eligible)
         report.hook_log.add("unreadable", unreadable)

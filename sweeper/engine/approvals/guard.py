@@ -78,7 +78,7 @@ class Guard:
         If only some stores or scopes are over the limit, they wait and the pass goes on.
         """
         limits = self._approvals.limits
-        self._left = Counter()
+        self._left = Counter({tally.what: 0 for tally in tallies})
         self.uncounted.update(self._sweep.paused_scopes)
         if self._sweep.stopped:  # so the count may be unfinished
             return
@@ -97,6 +97,8 @@ class Guard:
         """How many of those that were counted may still be destroyed."""
         if self._left is None:
             raise PassFailed("a kind must pass the guard before it destroys anything")
+        if what not in self._left:
+            raise PassFailed(f"the guard was given no tally of {what!r}")
         return self._left[what]
 
     def take(self, what: str, wanted: int) -> int:

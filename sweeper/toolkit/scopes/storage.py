@@ -1,53 +1,25 @@
-"""Removing a scope's storage. That cannot be conditional, so the scope is claimed first."""
+"""Removes a scope's storage: by the user's hook, or else its own file or its rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import sqlalchemy as sa
-
 from sweeper.config.hooks import HookSettings
-from sweeper.db.sql import Condition, bind
+from sweeper.db.sql import bind
 from sweeper.db.table import Table
-from sweeper.engine.approvals.tally import Tally
 from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError, Unsupported
 from sweeper.fleet.stores import Fleet, Store
 from sweeper.fleet.tables import Tables
 from sweeper.fleet.units import Scope
-from sweeper.toolkit.rows import Rows, delete
+from sweeper.toolkit.row_changes import delete
+from sweeper.toolkit.rows import Rows
 from sweeper.toolkit.scopes.own_rows import ScopeRows
 
 
-def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
-    """The tally of the scopes to reap, as a share of those that have not been."""
-    directory = sweep.fleet.directory
-    standing = sa.and_(directory.included, directory.scopes.lacks_status("reaped"))
-    fleet = Rows(directory.database, directory.scopes, standing)
-    chosen = [scope for scope in doomed if sweep.selects(scope, any_shard=True)]
-    paused = set(sweep.paused_scopes)
-    eligible = sum(scope.id not in paused and sweep.guard.covers(scope) for scope in chosen)
-    return Tally("scopes", eligible, fleet.count, small=10)
-
-
-def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
-    """Mark the scope `reaped`, if `condition` holds and the guard allows one more."""
-    directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
-    sweep.permit(destroying=True)
-    resumed = directory.has(directory.is_scope(scope), scopes.has_status("reaped"))
-    if not (resumed or (sweep.guard.covers(scope) and sweep.guard.take("scopes", 1))):
-        return False
-    mark = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
-    mark = mark.values({scopes["status"]: scopes.spellings("reaped")[0]})
-    if not directory.database.change(mark):
-        sweep.guard.give_back("scopes", 0 if resumed else 1)
-        return False
-    return True
-
-
 def removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[], object]:
-    """How the storage will go. Whatever would prevent that is raised now, before the claim."""
+    """Check that the storage can go, and return the function that removes it."""
     if hook:
         return partial(_call_hook, sweep, hook, scope)
     storage = own_storage(sweep.fleet, scope)
@@ -74,7 +46,7 @@ def checked_rows(
 
 
 def own_storage(fleet: Fleet, scope: Scope) -> Path | list[Rows]:
-    """What we can remove with no hook: a scope's own file, or its rows in a shared store."""
+    """What can be removed with no hook: a scope's own file, or its rows in a shared store."""
     store = fleet.store_of(scope)
     if store.scope and store.database.url.file:
         return _own_file(fleet, store)
@@ -127,5 +99,5 @@ def _remove_rows(sweep: Pass, tables: list[ScopeRows]) -> None:
 
 
 def _remove_in_batches(sweep: Pass, own: ScopeRows, rows: Rows) -> None:
-    if sum(delete(sweep, rows, lambda batch: batch.confirm(own.remove(batch)), what=None)):
+    if sum(delete(sweep, rows, lambda batch: batch.confirm(own.remove(batch)))):
         sweep.advanced = True

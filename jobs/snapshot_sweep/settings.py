@@ -1,0 +1,19 @@
+"""The keys of a snapshot-sweep job."""
+
+from sweeper import Batch, DestructiveSettings, HookSettings, Name, RetentionPeriod
+
+
+class Settings(DestructiveSettings, frozen=True, kw_only=True):
+    batch: Batch = 1000
+    forks: bool = True
+    delete_hook: HookSettings | None = None
+    abandon: tuple[Name, ...] = ()
+    retain: RetentionPeriod | None = None
+    on_deleted: HookSettings | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.forks and self.retain is None:
+            raise ValueError(
+                "`retain` must be set when `forks` is false, or there is nothing to do"
+            )

@@ -1,0 +1,67 @@
+"""The guarded change: the one way in which a pass changes users' data in bulk.
+
+A kind says what it would change, and how to change one batch. `guarded` does the rest:
+
+    count -> guard -> visit each unit -> paced batches, with progress saved
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from datetime import datetime
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from sweeper.engine.approvals.tally import Tally
+from sweeper.engine.context import Pass
+from sweeper.fleet.units import Unit
+from sweeper.toolkit.batches import Batches, in_batches
+from sweeper.toolkit.visit import Order, visit
+
+U = TypeVar("U", bound=Unit)
+
+
+class Change(ABC, Generic[U]):
+    """A change to items that are older than `cutoff`. For rows of one table, see `RowChange`."""
+
+    order: Order | None = None  # of the units; by default they take turns
+    every_shard = False  # whether each shard works on all the units
+
+    def __init__(self, sweep: Pass, cutoff: datetime) -> None:
+        self.sweep = sweep
+        self.cutoff = cutoff
+
+    @abstractmethod
+    def count(self) -> list[Tally]:
+        """Count what would change, in all shards, for the guard to judge. See `census`."""
+
+    @abstractmethod
+    def units(self) -> Iterable[U]:
+        """The units in which the count found work."""
+
+    @abstractmethod
+    def batches(self, unit: U) -> Iterable[Batches[Any]]:
+        """The items to change in a unit. It is called in a plan too, which then runs no batch."""
+
+
+def guarded(sweep: Pass, *changes: Change[Any]) -> None:
+    """Count all the changes, have the guard judge them together, and make them in order."""
+    tallies: list[Tally] = []
+    cutoff = sweep.guard.as_of
+    for change in changes:
+        own = change.count()
+        tallies += own
+        if any(tally.eligible for tally in own):
+            cutoff = min(cutoff, change.cutoff)
+    sweep.guard.check(cutoff, *tallies)
+    for change in changes:
+        _make(sweep, change)
+
+
+def _make(sweep: Pass, change: Change[U]) -> None:
+    work = partial(_make_in_unit, sweep, change)
+    visit(sweep, change.units(), work, order=change.order, every_shard=lambda _: change.every_shard)
+
+
+def _make_in_unit(sweep: Pass, change: Change[U], unit: U) -> None:
+    for batches in change.batches(unit):
+        sum(in_batches(sweep, unit, batches))

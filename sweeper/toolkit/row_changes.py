@@ -1,0 +1,176 @@
+"""Guarded changes to the rows of a table."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from sweeper.db.table import Key
+from sweeper.engine.approvals.tally import Tally
+from sweeper.engine.context import Pass
+from sweeper.engine.report import Backlog, Done, Level, Report
+from sweeper.errors import Rejected
+from sweeper.fleet.stores import Store
+from sweeper.toolkit.batches import Batches, Errors, in_batches
+from sweeper.toolkit.census import census
+from sweeper.toolkit.guarded import Change, guarded
+from sweeper.toolkit.row_tallies import tally_rows
+from sweeper.toolkit.rows import Chosen, Rows
+
+
+@dataclass
+class RowBatches(Batches[Key]):
+    """The rows of one table, in batches that each repeat the whole condition."""
+
+    sweep: Pass
+    rows: Rows
+    apply: Callable[[Chosen], int]
+    what: str = "rows"
+    size: int = 0  # by default the job's `batch`
+    narrow: Callable[[Chosen], Chosen] = lambda batch: batch  # a condition too costly to page by
+    isolated: Errors = (Rejected,)
+
+    def __post_init__(self) -> None:
+        self.rows = self.rows.covered(self.sweep)
+        self.size = self.size or self.sweep.job.settings.batch
+
+    def __str__(self) -> str:
+        return self.rows.table.info.name
+
+    def with_keyless(self) -> Iterator["RowBatches"]:
+        """These batches, and then those of the rows whose key is NULL."""
+        yield self
+        rows = self.rows
+        if rows.table.has_null_keys:
+            keyless = rows.where(sa.or_(*(part.is_(None) for part in rows.table.of(rows.key))))
+            yield replace(self, rows=replace(keyless, by_address=True))
+
+    def page(self, after: Key | None, size: int) -> tuple[Sequence[Key], Key | None]:
+        return self.rows.page(after, size)
+
+    def prepare(self, keys: Sequence[Key]) -> Sequence[Key]:
+        """Also leaves out the scopes of a shared store that were paused since the pass began."""
+        rows = self.rows.among(keys)
+        if rows.store and self.sweep.paused_scopes:
+            rows = rows.where(self.sweep.within(rows.store, rows.table))
+        chosen = Chosen(
+            rows.database,
+            rows.table,
+            rows.condition if rows.recheck is None else rows.recheck,
+            store=rows.store,
+            by_address=rows.by_address,
+            keys=keys,
+        )
+        self._batch = self.narrow(chosen)
+        return self._batch.keys
+
+    def change(self, keys: Sequence[Key]) -> int:
+        is_whole = len(keys) == len(self._batch.keys)
+        return self.apply(self._batch if is_whole else self._batch.only(keys))
+
+    def count_unchanged(self, keys: Sequence[Key]) -> int:
+        return self._batch.only(keys).count()
+
+    def report_failure(self, key: Key, error: Exception) -> None:
+        self.sweep.units.add_error(self.rows.describe(key), error)
+
+
+class RowChange(Change[Store]):
+    """A change to the rows that meet a condition, in each store. By default it deletes them."""
+
+    verb = "delete"  # for whoever is asked to approve it
+    batch_size = 0  # by default the job's `batch`
+
+    def __init__(self, sweep: Pass, cutoff: datetime, stores: Iterable[Store]) -> None:
+        super().__init__(sweep, cutoff)
+        self.stores = list(stores)
+
+    @abstractmethod
+    def find(self, store: Store) -> Rows:
+        """The rows to change. A row that has been changed must no longer be among them."""
+
+    def apply(self, batch: Chosen) -> int:
+        """Change one batch, and return how many rows that changed."""
+        return batch.remove()
+
+    @property
+    def eligible(self) -> int | None:
+        """How many rows were found in this pass's stores. None if none could be counted."""
+        own = self._found.own
+        return sum(count for _, count in own.values()) if own or self._found.complete else None
+
+    def backlog(self, changed: int) -> int | None:
+        """How many are left after `changed` of them. None unless every store was counted."""
+        return max(0, (self.eligible or 0) - changed) if self._found.complete else None
+
+    def count(self) -> list[Tally]:
+        def find_and_count(store: Store) -> tuple[Rows, int]:
+            rows = self.find(store)
+            return rows, rows.count()
+
+        self._found = census(self.sweep, self.stores, find_and_count)
+        return [replace(tally_rows(self.sweep, self._found.all), verb=self.verb)]
+
+    def units(self) -> list[Store]:
+        return [store for store in self._found.units if self._found.own[store.id][1]]
+
+    def batches(self, unit: Store) -> Iterable[RowBatches]:
+        batches = RowBatches(self.sweep, self.rows_in(unit), self.apply, size=self.batch_size)
+        return batches.with_keyless()
+
+    def rows_in(self, store: Store) -> Rows:
+        """What `find` gave for the store when it was counted."""
+        return self._found.own[store.id][0]
+
+
+class Purged(Report):
+    """The report of `purge`."""
+
+    cutoff: datetime | None = None
+    eligible: Level = None
+    deleted: Done = 0
+    backlog: Backlog = None
+
+
+def purge(
+    sweep: Pass,
+    stores: Iterable[Store],
+    choose: Callable[[Store], Rows],
+    report: Purged,
+    batch: int = 0,
+) -> None:
+    """Delete the rows chosen in each store, as a guarded change."""
+
+    class Purge(RowChange):
+        batch_size = batch
+
+        def find(self, store: Store) -> Rows:
+            return choose(store)
+
+        def apply(self, batch: Chosen) -> int:
+            report.add("deleted", deleted := batch.remove())
+            return deleted
+
+    change = Purge(sweep, report.cutoff or sweep.guard.as_of, stores)
+    guarded(sweep, change)
+    report.eligible, report.backlog = change.eligible, change.backlog(report.deleted)
+
+
+def delete(
+    sweep: Pass,
+    rows: Rows,
+    remove: Callable[[Chosen], int] = Chosen.remove,
+    *,
+    what: str = "rows",
+    narrow: Callable[[Chosen], Chosen] = lambda batch: batch,
+    batch: int = 0,
+) -> Iterator[int]:
+    """Delete rows that the guard has passed, or that are `unguarded`, yielding each batch's count.
+
+    The first error ends it. A `remove` of your own is never given a row whose key is NULL.
+    """
+    keyed = RowBatches(sweep, rows, remove, what, batch, narrow, isolated=())
+    for batches in keyed.with_keyless() if remove is Chosen.remove else [keyed]:
+        yield from in_batches(sweep, rows.store, batches)
