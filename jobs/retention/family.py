@@ -88,6 +88,11 @@ class Family:
             found.append(~sa.exists(sa.literal(1)).where(*own).correlate(root.sql, referrer))
         return sa.exists(sa.literal(1)).where(*found).correlate(root.sql)
 
+    def has_foreign(self, child: Table) -> sql.Condition:
+        """The root's rows that have a row of `child` whose `scope_id` is another scope's."""
+        foreign = ~child.matches("scope_id", self.root, "scope_id")
+        return sa.exists(sa.literal(1)).where(*self.path(child), foreign).correlate(self.root.sql)
+
     def path(self, table: Table, alias: sa.FromClause | None = None) -> list[sql.Condition]:
         """The joins from a member up to the root."""
         link = self._parents.get(table)

@@ -47,15 +47,20 @@ class Survey:
         self._table = table
         self._protected = protected
         self._time = self._time_column()
+        self._is_shared = bool(sweep.fleet.settings and not store.scope and "scope_id" in table)
         self._groups = self._group_columns()
+        self._foreign = {
+            child.info.name: self.family.has_foreign(child)
+            for child in self.family.children
+            if self._is_shared and "scope_id" in child
+        }
         self._covered = Rows.within(sweep, store, table).where(*settings.chosen)
         old = self._older_than(cutoff)
         self.eligible = self._count(old)
         indexed = relations.is_indexed(store.database, table.info, [self._time.column.name])
-        self.candidates = replace(
-            old.where(*(~self.family.is_referenced(link) for link in self.family.referrers)),
-            order=self._time.stored if indexed else None,
-        )
+        held = [*map(self.family.is_referenced, self.family.referrers), *self._foreign.values()]
+        free = old.where(*(~condition for condition in held))
+        self.candidates = replace(free, order=self._time.stored if indexed else None)
 
     def narrow(self, batch: Chosen) -> Chosen:
         """A batch of candidates, without the rows that are restored or among the newest."""
@@ -114,6 +119,8 @@ class Survey:
             if self.family.would_cascade(link) and (count := rows.where(referenced).count()):
                 raise SweeperError(f"deleting {count} of the rows would {consequence(link)}")
             rows = self._keep(rows, link.child.info.name, referenced)
+        for name, has_foreign in self._foreign.items():
+            rows = self._keep(rows, name, has_foreign)
         self.doomed = rows
         return rows.count()
 
@@ -142,7 +149,7 @@ class Survey:
         """In a shared store each scope keeps its own newest, as it would in a store of its own."""
         names = list(self._settings.per)
         self._table.require(*names)
-        if self._sweep.fleet.settings and not self.store.scope and "scope_id" in self._table:
+        if self._is_shared:
             names.append("scope_id")
         return [self._table[name] for name in dict.fromkeys(names)]
 

@@ -72,6 +72,17 @@ def test_a_table_with_no_scope_id_is_judged_by_its_tenant_id(platform, db):
     assert "in comments" in refusal(platform.run("reap")) and db.rows("comments")
 
 
+def test_a_row_with_no_owner_of_its_own_is_judged_by_its_parent(platform, db, live):
+    db.execute(f"ALTER TABLE docs ADD COLUMN copy_of integer REFERENCES docs {CASCADE}")
+    db.insert("projects", id=2, scope_id=live.id)
+    db.insert("docs", id=2, project=2, copy_of=1)
+
+    assert "in docs" in refusal(platform.run("reap")) and len(db.rows("docs")) == 2
+
+    db.update("docs", {"project": 1}, id=2)
+    assert (platform.run("reap").outcome, db.rows("docs")) == ("ok", [])
+
+
 def test_chains_cycles_and_second_paths_are_followed(platform, db, live, doomed):
     add_comments(db)
     db.execute(f"ALTER TABLE comments ADD COLUMN reply_to integer REFERENCES comments {CASCADE}")

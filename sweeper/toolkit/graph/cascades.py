@@ -51,6 +51,12 @@ class Link:
         joins = [key == column for key, column in zip(chosen.c, own, strict=True)]
         return sa.select(*columns).select_from(chosen.join(self.child.sql, sa.and_(*joins)))
 
+    def has_parent(self, condition: Condition) -> Condition:
+        """The child's rows whose parent meets the condition."""
+        own = self.child.of([_column(self.child, name) for name, _ in self.pairs])
+        joins = [a == b for a, b in zip(self.parent.of(self.referred), own, strict=True)]
+        return sa.exists(sa.literal(1)).where(*joins, condition).correlate(self.child.sql)
+
 
 class Cascade:
     """All that foreign keys do when rows of one table are deleted, to any depth."""
@@ -91,6 +97,15 @@ class Cascade:
                 for start in range(0, len(keys), _KEYS_AT_A_TIME):
                     some = keys[start : start + _KEYS_AT_A_TIME]
                     waiting.append((onward, link.child.among(onward.referred, some)))
+
+    def links_into(self, child: Table) -> list[Link]:
+        """Every key of `child` to a table that the delete may reach, cascading or not."""
+        return [
+            Link(parent, child, reference.pairs, reference.deletes)
+            for parent in self.tables
+            for reference in self._references(parent.info)
+            if reference.table == child.qualified
+        ]
 
     def _after(self, link: Link) -> list[Link]:
         if link.deletes:

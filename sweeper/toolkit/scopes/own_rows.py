@@ -67,14 +67,27 @@ class ScopeRows:
 
     def _check_keys(self, rows: Rows, read: Read) -> None:
         for link, parents in self._cascade.follow(rows.condition, read):
-            if not self._has_owners(link.child) or _names_its_scope(link):
+            if (anothers := self._anothers_along(link)) is None:
                 continue
-            children = link.children(parents, sa.literal(1))
-            if read(children.where(self._is_anothers(link.child)).limit(1)):
+            if read(link.children(parents, sa.literal(1)).where(anothers).limit(1)):
                 raise SweeperError(
                     f"deleting its rows from {rows.table} would cascade into a scope's rows in"
                     f" {link.child}; {_WAY_OUT}"
                 )
+
+    def _anothers_along(self, link: Link) -> Condition | None:
+        """Which of the rows that a link reaches are another scope's. None if none can be.
+
+        A row that names no owner is another's if its keys lead to another's row, and not to ours.
+        """
+        if self._has_owners(link.child):
+            return None if _names_its_scope(link) else self._is_anothers(link.child)
+        keys = [k for k in self._cascade.links_into(link.child) if self._has_owners(k.parent)]
+        if not keys or self._has_owners(link.parent):
+            return None
+        theirs = (key.has_parent(self._is_anothers(key.parent)) for key in keys)
+        ours = (key.has_parent(~self._is_anothers(key.parent)) for key in keys)
+        return sa.or_(*theirs) & ~sa.or_(*ours)
 
     @cached_property
     def _is_opaque(self) -> bool:
