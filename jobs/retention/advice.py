@@ -79,12 +79,12 @@ def _check_sample(checkup: Checkup, family: Family, old: Rows) -> None:
 
 def _check_referrers(checkup: Checkup, family: Family, old: Rows) -> None:
     for link in family.referrers:
-        mend = f"list {link.child} under `children` to delete its rows too"
+        fix = f"list {link.child} under `children` to delete its rows too"
         if family.would_cascade(link):
             tell = checkup.problem if old.where(family.is_referenced(link)).count(1) else None
             (tell or checkup.warn)(
                 f"a pass fails if it would remove or change rows of {link.child} by a foreign key",
-                f"{mend}, or spare the rows that it refers to with `where`",
+                f"{fix}, or spare the rows that it refers to with `where`",
             )
         elif not family.is_member(link.child):
-            checkup.warn(f"rows of {link.parent} stay while {link.child} refers to them", mend)
+            checkup.warn(f"rows of {link.parent} stay while {link.child} refers to them", fix)

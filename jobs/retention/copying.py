@@ -1,4 +1,4 @@
-"""Reading families as the archive's lines, with all that a restore needs to put them back."""
+"""Reads rows and their children for the archive, with all that a restore needs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +24,8 @@ class Copies:
 
 
 class Copier:
+    """Makes a `Record` of each row of a family's root."""
+
     def __init__(self, database: Database, family: Family) -> None:
         self._database = database
         self._family = family
@@ -45,10 +47,11 @@ class Copier:
         if eligible := list(map(tuple, connection.execute(query))):
             with self._database.utc_block(connection):
                 self._read_parents(connection, eligible, copies)
-                for child in self._family.children if copies.records else ():
-                    self._read_children(connection, child, copies)
-                for table in self._family.members if copies.records else ():
-                    self._check_constraints(connection, table, copies)
+                if copies.records:
+                    for child in self._family.children:
+                        self._read_children(connection, child, copies)
+                    for table in self._family.members:
+                        self._check_constraints(connection, table, copies)
         if any(layout.large_objects for layout in self.layouts.values()):
             self._read_large_objects(connection, copies, room)
         for key in (*copies.refused, *copies.unread):
@@ -97,7 +100,9 @@ class Copier:
             ours = self._family.rows_of(table, list(copies.records))
             query = sa.select(*table.of(table.info.columns)).where(ours, sql.fragment(broken))
             found = {records.encode(records.packed(names, r)) for r in connection.execute(query)}
-            for key, record in copies.records.items() if found else ():
+            if not found:
+                continue
+            for key, record in copies.records.items():
                 if found.isdisjoint(map(records.encode, self._rows_in(record, table))):
                     continue
                 if table.dialect.foreign_keys_are_optional:

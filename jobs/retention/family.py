@@ -1,4 +1,4 @@
-"""A table with its declared children, which go with their parent, and all that refers to them."""
+"""A family: a table, the children that are deleted with it, and the keys that refer to them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -46,6 +46,8 @@ class Link:
 
 
 class Family:
+    """The `root` table and its declared children, which together are its `members`."""
+
     def __init__(self, tables: Tables, root: Table, children: Sequence[str | Child]) -> None:
         self.root = root
         self._tables = tables
@@ -56,7 +58,7 @@ class Family:
         if root in ons:
             raise SweeperError(f"{root} cannot be its own child")
         self.links = [link for table in (root, *ons) for link in self._inbound(table)]
-        self._adopt(ons)
+        self._find_parents(ons)
         self.referrers = [link for link in self.links if link not in self._parents.values()]
         self.links = [*self._parents.values(), *self.referrers]
         self.members = self._parents_first()
@@ -121,8 +123,8 @@ class Family:
             child = self._known.setdefault(child.info, child)
             yield Link.between(child, table, reference.pairs, reference.cascades, reference.deletes)
 
-    def _adopt(self, ons: dict[Table, dict[str, str]]) -> None:
-        """Hang each child on the root, or else on a child nearer to it."""
+    def _find_parents(self, ons: dict[Table, dict[str, str]]) -> None:
+        """Find each child's parent: the root, or else a child nearer to it."""
         waiting = dict(ons)
         while waiting:
             ready = {

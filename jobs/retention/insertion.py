@@ -1,4 +1,4 @@
-"""Putting archived rows into a database, exactly as they were and over nothing."""
+"""Inserts archived rows exactly as they were. It never overwrites a live row."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

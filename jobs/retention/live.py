@@ -1,4 +1,4 @@
-"""Comparing archived rows with those that a table holds now."""
+"""Compares archived rows with those that a table holds now."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -39,6 +39,8 @@ Lines = dict[Key, bytes]
 
 
 class Removal:
+    """The function that removes one batch of a store's rows, and returns how many went."""
+
     def __init__(
         self, sweep: Pass, store: Store, family: Family, archive: Archive | None, report: Retained
     ) -> None:

@@ -1,4 +1,4 @@
-"""Restoring: for each selected row, the newest copy that was really deleted."""
+"""Restores each selected row from the newest copy of it that was really deleted."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -36,6 +36,8 @@ _AT_A_TIME = 500
 
 
 class Restore:
+    """One restore. It never overwrites a live row."""
+
     def __init__(
         self, sweep: Pass, settings: Settings, selection: Selection, report: Restored
     ) -> None:
@@ -136,7 +138,7 @@ class Restore:
         self._sweep.note("a copy whose place is taken can be restored `--into` another database")
 
     def _insert(self, header: Header, destination: Destination, rows: Sequence[Record]) -> None:
-        """Halves what the database refuses, so that one row with no parent costs only itself."""
+        """Insert the rows, halving what the database refuses until the bad ones are alone."""
         try:
             altered = destination.insert(rows)
         except (Transient, TimedOut, Denied):

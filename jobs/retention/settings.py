@@ -26,6 +26,8 @@ from sweeper import (
 
 
 class Child(Section, frozen=True):
+    """An entry of `children`."""
+
     table: Name
     on: dict[str, Name] = field(default_factory=dict)  # its columns, each with the parent's
 

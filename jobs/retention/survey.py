@@ -1,4 +1,4 @@
-"""What one store's table holds for retention: the rows that may go, and why the others stay."""
+"""Counts one store's old rows: those that may be deleted, and why the others stay."""
 
 from collections import Counter
 from collections.abc import Set
@@ -27,6 +27,12 @@ from .settings import Settings
 
 
 class Survey:
+    """The count of one store, made on construction.
+
+    `doomed` is what was counted. `candidates` is a cheaper condition to page by, which `narrow`
+    brings down to the same rows, batch by batch.
+    """
+
     def __init__(
         self,
         sweep: Pass,
@@ -88,7 +94,7 @@ class Survey:
         return remarks + [f"an index is missing: {statement}" for _, statement in missing]
 
     def _older_than(self, cutoff: datetime) -> Rows:
-        """Where every time can be read, only the delete need check that again.
+        """The old rows. If every time is readable now, only the delete checks that again.
 
         IS TRUE keeps the delete off the time's index, where each batch would read every old row.
         """
@@ -187,7 +193,7 @@ def triggers(database: Database, family: Family) -> list[str]:
 def missing_indexes(
     database: Database, settings: Settings, family: Family
 ) -> list[tuple[Table, str]]:
-    """Each table that lacks one, with the statement that makes it."""
+    """Each table that lacks an index for this job, with the statement that makes it."""
     root = family.root
     own = [[] if settings.age_sql else [settings.column], settings.per]
     wanted = [(root, [root.column(name).name for name in names]) for names in own if names]
