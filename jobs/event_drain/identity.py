@@ -17,7 +17,7 @@ def check_names(table: Table) -> None:
 
 
 class Identity:
-    """Made only of the job's name, the store's and the row, so it is the same on every delivery."""
+    """Adds `_event_id`, which every delivery makes alike from the job, the store and the row."""
 
     def __init__(self, job: str, store: Store, table: Table, ids_repeat: bool) -> None:
         self._prefix = f"{job}/{quote(store.names[0], safe='', errors='backslashreplace')}/"

@@ -1,4 +1,4 @@
-"""Lines as Parquet. A column's type never depends on its values, so that all objects agree."""
+"""Encodes lines as Parquet. No column's type depends on its values, so all objects agree."""
 
 from collections.abc import Callable
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Deleting an outbox's rows, and no others."""
+"""Deletes an outbox's rows, and no others."""
 
 import sqlalchemy as sa
 
@@ -6,6 +6,8 @@ from sweeper import Database, SweeperError, Table, refuse_cascades, side_effects
 
 
 class Remover:
+    """Deletes from one table, and refuses where a cascade or a trigger would reach further."""
+
     def __init__(self, database: Database, table: Table) -> None:
         """Raises if the catalog shows that a delete would reach other rows."""
         refuse_cascades(database, table)
@@ -15,7 +17,7 @@ class Remover:
             raise self._refusal(others[0])
 
     def delete(self, connection: sa.Connection, condition: sql.Condition) -> int:
-        """Raises, for the transaction to roll back, if a trigger did reach other rows."""
+        """Delete and count the rows. If a trigger reaches others, raise so that it rolls back."""
         statement = sa.delete(self._table.sql).where(condition)
         if not self._has_triggers:
             return connection.execute(statement).rowcount

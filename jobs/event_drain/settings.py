@@ -26,7 +26,7 @@ from sweeper import (
 from ..tables import OUTBOX
 
 # The keys that describe a table, with their defaults.
-_OF_A_TABLE: dict[str, object] = {
+_TABLE_DEFAULTS: dict[str, object] = {
     "database": None,
     "table": None,
     "columns": {},
@@ -40,6 +40,8 @@ _OF_A_TABLE: dict[str, object] = {
 
 
 class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
+    """The keys of an `event-drain` job."""
+
     destroys: ClassVar[bool] = False
 
     mode: Mode = "on"
@@ -58,7 +60,7 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         OUTBOX.check_columns(self.columns)
-        for key, default in _OF_A_TABLE.items():
+        for key, default in _TABLE_DEFAULTS.items():
             if self.source and getattr(self, key) != default:
                 raise ValueError(f"`{key}` cannot be set with `source`, whose app reads the table")
         if self.prune_after and self.after_ship == "delete":
@@ -83,7 +85,7 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
         return self.mapping(fleet, "outbox").name or "outbox"
 
     def monopoly(self, fleet: FleetSettings | None) -> Hashable:
-        """Two drains would share one stamp, and so each ship only part of the table."""
+        """Identifies the outbox. Two drains of it would share one stamp, and each ship a part."""
         if self.source:
             return self.source.url
         place = self.database or (fleet and (fleet.stores or fleet.directory))
@@ -92,6 +94,8 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
 
 
 class Skipped(Report):
+    """One scope's events that cannot ship."""
+
     tenant_id: str | None = None
     scope_id: str | None = None
     count: int = 0
@@ -99,6 +103,8 @@ class Skipped(Report):
 
 
 class Drained(Report):
+    """The report of one pass."""
+
     scopes: int = 0  # that had events to ship
     eligible: int = 0  # valid events read, which is what a plan would ship
     shipped: Done = 0

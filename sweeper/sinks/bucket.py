@@ -119,7 +119,7 @@ class BucketSink:
             raise PassFailed(f"the sink {self} cannot take {name}: {error.strerror}") from None
 
     def read(self, name: str) -> Iterator[bytes]:
-        """A request for each chunk, so that the timeout does not limit an object's size."""
+        """Read with one request a chunk, so that the timeout does not limit an object's size."""
         call = partial(self._call, f"give {name}", missing=MissingObject)
         size = call(lambda: self._store.head(name))["size"]
         for start in range(0, size, CHUNK):
@@ -129,7 +129,7 @@ class BucketSink:
     def names(self, prefix: str) -> Iterator[str]:
         pages = self._store.list(prefix.rpartition("/")[0] or None, chunk_size=1000)
         # A listing that broke off cannot be resumed: trying again would look like its end.
-        while page := self._call(f"list {prefix}", lambda: next(pages, None), again=False):
+        while page := self._call(f"list {prefix}", lambda: next(pages, None), retry=False):
             for name in (entry["path"] for entry in page):
                 if name.startswith(prefix) and not name.startswith(_CLAIMS):
                     yield name
@@ -145,7 +145,7 @@ class BucketSink:
             raise
 
     def _upload(self, name: str, path: Path) -> None:
-        """An upload in parts cannot be conditional, so a claim on its name is put first."""
+        """Upload in parts. That cannot be conditional, so a claim on the name is put first."""
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").digest()
         with suppress(MissingObject):
@@ -170,7 +170,7 @@ class BucketSink:
         action: Callable[[], T],
         *,
         missing: type[PassFailed] = PassFailed,
-        again: bool = True,
+        retry: bool = True,
     ) -> T:
         cannot = f"the sink {self} cannot {what}"
 
@@ -187,13 +187,13 @@ class BucketSink:
                 raise PassFailed(f"{cannot}: {_cause(error)}") from None
 
         try:
-            return self._retry(attempt) if again else attempt()
+            return self._retry(attempt) if retry else attempt()
         except Transient as error:
             raise PassFailed(str(error)) from None
 
 
 def _cause(error: Exception) -> str:
-    """The store's own words if there are any. Never a URL's query, which may be a signature."""
+    """The store's error message, without any URL's query, which may be a signature."""
     text, _, debug = str(error).partition("Debug source:")
     if said := re.search(r"<Code>(.*?)</Code>\s*<Message>(.*?)</Message>", text, re.S):
         return f"{said[1]}: {said[2]}"

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from sweeper import net
 from sweeper.config.sinks import SinkSettings
@@ -47,6 +46,8 @@ class HttpDriver(SinkDriver):
         return HttpEventSink(self, producer)
 
     def diagnose(self, job: str, retry: Retry, *, must_read: bool) -> Diagnosis:
+        from urllib.request import getproxies, proxy_bypass  # too slow to import for every pass
+
         url = urlsplit(self.settings.url)
         port = url.port or (443 if url.scheme == "https" else 80)
         place = f"{url.hostname}:{port}"

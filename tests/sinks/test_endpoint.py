@@ -20,7 +20,9 @@ def ids_in(request):
     return [json.loads(line)["id"] for line in request.body.splitlines()]
 
 
-def test_only_a_real_yes_stamps_and_the_key_follows_the_events(drain, scope, app):
+def test_only_a_real_success_stamps_and_the_idempotency_key_depends_on_the_events(
+    drain, scope, app
+):
     ids = scope.add_events(3)
     for reply in [
         Reply(200, b"<html>Sign in</html>"),
@@ -45,7 +47,7 @@ def test_only_a_real_yes_stamps_and_the_key_follows_the_events(drain, scope, app
     }
 
 
-def test_a_long_retry_after_outlasts_the_pass(platform, drain, scope, app):
+def test_a_long_retry_after_is_obeyed_by_later_passes(platform, drain, scope, app):
     scope.add_event()
     app.respond = lambda request: Reply(429, headers={"retry-after": "120"})
     assert drain.run().outcome == "failed"

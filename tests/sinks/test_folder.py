@@ -37,7 +37,7 @@ def test_an_object_is_synced_before_it_appears_and_its_folder_after(sink, monkey
     assert (sink.root.stat().st_ino, False) in synced
 
 
-def test_what_a_killed_writer_left_goes_and_what_a_live_one_holds_stays(sink, monkeypatch):
+def test_a_killed_writers_staging_files_are_removed_and_a_live_writers_are_kept(sink, monkeypatch):
     sink.put("a", b"")
     (sink.root / ".staging/left").touch()
     link = os.link

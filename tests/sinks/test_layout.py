@@ -31,7 +31,7 @@ def test_duckdb_reads_partitioned_events(platform, drain, format):
 
 
 @FORMATS
-def test_any_value_is_one_segment(platform, drain, format):
+def test_any_partition_value_is_one_path_segment(platform, drain, format):
     platform.config["sinks"]["lake"] |= {"format": format, "partition_by": ["scope", "type"]}
     drain.configure(envelope="plain")
     scope = platform.add_scope()

@@ -47,7 +47,7 @@ def test_objects_are_put_once_read_back_and_listed(sink, tmp_path, monkeypatch):
 
 
 @one_layout
-def test_a_drain_needs_only_to_put(platform, drain, minio):
+def test_a_drain_works_with_write_only_keys(platform, drain, minio):
     scope = platform.add_scope()
     ids = scope.add_events(3)
     platform.config["sinks"]["lake"] = minio.sink(skip_signature=True)
@@ -118,7 +118,7 @@ def test_gcs_and_azure_are_asked_not_to_overwrite(platform, drain, app):
 
 
 @one_layout
-def test_mistakes_name_their_cause(platform, drain, monkeypatch):
+def test_config_mistakes_name_their_cause(platform, drain, monkeypatch):
     monkeypatch.setattr("sweeper.sinks.objects.find_spec", lambda name: None)
     for table, said in [
         ({"url": "s3://b", "options": {"regoin": "x"}}, "did you mean 'region'"),

@@ -189,7 +189,7 @@ def test_each_broken_rule_is_quarantined_with_its_field(platform, drain):
 
 
 @pytest.mark.layouts(dialect="sqlite")
-def test_text_that_is_not_utf8_costs_only_its_own_row(platform, drain):
+def test_text_that_is_not_utf8_quarantines_only_its_own_row(platform, drain):
     scope = platform.add_scope()
     in_payload, in_column, good = scope.add_events(3)
     for column, event in [("payload", in_payload), ("entity_id", in_column)]:

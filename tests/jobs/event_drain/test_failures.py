@@ -26,7 +26,7 @@ def allow_stamps(store):
 
 
 @pytest.mark.parametrize("after_ship", ["stamp", "delete"])
-def test_a_sink_outage_stamps_nothing_and_counts_against_no_event(platform, drain, after_ship):
+def test_a_sink_outage_stamps_and_quarantines_nothing(platform, drain, after_ship):
     scope = platform.add_scope()
     ids = scope.add_events(5)
     drain.configure(batch=2, after_ship=after_ship)
@@ -78,7 +78,7 @@ def test_a_missing_corrupt_or_unstampable_store_fails_alone(platform, drain):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_a_store_that_keeps_failing_backs_off_until_it_is_asked_for(platform, drain):
+def test_a_store_that_keeps_failing_backs_off_unless_it_is_named(platform, drain):
     scope = platform.add_scope()
     event = scope.add_event()
     aside = scope.store.path.rename(platform.root / "aside")

@@ -39,7 +39,7 @@ def test_deleting_is_refused_until_sqlite_no_longer_reuses_ids(platform, drain, 
 
 
 @sqlite
-def test_pruning_keeps_the_highest_id_so_that_none_comes_again(platform, drain, shop):
+def test_pruning_keeps_the_highest_id_so_that_none_is_reused(platform, drain, shop):
     shop.execute(REUSING)
     drain.configure(prune_after="1h")
     for _ in range(3):
@@ -52,7 +52,7 @@ def test_pruning_keeps_the_highest_id_so_that_none_comes_again(platform, drain, 
 
 
 @sqlite
-def test_an_id_that_comes_again_after_the_apps_delete_is_another_event(platform, drain, shop):
+def test_an_id_reused_after_the_apps_delete_is_a_new_event(platform, drain, shop):
     shop.execute(REUSING)
     for n in range(3):
         shop.delete("events")
@@ -77,7 +77,7 @@ def test_a_row_that_takes_a_shipping_rows_id_is_not_stamped(platform, drain, sho
 
 @pytest.mark.layouts("sqlite-files", "postgres-schemas")
 @pytest.mark.parametrize("format", ["ndjson", "parquet", "http"])
-def test_stores_and_forks_with_the_same_ids_stay_apart(platform, drain, app, format):
+def test_equal_row_ids_in_stores_and_forks_get_different_event_ids(platform, drain, app, format):
     first = platform.add_scope()
     scopes = [first, platform.add_scope(), platform.add_scope(forked_from=first.id)]
     drain.configure(envelope="plain", table="events")

@@ -34,7 +34,9 @@ def test_oid_columns_ship_their_content(platform, drain, shop):
     assert shipped == [([long], pdf, [pdf, None]), (None, "7", None)]
 
 
-def test_digits_in_text_are_an_object_only_on_evidence(platform, drain, shop):
+def test_digits_in_text_name_a_large_object_only_if_one_transaction_wrote_both(
+    platform, drain, shop
+):
     shop.execute("CREATE TABLE events (id bigint PRIMARY KEY, payload text, note text, ref text)")
     shop.execute("SELECT lo_from_bytea(424242, 'not ours')")
     shop.execute(

@@ -180,7 +180,7 @@ def test_a_plan_says_once_why_it_would_refuse_events(drain, shop):
     assert note.startswith("would refuse 1, for one: payload ")
 
 
-def test_a_scope_cannot_be_paused_where_there_are_none(platform, drain, shop):
+def test_a_scope_cannot_be_paused_in_a_drain_with_no_fleet(platform, drain, shop):
     shop.execute("CREATE TABLE events (id integer, scope_id text, payload text, drained_at text)")
     shop.execute("INSERT INTO events VALUES (1, 'a', '{}', NULL)")
     platform.configure("other", kind="event-drain", sink="lake", mode="off", database=shop.url)

@@ -162,7 +162,7 @@ def test_retry_checks_one_event_one_scope_or_the_whole_job(platform, drain, scop
     assert drain.quarantine("retry", "--scope", "mistyped").code == 2
 
 
-def test_an_entry_goes_with_its_row(platform, drain, scope):
+def test_an_entry_is_removed_when_its_row_is_gone(platform, drain, scope):
     deleted, stamped, kept = scope.add_events(3, payload={})
     lonely = platform.add_scope()
     lonely.add_event(payload={})
@@ -177,7 +177,7 @@ def test_an_entry_goes_with_its_row(platform, drain, scope):
 
 
 @one_of_each
-def test_an_entry_goes_with_its_scope(platform, drain, scope):
+def test_an_entry_is_removed_when_its_scope_is_gone(platform, drain, scope):
     reaped = platform.add_scope()
     for each in (scope, reaped):
         each.add_event(payload={})
@@ -190,7 +190,7 @@ def test_an_entry_goes_with_its_scope(platform, drain, scope):
 
 
 @one_of_each
-def test_a_narrowed_pass_or_a_plan_forgets_no_entry(platform, drain, scope):
+def test_a_narrowed_pass_or_a_plan_removes_no_entry(platform, drain, scope):
     other = platform.add_scope()
     event = scope.add_event(payload={})
     drain.run()

@@ -28,7 +28,9 @@ def deny(sink, name):
 
 @sqlite
 @pytest.mark.parametrize("settings", [{}, *REMOVING])
-def test_an_object_that_is_lost_or_altered_settles_nothing(platform, drain, monkeypatch, settings):
+def test_no_row_is_stamped_or_deleted_if_its_object_is_lost_or_altered(
+    platform, drain, monkeypatch, settings
+):
     scope, put = platform.add_scope(), FolderSink.put
     ids = scope.add_events(2)
     drain.configure(**settings)
@@ -42,7 +44,7 @@ def test_an_object_that_is_lost_or_altered_settles_nothing(platform, drain, monk
 
 @sqlite
 @pytest.mark.parametrize("settings", REMOVING)
-def test_keys_that_only_write_remove_nothing(platform, drain, monkeypatch, settings):
+def test_no_row_is_removed_with_write_only_keys(platform, drain, monkeypatch, settings):
     scope = platform.add_scope()
     ids = scope.add_events(2)
     drain.configure(**settings)
@@ -51,7 +53,7 @@ def test_keys_that_only_write_remove_nothing(platform, drain, monkeypatch, setti
     assert "let its keys read" in drain.run().reason and pending(scope) == ids
 
 
-def test_rows_stamped_on_an_unread_write_ship_again_before_pruning(
+def test_rows_stamped_without_read_back_ship_again_before_pruning(
     platform, drain, events, monkeypatch
 ):
     with monkeypatch.context() as patch:
@@ -69,7 +71,7 @@ def test_rows_stamped_on_an_unread_write_ship_again_before_pruning(
     assert platform.lake()[:2] == platform.lake()[3:]
 
 
-def test_a_stamp_that_the_drain_never_wrote_loses_no_event(platform, drain):
+def test_a_row_that_another_program_stamped_ships_before_pruning(platform, drain):
     scope = platform.add_scope()
     valid, invalid = scope.add_event(drained_at=OLD), scope.add_event(drained_at=OLD, pii_class="?")
     drain.configure(prune_after="1d")
@@ -82,7 +84,7 @@ def test_a_stamp_that_the_drain_never_wrote_loses_no_event(platform, drain):
 
 
 @sqlite
-def test_nothing_unproven_is_pruned_while_the_sink_is_down(platform, drain):
+def test_unverified_rows_are_not_pruned_while_the_sink_is_down(platform, drain):
     scope = platform.add_scope()
     ids = scope.add_events(2, drained_at=OLD)
     drain.configure(prune_after="1d")

@@ -117,7 +117,7 @@ def test_a_reference_is_never_fetched_over_the_network(platform, drain, scope, a
 
 
 @pytest.mark.parametrize("text", ["{", '{"type": "sausage"}', '{"$ref": "absent.json"}', "7"])
-def test_a_broken_schema_is_named_and_counts_against_no_event(platform, drain, scope, text):
+def test_a_broken_schema_is_named_and_quarantines_nothing(platform, drain, scope, text):
     drain.add_schema("order.placed", {})
     drain.run()
     (platform.root / "schemas/order.placed.json").write_text(text)
@@ -131,7 +131,7 @@ def test_a_broken_schema_is_named_and_counts_against_no_event(platform, drain, s
     assert (drain.shipped(), drain.quarantined()) == ([], {})
 
 
-def test_a_misspelt_type_is_told_the_real_ones(platform, drain, scope):
+def test_the_error_for_a_misspelt_type_lists_the_real_ones(platform, drain, scope):
     drain.add_schema("order.placed", {"properties": {"total": {"type": "int"}}})
 
     assert '#/properties/total/type: "int" is not one of string, number' in drain.run().reason
@@ -177,7 +177,7 @@ def test_very_deep_input_does_not_reach_a_recursive_schema(platform, drain, scop
     assert (drain.shipped(), list(drain.quarantined())) == ([deepest_allowed], [deep])
 
 
-def test_numbers_beyond_a_float_are_judged_without_failing_the_pass(drain, scope):
+def test_numbers_beyond_a_float_are_checked_without_failing_the_pass(drain, scope):
     drain.add_schema("order.placed", {"type": "number", "minimum": 0})
     numbers = ("9" * 40, "1e400", "9" * 5000)
     for text in numbers:

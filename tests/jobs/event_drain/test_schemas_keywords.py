@@ -56,11 +56,11 @@ def complaint(tmp_path):
         ("divisibleBy", 2, "multipleOf"),
     ],
 )
-def test_a_misspelt_keyword_is_told_the_real_one(complaint, word, value, meant):
+def test_the_error_for_a_misspelt_keyword_names_the_real_one(complaint, word, value, meant):
     assert f"a.json#/{word} checks nothing: write {meant!r}" in complaint({word: value})
 
 
-def test_a_misspelling_is_found_wherever_a_subschema_stands(complaint):
+def test_a_misspelling_is_found_in_any_subschema(complaint):
     one = "items contains additionalProperties unevaluatedItems unevaluatedProperties"
     places = {f"/{word}": {word: TYPO} for word in f"{one} propertyNames not if then else".split()}
     for word in ("allOf", "anyOf", "oneOf", "prefixItems"):
@@ -101,7 +101,7 @@ def test_a_keyword_that_its_draft_ignores_is_refused(complaint, schema, word):
     assert f"/{word} checks nothing: draft" in complaint(schema, pair={"prefixItems": [{}]})
 
 
-def test_what_a_draft_does_heed_is_legal(complaint):
+def test_keywords_that_a_draft_applies_are_legal(complaint):
     later = DRAFT_2019 | {"unevaluatedProperties": False}
     repeated = {"$ref": "#/definitions/text", "type": "string", "minimum": 0.1, "title": "t"}
 
@@ -131,7 +131,7 @@ def test_annotations_and_other_vocabularies_are_legal(complaint):
     assert complaint(lookalikes | {"$type": "Shop.Order", "patterns": ["saga"]}) == ""
 
 
-def test_values_are_not_schemas(complaint):
+def test_data_in_a_schema_is_not_searched_for_misspellings(complaint):
     values = {"const": TYPO, "enum": [TYPO], "default": TYPO, "examples": [TYPO], "x-a": TYPO}
 
     assert complaint(values | {"properties": {"requierd": {}, "Type": {}}}) == ""

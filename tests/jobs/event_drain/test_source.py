@@ -84,7 +84,7 @@ def test_events_ship_in_rounds_and_a_plan_only_reads(platform, drain, app, serve
     }
 
 
-def test_a_bad_event_costs_only_itself(platform, drain, served, scope):
+def test_a_bad_event_is_quarantined_and_the_rest_ship(platform, drain, served, scope):
     drain.add_schema("order.placed", NEEDS_TOTAL)
     drain.configure(batch=3)
     bad = {
@@ -132,7 +132,7 @@ def test_a_scope_stalled_by_refused_events_is_reported(drain, served, scope):
     assert drain.shipped() == [good]
 
 
-def test_the_apps_skips_add_to_ours(drain, served, scope):
+def test_events_that_the_app_skips_are_reported_with_the_quarantined(drain, served, scope):
     both, ours, theirs = served.add(scope, type="Bad"), served.add(scope, type="Bad"), ulid()
     served.skipped[scope.id] = {"count": 5, "eventIds": [both, theirs]}
 
@@ -161,7 +161,7 @@ def test_a_forks_copies_are_ignored(platform, drain, served, scope):
     assert (drain.run().report["refused"], drain.shipped()) == (0, [own])
 
 
-def test_a_mark_that_does_not_hold_fails_the_scope(platform, drain, app, served, scope):
+def test_an_event_served_again_after_its_mark_fails_the_scope(platform, drain, app, served, scope):
     event = served.add(scope)
     app.respond = lambda request: served(request) if request.method == "GET" else Reply(204)
 
@@ -212,7 +212,7 @@ def test_nothing_is_marked_while_the_sink_is_down(drain, served, scope):
     assert (drain.run().outcome, served.marks) == ("failed", [])
 
 
-def test_a_bad_answer_costs_only_its_scope(platform, drain, app, served, scope):
+def test_a_bad_answer_fails_only_its_scope(platform, drain, app, served, scope):
     replies = [
         Reply(501),
         Reply(500),
@@ -234,7 +234,7 @@ def test_a_bad_answer_costs_only_its_scope(platform, drain, app, served, scope):
     assert (run.report["unsupported"], run.report["backlog"]) == (1, None)
 
 
-def test_the_keys_of_a_table_are_refused(drain, served):
+def test_table_settings_are_refused_with_source(drain, served):
     drain.configure(after_ship="delete")
 
     assert "after_ship: cannot be set with `source`" in drain.refusal()

@@ -31,7 +31,9 @@ def test_flags_statuses_and_defaults_are_refused(platform, drain, shop):
 
 
 @pytest.mark.parametrize("column", [("boolean", "false"), ("text", "'NEW'")])
-def test_a_plan_doctor_and_a_deleting_drain_refuse_them_too(platform, drain, shop, column):
+def test_a_plan_doctor_and_a_deleting_drain_also_refuse_a_bad_stamp_column(
+    platform, drain, shop, column
+):
     make(shop, *column)
     drain.configure(after_ship="delete")
 
@@ -55,7 +57,7 @@ def test_a_default_of_null_is_fine(drain, shop):
 
 
 @pytest.mark.layouts("postgres-shared")
-def test_domains_and_enums_are_seen_through(drain, shop):
+def test_a_stamp_column_is_checked_through_domains_and_enums(drain, shop):
     shop.execute("CREATE TYPE state AS ENUM ('new')")
     shop.execute("CREATE DOMAIN filled AS timestamptz DEFAULT now()")
     shop.execute("CREATE DOMAIN required AS timestamptz NOT NULL")
