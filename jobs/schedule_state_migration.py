@@ -25,7 +25,7 @@ from sweeper import (
 
 from .tables import SCHEDULE_STATE
 
-TABLE = "schedule_state"
+TABLE = SCHEDULE_STATE.name
 FRESHNESS = "freshness:"
 
 
@@ -167,11 +167,11 @@ def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
 def check(checkup: Checkup, settings: Settings) -> None:
     mapping = settings.mapping(checkup.fleet.settings, TABLE)
 
-    def look(store: Store) -> None:
+    def check_store(store: Store) -> None:
         if Rekey(mapping).steps(store):
             checkup.may(store.database, store.tables.get(TABLE, mapping), "ALTER")
 
-    checkup.each_store(look)
+    checkup.each_store(check_store)
 
 
 kind = Kind(Settings, Migrated, run, migrates=True, check=check, tables=(SCHEDULE_STATE,))

@@ -29,10 +29,12 @@ from .applying import Migration
 from .files import read_folder
 from .history import History
 
-STRAGGLING = 3  # failures running
+STRAGGLER_FAILURES = 3  # consecutive
 
 
 class Settings(JobSettings, frozen=True, kw_only=True):
+    """The job's config. It only plans until `mode` is "on"."""
+
     mode: Mode = "plan"
     folder: Path
     marker_table: Annotated[str, Meta(pattern=r"^[a-z_][a-z0-9_]{0,62}\Z")] = "sweeper_migrations"
@@ -45,6 +47,8 @@ class Settings(JobSettings, frozen=True, kw_only=True):
 
 
 class Migrated(Rollout):
+    """The report."""
+
     total: Level = None
     stragglers: Level = None
     straggler_ids: list[str] = field(default_factory=list)
@@ -55,30 +59,32 @@ class Migrated(Rollout):
 
 def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
     stores = sweep.fleet.stores()
-    syntaxes = {
-        store.database.dialect.syntax for store in stores if store.place and not store.problem
-    }
-    history = History(read_folder(settings.folder, syntaxes), settings.marker_table)
+    history = _history(settings, [store for store in stores if store.place and not store.problem])
     migration = Migration(sweep, history)
     report.version = history.files[-1].number
     canaries = _canaries(sweep, settings, stores)
-    _ask_witness(sweep, history, stores)
+    _check_history(sweep, history, stores)
 
-    standing = alter_stores(sweep, migration, report, partial(_admitted, settings, canaries))
+    standing = alter_stores(sweep, migration, report, partial(_open_waves, settings, canaries))
 
-    if migration.witness:
-        sweep.memo("witness").put({"store": migration.witness})
+    if migration.latest_store:
+        sweep.memo("witness").put({"store": migration.latest_store})
     report.total = len(standing.own)
     report.straggler_ids = sorted(
-        store.id for store in standing.own if standing.failures.get(store.id, 0) >= STRAGGLING
+        store.id for store in standing.own if standing.failures.get(store.id, 0) >= STRAGGLER_FAILURES
     )
     report.stragglers = len(report.straggler_ids)
     report.complete = not sweep.plan and len(standing.current) == len(standing.fleet)
-    report.stopped = _obstacle(settings, canaries, standing)
+    report.stopped = _stop_reason(settings, canaries, standing)
     if report.stopped:
         sweep.warn(f"the rollout is stopped: {report.stopped}")
     elif not sweep.plan and (waiting := canaries - standing.current):
         sweep.note(f"the rollout waits for its canary {min(waiting)}")
+
+
+def _history(settings: Settings, stores: list[Store]) -> History:
+    syntaxes = {store.database.dialect.syntax for store in stores}
+    return History(read_folder(settings.folder, syntaxes), settings.marker_table)
 
 
 def _canaries(sweep: Pass | Checkup, settings: Settings, stores: list[Store]) -> set[str]:
@@ -91,23 +97,23 @@ def _canaries(sweep: Pass | Checkup, settings: Settings, stores: list[Store]) ->
     return {sweep.fleet.store_of(scope).id for scope in scopes.values()}
 
 
-def _ask_witness(sweep: Pass, history: History, stores: list[Store]) -> None:
-    """Check the files against the store changed last. A new store would take an edited one."""
-    witness = sweep.memo("witness").get("store")
+def _check_history(sweep: Pass, history: History, stores: list[Store]) -> None:
+    """Check the files against the store changed last. A new store would accept an edit."""
+    latest = sweep.memo("witness").get("store")
     try:
         for store in stores:
-            if store.id == witness:
+            if store.id == latest:
                 history.missing(store)
     except PassFailed:
         raise
     except SweeperError:
-        pass  # that store's own trouble, which its visit reports
+        pass  # the store is at fault, and its visit reports that
 
 
-def _admitted(settings: Settings, canaries: set[str], standing: Standing) -> list[Store]:
+def _open_waves(settings: Settings, canaries: set[str], standing: Standing) -> list[Store]:
     """The stores that may be tried now. Waves are cut from the whole fleet, whatever the shard."""
     ids = canaries | standing.failures.keys()
-    if canaries <= standing.current and not _obstacle(settings, canaries, standing):
+    if canaries <= standing.current and not _stop_reason(settings, canaries, standing):
         others = sorted(store.id for store in standing.fleet if store.id not in canaries)
         untried = set(others) - standing.current - standing.failures.keys() - standing.paused
         first = next((n for n, store in enumerate(others) if store in untried), len(others))
@@ -115,7 +121,7 @@ def _admitted(settings: Settings, canaries: set[str], standing: Standing) -> lis
     return [store for store in standing.fleet if store.id in ids]
 
 
-def _obstacle(settings: Settings, canaries: set[str], standing: Standing) -> str | None:
+def _stop_reason(settings: Settings, canaries: set[str], standing: Standing) -> str | None:
     if failed := canaries & standing.failures.keys():
         return f"the canary {min(failed)} failed"
     if (count := len(standing.failures)) > settings.max_failures:
@@ -125,8 +131,7 @@ def _obstacle(settings: Settings, canaries: set[str], standing: Standing) -> str
 
 def check(checkup: Checkup, settings: Settings) -> None:
     with checkup.trying("correct `folder`, or the file in it"):
-        syntaxes = {store.database.dialect.syntax for store in checkup.stores}
-        history = History(read_folder(settings.folder, syntaxes), settings.marker_table)
+        history = _history(settings, checkup.stores)
         for store in checkup.stores:
             history.missing(store)
     with checkup.trying("correct `canary`"):

@@ -1,4 +1,4 @@
-"""Applying a file to a store, together with its marker."""
+"""Applies a file to a store, together with its marker."""
 
 import hashlib
 from functools import partial
@@ -26,7 +26,7 @@ class Migration:
         files = history.files
         summary = " ".join([history.marker_table, *(f"{f.number}:{f.checksum}" for f in files)])
         self.target = f"{files[-1].number}-{hashlib.sha256(summary.encode()).hexdigest()[:16]}"
-        self.witness: str | None = None  # a store that has the highest file that was applied
+        self.latest_store: str | None = None  # one that got the highest file in this pass
         self._highest = -1
         self._sweep = sweep
         self._history = history
@@ -54,12 +54,12 @@ class Migration:
                     file.execute(editor, statement)
         with self._sweep.lock:
             if file.number > self._highest:
-                self.witness, self._highest = store.id, file.number
+                self.latest_store, self._highest = store.id, file.number
 
     def _mark(self, store: Store, file: File, connection: sa.Connection) -> bool:
-        """False if the file is applied already, as when the answer to a commit was lost.
+        """Insert the file's marker. Return False if it is there, as after a commit's lost reply.
 
-        The marker goes in first, so that its key stops a rival before that runs anything.
+        The marker goes in first, so that its key stops another worker before that runs anything.
         """
         table = sql.quoted(store.tables.schema, self._history.marker_table)
         sql.execute(connection, f"CREATE TABLE IF NOT EXISTS {table} ({_COLUMNS})")

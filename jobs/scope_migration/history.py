@@ -11,11 +11,13 @@ from .files import File
 
 @dataclass(frozen=True)
 class History:
+    """The folder's files, to be compared with the markers of those that a store has applied."""
+
     files: list[File]
     marker_table: str
 
     def missing(self, store: Store) -> list[File]:
-        """A folder that contradicts a store's history is at fault, so that ends the pass."""
+        """The files that the store lacks. If the folder contradicts its markers, the pass fails."""
         applied = self._applied(store)
         files = {file.number: file for file in self.files}
         for number, (name, checksum) in applied.items():

@@ -1,4 +1,4 @@
-"""With a schema for each scope: checks, before the commit, that a file migrated this store."""
+"""Checks before the commit that a file migrated the store, where each store is a schema."""
 
 import hashlib
 import re
@@ -24,7 +24,7 @@ class Effect(msgspec.Struct):
     """What a file changed in the first store that took it. Definitions are kept as digests."""
 
     store: str
-    made: dict[str, list[str]]  # by the part's description
+    made: dict[str, list[str]]  # by the object's description
     removed: list[str]
 
 
@@ -119,20 +119,20 @@ def _refuse_outside(file: File, verb: str, tables: set[tuple[str, str]], schema:
 def _effect(
     store: str, schema: str, before: list[SchemaObject], after: list[SchemaObject]
 ) -> Effect:
-    versions = {(part.sort, part.name, part.version) for part in before}
-    definitions = {(str(part), part.definition) for part in before}
+    versions = {(item.sort, item.name, item.version) for item in before}
+    definitions = {(str(item), item.definition) for item in before}
     made = {
-        str(part): _digests(part, schema)
-        for part in after
-        if (part.sort, part.name, part.version) not in versions
-        and (str(part), part.definition) not in definitions
+        str(item): _digests(item, schema)
+        for item in after
+        if (item.sort, item.name, item.version) not in versions
+        and (str(item), item.definition) not in definitions
     }
     return Effect(store, made, sorted(set(map(str, before)) - set(map(str, after))))
 
 
-def _differences(effect: Effect, schema: str, parts: list[SchemaObject]) -> list[str]:
-    digests = {digest for part in parts for digest in _digests(part, schema)}
-    present = set(map(str, parts))
+def _differences(effect: Effect, schema: str, objects: list[SchemaObject]) -> list[str]:
+    digests = {digest for item in objects for digest in _digests(item, schema)}
+    present = set(map(str, objects))
     wrong = [name for name, either in effect.made.items() if digests.isdisjoint(either)]
     return [
         *(f"{name} {'differs' if name in present else 'is missing'}" for name in wrong),
@@ -140,12 +140,12 @@ def _differences(effect: Effect, schema: str, parts: list[SchemaObject]) -> list
     ]
 
 
-def _digests(part: SchemaObject, schema: str) -> list[str]:
-    """Digests of the part as it is, and without the schema's name, which dynamic SQL may put in.
+def _digests(item: SchemaObject, schema: str) -> list[str]:
+    """Digests of the object as it is, and without the schema's name, which dynamic SQL may put in.
 
     The names of indexes and constraints do not count, as PostgreSQL often chooses them.
     """
-    name = "" if part.sort in ("index", "constraint") else part.name
-    text = "\n".join([part.sort, name, part.parent, part.definition])
+    name = "" if item.sort in ("index", "constraint") else item.name
+    text = "\n".join([item.sort, name, item.parent, item.definition])
     neutral = re.sub(rf'"?(?<![^\W_]){re.escape(schema)}(?![^\W_])"?', "\0", text)
     return sorted({hashlib.sha256(each.encode()).hexdigest()[:16] for each in (text, neutral)})

@@ -1,4 +1,4 @@
-"""Fires each scope's recurring operations, and judges whether its events are fresh."""
+"""Fires each scope's recurring operations, and checks that its events keep arriving."""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -12,7 +12,6 @@ from sweeper import (
     Kind,
     Level,
     Pass,
-    PassFailed,
     Report,
     Scope,
     Store,
@@ -29,6 +28,8 @@ HEARTBEAT = timedelta(hours=1)  # after which a verdict that has not changed is 
 
 
 class Verdicts(Report):
+    """The freshness checks, counted by result."""
+
     ok: Level = None
     stale: Level = None
     skipped: Level = None
@@ -37,6 +38,8 @@ class Verdicts(Report):
 
 
 class Fired(Report):
+    """The report."""
+
     scopes: Level = None
     due: Level = 0
     fired: Done = 0
@@ -58,17 +61,17 @@ def run(sweep: Pass, settings: Settings, report: Fired) -> None:
     pages = _pages(sweep, scopes, settings)
     unmigrated: set[str] = set()
 
-    def tend(scope: Scope) -> None:
+    def serve(scope: Scope) -> None:
         page = pages[scope.id]
-        if not _open(page):
+        if not page.load():
             unmigrated.add(page.store.id)
             return
         for schedule in settings.schedules_of(scope):
             _fire(sweep, settings, page, scope, schedule, report)
         for event_type, window in windows.items():
-            _judge(sweep, page, scope, event_type, window, report.freshness)
+            _check_freshness(sweep, page, scope, event_type, window, report.freshness)
 
-    visited = visit(sweep, scopes, tend)
+    visited = visit(sweep, scopes, serve)
     report.scopes, report.deferred = visited.total, visited.deferred
     report.awaiting_migration = len(unmigrated)
     report.freshness.findings.sort()
@@ -78,11 +81,12 @@ def run(sweep: Pass, settings: Settings, report: Fired) -> None:
 
 
 def _pages(sweep: Pass, scopes: list[Scope], settings: Settings) -> dict[str, Page]:
-    residents = defaultdict(list)
+    """Each scope's page, which it shares with up to `batch` scopes of the same store."""
+    by_store = defaultdict(list)
     for scope in sorted(scopes, key=lambda scope: scope.id):
-        residents[sweep.fleet.store_of(scope).id].append(scope)
+        by_store[sweep.fleet.store_of(scope).id].append(scope)
     pages: dict[str, Page] = {}
-    for group in residents.values():
+    for group in by_store.values():
         for start in range(0, len(group), settings.batch):
             some = group[start : start + settings.batch]
             page = Page(sweep, sweep.fleet.store_of(some[0]), some, list(settings.windows))
@@ -90,40 +94,33 @@ def _pages(sweep: Pass, scopes: list[Scope], settings: Settings) -> dict[str, Pa
     return pages
 
 
-def _open(page: Page) -> bool:
-    try:
-        return page.open()
-    except SweeperError as error:
-        if page.store.sole:  # no scope is to blame
-            raise PassFailed(str(error)) from None
-        raise
-
-
 def _fire(
     sweep: Pass, settings: Settings, page: Page, scope: Scope, schedule: Schedule, report: Fired
 ) -> None:
-    def fail(error: Exception) -> None:
-        """Not the scope's failure, whose backoff would put off its other operations."""
-        report.add("failed")
-        sweep.units.add_error(f"{scope.id}/{schedule.operation}", error)
-
-    entry, now = page.entry(scope, "schedule", schedule.operation), sweep.now()
-    last = page.time.read(entry.stamp)
-    if last is None and entry.stamp is not None:
-        return fail(SweeperError(f"its last_run_at, {entry.stamp!r}, cannot be read as a time"))
+    """Claim the operation and call its hook, if it is due."""
+    row, now = page.row(scope, "schedule", schedule.operation), sweep.now()
+    last = page.time.read(row.stamp)
+    if last is None and row.stamp is not None:
+        error = SweeperError(f"its last_run_at, {row.stamp!r}, cannot be read as a time")
+        _fail(sweep, scope, schedule, report, error)
+        return
     if not _has_passed(schedule.every, last, now):
-        return None
-    stamp = page.stamp(entry, now)
-    if _has_passed(schedule.every, page.time.read(stamp), now):  # such a claim would bar nobody
-        return fail(SweeperError(f"last_run_at is too coarse for a period of {schedule.every}"))
+        return
+    stamp = page.stamp(row, now)
+    if _has_passed(schedule.every, page.time.read(stamp), now):  # it would be due again at once
+        error = SweeperError(f"last_run_at is too coarse for a period of {schedule.every}")
+        _fail(sweep, scope, schedule, report, error)
+        return
     report.add("due")
     if sweep.plan:
-        return sweep.note(f"would fire {schedule.operation} on {scope.id}")
+        sweep.note(f"would fire {schedule.operation} on {scope.id}")
+        return
 
     sweep.permit()
-    claim = page.swap(entry, stamp, "running")
+    claim = page.compare_and_set(row, stamp, "running")
     if claim is None:
-        return report.add("claimed_elsewhere")
+        report.add("claimed_elsewhere")
+        return
     assert settings.hook
     body = {"operation": schedule.operation, "input": schedule.input}
     period = int(now.timestamp() // schedule.every.total_seconds())
@@ -135,36 +132,40 @@ def _fire(
     except Unsupported:
         status = "skipped"
         report.add("unsupported")
-    except Exception as error:
-        fail(error)
+    except Exception as failure:
+        _fail(sweep, scope, schedule, report, failure)
     finally:
-        page.swap(claim, stamp, status)
-    return None
+        page.compare_and_set(claim, stamp, status)
 
 
-def _judge(
+def _fail(sweep: Pass, scope: Scope, schedule: Schedule, report: Fired, error: Exception) -> None:
+    """Fail the operation alone. If the scope failed, its backoff would delay its other ones."""
+    report.add("failed")
+    sweep.units.add_error(f"{scope.id}/{schedule.operation}", error)
+
+
+def _check_freshness(
     sweep: Pass, page: Page, scope: Scope, event_type: str, window: timedelta, report: Verdicts
 ) -> None:
-    entry, now = page.entry(scope, "freshness", f"freshness:{event_type}"), page.read_at
+    row, now = page.row(scope, "freshness", f"freshness:{event_type}"), page.read_at
     # An earlier verdict shows that the type was seen, though its events have been pruned since.
-    seen = (scope.id, event_type) in page.newest or entry.status in ("ok", "failed")
-    verdict = _verdict(page.newest.get((scope.id, event_type)), window, now) if seen else "skipped"
+    if (scope.id, event_type) in page.newest or row.status in ("ok", "failed"):
+        newest = page.newest.get((scope.id, event_type))
+        verdict = "ok" if newest and now - newest <= window else "failed"
+    else:
+        verdict = "skipped"
     for name, meaning in (("ok", "ok"), ("stale", "failed"), ("skipped", "skipped")):
         report.add(name, verdict == meaning)
     if verdict == "failed":
         report.findings.append(f"{scope.id}/{event_type}")
-    if verdict == entry.status and not _has_passed(HEARTBEAT, page.time.read(entry.stamp), now):
+    if verdict == row.status and not _has_passed(HEARTBEAT, page.time.read(row.stamp), now):
         return
     if sweep.plan:
         sweep.note(f"would record {event_type} as {verdict} on {scope.id}")
         return
     sweep.permit()
-    if page.swap(entry, page.stamp(entry, now), verdict):
+    if page.compare_and_set(row, page.stamp(row, now), verdict):
         report.add("recorded")
-
-
-def _verdict(newest: datetime | None, window: timedelta, now: datetime) -> str:
-    return "ok" if newest and now - newest <= window else "failed"
 
 
 def _has_passed(period: timedelta, since: datetime | None, now: datetime) -> bool:
@@ -172,7 +173,7 @@ def _has_passed(period: timedelta, since: datetime | None, now: datetime) -> boo
 
 
 def check(checkup: Checkup, settings: Settings) -> None:
-    def look(store: Store) -> None:
+    def check_store(store: Store) -> None:
         database, table = store.database, store.tables["schedule_state"]
         if not is_rekeyed(store, table):
             waiting = f"{table.info.name} has the old key, so nothing fires there"
@@ -183,7 +184,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
         if settings.freshness:
             checkup.times(database, outbox_of(store), "occurred_at")
 
-    checkup.each_store(look)
+    checkup.each_store(check_store)
 
 
 kind = Kind(Settings, Fired, run, check=check, tables=(SCHEDULE_STATE, OUTBOX))

@@ -8,15 +8,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper import Pass, Scope, Store, SweeperError, Table, sql
+from sweeper import Pass, PassFailed, Scope, Store, SweeperError, Table, sql
 
 # An event from further in the future would keep its type fresh until then.
-_CLOCKS_DIFFER_BY = timedelta(hours=1)
+_CLOCK_SKEW = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A row of `schedule_state` as it was last seen, which may be not at all."""
+class StateRow:
+    """A row of `schedule_state` as it was last read or written. It may not exist yet."""
 
     scope: Scope
     kind: str
@@ -27,7 +27,7 @@ class Entry:
 
 
 class Page:
-    """Some scopes of one store."""
+    """The rows and newest events of some scopes of one store."""
 
     def __init__(self, sweep: Pass, store: Store, scopes: list[Scope], types: list[str]) -> None:
         self.store = store
@@ -37,40 +37,47 @@ class Page:
         self._lock = threading.Lock()
         self._rekeyed: bool | None = None
 
-    def open(self) -> bool:
-        """Read it, for whichever scope asks first. False if the store still has the old key."""
+    def load(self) -> bool:
+        """Read the page, unless that is done. Return False if the store still has the old key."""
         with self._lock:
-            if self._rekeyed is None:
-                self._rekeyed = self._read()
+            try:
+                if self._rekeyed is None:
+                    self._rekeyed = self._read()
+            except SweeperError as error:
+                if self.store.sole:  # no one scope is at fault
+                    raise PassFailed(str(error)) from None
+                raise
             return self._rekeyed
 
-    def entry(self, scope: Scope, kind: str, key: str) -> Entry:
+    def row(self, scope: Scope, kind: str, key: str) -> StateRow:
         found = self._rows.get((scope.id, kind, key))
-        return Entry(scope, kind, key, True, *found) if found else Entry(scope, kind, key)
+        return StateRow(scope, kind, key, True, *found) if found else StateRow(scope, kind, key)
 
-    def stamp(self, entry: Entry, moment: datetime) -> object:
-        """`moment` in the form of the entry's own time, or else of its neighbours'."""
-        return self.time.write(moment, self._example if entry.stamp is None else entry.stamp)
+    def stamp(self, row: StateRow, moment: datetime) -> object:
+        """`moment` in the form of the row's own time, or else of another row's."""
+        return self.time.write(moment, self._example if row.stamp is None else row.stamp)
 
-    def swap(self, entry: Entry, stamp: object, status: str) -> Entry | None:
-        """Write the row, unless someone else has since it was seen."""
+    def compare_and_set(self, row: StateRow, stamp: object, status: str) -> StateRow | None:
+        """Write the row, unless someone else has written it since it was read."""
         table = self._table
         values = {"last_run_at": stamp, "last_status": status}
-        key = {"kind": entry.kind, "schedule_op": entry.key}
-        owner = {"scope_id": entry.scope.key_in(table)} if "scope_id" in table else {}
+        key = {"kind": row.kind, "schedule_op": row.key}
+        owner = {"scope_id": row.scope.key_in(table)} if "scope_id" in table else {}
         statement: sa.Update | sa.Insert
-        if entry.exists:
+        if row.exists:
             key |= owner if self._keyed_by_scope else {}
             statement = sa.update(table.sql).where(
-                table["last_run_at"].is_not_distinct_from(sql.bind(entry.stamp)),
+                table["last_run_at"].is_not_distinct_from(sql.bind(row.stamp)),
                 *(table[name] == sql.bind(value) for name, value in key.items()),
             )
         else:
-            statement, values = _insert_if_absent(table), values | key | owner
+            insert = table.dialect.insert_if_absent(table.sql)
+            statement = insert.execution_options(preserve_rowcount=True)
+            values |= key | owner
         statement = statement.values({table[name]: sql.bind(v) for name, v in values.items()})
         if not self.store.database.change(statement):
             return None
-        return Entry(entry.scope, entry.kind, entry.key, True, stamp, status)
+        return StateRow(row.scope, row.kind, row.key, True, stamp, status)
 
     def _read(self) -> bool:
         self._table = table = self.store.tables["schedule_state"]
@@ -91,8 +98,8 @@ class Page:
         """By scope and type. None where there are events, but none with a readable time."""
         outbox, shared = outbox_of(self.store), self.store.scope is None
         time, event_type = self._sweep.time(outbox, "occurred_at"), outbox.text("type")
-        believed = sa.case((time.before(self.read_at + _CLOCKS_DIFFER_BY), time.instant))
-        query = sa.select(event_type, sa.func.max(believed)).where(event_type.in_(self._types))
+        plausible = sa.case((time.before(self.read_at + _CLOCK_SKEW), time.instant))
+        query = sa.select(event_type, sa.func.max(plausible)).where(event_type.in_(self._types))
         query = query.group_by(event_type, *([outbox["scope_id"]] if shared else []))
         rows = self._by_scope(outbox, query, shared)
         return {(scope, name): time.read_instant(at) for scope, (name, at) in rows}
@@ -110,7 +117,7 @@ class Page:
 
 
 def is_rekeyed(store: Store, table: Table) -> bool:
-    """False for the old key. Any other shape that cannot serve is refused."""
+    """Whether the table has the new key. Raise if it has neither key, or cannot be used."""
     key = set(table.info.primary_key) - {table.column("scope_id").name}
     if key == {table.column("schedule_op").name}:
         return False
@@ -127,10 +134,3 @@ def outbox_of(store: Store) -> Table:
     outbox = store.tables["outbox"]
     outbox.require("type", "occurred_at", *([] if store.scope else ["scope_id"]))
     return outbox
-
-
-def _insert_if_absent(table: Table) -> sa.Insert:
-    from sqlalchemy.dialects import postgresql, sqlite
-
-    insert = sqlite.insert if table.info.dialect == "sqlite" else postgresql.insert
-    return insert(table.sql).on_conflict_do_nothing().execution_options(preserve_rowcount=True)

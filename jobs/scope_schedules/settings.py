@@ -10,6 +10,8 @@ from sweeper import HookSettings, JobSettings, Name, Period, Scope, Section
 
 
 class Schedule(Section, frozen=True):
+    """An operation to fire once a period, in every scope or in those of one vertical."""
+
     operation: Name
     every: Period
     input: dict[str, Any] = field(default_factory=dict)
@@ -21,11 +23,15 @@ class Schedule(Section, frozen=True):
 
 
 class Freshness(Section, frozen=True):
+    """A type of event, and the age past which its newest one is stale."""
+
     event_type: Name
     within: Period
 
 
 class Settings(JobSettings, frozen=True, kw_only=True):
+    """The job's config."""
+
     hook: HookSettings | None = None
     schedules: list[Schedule] = field(default_factory=list)
     freshness: list[Freshness] = field(default_factory=list)

@@ -34,11 +34,11 @@ def reached(scopes):
     return [n for n, scope in enumerate(scopes) if versions(scope)]
 
 
-def spoil(scope):
+def block_migration(scope):
     scope.store.execute("CREATE TABLE notes (taken text)")
 
 
-def mend(scope):
+def fix(scope):
     scope.store.execute("DROP TABLE notes")
 
 
@@ -65,7 +65,7 @@ def test_it_plans_by_default_and_then_applies_each_file_once_in_order(platform, 
 
 
 @pytest.mark.every_layout
-def test_a_failed_store_is_flagged_and_its_app_is_spared_until_it_migrates(platform, folder):
+def test_a_failed_store_is_flagged_and_its_app_is_not_called_until_it_migrates(platform, folder):
     scope = platform.add_scope(provisioned_version_id="v0")
     platform.directory.execute("ALTER TABLE {scopes} DROP {scopes.migration_failed_version}")
     mapping = platform.config["fleet"].get("tables", {}).get("scopes", {})
@@ -73,7 +73,7 @@ def test_a_failed_store_is_flagged_and_its_app_is_spared_until_it_migrates(platf
     app = platform.enter_context(App())
     platform.configure("provision-reconcile", hook={"url": app.url})
     platform.configure("event-drain", sink="lake", source={"url": app.url})
-    spoil(scope)
+    block_migration(scope)
 
     for stragglers in (0, 0, 1):
         run = platform.run(JOB)
@@ -84,7 +84,7 @@ def test_a_failed_store_is_flagged_and_its_app_is_spared_until_it_migrates(platf
     assert "migration has failed" in platform.run("event-drain").warnings[0]
     assert app.requests == []
 
-    mend(scope)
+    fix(scope)
     assert platform.run(JOB).report["stragglers"] == 0
     assert platform.run("provision-reconcile").report["reconciled"] == 1
 
@@ -99,7 +99,7 @@ def test_every_job_that_calls_apps_skips_only_the_failed_scope(platform, folder)
     platform.configure("scope-schedules", schedules=[{"operation": "digest", "every": "1h"}])
     platform.configure("schedule-state-migration", mode="on")
     platform.run("schedule-state-migration")
-    spoil(failed)
+    block_migration(failed)
 
     for expected in (healthy, failed):
         platform.run(JOB)
@@ -107,11 +107,11 @@ def test_every_job_that_calls_apps_skips_only_the_failed_scope(platform, folder)
         assert app.scope_ids.count(expected.id) == 3
         if expected is healthy:
             assert failed.id not in app.scope_ids
-            mend(failed)
+            fix(failed)
 
 
 def test_a_migration_that_leaves_the_config_releases_its_scopes(platform, folder):
-    spoil(platform.add_scope(provisioned_version_id="v0"))
+    block_migration(platform.add_scope(provisioned_version_id="v0"))
     platform.configure("provision-reconcile", hook={"url": platform.enter_context(App()).url})
     platform.run(JOB)
     assert platform.run("provision-reconcile").report["reconciled"] == 0
@@ -122,7 +122,7 @@ def test_a_migration_that_leaves_the_config_releases_its_scopes(platform, folder
 
 
 def test_a_migration_that_is_turned_off_releases_its_scopes(platform, folder):
-    spoil(platform.add_scope(provisioned_version_id="v0"))
+    block_migration(platform.add_scope(provisioned_version_id="v0"))
     platform.configure("provision-reconcile", hook={"url": platform.enter_context(App()).url})
     platform.run(JOB)
     platform.configure(JOB, mode="off")
@@ -132,10 +132,10 @@ def test_a_migration_that_is_turned_off_releases_its_scopes(platform, folder):
 
 
 @own_stores
-def test_nothing_passes_a_failed_canary_and_its_file_can_be_mended(platform, folder):
+def test_a_failed_canary_stops_the_rollout_and_its_file_can_be_fixed(platform, folder):
     scopes = platform.add_scopes(3)
     platform.configure(JOB, canary=[scopes[1].id], max_failures=5)
-    spoil(scopes[1])
+    block_migration(scopes[1])
 
     run = platform.run(JOB, "--until-done")
     assert (run.code, run.report["stopped"]) == (1, f"the canary {scopes[1].id} failed")
@@ -150,11 +150,11 @@ def test_nothing_passes_a_failed_canary_and_its_file_can_be_mended(platform, fol
 
 @own_stores
 @pytest.mark.parametrize("shards", [1, 2])
-def test_a_stopped_rollout_does_not_creep_on(platform, folder, shards):
+def test_a_stopped_rollout_opens_no_further_wave(platform, folder, shards):
     scopes = platform.add_scopes(7)
     platform.configure(JOB, wave=2, max_failures=1)
-    spoil(scopes[1])
-    spoil(scopes[3])
+    block_migration(scopes[1])
+    block_migration(scopes[3])
 
     for _, shard in itertools.product(range(4), range(shards)):
         run = platform.run(JOB, "--until-done", "--shard", f"{shard}/{shards}")
@@ -163,7 +163,7 @@ def test_a_stopped_rollout_does_not_creep_on(platform, folder, shards):
     assert reached(scopes) in ([0, 2, 4], [0, 2])
     assert "stores failing: 2" in run.report["stopped"]
 
-    mend(scopes[3])
+    fix(scopes[3])
     platform.advance(timedelta(hours=1))
     assert platform.run(JOB, "--until-done").code == 1
     assert reached(scopes) == [0, 2, 3, 4, 5, 6]

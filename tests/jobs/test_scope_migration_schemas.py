@@ -153,7 +153,7 @@ def test_a_store_left_unlike_the_canary_fails_in_any_later_pass(
     assert marked(scopes) == [True, False, True]
 
 
-def test_a_test_that_finds_the_canary_can_be_corrected(platform, scopes):
+def test_a_file_whose_exists_check_found_the_canary_can_be_corrected(platform, scopes):
     test, change = "pg_type WHERE typname = 'mood'", "CREATE TYPE mood AS ENUM ('ok')"
     write(platform, unless(test, change))
     assert platform.run(JOB).report["failed"] == 2

@@ -57,7 +57,7 @@ def test_a_down_section_may_hold_anything_and_come_first(down):
         "SELECT\n-- down\n-- migrate:downstream\n1",
     ],
 )
-def test_what_only_looks_like_a_marker_is_none(first):
+def test_marker_text_in_a_string_a_comment_or_a_statement_is_ignored(first):
     assert [text for _, text in split(f"{first};\n{UP}", "postgresql")] == [first, UP]
 
 

@@ -75,7 +75,7 @@ def test_an_operation_is_due_from_exactly_its_period(platform, app, frozen):
     assert sorted(app.scope_ids) == [due.id, never.id]
 
 
-def test_a_failure_waits_its_cadence_and_holds_up_nothing_else(platform, app):
+def test_a_failed_operation_waits_its_period_and_delays_no_other(platform, app):
     [scope] = migrated(platform)
     replies = {"digest": Reply(500), "old": Reply(501), "well": None}
     platform.configure(JOB, schedules=[DIGEST | {"operation": name} for name in replies])
