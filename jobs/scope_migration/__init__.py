@@ -71,7 +71,9 @@ def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
         sweep.memo("witness").put({"store": migration.latest_store})
     report.total = len(standing.own)
     report.straggler_ids = sorted(
-        store.id for store in standing.own if standing.failures.get(store.id, 0) >= STRAGGLER_FAILURES
+        store.id
+        for store in standing.own
+        if standing.failures.get(store.id, 0) >= STRAGGLER_FAILURES
     )
     report.stragglers = len(report.straggler_ids)
     report.complete = not sweep.plan and len(standing.current) == len(standing.fleet)

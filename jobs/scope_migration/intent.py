@@ -11,7 +11,7 @@ Tokens = Sequence[lexer.Token]
 _LONGEST_NAME = 63  # bytes; PostgreSQL cuts off the rest
 _SYSTEM_SCHEMAS = {"pg_temp", "pg_catalog", "information_schema"}
 _CHANGING = {"CREATE", "ALTER", "DROP", "INSERT", "UPDATE", "DELETE", "EXECUTE"}
-_READ = {"CREATE", "ALTER", "DROP", "COMMENT", "GRANT", "REVOKE", "DO"}  # by their first words
+_DDL = ("CREATE", "ALTER", "DROP", "COMMENT", "GRANT", "REVOKE", "DO")
 
 # Patterns for `lexer.find`.
 _NAME = r'(?:"|\w\S*) '
@@ -51,7 +51,7 @@ class Intent:
         self.looks_in: dict[Statement, set[str]] = {}  # see `_schemas_only_tested`
         self._syntax = syntax
         for statement in statements:
-            if next(lexer.scan(statement.text, syntax)).word in _READ:
+            if statement.text.upper().startswith(_DDL):
                 self._read(statement)
 
     def _read(self, statement: Statement) -> None:

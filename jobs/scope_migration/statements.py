@@ -1,6 +1,7 @@
 """Splits a file's up section into statements, and refuses those that escape its transaction."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from sweeper import SweeperError, lexer
@@ -26,6 +27,7 @@ class Statement(NamedTuple):
     text: str
 
 
+@lru_cache(4096)  # every pass reads the whole folder, and tokenizing takes seconds a megabyte
 def split(text: str, syntax: lexer.Syntax) -> list[Statement]:
     if "\0" in text:
         raise SweeperError("it holds a NUL character")

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import dropwhile, groupby
 
 import msgspec
 import sqlalchemy as sa
 
+from sweeper.db import lexer
 from sweeper.db.database import Database, Row
-from sweeper.db.sql import bare, query
+from sweeper.db.sql import query
 from sweeper.db.table_info import Column, TableInfo, quoted
 
 _ON_DELETE = re.compile(r"(?:(?!\b(?:INSERT|UPDATE)\b).)*?\bDELETE\s+ON\b", re.I | re.S)
@@ -54,7 +55,8 @@ def references(database: Database, info: TableInfo) -> list[Reference]:
 def delete_triggers(database: Database, info: TableInfo) -> list[str]:
     """The names of the triggers that a delete from the table fires."""
     triggers = _ask(database, database.dialect.catalog.triggers, info)
-    return [name for name, text in triggers if _ON_DELETE.match(bare(text))]
+    syntax = database.dialect.syntax
+    return [name for name, text in triggers if _ON_DELETE.match(lexer.bare(text, syntax))]
 
 
 def inheritance(database: Database, info: TableInfo) -> list[Part]:
@@ -93,9 +95,12 @@ def is_indexed(database: Database, info: TableInfo, columns: Sequence[str]) -> b
 
 def is_in_an_index(database: Database, info: TableInfo, column: str) -> bool:
     """Whether some index has the column, among its keys or in its WHERE."""
-    word = re.compile(rf"(?<!\w){re.escape(column)}(?!\w)", re.I)
-    texts = (text or "" for (text,) in _ask(database, database.dialect.catalog.indexes, info))
-    return any(word.search(text.partition("(")[2]) for text in texts)
+    for (text,) in _ask(database, database.dialect.catalog.indexes, info):
+        tokens = lexer.code(text or "", database.dialect.syntax)
+        keys_and_where = dropwhile(lambda token: token.word != "(", tokens)
+        if any(token.value.lower() == column.lower() for token in keys_and_where):
+            return True
+    return False
 
 
 def reuses_ids(database: Database, info: TableInfo, column: Column) -> bool:

@@ -51,7 +51,10 @@ class Standing:
 
 
 def alter_stores(
-    sweep: Pass, change: SchemaChange, report: Rollout, gate: Callable[[Standing], Sequence[Store]] = lambda now: now.fleet,
+    sweep: Pass,
+    change: SchemaChange,
+    report: Rollout,
+    gate: Callable[[Standing], Sequence[Store]] = lambda now: now.fleet,
 ) -> Standing:
     """Visit `batch` stores: first those not known to be current, then those checked longest ago.
 
@@ -117,7 +120,9 @@ class _Migrator:
     def migrate(self, stores: list[Store], limit: int | None) -> int:
         """Visit the stores and remember the results. Return how many were tried."""
         sweep = self._sweep
-        visited = visit(sweep, stores, self._migrate_store, order=least_recently_tried(sweep), limit=limit)
+        visited = visit(
+            sweep, stores, self._migrate_store, order=least_recently_tried(sweep), limit=limit
+        )
         self._report.failed += len(visited.failed)
         # In this order, a crash in between only means that a store is checked again.
         behind = {store.id for store in visited.failed} | self.outdated

@@ -1,12 +1,12 @@
 """Finds what PostgreSQL's triggers and rules do on a delete, from its statistics and locks."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from sweeper.db import lexer
 from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.side_effects import LARGE_OBJECTS
@@ -23,10 +23,9 @@ SELECT prosrc FROM tree JOIN pg_trigger ON tgrelid = tree.oid JOIN pg_proc p ON 
 WHERE NOT tgisinternal AND tgtype & 8 <> 0 AND tgenabled <> 'D'
 UNION SELECT pg_get_ruledef(r.oid) FROM tree JOIN pg_rewrite r ON ev_class = tree.oid
 WHERE ev_type = '4' AND ev_enabled <> 'D'""")
-_TARGET = re.compile(
-    r"\b(?:DELETE\s+FROM|UPDATE|TRUNCATE(?:\s+TABLE)?|MERGE\s+INTO)\s+(?:ONLY\s+)?"
-    r'((?:"[^"]+"|[^\W\d]\w*)(?:\.(?:"[^"]+"|\w+))?)',
-    re.I,
+_NAME = r'(?:"|[^\W\d]\S*) '
+_TARGET = (
+    rf"(?:DELETE FROM|UPDATE|TRUNCATE(?: TABLE)?|MERGE INTO) (?:ONLY )?({_NAME}(?:\. {_NAME})?)"
 )
 _OTHER_TABLES = sa.text(f"""{_TREES}
 SELECT DISTINCT c.oid::regclass::text
@@ -67,7 +66,7 @@ class PostgresSideEffects(Dialect):
     def foresee_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> list[str]:
         # This goes by the text of the triggers, so it misses dynamic SQL.
         bodies = database.rows(_BODIES, _names(tables))
-        targets = [target for (body,) in bodies for target in _TARGET.findall(body)]
+        targets = [target for (body,) in bodies for target in _targets(body, self.syntax)]
         others = database.rows(_OTHER_TABLES, _names(tables) | {"targets": targets})
         return [name for (name,) in others]
 
@@ -107,6 +106,16 @@ def _require_counters(db: sa.Connection, table: TableInfo) -> None:
             f"what a delete from {table} sets off cannot be checked; set track_counts = on in"
             " PostgreSQL"
         )
+
+
+def _targets(body: str, syntax: lexer.Syntax) -> Iterator[str]:
+    """The tables that a routine changes, even in strings, which it may execute."""
+    tokens = lexer.code(body, syntax)
+    strings = [lexer.code(token.value, syntax) for token in tokens if token.kind == "string"]
+    for code in (tokens, *strings):
+        for _, name in lexer.find(_TARGET, code):
+            if all(token.value for token in name):  # `""` is no name
+                yield "".join(token.text for token in name)
 
 
 def _names(tables: Sequence[TableInfo]) -> dict[str, list[str]]:

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from sweeper.db import rights
 from sweeper.db.database import Database
 from sweeper.db.dialects.base import CatalogQueries, Dialect, TypeFacts
+from sweeper.db.lexer import bare
 from sweeper.db.rights import Lack, Privilege
-from sweeper.db.sql import bare
 from sweeper.db.table_info import Column, TableInfo, quoted
 
 _QUERIES = CatalogQueries(
@@ -53,7 +53,7 @@ class SQLiteRelations(Dialect):
         if not is_row_id:
             return False
         definitions = database.rows(_DEFINITION, {"name": table.name})
-        return not any(_NEVER_REUSES.search(bare(text)) for (text,) in definitions)
+        return not any(_NEVER_REUSES.search(bare(text, self.syntax)) for (text,) in definitions)
 
     def create_index(self, database: Database, table: TableInfo, columns: Sequence[str]) -> str:
         name = quoted("_".join([table.name, *columns, "idx"]))

@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.sqlite.connections import driver_of
-from sweeper.db.sql import bare
+from sweeper.db.dialects.sqlite.syntax import SYNTAX
+from sweeper.db.lexer import bare
 from sweeper.db.table_info import TableInfo, quoted
 
 _WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
@@ -137,7 +138,7 @@ def _kind(driver: sqlite3.Connection, name: str) -> str:
 def _may_replace(driver: sqlite3.Connection, write: _Write) -> bool:
     query = "SELECT sql FROM sqlite_master WHERE name IN (?, ?)"
     texts = driver.execute(query, [write.table, write.trigger]).fetchall()
-    return any(re.search(r"\bREPLACE\b(?!\s*\()", bare(text), re.I) for (text,) in texts)
+    return any(re.search(r"\bREPLACE\b(?!\s*\()", bare(text, SYNTAX), re.I) for (text,) in texts)
 
 
 def _size(driver: sqlite3.Connection, name: str) -> int:
