@@ -65,8 +65,8 @@ class Settings(JobSettings, frozen=True, kw_only=True):
         return self.database
 
 
-class Called(Report):
-    """`units` is always `answered + unreachable + failed + unsupported + deferred`."""
+class FanOutReport(Report):
+    """What a pass did. `units` is `answered + unreachable + failed + unsupported + deferred`."""
 
     units: Level = None
     answered: Done = 0
@@ -81,10 +81,12 @@ class Called(Report):
 
 
 class Call(Unit, kw_only=True):
+    """One row of the query, for which the hook is called."""
+
     row: Row
 
 
-def run(sweep: Pass, settings: Settings, report: Called) -> None:
+def run(sweep: Pass, settings: Settings, report: FanOutReport) -> None:
     memo = sweep.memo("counts")  # so that the limit on names holds over all passes
     known = set(settings.counts or memo.all())
     names, unreachable = set(known), set[str]()
@@ -123,24 +125,31 @@ def run(sweep: Pass, settings: Settings, report: Called) -> None:
     memo.put(dict.fromkeys(names - known, True))
 
 
-def _units(sweep: Pass, settings: Settings, report: Called) -> list[Unit]:
+def _units(sweep: Pass, settings: Settings, report: FanOutReport) -> list[Unit]:
     if settings.query is None:
         directory = sweep.fleet.directory
         return list(directory.select(directory.callable, sweep.narrowing))
     calls = _calls(_rows(sweep, settings), settings.key)
-    if calls and "scope_id" in calls[0].row and not settings.database:
-        directory = sweep.fleet.directory
-        scopes = {scope.id: scope for scope in directory.select(directory.callable)}
-        kept = [call for call in calls if call.scope_id is None or call.scope_id in scopes]
+    if not calls:
+        return []
+    if "scope_id" in calls[0].row and not settings.database:
+        kept = _in_callable_scopes(sweep, calls)
         report.skipped = sum(map(sweep.selects, calls)) - sum(map(sweep.selects, kept))
-        for call in kept:
-            if scope := scopes.get(call.scope_id or ""):
-                call.tenant_id, call.values = scope.tenant_id, {**scope.values, **call.row}
         return list(kept)
     by_scope = sweep.run.scope or sweep.paused_scopes
-    if calls and (by_scope or (sweep.run.tenant and "tenant_id" not in calls[0].row)):
+    if by_scope or (sweep.run.tenant and "tenant_id" not in calls[0].row):
         raise PassFailed("the query gives no scope_id, so it cannot be narrowed or paused by scope")
     return list(calls)
+
+
+def _in_callable_scopes(sweep: Pass, calls: list[Call]) -> list[Call]:
+    """Drop the calls whose scope may not be called, and give the others their scope's columns."""
+    directory = sweep.fleet.directory
+    scopes = {scope.id: scope for scope in directory.select(directory.callable)}
+    for call in calls:
+        if scope := scopes.get(call.scope_id or ""):
+            call.tenant_id, call.values = scope.tenant_id, {**scope.values, **call.row}
+    return [call for call in calls if call.scope_id is None or call.scope_id in scopes]
 
 
 def _rows(sweep: Pass | Checkup, settings: Settings) -> list[Row]:
@@ -165,21 +174,21 @@ def _rows(sweep: Pass | Checkup, settings: Settings) -> list[Row]:
 
 
 def _calls(rows: list[Row], key: list[str]) -> list[Call]:
-    """One for each key. Rows that share theirs cannot be told apart, and fail as one unit."""
+    """One call for each key. Rows that share theirs cannot be told apart, and fail as one unit."""
     if not rows:
         return []
     key = key or list(rows[0])[:1]
-    for name in set(key) - rows[0].keys():
-        raise PassFailed(f"the query has no column {name!r}, which `key` names")
+    if missing := set(key) - rows[0].keys():
+        raise PassFailed(f"the query has no column {min(missing)!r}, which `key` names")
     ids = ["/".join(as_text(row[name]).replace("/", "%2F") for name in key) for row in rows]
-    namesakes = Counter(ids)
+    rows_by_id = Counter(ids)
     return [
         Call(
             id=unit,
             scope_id=None if row.get("scope_id") is None else as_text(row["scope_id"]),
             tenant_id=None if row.get("tenant_id") is None else as_text(row["tenant_id"]),
-            problem=f"{namesakes[unit]} rows have this key; set `key` to columns that differ"
-            if namesakes[unit] > 1
+            problem=f"{rows_by_id[unit]} rows have this key; set `key` to columns that differ"
+            if rows_by_id[unit] > 1
             else None,
             values=row,
             row=row,
@@ -195,4 +204,4 @@ def check(checkup: Checkup, settings: Settings) -> None:
             checkup.problem("some rows of `query` share a key", "set `key` to columns that differ")
 
 
-kind = Kind(Settings, Called, run, check=check)
+kind = Kind(Settings, FanOutReport, run, check=check)

@@ -33,24 +33,26 @@ class Settings(JobSettings, frozen=True, kw_only=True):
     window: Literal["fair", "random"] = "fair"
 
 
-class Unsupporting(Report):
+class UnsupportedScopes(Report):
+    """The scopes whose app has no such hook."""
+
     count: Count = 0
     scope_ids: list[str] = field(default_factory=list)
 
 
-class Reconciled(Report):
-    """`behind` is always `reconciled + failed + unsupported.count + deferred`."""
+class ReconcileReport(Report):
+    """What a pass did. `behind` is `reconciled + failed + unsupported.count + deferred`."""
 
     behind: Level = None
     reconciled: Done = 0
     failed: Count = 0
-    unsupported: Unsupporting = field(default_factory=Unsupporting)
+    unsupported: UnsupportedScopes = field(default_factory=UnsupportedScopes)
     deferred: Level = None
     backing_off: Level = None
     backlog: Backlog = None
 
 
-def run(sweep: Pass, settings: Settings, report: Reconciled) -> None:
+def run(sweep: Pass, settings: Settings, report: ReconcileReport) -> None:
     def reconcile(scope: Scope) -> None:
         if sweep.plan:
             sweep.note(f"would provision {scope.id} for version {scope.target}")
@@ -68,7 +70,7 @@ def run(sweep: Pass, settings: Settings, report: Reconciled) -> None:
     else:
         listed = list(_behind(sweep, sweep.narrowing))
         behind, order = iter(listed), from_random_start(listed)
-    receipt = _receipt(sweep.fleet.directory.scopes).where(sweep.fleet.directory.included)
+    receipt = _receipt_update(sweep.fleet.directory.scopes).where(sweep.fleet.directory.included)
     visited = visit(sweep, behind, reconcile, order=order, limit=settings.batch)
 
     report.behind = visited.total
@@ -99,14 +101,14 @@ def _behind(sweep: Pass | Checkup, among: sql.Condition) -> Iterator[Scope]:
     return directory.select(stale, directory.callable, among, target=running, source=source)
 
 
-def _receipt(scopes: Table) -> sa.Update:
-    """One statement for the pass, since making it takes longer than running it."""
+def _receipt_update(scopes: Table) -> sa.Update:
+    """Build the UPDATE once for the pass, since building it takes longer than running it."""
     this = sa.update(scopes.sql).where(scopes["scope_id"] == sql.bind(name="sweeper_scope"))
     return this.values({scopes["provisioned_version_id"]: sql.bind(name="sweeper_version")})
 
 
 def _write_receipt(sweep: Pass, receipt: sa.Update, scope: Scope) -> None:
-    """The version that was read before the call. One promoted since then stays behind."""
+    """Record the version read before the call, so a scope promoted since then stays behind."""
     values = {"sweeper_scope": scope.key, "sweeper_version": scope.target}
     sweep.confirm()
     if not sweep.fleet.directory.database.change(receipt, values):
@@ -115,8 +117,8 @@ def _write_receipt(sweep: Pass, receipt: sa.Update, scope: Scope) -> None:
 
 def check(checkup: Checkup, settings: Settings) -> None:
     directory = checkup.fleet.directory
-    list(_behind(checkup, sa.false()))  # which needs every table and column, and reads no row
+    list(_behind(checkup, sa.false()))  # checks every table and column, and reads no row
     checkup.may(directory.database, directory.scopes, "UPDATE", "provisioned_version_id")
 
 
-kind = Kind(Settings, Reconciled, run, check=check)
+kind = Kind(Settings, ReconcileReport, run, check=check)

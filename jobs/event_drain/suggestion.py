@@ -7,33 +7,35 @@ from sweeper import SinkName, Suggestion, SweeperError, Table, Tables, relations
 from .envelopes import PLATFORM_COLUMNS
 
 # What outboxes call our columns, in lower case and without underscores. The likeliest is first.
-_STAMPS = "drained|published|dispatched|processed|relayed|sent|delivered|shipped"
+_STAMP_VERBS = "drained|published|dispatched|processed|relayed|sent|delivered|shipped"
 _ALIASES = {
     "id": ["id", "eventid", "messageid", "uuid"],
     "type": ["type", "eventtype", "messagetype", "eventname", "topic"],
     "payload": ["payload", "eventdata", "data", "body", "content", "message"],
     "occurred_at": ["occurred(at|on)(utc)?", "(created|inserted)(at|on)?(utc)?", "timestamp"],
-    "drained_at": [f"{verb}(at|on|date|time)(utc)?" for verb in _STAMPS.split("|")],
+    "drained_at": [f"{verb}(at|on|date|time)(utc)?" for verb in _STAMP_VERBS.split("|")],
 }
 # These are matched against names in snake case.
 _OUTBOX = re.compile(r"outbox(?!.*(log|history|archive|state|offset|lock|config|setting)s?$)")
-_MARK = re.compile(rf"(^|_)(status|state|pending|done|acked|handled|complet\w+|{_STAMPS})(_|$)")
+_SENT_FLAG = re.compile(
+    rf"(^|_)(status|state|pending|done|acked|handled|complet\w+|{_STAMP_VERBS})(_|$)"
+)
 _SEQUENCE = re.compile(r"(^|_)(seq|sequence|serial|offset|position|ordinal)(_|$)")
-_RELAY = re.compile(r"(^|_)(attempts?|retr(y|ies)|lock(ed)?|error|available|scheduled)(_|$)")
+_RELAY_COLUMN = re.compile(r"(^|_)(attempts?|retr(y|ies)|lock(ed)?|error|available|scheduled)(_|$)")
 
 
 def suggest(tables: Tables, table: Table) -> Suggestion | None:
-    columns = _recognise(table)
+    columns = _map_columns(table)
     stamp = columns.get("drained_at")
-    ours = samples.snake_case(stamp or "") == "drained_at"
+    is_our_stamp = samples.snake_case(stamp or "") == "drained_at"
     named = bool(_OUTBOX.search(samples.snake_case(table.info.name)))
     shaped = {"type", "payload", "drained_at"} <= columns.keys()
-    if not (named or shaped or (ours and "payload" in columns)):
+    if not (named or shaped or (is_our_stamp and "payload" in columns)):
         return None
     sample = samples.Sample(tables.database, table)
     times = {time.column.name: time for time in sample.time_columns()}
-    if problem := _misreading(sample, stamp, times):
-        if named or ours:
+    if problem := _why_unsuitable(sample, stamp, times):
+        if named or is_our_stamp:
             raise SweeperError(f"it looks like an outbox, but {problem}")
         return None
     if "id" not in columns:
@@ -46,9 +48,9 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     platform = all(name in columns or name in table for name in [*PLATFORM_COLUMNS, "payload"])
     fate = f"sets their {stamp}" if stamp else "deletes them"
     job = Suggestion(f"Ships the events of {tables.spelling(table)} to a sink, and then {fate}.")
-    if not (named or ours):
+    if not (named or is_our_stamp):
         job.ask(f"Is it an outbox? If {stamp} means something else, a drain would falsify it.")
-    if not ours:
+    if not is_our_stamp:
         _ask_about_other_relays(job, sample, stamp)
     job.note(_evidence(sample, stamp, times.get(columns.get("occurred_at", ""))))
     job.set("every", "1m")
@@ -67,8 +69,8 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     return job
 
 
-def _recognise(table: Table) -> dict[str, str]:
-    """Those of our columns that the table seems to have, each with its own name."""
+def _map_columns(table: Table) -> dict[str, str]:
+    """Map Sweeper's names for an outbox's columns to those that the table seems to use."""
     plain = {column.name.lower().replace("_", ""): column for column in table.info.columns}
     found = {name: plain.get(name.replace("_", "")) for name in PLATFORM_COLUMNS}
     for ours, aliases in _ALIASES.items():
@@ -79,7 +81,7 @@ def _recognise(table: Table) -> dict[str, str]:
     return {ours: column.name for ours, column in found.items() if column}
 
 
-def _misreading(
+def _why_unsuitable(
     sample: samples.Sample, stamp: str | None, times: dict[str, samples.Times]
 ) -> str | None:
     """Why a drain could not tell the table's pending rows from those that were sent."""
@@ -94,7 +96,7 @@ def _misreading(
         return None
     for column in sample.table.info.columns:
         is_flag = column.type.lower().startswith("bool")
-        if column.name != stamp and (is_flag or _MARK.search(samples.snake_case(column.name))):
+        if column.name != stamp and (is_flag or _SENT_FLAG.search(samples.snake_case(column.name))):
             return f"its {column.name} may say what was sent, which would ship again. {way_out}"
     return None
 
@@ -109,7 +111,9 @@ def _ask_about_other_relays(job: Suggestion, sample: samples.Sample, stamp: str 
         )
     elif any(value is not None for value in sample[stamp]):
         job.ask(f"Has the relay that sets {stamp} stopped? Each would miss the other's events.")
-    elif column := next((name for name in names if _RELAY.search(samples.snake_case(name))), None):
+    elif column := next(
+        (name for name in names if _RELAY_COLUMN.search(samples.snake_case(name))), None
+    ):
         job.ask(f"Has the relay that uses {column} stopped? Each would miss the other's events.")
 
 

@@ -3,11 +3,7 @@
 from datetime import UTC, datetime
 from functools import partial
 
-from sweeper import (
-    Checkup,
-    Rows,
-    Store,
-)
+from sweeper import Checkup, Rows, Store
 
 from .copying import Copier
 from .family import Family
@@ -20,7 +16,7 @@ _ONLY_RESTORABLE = "with an archive, only what can be put back is deleted"
 
 
 def check(checkup: Checkup, settings: Settings) -> None:
-    def look(store: Store) -> None:
+    def check_store(store: Store) -> None:
         table, database = settings.table_in(store, checkup.fleet.settings), store.database
         with checkup.trying("give the table a primary key or a unique index"):
             require_key(table)
@@ -38,7 +34,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
                     _check_sample(checkup, family, old)
 
     cutoff = settings.cutoff(datetime.now(UTC))
-    checkup.each_store(look)
+    checkup.each_store(check_store)
 
 
 def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Family) -> None:
@@ -46,7 +42,10 @@ def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Fa
     for table in (family.root, *(link.child for link in family.links)):
         checkup.may(database, table, "SELECT")
     if settings.archive:
-        _check_restorable(checkup, store, family)
+        with checkup.trying(_ONLY_RESTORABLE):
+            require_restorable(database, family)
+            for remark in foreseen(database, family):
+                checkup.warn(remark, AVOID_TRIGGER)
     for member in family.members:
         checkup.may(database, member, "DELETE")
         if settings.archive or family.links:  # which lock their rows first
@@ -59,21 +58,13 @@ def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Fa
         checkup.warn(remark, "make sure that it should fire for rows that only grew old")
 
 
-def _check_restorable(checkup: Checkup, store: Store, family: Family) -> None:
-    database = store.database
-    with checkup.trying(_ONLY_RESTORABLE):
-        require_restorable(database, family)
-        for remark in foreseen(database, family):
-            checkup.warn(remark, AVOID_TRIGGER)
-
-
 def _check_sample(checkup: Checkup, family: Family, old: Rows) -> None:
-    """Whether the first old rows could be archived."""
+    """Warn if one of the first old rows could not be archived."""
     with checkup.trying(_ONLY_RESTORABLE):
         keys, _ = old.page(None, _SAMPLE)
         read = partial(Copier(old.database, family).read, batch=old, keys=keys, room=0)
         refused = old.database.read(read).refused if keys else {}
-        for reason in list(refused.values())[:1]:
+        if reason := next(iter(refused.values()), None):
             checkup.warn(f"some rows of {family.root} would stay, and fail the pass", reason)
 
 
@@ -81,8 +72,9 @@ def _check_referrers(checkup: Checkup, family: Family, old: Rows) -> None:
     for link in family.referrers:
         fix = f"list {link.child} under `children` to delete its rows too"
         if family.would_cascade(link):
-            tell = checkup.problem if old.where(family.is_referenced(link)).count(1) else None
-            (tell or checkup.warn)(
+            would_fail_now = old.where(family.is_referenced(link)).count(1)
+            report = checkup.problem if would_fail_now else checkup.warn
+            report(
                 f"a pass fails if it would remove or change rows of {link.child} by a foreign key",
                 f"{fix}, or spare the rows that it refers to with `where`",
             )

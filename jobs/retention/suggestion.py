@@ -36,14 +36,14 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     name, column = tables.spelling(table), purpose.time.column.name
     when = "has passed" if purpose.expires else "is a year old"
     job = Suggestion(f"Deletes the rows of {name} whose {column} {when}.")
-    job.questions += purpose.doubts
+    job.questions += purpose.questions
     job.set("every", "1h")
     shift = _set_time(job, purpose)
     _ask_for_zone(job, table, purpose)
-    finished, statuses = _finished(job, sample, purpose)
-    _weigh(job, sample, purpose, shift, finished, times)
-    family, children = _cascade(tables, table)
-    for link in family.links:  # a plan reads them all
+    finished, statuses = _succeeded(job, sample, purpose)
+    _add_evidence(job, sample, purpose, shift, finished, times)
+    family, children = _with_children(tables, table)
+    for link in family.links:  # raise now if a plan could not read one of them
         Rows(tables.database, link.child, sa.true()).count(0)
     for member in family.members:
         for trigger in relations.delete_triggers(tables.database, member.info):
@@ -91,7 +91,7 @@ def _set_time(job: Suggestion, purpose: Purpose) -> timedelta:
 
 
 def _ask_for_zone(job: Suggestion, table: Table, purpose: Purpose) -> None:
-    """Where a pass would refuse to guess, and for an expiry, which leaves no margin for error."""
+    """Ask where a pass would refuse to guess, and for an expiry, which has no margin for error."""
     name = purpose.time.column.name
     if purpose.time.zoneless and (purpose.expires or table.time(name).doubt):
         job.ask(
@@ -100,19 +100,19 @@ def _ask_for_zone(job: Suggestion, table: Table, purpose: Purpose) -> None:
         )
 
 
-def _finished(
+def _succeeded(
     job: Suggestion, sample: samples.Sample, purpose: Purpose
 ) -> tuple[list[bool], list[str]]:
     """Whether each sampled row's statuses say that it succeeded, and that test as SQL."""
     finished, conditions = [True] * sample.size, []
-    for column in purposes.statuses(sample.table):
+    for column in purposes.status_columns(sample.table):
         values = sample[column]
         seen = sorted({str(value) for value in values if value is not None})
-        if seen and all(re.fullmatch(r"[1-5]\d\d", value) for value in seen):  # HTTP's
+        if seen and all(re.fullmatch(r"[1-5]\d\d", value) for value in seen):  # HTTP status codes
             continue
         good = [value for value in seen if _SUCCESS.fullmatch(value)]
         if good:
-            finished = [so and value in good for so, value in zip(finished, values, strict=True)]
+            finished = [ok and value in good for ok, value in zip(finished, values, strict=True)]
             conditions.append(f"{sql.quoted(column)} IN ({', '.join(map(repr, good))})")
         else:
             job.ask(
@@ -122,7 +122,7 @@ def _finished(
     return finished, conditions
 
 
-def _weigh(
+def _add_evidence(
     job: Suggestion,
     sample: samples.Sample,
     purpose: Purpose,
@@ -130,7 +130,7 @@ def _weigh(
     finished: Sequence[bool],
     times: Sequence[samples.Times],
 ) -> None:
-    """Write down what the sampled times say, and ask about those that speak against the job."""
+    """Note the range of the sampled times, and ask about any that make the job look wrong."""
     time, now = purpose.time, datetime.now(UTC)
     name, reason = time.column.name, f"{purpose.reason} " if purpose.reason else ""
     if not time.known:
@@ -156,13 +156,16 @@ def _weigh(
             )
 
 
-def _cascade(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
+def _with_children(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
     """The table's family, with every table that its deletes cascade into and that can join it."""
     children: list[str | Child] = []
     family, tried = Family(tables, table, children), {table.info}
     while link := next((k for k in family.links if k.deletes and k.child.info not in tried), None):
         tried.add(link.child.info)
-        if purposes.protection(link.child) or tables.schema not in (None, link.child.info.schema):
+        if purposes.protected_content(link.child) or tables.schema not in (
+            None,
+            link.child.info.schema,
+        ):
             continue
         name = tables.spelling(link.child)
         by_key = [Child(name, dict(sorted(link.pairs)))] if link.parent is table else []
@@ -176,6 +179,8 @@ def _cascade(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
 
 
 def _unreferenced(tables: Tables, family: Family, link: Link) -> str:
+    """SQL that is true of the rows to whose family nothing refers by this link."""
+
     def name(table: Table) -> str:
         """With no schema in a tenant's, so that the same SQL serves every tenant."""
         own = table.info.schema == tables.schema

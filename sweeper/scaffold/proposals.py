@@ -19,14 +19,14 @@ from sweeper.scaffold import tenants, writing
 from sweeper.toolkit.suggestion import Proposal
 
 MOST_TABLES = 500
-# A tenant's table is judged by this many schemas that have rows, among the first few looked at.
+# A tenant's table is sampled in this many schemas that have rows, among the first few.
 _TENANTS_SAMPLED, _TENANTS_TRIED = 3, 20
 # Another tool's record of its migrations has times too, and must never lose a row.
 _BOOKKEEPING = re.compile(r"^sweeper_|migration|schema_history|databasechangelog|db_version", re.I)
 
 
 class Scaffold:
-    """The first config for a database."""
+    """Reads a database, and holds the first config for it: the jobs, and the tables left out."""
 
     def __init__(self, url: DatabaseUrl) -> None:
         self.jobs: dict[str, Proposal] = {}  # by name; those with a question come last
@@ -42,7 +42,7 @@ class Scaffold:
             self.tenants = tenants.find(self._database, self._schemas)
             proposals = self._propose()
         for proposal in sorted(proposals, key=lambda each: bool(each.suggestion.questions)):
-            self.jobs[self._free_name(proposal.table)] = proposal
+            self.jobs[self._job_name(proposal.table)] = proposal
 
     @property
     def text(self) -> str:
@@ -54,14 +54,14 @@ class Scaffold:
         shared = [(s, t) for s, own in self._schemas.items() if s not in members for t in own]
         places = [*((None, table, True) for table in of_tenants), *((*p, False) for p in shared)]
         proposals: list[Proposal] = []
-        for schema, table, of_each in places[:MOST_TABLES]:
+        for schema, table, in_each_tenant in places[:MOST_TABLES]:
             if _BOOKKEEPING.search(table):
                 continue
             try:
-                if of_each:
+                if in_each_tenant:
                     proposal = self._for_tenants(table)
                 else:
-                    proposal = self._for_one(quoted(schema, table), proposals)
+                    proposal = self._for_shared(quoted(schema, table), proposals)
             except (SweeperError, UnicodeError) as error:
                 name = table if schema in (None, "public") else f"{schema}.{table}"
                 self.left_out.append(f"{name}: {describe(error)}")
@@ -72,7 +72,7 @@ class Scaffold:
             self.left_out.append(f"all but the first {MOST_TABLES} of {len(places)} tables")
         return proposals
 
-    def _for_one(self, name: str, earlier: list[Proposal]) -> Proposal | None:
+    def _for_shared(self, name: str, earlier: list[Proposal]) -> Proposal | None:
         """The job for a table that is no tenant's."""
         proposal = self._ask_kinds(Tables(self._database, None, None), name)
         if proposal is None:
@@ -86,7 +86,7 @@ class Scaffold:
         return proposal
 
     def _for_tenants(self, name: str) -> Proposal | None:
-        """The job for a table in every tenant's schema. A doubt about one is a doubt about all."""
+        """The job for a table in every tenant's schema, with every sample's questions."""
         assert self.tenants
         having = [schema for schema in self.tenants.schemas if name in self._schemas[schema]]
         found = {
@@ -133,7 +133,8 @@ class Scaffold:
                 return Proposal(kind_name, tables.spelling(table), suggestion)
         return None
 
-    def _free_name(self, table: str) -> str:
+    def _job_name(self, table: str) -> str:
+        """A valid name for the table's job that no other job has."""
         letters = unicodedata.normalize("NFKD", table).encode("ascii", "ignore").decode()
         stem = re.sub(r"[^a-z0-9]+", "-", letters.lower())[:56].strip("-") or "table"
         names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))

@@ -24,6 +24,8 @@ _TENANT_TABLE = re.compile(
 
 @dataclass(frozen=True)
 class Tenants:
+    """The tenants' schemas, and the `[fleet]` section for them."""
+
     schemas: list[str]
     fleet: Suggestion
 
@@ -58,13 +60,11 @@ def find(database: Database, schemas: Schemas) -> Tenants | None:
     for name in others[:_MOST_DIRECTORIES]:
         with suppress(SweeperError):  # a table that cannot be read cannot be the directory
             found += _directories(database, anywhere.named(name), set(own), alike, catalog.default)
+    if not found and not alike:
+        return None
     if not found:
-        return (
-            Tenants(alike, _from_catalog(database.dialect.title, catalog, schemas, alike))
-            if alike
-            else None
-        )
-    best = max(found, key=lambda each: (len(each.names & own.keys()), _is_likely(each.table)))
+        return Tenants(alike, _from_catalog(database.dialect.title, catalog, schemas, alike))
+    best = max(found, key=lambda d: (len(d.names & own.keys()), _is_named_for_tenants(d.table)))
     members = sorted({*alike, *(best.names & own.keys())})
     return Tenants(members, _from_directory(catalog, anywhere, best, members))
 
@@ -74,12 +74,12 @@ def _directories(
 ) -> Iterator[_Directory]:
     """The unique columns of which at least half the values name a schema."""
     prefixes = {""}
-    if _is_likely(table):  # after a prefix, any table's ids would pass for tenants'
+    if _is_named_for_tenants(table):  # after a prefix, any table's ids would pass for tenants'
         prefixes |= {name[:length] for name in alike[:1] for length in range(len(name))}
         prefixes = {p for p in prefixes if all(name.startswith(p) for name in alike)}
-    says_so = [c.name for c in table.info.columns if "schema" in c.name.lower()]
+    schema_columns = [c.name for c in table.info.columns if "schema" in c.name.lower()]
     unique = [key[0] for key in table.info.unique_keys if len(key) == 1]
-    candidates = dict.fromkeys([*says_so, *unique])
+    candidates = dict.fromkeys([*schema_columns, *unique])
     if not candidates:
         return
     sample = Sample(database, table)
@@ -90,24 +90,25 @@ def _directories(
         for prefix in sorted(prefixes):
             names = {f"{prefix}{value}" for value in values}
             listed = names & schemas
-            of_tenants = listed & set(alike) or (column in says_so and _is_likely(table))
+            of_tenants = listed & set(alike) or (column in schema_columns and _is_named_for_tenants(table))
             if listed and of_tenants and len(listed) * 2 >= len(names - {shared}):
                 yield _Directory(table, column, prefix, names, sample.whole)
 
 
-def _is_likely(table: Table) -> bool:
+def _is_named_for_tenants(table: Table) -> bool:
     return bool(_TENANT_TABLE.search(snake_case(table.info.name)))
 
 
 def _from_directory(
     catalog: SchemaCatalog, tables: Tables, directory: _Directory, members: list[str]
 ) -> Suggestion:
+    """A fleet whose directory is the application's table of tenants."""
     table, column = directory.table, directory.column
     fleet = Suggestion("Each tenant has a schema. A job with no `database` covers them all.")
-    fleet.note(f"{table}.{column} names the schemas {_few(directory.names & set(members))}.")
+    fleet.note(f"{table}.{column} names the schemas {_abridged(directory.names & set(members))}.")
     unlisted = set(members) - directory.names
     if unlisted and directory.whole:
-        fleet.note(f"It does not name {_few(unlisted)}, which no job covers.")
+        fleet.note(f"It does not name {_abridged(unlisted)}, which no job covers.")
     fleet.set("schema", directory.prefix + "{scope_id}")
     schema = quoted(column)
     if directory.prefix:
@@ -115,7 +116,8 @@ def _from_directory(
     where, why = f"{schema} <> {_literal(catalog.default)}", "The shared schema is no tenant's."
     if missing := directory.names - {*members, catalog.default}:
         where += f" AND {schema} IN ({catalog.with_tables})"
-        why += f" A tenant is covered once its schema has tables; these have none: {_few(missing)}."
+        why += " A tenant is covered once its schema has tables;"
+        why += f" these have none: {_abridged(missing)}."
     fleet.set("where", where, why)
     fleet.set("tables.scopes", {"name": tables.spelling(table), "columns": {"scope_id": column}})
     return fleet
@@ -124,21 +126,20 @@ def _from_directory(
 def _from_catalog(
     title: str, catalog: SchemaCatalog, schemas: Schemas, alike: list[str]
 ) -> Suggestion:
+    """A fleet whose directory is the database's own list of schemas."""
     fleet = Suggestion("Each tenant may have a schema. A job with no `database` covers them all.")
-    fleet.note(f"The schemas {_few(set(alike))} have the same tables.")
+    fleet.note(f"The schemas {_abridged(set(alike))} have the same tables.")
     fleet.ask(
         "Is each of these schemas a tenant's? No table seems to list them, so this reads"
         f" {title}'s own list. If one of yours does, name it under `tables.scopes`."
     )
     fleet.set("schema", "{scope_id}")
-    marker = schemas[alike[0]][0]
-    others = {
-        catalog.default,
-        *(s for s in schemas if s and s not in alike and marker in schemas[s]),
-    }
+    own_table = schemas[alike[0]][0]
+    others = {s for s in schemas if s and s not in alike and own_table in schemas[s]}
+    others.add(catalog.default)
     fleet.set(
         "where",
-        f"{catalog.has_table.format(_literal(marker))}"
+        f"{catalog.has_table.format(_literal(own_table))}"
         f" AND {catalog.name_column} NOT IN ({', '.join(map(_literal, sorted(others)))})",
     )
     fleet.set(
@@ -147,7 +148,7 @@ def _from_catalog(
     return fleet
 
 
-def _few(names: set[str]) -> str:
+def _abridged(names: set[str]) -> str:
     shown = ", ".join(sorted(names)[:3])
     return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
 

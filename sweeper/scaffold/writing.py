@@ -34,7 +34,7 @@ def config(
     """The whole file. `url` comes from `without_secrets`."""
     sections = [_PREAMBLE]
     if tenants:
-        sections.append(_fleet(url, tenants))
+        sections.append(_section(f"[fleet]\ndirectory = {_string(url)}\n", tenants.fleet))
     values = [value for job in jobs.values() for value, _ in job.suggestion.keys.values()]
     for sink in sorted({value for value in values if isinstance(value, SinkName)}):
         comment = _comment("A folder beside this file. It may also be s3://, gs:// or az://.")
@@ -49,10 +49,6 @@ def check(suggestion: Suggestion) -> None:
     _section("", suggestion)
 
 
-def _fleet(url: str, tenants: Tenants) -> str:
-    return _section(f"[fleet]\ndirectory = {_string(url)}\n", tenants.fleet)
-
-
 def _job(url: str, name: str, job: Proposal) -> str:
     head = f'[jobs.{name}]\nkind = {_toml(job.kind)}\nmode = "plan"\n'
     if not job.for_each_tenant:
@@ -61,6 +57,7 @@ def _job(url: str, name: str, job: Proposal) -> str:
 
 
 def _section(head: str, suggestion: Suggestion) -> str:
+    """A TOML table under its evidence. It is commented out if it has a question."""
     remarks = [
         suggestion.summary,
         *(f"Evidence: {fact}" for fact in suggestion.evidence),
@@ -116,4 +113,5 @@ def _string(text: str) -> str:
 
 
 def _uninterpolated(text: str) -> str:
+    """Escape what the config would read as an environment variable."""
     return text.replace("${", "$${")

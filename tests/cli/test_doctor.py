@@ -27,7 +27,7 @@ def files(platform):
 
 
 @pytest.mark.every_layout
-def test_a_sound_platform_has_no_problem_and_is_left_as_it_was(platform, app):
+def test_a_healthy_platform_has_no_problem_and_is_left_as_it_was(platform, app):
     platform.add_scope().add_events(2)
     platform.add_scope(kind="preview", expires_at=platform.ago(days=1))
     (platform.root / "sql").mkdir()
@@ -63,7 +63,7 @@ def test_a_sound_platform_has_no_problem_and_is_left_as_it_was(platform, app):
     assert sa.inspect(platform.state.engine).get_table_names() == []
 
 
-def test_each_fault_of_a_job_is_named_and_its_statement_mends_it(platform):
+def test_each_fault_of_a_job_is_named_with_a_statement_that_fixes_it(platform):
     database = platform.create_database("app")
     for statement in [
         "CREATE TABLE log (id int PRIMARY KEY, at bigint, day text)",
@@ -151,7 +151,7 @@ def test_a_large_fleet_is_sampled_and_a_missing_store_is_named(platform, monkeyp
 
 @pytest.mark.slow
 @pytest.mark.layouts("sqlite-files", "postgres-schemas")
-def test_a_locked_store_is_not_taken_for_a_lost_or_misnamed_one(platform):
+def test_a_locked_store_is_reported_as_locked_not_missing(platform):
     store = platform.add_scope().store
     platform.configure("event-drain", sink="lake")
 

@@ -120,7 +120,7 @@ def test_the_password_stays_out_of_the_file(platform, monkeypatch):
 
 
 @pytest.mark.layouts("sqlite-shared")
-def test_it_writes_nothing_over_a_file_or_with_nothing_to_suggest(platform):
+def test_it_overwrites_no_file_and_writes_no_empty_config(platform):
     taken, new, absent = (platform.root / name for name in ("taken", "new", "absent.db"))
     taken.write_text("mine")
     bare = own_database(platform, "CREATE TABLE t (id int)")

@@ -92,7 +92,7 @@ def tables_in(script):
     return re.findall(r'CREATE TABLE "?(\w+)', script)
 
 
-def test_switched_on_it_deletes_only_what_is_of_no_more_use(platform):
+def test_the_proposed_jobs_delete_only_disposable_rows(platform):
     database = own_database(platform, f"{DISPOSABLE};{PRECIOUS};{UNSURE}")
 
     path, jobs = init(platform, database.url)
@@ -104,7 +104,7 @@ def test_switched_on_it_deletes_only_what_is_of_no_more_use(platform):
         assert database.values(table, "id") == [2], table
 
 
-def test_unsure_jobs_work_once_uncommented_and_precious_tables_get_none(platform):
+def test_unsure_jobs_work_once_uncommented_and_protected_tables_get_none(platform):
     database = own_database(platform, f"{PRECIOUS};{UNSURE}")
 
     path, live = init(platform, database.url)

@@ -62,7 +62,7 @@ def test_a_shared_outbox_drains_beside_the_tenants(platform):
     assert (reports["outbox"]["shipped"], reports["shared-outbox"]["shipped"]) == (2, 1)
 
 
-def test_with_no_such_table_it_asks(platform):
+def test_with_no_table_of_tenants_the_fleet_is_commented_out(platform):
     database = tenants(platform, ["acme", "globex"], "CREATE TABLE lines (id int)")
 
     path, live = init(platform, database.url)
@@ -72,7 +72,7 @@ def test_with_no_such_table_it_asks(platform):
     assert plan(path)["log"]["eligible"] == 2
 
 
-def test_a_doubt_about_one_tenant_holds_the_job_back(platform):
+def test_a_question_about_one_tenant_comments_the_job_out(platform):
     shared = """
         CREATE TABLE clients (schema_name text); INSERT INTO clients VALUES ('a'), ('b');
         CREATE TABLE a.new_log (id int PRIMARY KEY, at timestamptz);

@@ -62,7 +62,7 @@ def test_the_retry_drain_sums_what_callable_scopes_answer(platform, app, example
     assert len({request.headers["idempotency-key"] for request in app.requests}) == 4
 
 
-def test_the_queue_of_requests_is_worked_off_without_a_fleet(platform, app, examples):
+def test_a_query_on_its_own_database_needs_no_fleet(platform, app, examples):
     del platform.config["fleet"]
     platform.config["jobs"] = {"requests": platform.config["jobs"]["platform-requests"]}
     examples.execute("CREATE TABLE platform_requests (id integer, action text, status text)")
@@ -118,7 +118,7 @@ def test_an_unreachable_unit_is_counted_as_such_and_never_as_zero(platform, app)
     assert fan_out(platform).outcome == "ok"
 
 
-def test_each_unit_gets_one_turn_a_round_whatever_cuts_a_pass_short(platform, app):
+def test_each_unit_is_called_once_a_round_even_if_passes_stop_early(platform, app):
     scopes = add(platform, 5)
     platform.configure(JOB, batch=2, concurrency=1)
 
@@ -134,7 +134,7 @@ def test_each_unit_gets_one_turn_a_round_whatever_cuts_a_pass_short(platform, ap
 
 
 @one_layout
-def test_only_sound_counts_are_summed_under_a_bounded_set_of_names(platform, app):
+def test_only_valid_counts_are_summed_under_a_bounded_set_of_names(platform, app):
     add(platform)
     odd = {"flag": True, "text": "1", "minus": -1, "huge": 10**18, "a b": 1, "part": 0.5}
     app.respond = lambda request: Reply(200, odd)

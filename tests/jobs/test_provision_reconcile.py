@@ -377,7 +377,7 @@ def test_directory_values_stay_text_in_the_url_and_the_token_stays_secret(platfo
 
 
 @one_layout
-def test_a_hook_that_hangs_costs_only_its_own_scope(platform, app):
+def test_a_hook_that_hangs_fails_only_its_own_scope(platform, app):
     platform.configure(JOB, hook={"url": app.url, "timeout": "500ms"}, concurrency=1)
     stuck, *_ = add_behind(platform, 3)
     app.respond = lambda request: app.hang() if request.scope_id == stuck.id else None
@@ -418,7 +418,7 @@ def test_a_python_callable_can_be_the_hook(platform):
 
 
 @one_layout
-def test_a_scope_whose_call_keeps_killing_the_process_goes_to_the_back(platform, app):
+def test_a_scope_whose_call_keeps_killing_the_process_is_tried_last(platform, app):
     platform.configure(JOB, batch=1)
     fatal, healthy = add_behind(platform, 2)
     platform.config["state"]["lease"] = "3s"
@@ -513,14 +513,14 @@ def test_naming_a_scope_overrides_its_backoff(platform, backing_off):
 
 
 @each_dialect
-def test_a_new_target_version_forgets_the_tries(platform, backing_off):
+def test_a_new_target_version_resets_the_backoff(platform, backing_off):
     backing_off.update(vertical_version_id="v3")
 
     assert [reconcile(platform).report["failed"] for _ in range(3)] == [1, 1, 0]
 
 
 @one_layout
-def test_success_forgets_the_tries(platform, app, backing_off):
+def test_success_resets_the_backoff(platform, app, backing_off):
     answer(app, 400, [])
     reconcile(platform, "--scope", backing_off.id)
     backing_off.update(provisioned_version_id="v1")
@@ -543,7 +543,7 @@ def test_a_scope_that_is_no_longer_behind_is_no_longer_failing(platform, backing
 
 @pytest.mark.parametrize(("mode", "flags"), [("on", ["--dry-run"]), ("plan", [])])
 @each_dialect
-def test_a_plan_calls_no_hook_and_spends_no_turn(platform, app, mode, flags):
+def test_a_plan_calls_no_hook_and_records_no_attempt(platform, app, mode, flags):
     platform.configure(JOB, mode=mode, batch=1)
     scopes = add_behind(platform, 2)
 
