@@ -1,4 +1,4 @@
-"""The large objects of archived rows: making them again, and comparing them by content."""
+"""Restores the large objects of archived rows, and compares them by content."""
 
 import sqlalchemy as sa
 
@@ -14,7 +14,7 @@ class Contents:
         self._connection = connection
         self._foreign = foreign
         self._placed: dict[tuple[int, bytes], int] = {}
-        self._disowned: set[int] = set()
+        self._owner_lost: set[int] = set()
 
     def put_back(self, layout: Layout, record: Record) -> Values:
         """Make the objects that a record's own row names. Returns the row to insert."""
@@ -25,7 +25,7 @@ class Contents:
         return row | {name: self._value(record, name, plain_type) for name, plain_type in columns}
 
     def lost_an_owner(self, record: Record) -> bool:
-        return not self._disowned.isdisjoint(record.large_objects)
+        return not self._owner_lost.isdisjoint(record.large_objects)
 
     def _value(self, record: Record, column: str, plain_type: str) -> Value:
         copies, value = record.large_objects, record.row[column]
@@ -48,18 +48,18 @@ class Contents:
         return pack(copies[named[0]].content)
 
     def _place(self, number: int, copy: large_objects.LargeObject) -> int:
-        """The object's number from now on. In another database, one that has it is never ours."""
+        """Create the object and return its number. Only in its own database is one reused."""
         connection, identity = self._connection, (number, copy.content)
         if identity in self._placed:
             return self._placed[identity]
         taken = bool(large_objects.sizes(connection, [number]))
-        if taken and not self._foreign and _holds(connection, number, copy.content):
+        if taken and not self._foreign and _has_content(connection, number, copy.content):
             return number
         self._placed[identity], owned = large_objects.create(
             connection, copy, 0 if taken else number
         )
         if not owned and not self._foreign:
-            self._disowned.add(number)
+            self._owner_lost.add(number)
         return self._placed[identity]
 
 
@@ -69,12 +69,12 @@ def is_same(connection: sa.Connection, layout: Layout, record: Record, live: Val
         return live == record.row
     plain = [name for name in layout.columns if name not in layout.large_objects]
     return all(live[name] == record.row[name] for name in plain) and all(
-        _names_the_same(connection, record, plain_type, record.row[name], live[name])
+        _same_objects(connection, record, plain_type, record.row[name], live[name])
         for name, plain_type in layout.large_objects.items()
     )
 
 
-def _names_the_same(
+def _same_objects(
     connection: sa.Connection, record: Record, plain_type: str, was: Value, now: Value
 ) -> bool:
     copies, old = record.large_objects, large_objects.numbers(was, plain_type)
@@ -87,11 +87,11 @@ def _names_the_same(
         return False
     moved = {before: after for before, after in zip(old, new, strict=True) if before in copies}
     return now == large_objects.renumbered(str(was), moved) and all(
-        _holds(connection, after, copies[before].content) for before, after in moved.items()
+        _has_content(connection, after, copies[before].content) for before, after in moved.items()
     )
 
 
-def _holds(connection: sa.Connection, number: int, content: bytes) -> bool:
+def _has_content(connection: sa.Connection, number: int, content: bytes) -> bool:
     if large_objects.sizes(connection, [number]).get(number) != len(content):
         return False
     return [it.content for it in large_objects.read(connection, [number]).values()] == [content]

@@ -33,7 +33,7 @@ def snake_case(name: str) -> str:
 
 
 def first_values(database: Database, table: Table, stored: Expression) -> list[Any]:
-    """What the first rows hold, but for NULL, zero and empty text, which all mean "never"."""
+    """The first rows' values, without NULL, zero and empty text, which all mean "never"."""
     query = sa.select(stored.label("value")).select_from(table.sql).limit(ROWS)
     return [value for (value,) in database.rows(query) if value]
 
@@ -65,7 +65,8 @@ class Sample:
     def __init__(self, database: Database, table: Table) -> None:
         self.table = table
         columns = table.info.columns
-        values = [_short(table, column).label(f"c{n}") for n, column in enumerate(columns)]
+        cut = [table.dialect.sample(table.sql.c[c.name], c, _LONGEST_VALUE) for c in columns]
+        values = [value.label(f"c{n}") for n, value in enumerate(cut)]
         query = sa.select(*values).select_from(table.sql)
         rows = list(database.rows(query.limit(ROWS + 1)))
         self.whole = len(rows) <= ROWS
@@ -91,7 +92,7 @@ class Sample:
         declared = typed or bool(_TIME_NAME.search(name))
         values = [value for value in self[column.name] if value]
         few = values[:: len(values) // 20 + 1]
-        if few and not _readable(few, time_format(few)):  # as most columns, so spare them the rest
+        if few and not _readable(few, time_format(few)):  # most columns fail this cheap test
             return None
         guess = time_format(values)
         time = replace(self.table.time(column.name), time_format=guess)
@@ -125,10 +126,6 @@ def _spread(database: Database, table: Table, query: sa.Select[*tuple[Any, ...]]
             slices += [rising.where(key[0] >= bind(start)) for start in starts]
     rows = (row for each in slices for row in database.rows(each.limit(ROWS // len(slices))))
     return list(dict.fromkeys(rows))  # slices overlap where the key has gaps
-
-
-def _short(table: Table, column: Column) -> Expression:
-    return table.dialect.sample(table.sql.c[column.name], column, _LONGEST_VALUE)
 
 
 def _readable(values: Sequence[Any], time_format: str | None) -> int:

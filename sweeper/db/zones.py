@@ -13,7 +13,7 @@ from sweeper.db import dialects
 from sweeper.db.table_info import Column, TableInfo
 from sweeper.errors import UnknownZone
 
-HOST_ZONE = "localtime"  # whichever zone another machine is in
+HOST_ZONE = "localtime"  # a machine's own zone, whose rules are taken as unknown
 
 # PostgreSQL takes these zones' names for abbreviations, which have no summer time.
 _SAME_ZONE = {
@@ -40,7 +40,7 @@ def sql_name(name: str) -> str:
 
 
 def load(name: str) -> ZoneInfo:
-    """The zone that the config or PostgreSQL calls so."""
+    """Load a zone by the name that the config or the database gives it."""
     if zone := _find(name):
         return zone
     raise UnknownZone(
@@ -58,18 +58,18 @@ def from_setting(value: str) -> str:
 
 def infer(info: TableInfo, column: Column) -> str:
     """The zone that the column's default names, or else the database's."""
-    return _named_by(column) or info.zone
+    return _zone_in_default(column) or info.zone
 
 
 def doubt(info: TableInfo, column: Column) -> str | None:
-    """Why rows might go early if the column were read in the zone that `infer` gives."""
+    """Explain why the zone that `infer` gives could delete rows early, or return None."""
     zone = infer(info, column)
     rivals: list[str | None] = list(info.rival_zones)
-    if _named_by(column):
+    if _zone_in_default(column):
         rivals = []
     elif not _CLOCK.search(column.default or ""):
         # Many frameworks write UTC, whatever the database's zone.
-        rivals += [*map(_named_by, info.columns), "UTC"]
+        rivals += [*map(_zone_in_default, info.columns), "UTC"]
         # A file has no zone, so an application may write that of the machine they share.
         if dialects.named(info.dialect).is_file and max(time.timezone, time.altzone) > 0:
             rivals.append(HOST_ZONE)
@@ -85,7 +85,7 @@ def doubt(info: TableInfo, column: Column) -> str | None:
     )
 
 
-def _named_by(column: Column) -> str | None:
+def _zone_in_default(column: Column) -> str | None:
     named = _NAMED.search(column.default or "")
     if named is None or column.family == "timestamptz":
         return None
@@ -93,6 +93,7 @@ def _named_by(column: Column) -> str | None:
 
 
 def _may_be_ahead(name: str, other_name: str) -> bool:
+    """Whether the first zone is east of the second in some season, or either is unknown."""
     zone, other = _find(name), _find(other_name)
     if zone is None or other is None:
         return True

@@ -90,7 +90,9 @@ def _directories(
         for prefix in sorted(prefixes):
             names = {f"{prefix}{value}" for value in values}
             listed = names & schemas
-            of_tenants = listed & set(alike) or (column in schema_columns and _is_named_for_tenants(table))
+            of_tenants = listed & set(alike) or (
+                column in schema_columns and _is_named_for_tenants(table)
+            )
             if listed and of_tenants and len(listed) * 2 >= len(names - {shared}):
                 yield _Directory(table, column, prefix, names, sample.whole)
 
