@@ -107,12 +107,13 @@ def in_batches(sweep: Pass, unit: Unit | None, batches: Batches[K]) -> Iterator[
 
     A batch that times out is tried again at half the size, and later ones grow back.
     """
-    what = None if _is_unguarded.get() else batches.what
-    if what and unit and not sweep.guard.covers(unit):
+    is_guarded = not _is_unguarded.get()
+    what = batches.what if is_guarded else None
+    if is_guarded and unit and not sweep.guard.covers(unit):
         return
     size, after, failed = batches.size, None, False
     for number in itertools.count():
-        if sweep.plan or (what and not sweep.guard.left(what)):
+        if sweep.plan or (is_guarded and not sweep.guard.left(batches.what)):
             return
         if number and number % batches.per_pause == 0:
             _pause(sweep)
