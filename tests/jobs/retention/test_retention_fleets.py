@@ -165,9 +165,7 @@ def test_the_rows_of_a_scope_that_is_left_out_stay(platform, scopes):
 def test_a_family_with_another_scopes_child_stays(platform):
     db, (one, other) = platform.directory, platform.add_scopes(2)
     db.execute("CREATE TABLE docs (id integer PRIMARY KEY, scope_id text, at text)")
-    db.execute(
-        "CREATE TABLE notes (id int PRIMARY KEY, scope_id text, doc int REFERENCES docs)"
-    )
+    db.execute("CREATE TABLE notes (id int PRIMARY KEY, scope_id text, doc int REFERENCES docs)")
     for n, writer in enumerate([other.id, one.id, None]):
         db.insert("docs", id=n, scope_id=one.id, at="2020-01-01T00:00:00Z")
         db.insert("notes", id=n, scope_id=writer, doc=n)
