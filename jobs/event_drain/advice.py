@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime
 
-import sqlalchemy as sa
-
 from sweeper import Checkup, Database, Store, Table, relations, samples, sql
 
 from . import stamps
@@ -28,9 +26,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
         queries = Queries(database, table, settings, payloads)
         checkup.may(database, table, "SELECT")
         if queries.last_stamps is not None:
-            first = sa.select(table["drained_at"]).limit(samples.ROWS)
-            found = database.tuples(first) + database.tuples(queries.last_stamps)
-            stamps.check_values(table, (stamp for (stamp,) in found))
+            stamps.read(database, table, stamps.first_stamps(table, samples.ROWS))
+            stamps.read(database, table, queries.last_stamps)
         if settings.removes_rows:
             checkup.may(database, table, "DELETE")
             with checkup.trying("only stamp its rows, and prune with a retention job's `children`"):

@@ -8,7 +8,7 @@ from functools import partial
 
 from sweeper import Pass, Refusal, SweeperError, as_text, visit
 
-from . import trust
+from . import verified
 from .app_outbox import AppOutbox
 from .outbox import Context, Cursor, Outbox, ScopeBatch
 from .payloads import Refused
@@ -45,7 +45,7 @@ class Drain:
         with closing(self._shipper):
             self._rounds(outboxes)
         if self._report.shipped and self._shipper.verified:
-            trust.extend(sweep)
+            verified.extend(sweep)
         self._summarise(list(outboxes.values()))
         if self._settings.prune_after and not sweep.must_stop():
             stores = [outbox.store for outbox in outboxes.values()]

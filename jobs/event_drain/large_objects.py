@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +21,8 @@ _BYTES_AT_A_TIME = 8 << 20
 
 @dataclass(frozen=True)
 class _Field:
+    """A column that may hold objects' numbers."""
+
     place: int  # in a row
     column: str
     plain_type: str
@@ -52,7 +54,9 @@ class _Field:
             raise Refused(self.column, "names a large object that is not UTF-8") from None
 
 
-class Contents:
+class LargeObjects:
+    """Fills in one table's large objects, a bounded number of bytes at a time."""
+
     def __init__(self, table: Table, places: Mapping[str, int], largest: int) -> None:
         """`places` has the place in a row of each column that ships whole."""
         self._table = table
@@ -61,9 +65,10 @@ class Contents:
         self._found: list[_Field] | None = None
 
     def fill(
-        self, database: Database, rows: Sequence[Row | None], chosen: sql.Condition
+        self, database: Database, found: Iterable[Row | None], chosen: sql.Condition
     ) -> Iterator[Row | None]:
-        """The rows, which are `chosen`. One that cannot ship has a `Refused` for its payload."""
+        """Fill in the rows that `chosen` found. One that cannot ship gets a `Refused` payload."""
+        rows = list(found)
         named = {
             field: [number for row in rows if row for number in field.numbers(row)]
             for field in self._fields(database)
@@ -102,8 +107,11 @@ class Contents:
     def _holds_objects(
         self, database: Database, field: _Field, found: set[int], chosen: sql.Condition
     ) -> bool:
-        """Digits in a text column may be an order's number that is also some object's. They are
-        the object's if one transaction wrote both the row and the object."""
+        """Whether the column's numbers mean large objects.
+
+        Digits in a text column may be an order's number that is also some object's. They are the
+        object's if one transaction wrote both the row and the object.
+        """
         if not field.in_text or not found or field.is_payload:
             return bool(found) or not field.in_text
         objects = database.dialect.large_objects
@@ -119,7 +127,7 @@ class Contents:
         numbers: list[int] = []
         total = 0
         for row in rows:
-            if row and (why := self._obstacle(row, fields, sizes)):
+            if row and (why := self._refusal(row, fields, sizes)):
                 row = (*row[:-1], why)
             elif row:
                 own = [n for field in fields for n in field.numbers(row) if n in sizes]
@@ -131,7 +139,7 @@ class Contents:
                 group, numbers, total = [], [], 0
         yield group, numbers
 
-    def _obstacle(
+    def _refusal(
         self, row: Row, fields: list[_Field], sizes: Mapping[int, int | None]
     ) -> Refused | None:
         total = 0

@@ -28,20 +28,20 @@ from .reader import Reader
 from .removal import Remover
 from .settings import Drained, Settings
 from .shipper import Shipper
-from .trust import Trust
+from .verified import VerifiedPeriod
 
 _BATCH = 5000  # the drain's own `batch` is what one scope ships at a time
 
 
 @dataclass(eq=False)
 class _Reshipped:
-    """Collects the receipts of the events that the sink takes."""
+    """Collects the keys of the events that the sink takes."""
 
     store: Store
-    receipts: list[Position] = field(default_factory=list)
+    ack_keys: list[Position] = field(default_factory=list)
 
     def acknowledge(self, keys: Sequence[Position]) -> int:
-        self.receipts += keys
+        self.ack_keys += keys
         return len(keys)
 
 
@@ -62,7 +62,7 @@ class Pruner(RowChange):
         self._report = report
         self._find_queries = queries
         self._known: dict[str, Queries] = {}
-        self._trust = Trust(sweep, not sweep.job.sinks[settings.sink].holds_objects)
+        self._verified = VerifiedPeriod(sweep, settings.sink)
 
     def run(self) -> None:
         if self.sweep.plan:
@@ -95,12 +95,12 @@ class Pruner(RowChange):
         """Delete a batch, having shipped those of its rows whose stamps prove nothing."""
         proven, doubtful = batch.where(self._proven(store)), batch.where(~self._proven(store))
         reader = Reader(self.sweep.job.name, store, self._queries(store), doubtful.condition)
-        receipts = self._reship(store, reader, doubtful)
+        ack_keys = self._reship(store, reader, doubtful)
 
         def transaction(connection: sa.Connection) -> int:
             going = [proven.condition]
-            if receipts:
-                going.append(reader.unchanged(connection, receipts)[0])
+            if ack_keys:
+                going.append(reader.unchanged(connection, ack_keys)[0])
             gone = 0
             for condition in going:
                 gone += remover.delete(connection, condition)
@@ -123,7 +123,7 @@ class Pruner(RowChange):
                 try:
                     if row:
                         line = reader.encode(key, row, None)
-                        shipper.add(taken, [reader.receipt(key, row)], [line])
+                        shipper.add(taken, [reader.ack_key(key, row)], [line])
                 except Refused as why:
                     refused.append(f"{as_text(key[0])}: {why.field} {why.rule}")
         if refused:
@@ -132,13 +132,13 @@ class Pruner(RowChange):
                 f" cannot now ({refused[0]}); repair them, or remove them with a retention job"
             )
             sweep.units.add_error(store.id, problem)
-        self._report.add("reshipped", len(taken.receipts))
+        self._report.add("reshipped", len(taken.ack_keys))
         sweep.confirm()
-        return taken.receipts
+        return taken.ack_keys
 
     def _proven(self, store: Store) -> sql.Condition:
         table, scope = self._queries(store).table, store.scope
-        proven = self._trust.covers(table.time("drained_at"))
+        proven = self._verified.covers(table.time("drained_at"))
         if scope and scope.forked and "scope_id" in table:  # its source ships what it copied
             proven |= table["scope_id"] != sql.bind(scope.key_in(table))
         return sa.func.coalesce(proven, sa.false(), type_=sa.Boolean)

@@ -8,7 +8,7 @@ from sweeper import Database, SweeperError, Table, relations, sql
 
 from . import identity, stamps
 from .envelopes import Plain, Platform
-from .large_objects import Contents
+from .large_objects import LargeObjects
 from .payloads import Payloads
 from .settings import Settings
 
@@ -63,13 +63,13 @@ class Queries:
         highest = sa.select(sa.func.max(table.sql.alias().c[row_id.name])).scalar_subquery()
         self.removable = table["id"] < highest if reuses_ids else sa.true()
 
-        # Whether a row must be as it was read to be settled. Its version tells, if it has one.
-        self.compares = self.ids_repeat or settings.removes_rows
+        # Whether a row is acknowledged only if unchanged. Its version tells, if it has one.
+        self.checks_unchanged = self.ids_repeat or settings.removes_rows
         version = table.dialect.row_version
-        self.version = [version] if self.compares and version is not None else []
-        self.contents = None
+        self.version = [version] if self.checks_unchanged and version is not None else []
+        self.large_objects = None
         if table.dialect.large_objects:
-            self.contents = Contents(table, self.envelope.places, self._largest)
+            self.large_objects = LargeObjects(table, self.envelope.places, self._largest)
 
     def page(self, scope: ScopeFilter, cursor: Position | None) -> Query:
         """The positions of pending rows after `cursor`. Bind `scope`, `limit` and `at0` onwards."""

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from sweeper import EventSink, Pass, PassFailed, Store, SweeperError, as_text, cached_property
 
-from . import trust
+from . import verified
 from .fields import Fields
 from .queries import Position
 from .settings import Drained, Settings
@@ -123,7 +123,7 @@ class Shipper:
                 f"{self._sink.unverified}; a drain that removes rows reads each object back first,"
                 " so let its keys read, or stamp the rows and keep them"
             )
-        trust.withdraw(self._sweep)
+        verified.forget(self._sweep)
         self.verified = False
 
     def _acknowledge(self, sent: Future[dict[Origin, list[Position]]]) -> None:

@@ -1,7 +1,6 @@
 """Refuses a stamp column in which NULL does not mean pending, or a value does not mean shipped."""
 
 import re
-from collections.abc import Iterable
 
 import sqlalchemy as sa
 
@@ -22,7 +21,7 @@ _NEVER = re.compile(r"0\d{3}-|9999-|1753-01-01|1900-01-01|1969-12-31|1970-01-01"
 
 
 def check_column(database: Database, table: Table) -> None:
-    """Judge the stamp column by its declaration."""
+    """Raise if the stamp column's declaration is unfit."""
     if "drained_at" not in table:
         return
     column = table.column("drained_at")
@@ -37,8 +36,9 @@ def check_column(database: Database, table: Table) -> None:
         raise _refusal(table, f"has the default {column.default}, so new rows read as shipped")
 
 
-def check_values(table: Table, values: Iterable[object]) -> None:
-    """Judge the stamp column by some of its values."""
+def read(database: Database, table: Table, query: sa.Executable) -> list[object]:
+    """Run a query of stamps. Raise if one of them is not a time."""
+    values: list[object] = [stamp for (stamp,) in database.tuples(query)]
     for value in values:
         if value is not None and (not _TIME.match(text := str(value)) or _NEVER.match(text)):
             raise _refusal(
@@ -46,10 +46,15 @@ def check_values(table: Table, values: Iterable[object]) -> None:
                 f"holds {value!r:.30}, which is a flag or a status and would read as shipped",
                 f"if that row is a stray, set it to NULL or to a time; otherwise {WAY_OUT}",
             )
+    return values
+
+
+def first_stamps(table: Table, limit: int) -> sa.Executable:
+    return sa.select(table["drained_at"]).limit(limit)
 
 
 def last_stamps(table: Table) -> sa.Executable:
-    """Those of the last rows by key, which are most often the newest.
+    """A query for the stamps of the last rows by key, which are most often the newest.
 
     In a file there is also a NULL if any row is pending, so that an idle file costs one query.
     """

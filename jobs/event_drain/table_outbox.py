@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
-from sweeper import Scope, Store, SweeperError, as_text, cached_property, sql
+from sweeper import Scope, Store, SweeperError, as_text, cached_property, sql, unguarded
 
 from . import stamps
 from .outbox import Context, Cursor, Outbox, ScopeBatch
@@ -74,7 +74,7 @@ class TableOutbox(Outbox):
         return self._reader.encode(key, row, scope)
 
     def ack_key(self, key: Position, row: Any) -> Position:
-        return self._reader.receipt(key, row)
+        return self._reader.ack_key(key, row)
 
     def acknowledge(self, keys: Sequence[Position]) -> int:
         """Stamp or delete exactly these rows. A range would take in rows that committed late.
@@ -86,7 +86,8 @@ class TableOutbox(Outbox):
         def transaction(connection: sa.Connection) -> int:
             chosen, changed = self._reader.unchanged(connection, keys)
             if self._settings.after_ship == "delete":
-                done = self._remover.delete(connection, chosen)
+                with unguarded(self._sweep, "the sink has just taken these events"):
+                    done = self._remover.delete(connection, chosen)
             else:
                 update = sa.update(table.sql).values({table["drained_at"]: self._stamp()})
                 done = connection.execute(update.where(chosen)).rowcount
@@ -130,8 +131,7 @@ class TableOutbox(Outbox):
         table, query = self.queries.table, self.queries.last_stamps
         if query is None:
             return False
-        found = [stamp for (stamp,) in self.store.database.tuples(query)]
-        stamps.check_values(table, found)
+        found = stamps.read(self.store.database, table, query)
         own_file = self.store.scope is not None and table.dialect.is_file
         return own_file and None not in found
 
@@ -142,10 +142,8 @@ class TableOutbox(Outbox):
     def _earlier_stamp(self) -> object:
         """A stamp from among the first rows, to write ours in the same form."""
         table = self.queries.table
-        first = self.store.database.tuples(sa.select(table["drained_at"]).limit(100))
-        found = [stamp for (stamp,) in first if stamp is not None]
-        stamps.check_values(table, found)
-        return next(iter(found), None)
+        found = stamps.read(self.store.database, table, stamps.first_stamps(table, 100))
+        return next((stamp for stamp in found if stamp is not None), None)
 
     @property
     def _is_shared(self) -> bool:
@@ -167,9 +165,8 @@ class TableOutbox(Outbox):
         return Cursor(scope, self._refusals.of(scope.id if scope else ""), rows, stored_id)
 
     def _next_batch(self, cursor: Cursor) -> ScopeBatch:
-        ahead = (
-            len(cursor.quarantined.all) - len(cursor.quarantined.met) if cursor.quarantined else 0
-        )
+        quarantined = cursor.quarantined
+        ahead = len(quarantined.all) - len(quarantined.met) if quarantined else 0
         limit = self._settings.batch + min(max(ahead, 0), _LONGEST_SKIP) + 1
         values = {f"at{n}": value for n, value in enumerate(cursor.position or ())}
         values |= {"scope": cursor.stored_id, "limit": limit}
