@@ -58,7 +58,7 @@ class Archiving(Change[Owner]):
         self._is_closed, away = self._owners.closed(), self._away.all()
         self._everyone = self._usable(self._owners.all(also=away))
         owners = list(filter(sweep.selects, self._everyone))
-        self._archive.check()
+        self._archive.check_manifest()
         self._recover(owners)
         gone = [owner for owner in owners if owner.id in away and owner.has_storage]
         self._reopen([owner for owner in gone if not self._is_closed(owner)], away)
@@ -67,7 +67,7 @@ class Archiving(Change[Owner]):
         report.backlog = (report.eligible or 0) - report.archived
         self._check_cap()
         self._limits.review()
-        self._archive.seal()
+        self._archive.write_manifests()
 
     def count(self) -> list[Tally]:
         sweep, report = self.sweep, self._report
@@ -143,7 +143,7 @@ class Archiving(Change[Owner]):
         if not self.sweep.plan:
             clear_scratch()
         named = {owner.id: owner for owner in owners if not owner.problem}
-        for entry in self._archive.leftovers():
+        for entry in self._archive.without_receipt():
             if owner := named.get(entry.labels["owner"]):
                 with self._alone(entry.labels["path"]):
                     self._mover.recover(owner, entry)
@@ -199,7 +199,7 @@ class Archiving(Change[Owner]):
         self._report.add("archived")
         self._report.add("archived_bytes", found.st_size)
         self._report.add("live_bytes", -found.st_size)
-        self._archive.settle(entry, kept=[])
+        self._archive.write_receipt(entry, kept=[])
         return True
 
     def _is_old(self, found: os.stat_result) -> bool:

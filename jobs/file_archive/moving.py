@@ -59,7 +59,7 @@ class Mover:
                 aside.unlink()
             except (Changed, OSError):
                 self._put_back(spot, aside, owner.name(path))
-                self._archive.settle(entry, kept=[0])
+                self._archive.write_receipt(entry, kept=[0])
                 raise
         return entry
 
@@ -74,7 +74,7 @@ class Mover:
                     stayed = spot.holds(content)
             except (Damaged, MissingObject) as error:
                 self._sweep.units.add_error(entry.name, error)
-        self._archive.settle(entry, kept=[0] if stayed else [])
+        self._archive.write_receipt(entry, kept=[0] if stayed else [])
 
     def _store(self, header: Header, file: BinaryIO, spot: Spot, found: os.stat_result) -> Entry:
         with scratch() as packed:

@@ -55,7 +55,7 @@ class Restorer:
             except (Damaged, MissingObject) as error:
                 self._fail(entry.name, error)
             else:
-                if selection.takes(entry, {}):
+                if selection.matches(entry, {}):
                     newest[entry.labels["owner"]].setdefault(entry.labels["path"], entry)
         return {owner: list(files.values()) for owner, files in newest.items()}
 
@@ -143,8 +143,8 @@ def restore(sweep: Pass, settings: Settings, selection: Selection, report: Resto
     limits = Limits(sweep, settings)
     restorer = Restorer(sweep, settings, Archive(sweep), limits, report)
     copies = restorer.copies(selection)
-    met = {key for own in copies.values() for e in own for key in selection.met_by(e, {})}
-    selection.warn_of_unmet(sweep, met)
+    met = {key for own in copies.values() for e in own for key in selection.matched_keys(e, {})}
+    selection.report_missing_keys(sweep, met)
     for name, entries in copies.items():
         if restorer.restore(owners.named(name), entries):
             sweep.memo(RETRY).remove([name])

@@ -38,8 +38,8 @@ class Retention(Change[Store]):
         self._report = report
         self._archive = Archive(sweep) if settings.archive and not sweep.plan else None
         if self._archive:
-            self._archive.check()
-        self._pending = self._archive.leftovers() if self._archive else []
+            self._archive.check_manifest()
+        self._pending = self._archive.without_receipt() if self._archive else []
         self._restored = protected(sweep)
 
     def count(self) -> list[Tally]:
@@ -60,7 +60,7 @@ class Retention(Change[Store]):
             report.add("eligible", 0)
             report.backlog = max(0, (report.eligible or 0) - report.deleted)
         if self._archive:
-            self._archive.seal()
+            self._archive.write_manifests()
 
     def _survey(self, store: Store) -> Survey:
         sweep, is_own = self.sweep, self.sweep.selects(store)

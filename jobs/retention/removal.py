@@ -123,7 +123,7 @@ class Removal:
             if self._unheard:
                 settle_by_looking(archive, entry, self._store, self._family.root)
             else:
-                archive.settle(entry, (n for n, key in enumerate(lines) if key not in gone))
+                archive.write_receipt(entry, (n for n, key in enumerate(lines) if key not in gone))
 
         try:
             # Isolated here and not by the batches, so that each half does not make an object.
@@ -221,9 +221,9 @@ def settle_by_looking(archive: Archive, entry: Entry, store: Store, table: Table
     One that differs may have been updated, or deleted and its key reused, so its copy is kept.
     """
     if not entry.verified:
-        archive.settle(entry, range(entry.items or 0))
+        archive.write_receipt(entry, range(entry.items or 0))
         return
     header, archived = records.read(archive.read(entry))
     comparable = all(name in table for name in header.table.columns)
     equal = compare(store.database, table, header.table, archived) if comparable else []
-    archive.settle(entry, (n for n, stayed in enumerate(equal) if stayed))
+    archive.write_receipt(entry, (n for n, stayed in enumerate(equal) if stayed))

@@ -52,7 +52,7 @@ class Restore:
 
     def run(self) -> None:
         sweep = self._sweep
-        for entry in self._archive.leftovers():
+        for entry in self._archive.without_receipt():
             with suppress(SweeperError):  # its rows then count as deleted, which loses nothing
                 store = self._store(entry.store or "")
                 table = self._settings.table_in(store, sweep.fleet.settings)
@@ -70,7 +70,7 @@ class Restore:
                 if isinstance(error, Damaged | MissingObject):
                     self._unread.setdefault(entry.store, entry.name)
             sweep.units_seen += 1
-        self._selection.warn_of_unmet(sweep, self._met)
+        self._selection.report_missing_keys(sweep, self._met)
 
     def _restore_object(self, entry: Entry) -> None:
         header, archived = records.read(self._archive.read(entry))
@@ -90,11 +90,11 @@ class Restore:
             self._restore_rows(header, chosen[start : start + _AT_A_TIME])
 
     def _takes(self, entry: Entry, header: Header, record: Record) -> bool:
-        if not self._selection.looks_inside:
+        if not self._selection.filters_items:
             return True
         fields = records.as_typed(header, record)
-        if taken := self._selection.takes(entry, fields):
-            self._met.update(self._selection.met_by(entry, fields))
+        if taken := self._selection.matches(entry, fields):
+            self._met.update(self._selection.matched_keys(entry, fields))
         return taken
 
     def _restore_rows(self, header: Header, chosen: list[Record]) -> None:

@@ -12,7 +12,7 @@ from sweeper.db.database import ConnectionOptions, Database
 from sweeper.disk import free_space
 from sweeper.engine.job import Job
 from sweeper.state import clock, tables
-from sweeper.toolkit.checkup import CONNECT, ONE_TRY
+from sweeper.toolkit.checkup import FIX_URL, ONE_TRY
 from sweeper.toolkit.findings import Findings, Severity
 
 # Seconds by which a server's clock may differ from this host's.
@@ -22,7 +22,7 @@ _PRIVILEGES: tuple[rights.Privilege, ...] = ("SELECT", "INSERT", "UPDATE", "DELE
 
 def check_state(findings: Findings, url: DatabaseUrl) -> None:
     database = Database.at(url, ConnectionOptions(read_only=True, retry=ONE_TRY), pooled=False)
-    with findings.trying(CONNECT), database.kept_open():
+    with findings.trying(FIX_URL), database.kept_open():
         runs = None if url.is_missing_file else database.table_info(tables.runs.name, None)
         if runs:
             missing = [each for p in _PRIVILEGES for each in rights.on_table(database, runs, p)]

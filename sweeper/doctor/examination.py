@@ -13,7 +13,7 @@ from sweeper.doctor import environment
 from sweeper.engine.holds.checks import HoldMonitor
 from sweeper.engine.job import Job
 from sweeper.loader import load_jobs
-from sweeper.toolkit.checkup import CONNECT, RESPELL, Checkup
+from sweeper.toolkit.checkup import FIX_NAME, FIX_URL, Checkup
 from sweeper.toolkit.findings import Finding, Findings
 
 _EDIT = "correct that in the config, or in the environment that it reads"
@@ -91,10 +91,10 @@ def _check_database(findings: Findings, checkup: Checkup) -> bool:
     if url is None:
         return True
     findings = findings.about("fleet") if fleet else findings
-    with findings.trying(CONNECT):
+    with findings.trying(FIX_URL):
         checkup.fleet.database(url).table_info("sweeper", None)
         environment.check_clock(findings.about("clocks"), url)
-        with findings.trying(RESPELL):
+        with findings.trying(FIX_NAME):
             if fleet:
                 _check_directory(findings, checkup)
             return True

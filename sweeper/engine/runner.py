@@ -96,16 +96,16 @@ class Runner:
             with self._claiming(job):  # which marks the job's lost runs
                 pass
 
-    def lapse_approvals(self, served: Mapping[str, Job]) -> None:
+    def expire_approvals(self, served: Mapping[str, Job]) -> None:
         """End approvals that run out between passes. A busy job does so at its next claim."""
         with self.state.read() as tx:
             live = [approval for approval in approvals.live(tx) if approval.job in served]
-            due = [a for a in live if decisions.is_lapsing(a, served[a.job], tx.now)]
+            due = [a for a in live if decisions.should_expire(a, served[a.job], tx.now)]
         for approval in due:
             with self._claiming(approval.job) as tx:
                 if not scheduling.conflicting_lease(tx, approval.job, Shard()):
                     lease = leases.take(tx, approval.job, Shard(), approval.id, _YIELD_FOR)
-                    decisions.lapse(tx, served[approval.job])
+                    decisions.expire(tx, served[approval.job])
                     leases.release(tx, lease)
 
     def _run_once(self, job: Job, request: Request, wait: bool) -> Finished:
@@ -147,7 +147,7 @@ class Runner:
         refusal = self._refusal(tx, job, run, readings)
         if refusal is None:
             if not (run.plan or run.restores):
-                decisions.lapse(tx, job)
+                decisions.expire(tx, job)
                 run = decisions.continuation(tx, run)
             return run, scheduling.start(tx, run, self.state.settings.lease)
         if refusal[0] != "busy" or not wait:

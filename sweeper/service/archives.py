@@ -20,7 +20,7 @@ from sweeper.toolkit.archive.restoring import restoring
 def entries(session: Session, job: str, selection: Selection) -> list[Entry]:
     """The archive's objects that hold something selected, newest first."""
     catalog = _catalog(session, job)
-    return [entry for entry in catalog.entries(selection) if catalog.holds(entry, selection)]
+    return [entry for entry in catalog.entries(selection) if catalog.contains(entry, selection)]
 
 
 def verify(session: Session, job: str, selection: Selection) -> Audit:

@@ -52,7 +52,7 @@ def first(tx: Tx, job: str) -> Entry | None:
     return tx.first(query.limit(1), Entry)
 
 
-def unsettled(tx: Tx, job: str) -> list[Entry]:
+def without_receipt(tx: Tx, job: str) -> list[Entry]:
     query = archives.select().where(archives.c.job == job, archives.c.deleted.is_(None))
     return tx.all(query, Entry)
 

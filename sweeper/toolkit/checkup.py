@@ -24,9 +24,9 @@ T = TypeVar("T")
 
 MOST_STORES = 20
 ONE_TRY = Retry(deadline=0)
-CONNECT = "correct its URL, or start, mount or restore the database"
+FIX_URL = "correct its URL, or start, mount or restore the database"
 _RESTORE = "start, mount or restore that store, or correct [fleet] or the scope's row"
-RESPELL = "correct the name in the config, or map it under `columns` or [fleet.tables]"
+FIX_NAME = "correct the name in the config, or map it under `columns` or [fleet.tables]"
 
 
 class Checkup:
@@ -43,7 +43,7 @@ class Checkup:
     def warn(self, text: str, mend: str) -> None:
         self._findings.add("warning", text, mend)
 
-    def trying(self, mend: str = RESPELL) -> AbstractContextManager[None]:
+    def trying(self, mend: str = FIX_NAME) -> AbstractContextManager[None]:
         """A `SweeperError` ends the block, and becomes a problem with this mend."""
         return self._findings.trying(mend)
 
@@ -127,7 +127,7 @@ class Checkup:
             text = f"only {len(sample)} of the {len(every)} stores are checked; a plan reads all"
             self._findings.about(subject).add("ok", text)
         for store in sample:
-            mend = CONNECT if store.sole else _RESTORE
+            mend = FIX_URL if store.sole else _RESTORE
             with self._findings.about(subject, None if store.sole else store.id).trying(mend):
                 # To look for any table is to read the catalog, and to miss a scope's schema.
                 store.database.table_info("sweeper", store.tables.schema)

@@ -141,7 +141,7 @@ class Worker:
                 self._register()
             self._announce()
             self._runner.mark_lost_runs()
-            self._runner.lapse_approvals(self.jobs)
+            self._runner.expire_approvals(self.jobs)
             self._connected.set()
             if self._outage:
                 log.info("state.up", state=str(self.state))

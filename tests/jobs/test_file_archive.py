@@ -174,7 +174,7 @@ def test_the_next_pass_mends_what_a_crash_left(platform, files, monkeypatch):
     def die():
         raise SystemExit
 
-    for n, step in enumerate([(FolderSink, "put"), (Spot, "unlink"), (Archive, "settle")]):
+    for n, step in enumerate([(FolderSink, "put"), (Spot, "unlink"), (Archive, "write_receipt")]):
         put(files / f"{n}/file")
         before(monkeypatch, *step, die)
         assert platform.run(JOB).outcome == "partial"

@@ -22,7 +22,7 @@ _OVER_LIMIT = "over_limit"  # a memo, by approval
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ApprovalNeed:
     """What a pass would change, and why it may not without approval."""
 
     cutoff: datetime
@@ -34,7 +34,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Approvals:
+class JobApprovals:
     """The approvals of one job, for passes that are narrowed as this run is."""
 
     job: Job
@@ -59,7 +59,7 @@ class Approvals:
             return False
         return now < approval.decided_at + self.limits.approval.deadline
 
-    def request(self, tx: Tx, proposal: Proposal, as_of: datetime) -> Approval:
+    def request(self, tx: Tx, proposal: ApprovalNeed, as_of: datetime) -> Approval:
         """Return the request that is in force, or else a new one."""
         if latest := self.latest(tx):
             latest = approvals.lock(tx, latest.id)
@@ -72,7 +72,7 @@ class Approvals:
                 return latest
         return self._ask(tx, proposal, as_of)
 
-    def _ask(self, tx: Tx, proposal: Proposal, as_of: datetime) -> Approval:
+    def _ask(self, tx: Tx, proposal: ApprovalNeed, as_of: datetime) -> Approval:
         job, run, plan = self.job, self.run, self._in_words(proposal)
         counts = {tally.what: tally.eligible for tally in proposal.tallies if not tally.dependent}
         facts = [plan, instant(proposal.cutoff), counts, job.digest, *proposal.units]
@@ -101,7 +101,7 @@ class Approvals:
         incidents.begin(tx, job.name, decisions.INCIDENT, approval.id, ask, run.id)
         return approval
 
-    def _in_words(self, proposal: Proposal) -> str:
+    def _in_words(self, proposal: ApprovalNeed) -> str:
         job, run, tallies = self.job, self.run, proposal.tallies
         what = " and ".join(f"{tally.verb} {tally}" for tally in tallies if not tally.dependent)
         places = {

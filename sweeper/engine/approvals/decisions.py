@@ -84,17 +84,17 @@ def decision(approval: Approval) -> str:
     return f"{_PAST[approval.answer]} {who} ({approval.channel}) at {instant(approval.decided_at)}"
 
 
-def is_lapsing(approval: Approval, job: Job, now: datetime) -> bool:
+def should_expire(approval: Approval, job: Job, now: datetime) -> bool:
     overdue = approval.status == "open" and approval.deadline <= now
     return overdue or approval.settings != job.digest
 
 
-def lapse(tx: Tx, job: Job) -> None:
+def expire(tx: Tx, job: Job) -> None:
     """Apply changes of settings, and deadlines. Only the holder of the job's lease may."""
     for seen in approvals.live(tx, job.name):
         # A pass that is settling locks the approval and then its continuation, and a claim may
         # hold that already. So the others are left unlocked.
-        if not is_lapsing(seen, job, tx.now):
+        if not should_expire(seen, job, tx.now):
             continue
         approval = approvals.lock(tx, seen.id)
         if approval.status not in approvals.LIVE:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from sweeper.config.jobs import DestructiveSettings
 from sweeper.engine.approvals import decisions
-from sweeper.engine.approvals.asking import Approvals, Proposal
+from sweeper.engine.approvals.asking import ApprovalNeed, JobApprovals
 from sweeper.engine.approvals.tally import Tally, find_excess, other_limits, parts_outside
 from sweeper.engine.job import Job
 from sweeper.engine.lease import LeaseKeeper
@@ -123,11 +123,11 @@ class Guard:
             decisions.end(tx, approval, "spent", why)
 
     @property
-    def _approvals(self) -> Approvals:
+    def _approvals(self) -> JobApprovals:
         job = self._sweep.job
         if not isinstance(job.settings, DestructiveSettings):
             raise PassFailed("a kind that destroys data must extend DestructiveSettings")
-        return Approvals(job, self._sweep.run, job.settings)
+        return JobApprovals(job, self._sweep.run, job.settings)
 
     def _within_approval(
         self, approval: Approval, found: list[Tally], limits: DestructiveSettings
@@ -161,7 +161,7 @@ class Guard:
 
         reasons += other_limits(found if reasons else rest, limits)
         if reasons := reasons or self._earlier_requests(found, latest, vetoes):
-            if reason := self._ask(Proposal(cutoff, found, reasons, self.uncounted, waiting)):
+            if reason := self._ask(ApprovalNeed(cutoff, found, reasons, self.uncounted, waiting)):
                 self._sweep.stopping.request_stop(Stop("blocked", reason, resumable=False))
             return None
         if waiting:
@@ -197,9 +197,9 @@ class Guard:
             )
         theirs = [part for tally in found if (part := tally.only(units)).eligible]
         reasons = _by_unit({id: waiting[id] for id in units})
-        return self._ask(Proposal(cutoff, theirs, reasons, self.uncounted, units, units))
+        return self._ask(ApprovalNeed(cutoff, theirs, reasons, self.uncounted, units, units))
 
-    def _ask(self, proposal: Proposal) -> str | None:
+    def _ask(self, proposal: ApprovalNeed) -> str | None:
         approval = None
         if not self._sweep.run.plan:
             with self._keeper.write(with_job=True) as tx:

@@ -38,7 +38,7 @@ def audit(catalog: Catalog, selection: Selection) -> Audit:
     result, entries = Audit(), catalog.entries(selection)
     for entry in entries:
         with result.checking(entry.name):
-            if catalog.holds(entry, selection):
+            if catalog.contains(entry, selection):
                 catalog.verify(entry)
                 result.verified += 1
     seen = {(entry.name, entry.sha256) for entry in entries}
@@ -56,7 +56,7 @@ def audit(catalog: Catalog, selection: Selection) -> Audit:
 
 def _refuse_emptiness(catalog: Catalog, selection: Selection) -> None:
     """A quiet week is sound. A run or a row that cannot be found is not."""
-    if selection.run or selection.looks_inside:
+    if selection.run or selection.filters_items:
         raise SweeperError(f"nothing in the archive matches {selection}")
     if catalog.state is None:
         raise SweeperError(f"{catalog.sink} has no such object, and there is no state to go by")

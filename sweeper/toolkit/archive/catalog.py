@@ -68,18 +68,18 @@ class Catalog:
         unknown = {name.removesuffix(RECEIPT) for name in listed} - known.keys()
         adopted = [self._adopt(name, has_receipt=name + RECEIPT in listed) for name in unknown]
         found = self._sift(list(known.values()), list(filter(None, adopted)), selection)
-        chosen = [e for e in found if not e.is_void and selection.may_cover(e)]
+        chosen = [e for e in found if not e.is_void and selection.may_match(e)]
         if selection.run and len({entry.run_id for entry in chosen}) > 1:
             raise Mistake(f"more than one run matches {selection.run!r}")
         return sorted(chosen, key=lambda entry: (entry.archived_at, entry.name), reverse=True)
 
-    def holds(self, entry: Entry, selection: Selection) -> bool:
-        if not selection.looks_inside:
+    def contains(self, entry: Entry, selection: Selection) -> bool:
+        if not selection.filters_items:
             return True
-        if not entry.kept and selection.takes(entry, {}):  # its labels say enough
+        if not entry.kept and selection.matches(entry, {}):  # its labels say enough
             return True
         items, kept = enumerate(self._unpack(self.read(entry))), set(entry.kept)
-        return any(place not in kept and selection.takes(entry, item) for place, item in items)
+        return any(place not in kept and selection.matches(entry, item) for place, item in items)
 
     def read(self, entry: Entry | Sealed) -> Iterator[bytes]:
         """The object. Trust none of it before its end, which raises if the checksum differs."""

@@ -26,7 +26,7 @@ class Selection:
     into: DatabaseUrl | None = None
     any_origin: bool = field(default=False, compare=False)
 
-    def may_cover(self, entry: Entry) -> bool:
+    def may_match(self, entry: Entry) -> bool:
         """Whether the object could hold selected items, going by its entry alone."""
         run, at = entry.run_id or "", entry.archived_at
         labelled = {name: entry.labels[name] for name in self.keys.keys() & entry.labels.keys()}
@@ -38,17 +38,17 @@ class Selection:
             and all(value in self.keys[name] for name, value in labelled.items())
         )
 
-    def takes(self, entry: Entry, item: Mapping[str, str | None]) -> bool:
+    def matches(self, entry: Entry, item: Mapping[str, str | None]) -> bool:
         """Whether it selects one item of such an object, given the item's fields as text."""
         fields = {**entry.labels, **item}
         in_scope = self.scope in (None, entry.scope_id or item.get("scope_id"))
         return in_scope and all(fields.get(name) in values for name, values in self.keys.items())
 
-    def met_by(self, entry: Entry, item: Mapping[str, str | None]) -> set[str]:
+    def matched_keys(self, entry: Entry, item: Mapping[str, str | None]) -> set[str]:
         """Which of its keys an item that it takes has, each as COLUMN=VALUE."""
         return {f"{name}={item.get(name, entry.labels.get(name))}" for name in self.keys}
 
-    def warn_of_unmet(self, sweep: Pass, met: set[str]) -> None:
+    def report_missing_keys(self, sweep: Pass, met: set[str]) -> None:
         """One key that is found must not pass for all that were asked for."""
         asked = {f"{name}={value}" for name, values in self.keys.items() for value in values}
         for key in sorted(asked - met) if met else ():
@@ -62,7 +62,7 @@ class Selection:
         return " ".join(f"--{name} {value}" for name, value in given if value) or "--all"
 
     @property
-    def looks_inside(self) -> bool:
+    def filters_items(self) -> bool:
         return bool(self.keys or self.scope)
 
 

@@ -2,7 +2,7 @@
 
     entry = archive.store(...)      # raises unless the sink holds exactly this
     ...                             # delete what is still unchanged
-    archive.settle(entry, kept)     # say what did not go
+    archive.write_receipt(entry, kept)     # say what did not go
 
 After a crash in between, the next pass finds the entry among `leftovers`.
 """
@@ -44,7 +44,7 @@ class Archive(Catalog):
         self._alarm = sweep.alarm("verification")
         self._in_doubt = set(self._alarm.causes())
 
-    def check(self) -> None:
+    def check_manifest(self) -> None:
         """Raise unless the newest sealed manifest can be read. One that is gone is written anew."""
         if not self._sweep.plan and (sealed := self._sealed.all()):
             month = max(sealed)
@@ -90,7 +90,7 @@ class Archive(Catalog):
         self._record(entry)
         return entry
 
-    def settle(self, entry: Entry, kept: Iterable[int]) -> None:
+    def write_receipt(self, entry: Entry, kept: Iterable[int]) -> None:
         """Record which of the object's items were not deleted, in the sink and in the state."""
         entry.kept = sorted(kept)
         entry.deleted = (entry.items or 0) - len(entry.kept)
@@ -105,12 +105,12 @@ class Archive(Catalog):
             self._sweep.warn(f"the receipt {receipt} cannot be read")
         self._record(entry)
 
-    def leftovers(self) -> list[Entry]:
+    def without_receipt(self) -> list[Entry]:
         """The objects of which nobody has yet said what was deleted. A plan has none."""
         with self._sweep.job_state.read() as tx:
-            return [] if self._sweep.plan else archives.unsettled(tx, self.job.name)
+            return [] if self._sweep.plan else archives.without_receipt(tx, self.job.name)
 
-    def seal(self) -> None:
+    def write_manifests(self) -> None:
         """Seal each finished month. One with a damaged object fails alone, as a unit does."""
         sweep = self._sweep
         if not sweep.run.whole or sweep.stopped:
@@ -128,7 +128,7 @@ class Archive(Catalog):
         since = min(entry.archived_at for entry in recorded)
         ours = {None, *(entry.run_id for entry in recorded)}
         rivals = {entry.origin for entry in adopted if entry.archived_at > since} - ours
-        others = {entry.origin for entry in adopted if wanted.may_cover(entry)} - ours
+        others = {entry.origin for entry in adopted if wanted.may_match(entry)} - ours
         if others & rivals:
             self._sweep.units.add_error(str(self.sink), SweeperError(_RIVALS))
         if others - rivals:
