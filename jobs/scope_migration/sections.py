@@ -27,7 +27,9 @@ def up_tokens(text: str, syntax: lexer.Syntax) -> Iterator[lexer.Token]:
     """Yield the code outside down sections, with a semicolon for each marker."""
     tokens = lexer.scan(text, syntax)
     last = None  # the last word of code
-    marked_up = has_up_code = resumed = False
+    up = None  # the meaning of the comment that opened the up section
+    headed = False  # whether code has followed an up heading, which makes a down heading a marker
+    resumed = False
     doubt = None  # a comment that may or may not start a down section
     while token := next(tokens, None):
         if token.kind == "unclosed":
@@ -41,25 +43,27 @@ def up_tokens(text: str, syntax: lexer.Syntax) -> Iterator[lexer.Token]:
                     f"{doubt.text.strip()[:40]!r} may start a down section. If it does, write"
                     " `-- migrate:down` there; if not, reword the comment",
                 )
-            last, has_up_code = token.word, marked_up
+            last, headed = token.word, up == "up heading"
             yield token
             continue
 
         meaning = _meaning(text, token)
-        if meaning == "down" or (meaning == "down heading" and has_up_code):
-            if (resume := _skip_down(text, tokens, token.end, marked_up)) is not None:
+        if meaning == "down" or (meaning == "down heading" and headed):
+            closer = "up" if meaning == "down" else "up heading"
+            if (resume := _skip_down(text, tokens, token.end, closer, bool(up))) is not None:
                 if resumed:  # each such section is read to the end of the file
                     raise _refusal(text, token.start, "a quote in this section is never closed")
                 tokens, resumed = lexer.scan(text, syntax, resume), True
-            marked_up, has_up_code = True, False
-        elif meaning in ("up", "up heading"):
-            marked_up = True
+            up, headed = closer, False
+        elif meaning == "up" or (meaning == "up heading" and not up and last in (None, ";")):
+            up = meaning
         elif meaning != "statement edge":
             # Inside a statement it is prose, and so is a remark above the first one.
-            if (meaning and last == ";") or (meaning == "down heading" and last is None):
+            between = meaning in ("down heading", "down remark") and last == ";"
+            if between or (meaning == "down heading" and last is None):
                 doubt = doubt or token
             continue
-        if last and meaning != "up heading":
+        if last:
             last = ";"
             yield lexer.Token("symbol", token.start, ";", ";")
 
@@ -78,23 +82,25 @@ def _meaning_of_line(comment: str) -> str | None:
     return list(_MEANINGS)[found.lastindex - 1] if found and found.lastindex else None
 
 
-def _skip_down(text: str, tokens: Iterator[lexer.Token], start: int, marked_up: bool) -> int | None:
-    """Read past the next up marker, or to the end.
+def _skip_down(
+    text: str, tokens: Iterator[lexer.Token], start: int, closer: str, had_up: bool
+) -> int | None:
+    """Read past the next up marker or comment that means `closer`, or to the end.
 
     A down section never runs, so it need not be valid SQL. If a quote in it is never closed, this
     returns where the next up marker's line is, for reading to go on from there.
     """
     unclosed = False
     for token in tokens:
-        is_up = token.kind == "comment" and _meaning_of_line(token.text) in ("up", "up heading")
+        is_up = token.kind == "comment" and _meaning_of_line(token.text) in ("up", closer)
         if is_up and _starts_line(text, token.start):
             return None
         unclosed = token.kind == "unclosed"
     for line in _COMMENT_LINE.finditer(text, start):
-        if _meaning_of_line(line[1]) in ("up", "up heading"):
+        if _meaning_of_line(line[1]) in ("up", closer):
             if unclosed:
                 return line.start()
-            if not marked_up:
+            if not had_up:
                 raise _refusal(text, line.start(), "the up marker is in a string or comment")
     return None
 

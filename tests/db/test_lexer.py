@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeper import lexer
+from sweeper import lexer, relations, sql
 from sweeper.db import dialects
 from sweeper.db.table_info import quoted
 
@@ -109,3 +109,12 @@ def test_plain_sql_in_the_config_does_not_import_the_tokenizer():
         f" print(sweeper.sql.is_balanced({where!r}), 'sqlglot' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"
+
+
+def test_an_index_has_the_columns_in_its_code_but_not_those_in_its_strings(database):
+    with database.transaction(write=True) as db:
+        sql.execute(db, 'CREATE TABLE t (a text, "b c" text, d text)')
+        sql.execute(db, """CREATE INDEX "(d" ON t (a) WHERE "b c" = 'd'""")
+    info = database.dialect.table_info(database, "t", None)
+    found = [name for name in ("a", "b c", "d") if relations.is_in_an_index(database, info, name)]
+    assert found == ["a", "b c"]

@@ -29,7 +29,6 @@ def split(text, dialect):
         ("-- ==== up ====", "-- ==== down ===="),
         ("/* Up */", "/* Down */"),
         ("-- upgrade", "-- downgrade"),
-        ("-- migrate:up", "-- Down"),
         ("-- !Ups", "-- !Downs"),
         ("", "---- create above / drop below ----"),
         ("", "-- //@UNDO"),
@@ -40,7 +39,8 @@ def test_each_tools_down_section_is_left_out(dialect, up, down):
 
 
 @pytest.mark.parametrize(
-    "down", [DOWN, "COMMIT; SET a = 1;", "it's (", "/* $$", "'\n-- migrate:up\n'"]
+    "down",
+    [DOWN, "COMMIT; SET a = 1;", "it's (", "/* $$", f"-- Up\n{DOWN};", "'\n-- migrate:up\n'"],
 )
 def test_a_down_section_may_hold_anything_and_come_first(down):
     assert split(f"-- migrate:up\n{UP};\n-- migrate:down\n{down}", "postgresql") == [(2, UP)]
@@ -54,6 +54,7 @@ def test_a_down_section_may_hold_anything_and_come_first(down):
         "SELECT '\n-- +goose Down\n'",
         "SELECT $a$\n-- migrate:down\n$a$",
         "SELECT /*\n-- +migrate Down\n*/ 1",
+        "SELECT\n-- up\n1\n-- down\n+ 1",
         "SELECT\n-- down\n-- migrate:downstream\n1",
     ],
 )
@@ -69,6 +70,7 @@ def test_marker_text_in_a_string_a_comment_or_a_statement_is_ignored(first):
         f"{UP};\n/* Down migration */",
         f"{UP};\n-- Rollback",
         f"-- Up: add notes\n{UP};\n-- Down: remove them",
+        f"-- migrate:up\n{UP};\n-- Down",
         "-- Up\n-- Down",
         "-- Down",
     ],
