@@ -4,8 +4,6 @@ import pkgutil
 from importlib import import_module
 
 LIBRARIES = [
-    "alembic.command",
-    "alembic.config",
     "httpcore",
     "psycopg",
     "sqlalchemy.dialects.postgresql",
