@@ -98,7 +98,7 @@ def is_in_an_index(database: Database, info: TableInfo, column: str) -> bool:
     for (text,) in _ask(database, database.dialect.catalog.indexes, info):
         tokens = lexer.code(text or "", database.dialect.syntax)
         keys_and_where = dropwhile(lambda token: token.word != "(", tokens)
-        if any(token.value.lower() == column.lower() for token in keys_and_where):
+        if column.lower() in (t.value.lower() for t in keys_and_where if t.kind != "string"):
             return True
     return False
 
