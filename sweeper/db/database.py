@@ -44,7 +44,7 @@ class ConnectionOptions:
 class Database:
     """The database at a URL. Nothing is opened until a transaction needs it."""
 
-    def __init__(self, url: DatabaseUrl, access: ConnectionOptions, pooled: bool) -> None:
+    def __init__(self, url: DatabaseUrl, access: ConnectionOptions, *, pooled: bool = True) -> None:
         self.url = url
         self.access = access
         self.dialect = dialects.named(url.dialect)
@@ -58,7 +58,7 @@ class Database:
     @staticmethod
     def at(url: DatabaseUrl, access: ConnectionOptions, *, pooled: bool = True) -> "Database":
         """Without a pool, no connection outlives its transaction."""
-        return Database(url, access, pooled)
+        return Database(url, access, pooled=pooled)
 
     def table_info(self, name: str, schema: str | None) -> TableInfo | None:
         """Describe a table or a view, or return None if there is none."""

@@ -5,10 +5,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 import sqlalchemy as sa
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from sweeper.config.fleet import TableSettings
 from sweeper.db import dialects, sql, times
 from sweeper.db.table import Table
+from sweeper.db.table_info import Column
 from sweeper.errors import SweeperError
 from sweeper.plain import instant
 
@@ -283,3 +286,52 @@ def test_a_respelt_time_is_the_time_that_is_read():
     for value in [*SPELLINGS_OF_NOON, *UNREADABLE, *in_utc]:
         moment = time.read(value)
         assert time.text(value) == (moment and instant(moment)), value
+
+
+ZONES = ["UTC", "CET", "Europe/Dublin", "America/St_Johns", "Australia/Lord_Howe", "Asia/Kathmandu"]
+
+
+@st.composite
+def iso_texts(draw):
+    """A time in one of the forms that are read. Half of them have one character changed."""
+    moment = draw(st.datetimes(datetime(1980, 1, 1), datetime(2200, 1, 1)))
+    digits = moment.isoformat(draw(st.sampled_from("T ")), "microseconds") + "987"
+    text = digits[: draw(st.sampled_from([10, 16, 19, 21, 23, 26, 29]))]
+    text += draw(st.sampled_from(["", "", "Z", " UTC", "+00", "-0930", "+14:00", " -12:00"]))
+    if draw(st.booleans()):
+        at = draw(st.integers(4, len(text)))  # zone databases differ on the distant past
+        text = text[:at] + draw(st.sampled_from(["", *"0123469:-+. TZé"])) + text[at + 1 :]
+    return text
+
+
+numbers = st.one_of(st.integers(0, 10**18), st.integers(10**8, 10**11), st.floats(0, 1e18))
+
+
+@settings(max_examples=30)
+@given(
+    values=st.lists(st.one_of(iso_texts(), numbers.map(str)), min_size=10, max_size=30),
+    zone=st.sampled_from(ZONES).map(ZoneInfo),
+    time_format=st.sampled_from([None, "epoch_s", "epoch_ms", "epoch_us"]),
+    cutoff=st.datetimes(datetime(1980, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC)),
+)
+def test_sql_and_python_read_any_text_alike(database, values, zone, time_format, cutoff):
+    database.change(sa.text("DROP TABLE IF EXISTS t"))
+    time = column(database, "text", [], time_zone=zone, time_format=time_format)
+    database.change(sa.insert(time.stored.table), [{"at": value} for value in values])
+
+    query = sa.select(time.stored, time.instant, time.unreadable, time.before(cutoff))
+    for stored, in_sql, unreadable, old in database.rows(query):
+        moment = time.read(stored)
+        assert (time.read_instant(in_sql), unreadable) == (moment, moment is None), stored
+        assert bool(old) == (moment is not None and moment < cutoff), stored
+
+
+@given(
+    moment=st.datetimes(datetime(1980, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC)),
+    like=iso_texts(),
+)
+def test_a_time_is_never_written_as_a_later_one(moment, like):
+    text = Column("at", "text", "text", nullable=True)
+    time = dialects.named("sqlite").time_column(sa.null(), text, None, "UTC")
+
+    assert moment - timedelta(days=1) < time.read(time.write(moment, like)) <= moment

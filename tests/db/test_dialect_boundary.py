@@ -1,0 +1,97 @@
+"""Only `sweeper/db/dialects` knows which database it has."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sweeper.db import dialects
+
+ROOT = Path(__file__).parents[2]
+# The demo plays the user's application, which has a SQLite database.
+EXEMPT = ("sweeper/db/dialects/", "sweeper/demo/")
+MODULES = re.compile(r"sqlite3|psycopg|sqlalchemy\.dialects|sweeper\.db\.dialects\.(?!base|Dia)\w+")
+SQL = re.compile(
+    r"\b(pg_[a-z]\w+|pragma_\w+|PRAGMA|sqlite_\w+|sqlstate|xmin|ctid|tableoid|to_reg\w+)\b"
+)
+# The name under which `side_effects.counted` reports large objects.
+ALLOWED = {"pg_largeobject_metadata"}
+
+
+def leaks(source):
+    """The modules, dialect names and dialect SQL that the code uses. Docstrings do not count."""
+    nodes = list(ast.walk(ast.parse(source)))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    found = []
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            found += filter(MODULES.match, [prefix + alias.name for alias in node.names])
+        elif isinstance(node, ast.Attribute):
+            found += SQL.findall(node.attr)
+        elif isinstance(node, ast.Constant) and node not in docstrings:
+            text = str(node.value)
+            if text.lower() in dialects.by_scheme() or MODULES.match(text):
+                found.append(text)
+            found += SQL.findall(text)
+    return set(found) - ALLOWED
+
+
+def test_no_other_code_names_a_dialect_its_driver_or_its_sql():
+    paths = [*ROOT.glob("sweeper/**/*.py"), *ROOT.glob("jobs/**/*.py")]
+    sources = {str(path.relative_to(ROOT)): path.read_text() for path in paths}
+
+    found = {name: leaks(text) for name, text in sources.items() if not name.startswith(EXEMPT)}
+
+    assert len(found) > 100
+    assert {name: words for name, words in found.items() if words} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import sqlite3",
+        "from psycopg.errors import Error",
+        "from sqlalchemy.dialects import postgresql",
+        "from sweeper.db.dialects import sqlite",
+        "import_module(f'sqlalchemy.dialects.{name}')",
+        "if table.info.dialect == 'sqlite': pass",
+        "error.sqlstate",
+        "run('SELECT * FROM pg_class')",
+    ],
+)
+def test_each_way_of_asking_is_caught(source):
+    assert leaks(source)
+
+
+def python(code, *arguments):
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_one_new_file_adds_a_dialect_and_reading_a_url_imports_no_driver(tmp_path):
+    (tmp_path / "third.py").write_text(
+        "from sweeper.db.dialects.postgresql import Postgres\n"
+        "class Third(Postgres): schemes = ('third', 'alias')\n"
+        "DIALECT = Third()\n"
+    )
+    code = """
+import pathlib, sys
+from sweeper import DatabaseUrl
+from sweeper.db import dialects
+dialects.__path__.append(sys.argv[1])
+url = DatabaseUrl.parse("alias://app:secret@db/shop", pathlib.Path())
+print(url, type(dialects.named(url.dialect)).__name__, "psycopg" in sys.modules)
+"""
+
+    assert python(code, tmp_path) == ["third://app@db/shop", "Third", "False"]
+
+
+def test_the_interface_has_no_default_but_what_follows_from_other_answers():
+    public = {name for name in vars(dialects.Dialect) if not name.startswith("_")}
+
+    assert public - dialects.Dialect.__abstractmethods__ == {"name", "is_file"}
