@@ -16,7 +16,7 @@ from .restorable import dead_ends, rejection
 
 @dataclass
 class Copies:
-    """Families by their keys."""
+    """The result of reading a batch, by the keys of its parent rows."""
 
     records: dict[Key, Record] = field(default_factory=dict)
     refused: dict[Key, str] = field(default_factory=dict)  # each with why it cannot be archived
@@ -24,7 +24,7 @@ class Copies:
 
 
 class Copier:
-    """Makes a `Record` of each row of a family's root."""
+    """Reads a batch of rows, with their children and large objects, for the archive."""
 
     def __init__(self, database: Database, family: Family) -> None:
         self._database = database

@@ -37,7 +37,7 @@ class _Part(NamedTuple):
     table: Table
     is_root: bool
     # The table's `Part.oid`, if it has heirs and the archive does not say which held the rows.
-    unsure: int | None
+    unsure_oid: int | None
     families: list[Record]
     rows: list[Values]
 
@@ -52,7 +52,7 @@ class Destination:
         self._foreign = foreign  # it is not where the rows came from
 
     def table(self, layout: Layout) -> Table | None:
-        """None only in a foreign database, where a missing table is made."""
+        """The live table. None if it is missing from a foreign database, where it will be made."""
         anywhere = Tables(self.database, None, None)
         own = sql.quoted(self._tables.schema or layout.schema, layout.name)
         if not self._foreign:
@@ -100,9 +100,9 @@ class Destination:
         parts: dict[tuple[_Target, str | None], _Part] = {}
         for target, family, own in rows:
             if (target, own.table) not in parts:
-                unsure = None if own.table else target.oid
+                unsure_oid = None if own.table else target.oid
                 table = self._heir(target, own.table) if own.table else target.table
-                parts[target, own.table] = _Part(table, target is self._root, unsure, [], [])
+                parts[target, own.table] = _Part(table, target is self._root, unsure_oid, [], [])
             row = contents.put_back(target.layout, own)
             if row is not own.row and any(row[name] != own.row[name] for name in target.layout.key):
                 raise Taken(f"the key of {target.table} names a large object whose number is taken")
@@ -117,12 +117,12 @@ class Destination:
             raise error if part.is_root else SweeperError(str(error)) from None
         if len(placed) == len(part.rows):
             return placed
-        if part.unsure and (routed := _routed(connection, part)):
+        if part.unsure_oid and (routed := _routed(connection, part)):
             return routed
         raise SweeperError(f"a trigger on {part.table} dropped a restored row")
 
     def _target(self, layout: Layout) -> _Target:
-        table = self._made(layout)
+        table = self._find_or_create(layout)
         tree = relations.inheritance(self.database, table.info)
         return _Target(
             layout,
@@ -132,7 +132,7 @@ class Destination:
         )
 
     def _heir(self, target: _Target, name: str) -> Table:
-        """The table that a row was in. A foreign database that lacks it takes the row in one."""
+        """The table that a row was in. If a foreign database lacks it, the parent takes the row."""
         if name in target.heirs:
             return Tables(self.database, None, None).named(target.heirs[name])
         if self._foreign or name in (target.layout.name, sql.quoted(target.layout.name)):
@@ -142,7 +142,7 @@ class Destination:
             " or restore `--into` another database"
         )
 
-    def _made(self, layout: Layout) -> Table:
+    def _find_or_create(self, layout: Layout) -> Table:
         table = self.table(layout)
         if table is None:
             self.database.write(lambda db: sql.execute(db, self._create(layout)), ddl=True)
@@ -183,7 +183,7 @@ def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list
 
 
 def _routed(connection: sa.Connection, part: _Part) -> list[Key]:
-    """The keys of the rows, if a trigger has put them all into the table's heirs."""
+    """The rows' keys, if a trigger has put them all into tables that inherit from theirs."""
     table = part.table
     keys = [tuple(unpack(row.get(column.name)) for column in table.key) for row in part.rows]
     query = sa.select(sa.func.count()).select_from(table.sql).where(table.among(table.key, keys))
@@ -193,11 +193,12 @@ def _routed(connection: sa.Connection, part: _Part) -> list[Key]:
 def _alterations(
     connection: sa.Connection, part: _Part, placed: list[Key]
 ) -> Iterator[tuple[Record, str]]:
+    """The families whose rows read back differently from the archive, each with how."""
     table, names = part.table, list(part.rows[0])
     live = _read_back(connection, table, names, placed)
     unplaced: set[Key] = set()
-    if part.unsure:
-        own = table.dialect.part_id(table) == sql.bind(part.unsure)
+    if part.unsure_oid:
+        own = table.dialect.part_id(table) == sql.bind(part.unsure_oid)
         unplaced = _read_back(connection, table, names, placed, own)
     for family, row in zip(part.families, part.rows, strict=True):
         values = tuple(map(unpack, row.values()))

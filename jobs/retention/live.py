@@ -33,7 +33,7 @@ def compare(
 def are_present(
     database: Database, table: Table, layout: Layout, archived: Sequence[Record]
 ) -> list[bool]:
-    """For each archived row, which need have no key, whether an equal one is there for it."""
+    """For each archived row, whether an equal live row exists. Rows need have no key."""
     table.require(*layout.columns)
     names = _to_search_by(table, layout, archived)
 
@@ -53,7 +53,7 @@ def are_present(
 
 
 def _to_search_by(table: Table, layout: Layout, archived: Sequence[Record]) -> list[str]:
-    """The key. Failing that, the column that best tells the rows apart."""
+    """The columns to look rows up by: the key, or else the column with most distinct values."""
     if layout.key and all(None not in layout.key_of(record) for record in archived):
         return layout.key
     distinct = {}
@@ -82,7 +82,7 @@ def _take(connection: sa.Connection, layout: Layout, record: Record, live: list[
 def _rows(
     connection: sa.Connection, table: Table, layout: Layout, chosen: sql.Condition
 ) -> Iterator[Values]:
-    """In the columns that were archived."""
+    """The chosen rows, with only the columns that were archived."""
     names = list(layout.columns)
     query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(names)))
     return (records.packed(names, row) for row in connection.execute(query.where(chosen)))

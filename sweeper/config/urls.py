@@ -1,4 +1,4 @@
-"""Database URLs, and templates that the user's data fills but cannot escape from."""
+"""Database URLs, and templates that are filled safely with the user's data."""
 
 import base64
 import os
@@ -59,6 +59,7 @@ class DatabaseUrl:
 
     @property
     def is_missing_file(self) -> bool:
+        """Whether the database is a file that does not exist."""
         return self._is_file and not Path(self.address).exists()
 
     def require_schemas(self, key: str) -> None:

@@ -27,7 +27,7 @@ Row = Sequence[Any]
 
 @dataclass(frozen=True)
 class ConnectionOptions:
-    """The terms on which a database is used."""
+    """The timeouts and restrictions of a database's connections."""
 
     statement_timeout: float = 30
     # Short, because the application's own statements queue up behind one that waits for a lock.
@@ -72,13 +72,13 @@ class Database:
         return self.url.address == other.url.address or identity(self) == identity(other)
 
     def in_schema(self, schema: str | None) -> "Database":
-        """The same connections, on which the user's own SQL and triggers look there first."""
+        """A view of the database on which the user's SQL and triggers search `schema` first."""
         view = copy.copy(self)
         view.schema = schema
         return view
 
     def in_utc(self) -> "Database":
-        """The same connections, in UTC and in fixed styles. Not for the user's SQL or triggers."""
+        """A view that uses UTC and fixed styles. Not for the user's SQL or triggers."""
         view = copy.copy(self)
         view.uses_utc = True
         return view
@@ -88,9 +88,9 @@ class Database:
         return self.dialect.utc_block(connection)
 
     def confirm_unchanged(self, connection: sa.Connection, *tables: Table) -> None:
-        """Raise if a migration has changed one of the tables since its shape was read.
+        """Raise if a migration has changed one of the tables since it was read.
 
-        Call it after deleting and before the commit, while the delete's locks hold the shape still.
+        Call it after deleting and before the commit, while the delete's locks keep migrations out.
         """
         for table in tables:
             if self.dialect.fingerprint(connection, table.info) != table.info.fingerprint:
@@ -101,7 +101,10 @@ class Database:
 
     @contextmanager
     def transaction(self, *, write: bool, ddl: bool = False) -> Iterator[sa.Connection]:
-        """Commits when the block ends. Errors leave as ours, with no statement or value in them."""
+        """Open a transaction, and commit it when the block ends.
+
+        The driver's errors are raised as ours, with no statement or value in them.
+        """
         if write and self.access.read_only:
             raise SweeperError(f"a plan tried to write to {self.url}")
         _connecting.set(self)
@@ -114,7 +117,7 @@ class Database:
             if error.connection_invalidated:  # the pool's others are most likely dead too
                 self.close()
             ours = self._translate(error.orig or error)
-            places = getattr(error, "__notes__", [])  # where the caller says that it happened
+            places = getattr(error, "__notes__", [])  # such as a migration's file and line
             ours.args = (": ".join([*places, str(ours)]),)
             raise ours from None
         except self.dialect.driver_error as error:
@@ -122,7 +125,7 @@ class Database:
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
-        """Meanwhile this thread's transactions share one connection, if there is no pool."""
+        """Share one connection between this thread's transactions, if there is no pool."""
         thread = threading.get_ident()
         if self._pool or thread in self._kept:
             yield
@@ -139,9 +142,11 @@ class Database:
         return self._transact(action, write=False)
 
     def write(self, action: Callable[[sa.Connection], T], *, ddl: bool = False) -> T:
+        """As `read`, for a transaction that writes. With `ddl` it may change the schema."""
         return self._transact(action, write=True, ddl=ddl)
 
     def rows(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> Sequence[Row]:
+        """Run a query, and return all of its rows."""
         return self.read(lambda connection: connection.execute(query, values).all())
 
     def tuples(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> list[Any]:
@@ -153,7 +158,7 @@ class Database:
         return self._fetch(connection, query, None)
 
     def stream(self, query: sa.Executable, rows_at_a_time: int) -> Generator[Row, None, None]:
-        """The rows of a query that may have too many to hold. Only its start is retried."""
+        """Yield the rows of a query that may have too many to hold. Only its start is retried."""
         with ExitStack() as stack:
 
             def start() -> sa.Result[Any]:
@@ -168,6 +173,7 @@ class Database:
             yield from stack.enter_context(self.access.retry(start))
 
     def value(self, query: sa.Executable) -> Any:
+        """Run a query, and return its first value, or None."""
         return self.read(lambda connection: connection.scalar(query))
 
     def change(self, statement: sa.Executable, values: Mapping[str, Any] | None = None) -> int:
@@ -175,6 +181,7 @@ class Database:
         return self.write(lambda connection: connection.execute(statement, values).rowcount)
 
     def close(self) -> None:
+        """Close the pool's connections. A later transaction opens new ones."""
         if self._pool:
             self._pool.dispose()
 
@@ -195,6 +202,7 @@ class Database:
         return self.dialect.fetch(connection, run)
 
     def _lend(self) -> AbstractContextManager[sa.Connection]:
+        """This thread's kept connection if it is free, or else another one."""
         thread = threading.get_ident()
         if thread in self._kept:
             kept = self._kept[thread] = self._kept[thread] or self._connection()

@@ -80,12 +80,12 @@ def renumbered(value: str, new: Mapping[int, int]) -> str:
 
 
 def sizes(connection: sa.Connection, wanted: Iterable[int]) -> dict[int, int | None]:
-    """The size of each that names an object, or None if the role may not read it."""
+    """The size of each object that exists, or None for one that the role may not read."""
     return _objects(connection).sizes(connection, wanted)
 
 
 def obstacle(found: Mapping[int, int | None]) -> str | None:
-    """Why one row's objects, given by their `sizes`, cannot be copied."""
+    """Why one row's objects, given by their `sizes`, cannot be copied, or None if they can."""
     for number, size in found.items():
         if size is None:
             return (
@@ -101,14 +101,14 @@ def obstacle(found: Mapping[int, int | None]) -> str | None:
 
 
 def read(connection: sa.Connection, wanted: Iterable[int]) -> dict[int, LargeObject]:
-    """Each that names an object. Ask for their `sizes` first."""
+    """Read those of the objects that exist. Check their `sizes` first."""
     return _objects(connection).read(connection, wanted)
 
 
 def create(connection: sa.Connection, copy: LargeObject, number: int = 0) -> tuple[int, bool]:
     """Make an object, under a new number by default. Returns it, and whether it has its owner.
 
-    Roles that do not exist are passed over. An owner that we may not give it to may read and write.
+    Roles that do not exist are skipped. If we may not give it to its owner, they get all rights.
     """
     return _objects(connection).create(connection, copy, number)
 

@@ -1,7 +1,7 @@
-"""A queue for one process's writers to a SQLite file.
+"""A queue for one process's writers to a database that takes one writer at a time.
 
-SQLite has waiters poll for its lock, so threads sleep while it is free, and busy ones can keep it
-from another, such as a lease's renewal, for good.
+Without it they would poll for the database's lock. They would sleep while it is free, and busy
+threads could starve another, such as a lease's renewal.
 """
 
 import threading
@@ -13,6 +13,8 @@ from sweeper.errors import Locked
 
 
 class WriteQueue:
+    """Lets writers in one at a time, in the order in which they came."""
+
     def __init__(self, name: object, timeout: float) -> None:
         self._name = name
         self._timeout = timeout
@@ -21,6 +23,7 @@ class WriteQueue:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
+        """Wait for the writers ahead, and hold up those behind until the block ends."""
         with self._lock:
             self._waiting.append(called := threading.Event())
             self._waiting[0].set()

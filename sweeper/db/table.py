@@ -1,4 +1,4 @@
-"""One of the user's tables, addressed by our names for its columns."""
+"""One of the user's tables, whose columns are looked up by Sweeper's names for them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,6 +18,8 @@ _ABSENT = Column("NULL", "text", "text", nullable=True)
 
 
 class Table:
+    """A table as found in the database, with the config's mapping of names to its columns."""
+
     def __init__(self, info: TableInfo, settings: TableSettings) -> None:
         self.info = info
         self.settings = settings
@@ -46,11 +48,13 @@ class Table:
         return self.sql.c[self.column(name).name] if name in self else sa.cast(sa.null(), sa.Text)
 
     def column(self, name: str) -> Column:
+        """The column that the config maps to `name`, or a NULL column if there is none."""
         if name not in self._found:
             self._found[name] = self.info.column(self.settings.columns.get(name, name))
         return self._found[name] or _ABSENT
 
     def require(self, *names: str) -> None:
+        """Raise unless the table has all of these columns."""
         for name in names:
             if name not in self:
                 real = self.settings.columns.get(name, name)
@@ -67,6 +71,7 @@ class Table:
         return self.dialect.as_hex(self[name]) if is_binary else self.text(name)
 
     def time(self, name: str) -> TimeColumn:
+        """The column as times, in the table's `time_format` and `time_zone`."""
         return self._time(self[name], self.column(name))
 
     def time_of(self, expression: str) -> TimeColumn:
@@ -80,7 +85,7 @@ class Table:
         return self.dialect.time_column(stored, column, self.settings.time_format, zone, doubt)
 
     def spellings(self, status: Status) -> list[str]:
-        """How this table writes one of our statuses. The first is the one that we write."""
+        """How this table spells one of our statuses. We write the first spelling."""
         given = self.settings.values.get(status, status)
         return [
             self.dialect.boolean_text(value) if isinstance(value, bool) else str(value)
@@ -88,7 +93,7 @@ class Table:
         ]
 
     def has_status(self, *statuses: Status) -> Condition:
-        """NULL where the status is, so that its negation does not select such a row either."""
+        """The rows with one of the statuses. A NULL status matches neither it nor its negation."""
         if "status" not in self:
             return sa.true() if "active" in statuses else sa.false()
         return self.text("status").in_([s for status in statuses for s in self.spellings(status)])
@@ -105,12 +110,13 @@ class Table:
         return self.text(name) == other.text(other_name)
 
     def is_unique(self, *names: str) -> bool:
+        """Whether some unique key consists only of these columns."""
         real = {self.column(name).name for name in names}
         return any(set(key) <= real for key in self.info.unique_keys)
 
     @property
     def key(self) -> list[Column]:
-        """Columns that tell the rows apart. Failing those, the row's place in the table."""
+        """The columns that identify a row: a unique key, or else its address."""
         columns = {column.name: column for column in self.info.columns}
         keys = [[columns[name] for name in key] for key in self.info.unique_keys]
         if not self.info.primary_key:
@@ -128,6 +134,7 @@ class Table:
         return self.dialect.row_address
 
     def of(self, columns: Sequence[Column]) -> list[Expression]:
+        """The columns as SQL expressions."""
         return [self.sql.c[column.name] for column in columns]
 
     def among(self, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:

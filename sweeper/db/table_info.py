@@ -1,4 +1,4 @@
-"""What a table looks like, as its database's catalog tells it."""
+"""Descriptions of tables and columns, and the quoting of their names."""
 
 import re
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ _NULL = r"""[(\s]*NULL[)\s]*(::("[^"]*"|[\w\s.,()\[\]])+)*"""
 
 
 class Column(msgspec.Struct, frozen=True):
+    """A column, as the catalog describes it."""
+
     name: str
     type: str  # as the database spells it
     family: Family
@@ -23,7 +25,9 @@ class Column(msgspec.Struct, frozen=True):
 
 
 class TableInfo(msgspec.Struct, frozen=True, cache_hash=True):
-    dialect: str
+    """A table or a view, as the catalog describes it."""
+
+    dialect: str  # its name
     schema: str | None
     name: str
     columns: tuple[Column, ...]
@@ -50,7 +54,7 @@ def unless_null(default: str | None) -> str | None:
 
 
 def quoted(*parts: str | None) -> str:
-    """A name as SQL, qualified by those before it."""
+    """Join the parts of a qualified name as SQL, skipping any that are None."""
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts if part is not None)
 
 

@@ -27,7 +27,7 @@ UNITS = {"epoch_s": SECOND, "epoch_ms": 1_000, "epoch_us": 1}  # in microseconds
 FIRST_EPOCH, LAST_EPOCH = 10**8 * SECOND, 10**11 * SECOND
 # Below it lie the zero times of Go and .NET, and minus infinity.
 FIRST_DAY = "1000-01-01"
-# Marks a message of ours inside a database's error.
+# These mark a message of ours inside a database's error.
 _OPEN, _CLOSE = "<sweeper>", "</sweeper>"
 
 # These patterns serve Python and PostgreSQL alike. PostgreSQL cannot try a cast and carry on,
@@ -63,7 +63,7 @@ def read(value: object, time_format: str | None, zone: str) -> datetime | None:
 
 
 def refusal_in(error: BaseException | None) -> SweeperError | None:
-    """The refusal of `TimeColumn.before`, if that is what made a statement fail."""
+    """Our error, if a statement failed because `TimeColumn.before` doubted a zone."""
     found = re.search(f"{_OPEN}(.*?){_CLOSE}", str(error), re.DOTALL)
     return UnknownZone(found[1].replace("''", "'")) if found else None
 
@@ -105,13 +105,15 @@ class TimeColumn(ABC):
     doubt: str | None = None  # why nothing may be deleted by a time that is read in `zone`
 
     def read(self, value: object) -> datetime | None:
+        """The instant that a stored value stands for, or None if it cannot be read."""
         return read(value, self.time_format, self.zone)
 
     def needs_zone(self, value: object) -> bool:
+        """Whether the value is a time that names no zone."""
         return isinstance(value, str) and bool(_is_zoneless(value))
 
     def text(self, value: object) -> str | None:
-        """What `read` finds, in UTC with milliseconds. Most times need only be respelt."""
+        """The time in UTC with milliseconds. Most values are only respelt, which is quick."""
         if isinstance(value, str) and (parts := _in_utc(value)):
             day, clock, fraction = parts.groups("")
             return f"{day}T{clock}.{fraction.ljust(3, '0')}Z"
@@ -135,7 +137,7 @@ class TimeColumn(ABC):
         """The rows whose time is NULL or cannot be read."""
 
     def before(self, cutoff: datetime, *, if_readable: bool = False) -> Condition:
-        """Exact, and bounded by the bare column as well where that lets an index help.
+        """The rows whose time is before `cutoff`, in a form that can use an index.
 
         `if_readable` is quicker, but says nothing of a time that cannot be read. The statement
         fails on a time whose zone is in `doubt`, so no kind can delete by one.
@@ -173,7 +175,7 @@ class TimeColumn(ABC):
 
     @property
     def assumption(self) -> str | None:
-        """What reading this column takes on trust, for a plan to say."""
+        """A note for a plan on how the column is read, or None if its type leaves no choice."""
         if self.column.family == "timestamptz":
             return None
         numbers = self.time_format or "unreadable"

@@ -12,7 +12,7 @@ _NEVER = re.compile(r"|-1|0(\.0*)?|-infinity|000[01]-0[01]-0[01].*")
 
 
 def describe(values: Sequence[Any]) -> str | None:
-    """Their form and the way out, with no value quoted. None if all of them mean "never"."""
+    """Describe their form and the fix, quoting no value. None if all of them mean "never"."""
     value = next((value for value in values if not _NEVER.fullmatch(str(value))), None)
     if value is None:
         return None

@@ -13,11 +13,13 @@ from sweeper.fleet.units import Unit
 
 
 def get(app: AppSettings, unit: Unit, path: str, query: Mapping[str, object], limit: int) -> bytes:
+    """GET a path from the unit's app, and return the body, which `limit` bounds."""
     url, timeout = _url(app, unit, path, query), app.timeout.total_seconds()
     return _success(net.request("GET", url, headers=app.headers, timeout=timeout, limit=limit)).body
 
 
 def post(app: AppSettings, unit: Unit, path: str, fields: Mapping[str, object]) -> None:
+    """POST JSON to a path of the unit's app."""
     answer = net.request(
         "POST",
         _url(app, unit, path, {}),

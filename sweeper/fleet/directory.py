@@ -17,6 +17,8 @@ _ROWS_AT_A_TIME = 5000
 
 
 class Directory:
+    """Selects scopes from the platform's `scopes` table, and offers conditions to select by."""
+
     def __init__(
         self,
         tables: Tables,
@@ -26,7 +28,7 @@ class Directory:
     ) -> None:
         # The rows that are the sweeper's to work on.
         self.included = fragment(where).is_(sa.true()) if where else sa.true()
-        self._shadowed: list[str] = []  # ids that an excluded row shares with an included one
+        self._repeated: list[str] = []  # ids that an excluded row shares with an included one
         self._unmigrated = unmigrated
         self.tables = tables
         self.database = tables.database
@@ -36,7 +38,7 @@ class Directory:
     def scopes(self) -> Table:
         table = self.tables["scopes"]
         if not table.is_unique("scope_id"):
-            self._shadowed = self._namesakes(table)
+            self._repeated = self._repeated_ids(table)
         return table
 
     @cached_property
@@ -50,12 +52,12 @@ class Directory:
 
     @property
     def primary(self) -> Condition:
-        """Neither a fork nor a preview."""
+        """The scopes that are neither forks nor previews."""
         return sa.and_(~self.forked, sa.func.coalesce(self.scopes.text("kind"), "") != "preview")
 
     @property
     def forked(self) -> Condition:
-        """An empty `forked_from` names no source."""
+        """The scopes that are forks. An empty `forked_from` names no source."""
         return sa.func.coalesce(self.scopes.text("forked_from"), "") != ""
 
     @cached_property
@@ -70,7 +72,7 @@ class Directory:
 
     @cached_property
     def migration_failed(self) -> Condition:
-        """By the platform's own word, or by that of a job that migrates stores."""
+        """The scopes whose migration failed, according to the platform or to one of our jobs."""
         flagged = self.scopes["migration_failed_version"].is_not(None)
         if failed := self._unmigrated():
             return sa.or_(flagged, self.scopes.text_among("scope_id", failed))
@@ -88,7 +90,8 @@ class Directory:
     ) -> Iterator[Scope]:
         """The scopes that meet the conditions, streamed, each with `target` if one is given.
 
-        Those that `where` excludes are as if they had no storage, but may share another's store.
+        `excluded_too` adds those that `where` leaves out, marked as having no storage, since they
+        may share another's store.
         """
         query = sa.select(
             self.forked,
@@ -99,8 +102,8 @@ class Directory:
         query = query.select_from(self.scopes.sql if source is None else source).where(*conditions)
         if not excluded_too:
             query = query.where(self.included)
-        elif self._shadowed:
-            query = query.where(self.included | ~self.scopes.text_among("scope_id", self._shadowed))
+        elif self._repeated:
+            query = query.where(self.included | ~self.scopes.text_among("scope_id", self._repeated))
         try:
             yield from map(self._scope, self.database.stream(query, _ROWS_AT_A_TIME))
         except SweeperError as error:
@@ -117,19 +120,20 @@ class Directory:
         return {scope.id: scope for scope in self.select(chosen, excluded_too=True)}
 
     def has(self, *conditions: Condition) -> bool:
+        """Whether any included scope meets the conditions."""
         any_row = sa.select(sa.literal(1)).select_from(self.scopes.sql).where(*conditions)
         return self.database.value(any_row.where(self.included).limit(1)) is not None
 
     def unknown_statuses(self) -> list[str]:
-        """A few of those that no spelling covers."""
+        """A few of the stored statuses that the config does not map."""
         known = self.scopes.has_status("provisioning", "active", "suspended", "archived", "reaped")
         query = sa.select(self.scopes.text("status")).select_from(self.scopes.sql).distinct()
         return sorted(
             row[0] for row in self.database.rows(query.where(self.included, ~known).limit(5))
         )
 
-    def _namesakes(self, table: Table) -> list[str]:
-        """A scope is known by its id alone, so of two that share one, `where` must choose."""
+    def _repeated_ids(self, table: Table) -> list[str]:
+        """The ids that an excluded row shares with an included one. Raises if two are included."""
         key, included = table["scope_id"], sa.func.count(sa.case((self.included, 1)))
         query = sa.select(key, included).where(key.is_not(None)).group_by(key)
         repeated = self.database.rows(query.having(sa.func.count() > 1, included > 0))
@@ -162,7 +166,7 @@ class Directory:
 
 
 def _problem(values: dict[str, Any]) -> str | None:
-    """Why a row cannot be used. Its values, made printable, would name something else."""
+    """Why a row cannot be used. Escaping a bad value would make it name something else."""
     if values["scope_id"] is None:
         return "its scope_id in the directory is NULL"
     for name, value in values.items():

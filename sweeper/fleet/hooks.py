@@ -23,7 +23,7 @@ _lock = threading.Lock()
 def call(
     hook: HookSettings, job: str, unit: Unit, target: str, fields: Mapping[str, Any], retry: Retry
 ) -> dict[str, Any]:
-    """Call the hook for one unit, and give its answer. Raises `Unsupported` if it says so."""
+    """Call the hook for one unit, and return its answer. Raises `Unsupported` if it says so."""
     body = {"tenantId": unit.tenant_id, "scopeId": unit.scope_id, **fields}
     if hook.call:
         name = hook.call

@@ -25,18 +25,19 @@ class Store(Unit, kw_only=True):
 
     place: Tables | None  # None if it is out of reach, or `problem` says why it cannot be found
     scope: Scope | None = None  # the scope that has it to itself
-    sole: bool = False  # the job has no other, so its failure is the pass's
-    # What an archive calls it, and then what one may have while it had more or fewer scopes.
-    # A job's only store may move, so that has no name.
+    sole: bool = False  # it is the job's only store, so if it fails, the pass does
+    # Its name in archives, then the names that it had when it held more or fewer scopes.
+    # A job's only store has an empty name, so that it can move.
     names: Sequence[str] = ("",)
 
     @staticmethod
     def out_of_reach(scope: Scope) -> "Store":
         """The store of a scope that only its app can open."""
-        return _own_store(scope, None)
+        return _store_of_one(scope, None)
 
     @property
     def tables(self) -> Tables:
+        """Its tables. Raises if it cannot be opened."""
         if self.place is None or self.problem:
             raise SweeperError(self.problem or "")
         return self.place
@@ -64,7 +65,7 @@ class Fleet:
         job: JobSettings,
         specs: Mapping[str, TableSpec],
         folder: Path,
-        access: ConnectionOptions,
+        options: ConnectionOptions,
         unmigrated: Callable[[], set[str]],
     ) -> None:
         self.settings = settings if job.needs_fleet else None
@@ -72,7 +73,7 @@ class Fleet:
         self._job = job
         self._specs = specs
         self._folder = folder
-        self._access = access
+        self._options = options
         self._unmigrated = unmigrated
         self._pools: dict[str, Database] = {}
 
@@ -93,15 +94,18 @@ class Fleet:
         """Every store that holds a scope with storage."""
         if not self._locating_columns:
             return [self._sole_store]
-        in_use = {store.id: store for scope, store in self._housing.values() if scope.has_storage}
+        in_use = {
+            store.id: store for scope, store in self._stores_by_scope.values() if scope.has_storage
+        }
         return list(in_use.values())
 
     def store_of(self, scope: Scope) -> Store:
+        """The store that holds a scope's tables."""
         if not self._locating_columns:
             return self._sole_store
-        if scope.id not in self._housing:
+        if scope.id not in self._stores_by_scope:
             raise SweeperError("it joined the directory after this pass began")
-        return self._housing[scope.id][1]
+        return self._stores_by_scope[scope.id][1]
 
     def residents(self, store: Store) -> list[str]:
         """The ids of the scopes that live in a store."""
@@ -109,14 +113,15 @@ class Fleet:
             return [store.scope.id]
         if store.sole:
             return [scope.id for scope in self.directory.select()]
-        return [scope.id for scope, home in self._housing.values() if home.id == store.id]
+        return [scope.id for scope, home in self._stores_by_scope.values() if home.id == store.id]
 
     def shares_its_file(self, store: Store) -> bool:
-        return self._files[realpath(store.database.url.address)] > 1
+        """Whether another store, or the directory, is the same file through a link."""
+        return self._uses_of_files[realpath(store.database.url.address)] > 1
 
     def elsewhere(self, url: DatabaseUrl) -> Tables:
-        """A database that an operator has named by hand. A file is made if need be."""
-        if url.file and not self._access.read_only:
+        """The tables of a database that an operator names. A missing file is created."""
+        if url.file and not self._options.read_only:
             try:
                 make_private_file(url.file)
             except OSError as error:
@@ -131,7 +136,11 @@ class Fleet:
         return not any(scope.has_storage for scope in list(found))
 
     def database(self, url: DatabaseUrl) -> Database:
-        return self._pools.setdefault(str(url), Database.at(url, self._access))
+        """The pooled database at a URL, which the whole pass shares."""
+        name = str(url)
+        return self._pools.get(name) or self._pools.setdefault(
+            name, Database.at(url, self._options)
+        )
 
     def close(self) -> None:
         for database in self._pools.values():
@@ -148,42 +157,43 @@ class Fleet:
         return Store(id=_label(place), place=place, sole=True)
 
     @cached_property
-    def _housing(self) -> dict[str, tuple[Scope, Store]]:
-        """Each scope and its store. Scopes that resolve to one place share one store."""
-        housing: dict[str, tuple[Scope, Store]] = {}
+    def _stores_by_scope(self) -> dict[str, tuple[Scope, Store]]:
+        """Each scope and its store, by its id. Scopes in one place share one store."""
+        found: dict[str, tuple[Scope, Store]] = {}
         residents: dict[str, list[tuple[Scope, Tables]]] = defaultdict(list)
         for scope in self.directory.select(excluded_too=True):
             try:
                 place = self._locate(scope)
                 residents[_label(place)].append((scope, place))
             except (SweeperError, ValueError) as error:
-                housing[scope.id] = scope, _own_store(scope, None, f"no store: {error}")
+                found[scope.id] = scope, _store_of_one(scope, None, f"no store: {error}")
         for label, group in residents.items():
             first, place = group[0]
-            name = self._name(first, place)
+            name = self._archive_name(first, place)
             if len(group) == 1:
-                store = _own_store(first, place, also=[name])
+                store = _store_of_one(first, place, also=[name])
             else:
                 store = Store(id=label, place=place, names=[name, *(s.id for s, _ in group)])
-            housing.update({scope.id: (scope, store) for scope, _ in group})
-        return housing
+            found.update({scope.id: (scope, store) for scope, _ in group})
+        return found
 
-    def _name(self, scope: Scope, place: Tables) -> str:
-        """By what the directory says of the place, unless that may hold a password."""
+    def _archive_name(self, scope: Scope, place: Tables) -> str:
+        """A shared store's name: the directory's values for it, unless they may hold a secret."""
         assert self.settings
         in_column = isinstance(self.settings.stores, StoresInColumn)
-        if in_column or isinstance(place.database.url, _UnspokenUrl):
+        if in_column or isinstance(place.database.url, _RedactedUrl):
             return _label(place)
         return "/".join(f"{name}={scope.values[name]}" for name in self._locating_columns)
 
     @cached_property
-    def _files(self) -> Counter[str]:
+    def _uses_of_files(self) -> Counter[str]:
         """How many stores, and the directory, reach each file, through whatever links."""
-        places = {store.id: store.place for _, store in self._housing.values()}
+        places = {store.id: store.place for _, store in self._stores_by_scope.values()}
         databases = [self.directory.database, *(p.database for p in places.values() if p)]
         return Counter(realpath(d.url.address) for d in databases if d.url.file)
 
     def _locate(self, scope: Unit) -> Tables:
+        """The database and schema that the config gives for a scope."""
         assert self.settings
         stores, schema = self.settings.stores, self.settings.schema
         if stores is None:
@@ -201,23 +211,23 @@ class Fleet:
         return Tables(database.in_schema(schema), schema, self.settings, self._specs)
 
     def _unpooled(self, text: str) -> Database:
-        """With no pool for each store, only the busy threads have a connection open."""
+        """A store's own database. It has no pool, so only busy threads hold a connection."""
         url = DatabaseUrl.parse(text, self._folder)
         if not url.file:
             conceal_credentials(None, url.address)  # a driver may quote an option that it refuses
-            url = _UnspokenUrl(url.dialect, url.address, url.password)
-        return Database.at(url, self._access, pooled=False)
+            url = _RedactedUrl(url.dialect, url.address, url.password)
+        return Database.at(url, self._options, pooled=False)
 
 
-class _UnspokenUrl(DatabaseUrl):
-    """A tenant's URL. It prints as its database's name, and a digest to tell namesakes apart."""
+class _RedactedUrl(DatabaseUrl):
+    """A tenant's URL. It prints as its database's name and a digest, and never its host or user."""
 
     def __str__(self) -> str:
         name = self.address.partition("?")[0].rpartition("/")[2].rpartition("@")[2]
         return f"{name}~{hashlib.sha256(self.address.encode()).hexdigest()[:12]}"
 
 
-def _own_store(
+def _store_of_one(
     scope: Scope, place: Tables | None, problem: str | None = None, also: Sequence[str] = ()
 ) -> Store:
     return Store(

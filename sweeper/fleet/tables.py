@@ -43,7 +43,7 @@ class Tables:
         raise SweeperError(f"{place} has no table {real!r}")
 
     def named(self, name: str, mapping: TableSettings | None = None) -> Table:
-        """Any table of the user's, of which none of the platform's columns is expected."""
+        """Any table, by its real name. It need have none of the platform's columns."""
         mapping = mapping or self._mapping(name)
         if mapping.name is None:
             mapping = replace(mapping, name=name, columns={}, values={})
@@ -54,6 +54,7 @@ class Tables:
         return self.get(name) if self._mapping(name).name else self.find(name)
 
     def find(self, name: str, mapping: TableSettings | None = None) -> Table | None:
+        """The table, or None if there is none."""
         mapping = mapping or self._mapping(name)
         if mapping.time_zone is None and (zone := self.database.access.time_zone):
             # A kind may declare that key itself, as text.
@@ -75,7 +76,7 @@ class Tables:
 
 @lru_cache(maxsize=256)
 def _table(spec: TableSpec, info: TableInfo, mapping: TableSettings) -> Table:
-    """Stores of one shape share one `Table`, and so the statements compiled from it."""
+    """Stores with equal tables share one `Table`, and so the statements compiled from it."""
     table = Table(info, mapping)
     mapped = [column for column in mapping.columns if column not in spec.added_later]
     table.require(*spec.required, *mapped)

@@ -10,18 +10,20 @@ from sweeper.db.table import Table
 
 
 class Unit(msgspec.Struct, kw_only=True):
+    """One piece of a pass's work, such as a scope, a store or a file."""
+
     id: str
     scope_id: str | None = None
     tenant_id: str | None = None
-    # What success would bring it to, such as a version. A new target forgets its earlier tries.
+    # The goal, such as a version. A new target resets the count of its failed tries.
     target: str | None = None
     # Why it cannot be worked on at all. A visit reports that as the unit's failure.
     problem: str | None = None
-    # What may stand in braces in a template.
+    # The values for a template's placeholders.
     values: Mapping[str, Any] = {}
 
     def connected(self) -> AbstractContextManager[None]:
-        """Holds whatever is worth keeping for as long as the unit is worked on."""
+        """Keep the unit's connection open while it is worked on, if it has one."""
         return nullcontext()
 
 

@@ -56,7 +56,7 @@ def test_a_statement_that_overruns_is_stopped(url):
 
 
 @only_postgres
-def test_a_frozen_server_is_given_up_on(url):
+def test_a_frozen_server_times_out(url):
     with closing(Database.at(url, ConnectionOptions(statement_timeout=0.1))) as database:
         backend = database.value(sa.text("SELECT pg_backend_pid()"))
         os.kill(backend, signal.SIGSTOP)

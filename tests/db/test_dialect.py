@@ -1,6 +1,5 @@
 """What every dialect must do. Each test runs on each of them, against a real database."""
 
-import os
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -27,6 +26,8 @@ TRIGGER = {
         "CREATE TRIGGER fired AFTER DELETE ON parent FOR EACH ROW EXECUTE FUNCTION f()",
     ],
 }
+LEAVE_UTC = {"sqlite": "SELECT 1", "postgresql": "SET LOCAL TimeZone = 'Asia/Tokyo'"}
+EXPLAIN = {"sqlite": "EXPLAIN QUERY PLAN", "postgresql": "EXPLAIN"}
 RAISE = {
     "sqlite": ["SELECT RAISE(ABORT, 'kept')", "SELECT RAISE(ROLLBACK, 'kept')"],
     "postgresql": ["RAISE 'kept'", "RAISE 'kept' USING ERRCODE = 'ZZ001'"],
@@ -299,13 +300,16 @@ def test_many_rows_are_fetched_as_the_driver_gives_them(database, parent):
     assert database.tuples(query) == [(1, "a"), (2, "b"), (3, "c")]
 
 
-def test_a_utc_block_leaves_the_transaction_as_it_was(database):
-    now = sa.select(sa.cast(sa.func.current_date(), sa.Text))
+def test_a_utc_block_prints_utc_and_then_restores_the_zone(database, dialect):
+    noon = "2026-01-05 12:00:00+00"
+    execute(database, "CREATE TABLE t (at timestamptz)", f"INSERT INTO t VALUES ('{noon}')")
+    printed = sa.text("SELECT CAST(at AS text) FROM t")
     with database.transaction(write=False) as db:
-        before = db.scalar(now)
+        sql.execute(db, LEAVE_UTC[dialect.name])
+        before = db.scalar(printed)
         with database.utc_block(db):
-            assert db.scalar(now)[:4] == f"{datetime.now(UTC):%Y}"
-        assert db.scalar(now) == before
+            assert db.scalar(printed) == noon
+        assert db.scalar(printed) == before
 
 
 # Finding rows
@@ -324,6 +328,13 @@ def test_a_row_is_found_by_its_address(database, parent):
     keys = database.tuples(sa.select(*address).where(parent["id"] == 2))
 
     assert ids(database, parent, parent.among([parent.address], keys)) == [2]
+
+
+def test_it_knows_whether_ordering_by_address_needs_a_sort(database, dialect, parent):
+    query = f"{EXPLAIN[dialect.name]} SELECT * FROM parent ORDER BY {parent.address.name} DESC"
+    plan = str(database.rows(sa.text(query)))
+
+    assert dialect.address_is_indexed == ("Sort" not in plan and "B-TREE" not in plan)
 
 
 def test_rows_are_found_by_a_query_for_their_keys(database, dialect, parent):
@@ -375,6 +386,22 @@ def test_it_knows_whether_one_writer_keeps_out_all_others(database, dialect, par
             assert dialect.writes_are_exclusive
         else:
             assert not dialect.writes_are_exclusive
+
+
+def test_no_trigger_is_left_to_fire_after_deferred_ones_are_checked(database, dialect, parent):
+    execute(database, "CREATE TABLE log (id int)")
+    for text in TRIGGER[dialect.name]:
+        if "FOR EACH ROW" in text:
+            text = text.replace("TRIGGER", "CONSTRAINT TRIGGER").replace(
+                "FOR", "INITIALLY DEFERRED FOR"
+            )
+        execute(database, text.format("INSERT INTO log VALUES (1)"))
+
+    with database.transaction(write=True) as db:
+        sql.execute(db, "DELETE FROM parent")
+        dialect.check_deferred(db)
+
+        assert db.scalar(sa.text("SELECT count(*) FROM log")) == 3
 
 
 def test_an_insert_skips_or_updates_a_row_that_is_there(database, dialect, parent):
@@ -479,7 +506,7 @@ def test_it_knows_whether_a_plain_view_can_be_deleted_from(database, dialect, pa
 
 def test_one_database_is_the_same_by_another_url(database, url, tmp_path):
     if url.file:
-        os.symlink(url.file, link := tmp_path / "link.db")
+        (link := tmp_path / "link.db").symlink_to(url.file)
         other = DatabaseUrl(url.dialect, str(link))
     else:
         joint = "&" if "?" in url.address else "?"

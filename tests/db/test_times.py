@@ -3,9 +3,10 @@ from itertools import cycle
 from random import Random
 from zoneinfo import ZoneInfo
 
+import hypothesis
 import pytest
 import sqlalchemy as sa
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sweeper.config.fleet import TableSettings
@@ -121,14 +122,14 @@ def test_one_sqlite_column_may_mix_encodings(database, declared):
     ("local", "later"),
     [("2025-10-26 02:30", "2025-10-26T01:30Z"), ("2025-03-30 02:30", "2025-03-30T01:30Z")],
 )
-def test_a_time_that_a_clock_change_blurs_is_read_as_the_later_one(database, local, later):
+def test_a_time_made_ambiguous_by_a_clock_change_is_read_as_the_later_one(database, local, later):
     time = column(database, "text", [local], time_zone=ZoneInfo("Europe/Berlin"))
     in_sql = time.read_instant(database.value(sa.select(time.instant)))
 
     assert in_sql == times.read(local, None, "Europe/Berlin") == datetime.fromisoformat(later)
 
 
-def test_a_number_is_not_written_by_guesswork(database):
+def test_writing_a_time_as_a_number_needs_a_time_format(database):
     with pytest.raises(SweeperError, match="time_format"):
         column(database, "bigint", []).write(NOON)
 
@@ -232,7 +233,7 @@ def assert_sql_agrees_with_python(database, declared, values, random, **settings
 
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("declared", ["", "TEXT COLLATE NOCASE", "DATETIME"])
-def test_sqlite_vouches_for_no_time_that_python_cannot_read(database, declared):
+def test_sqlites_fast_path_accepts_no_time_that_python_cannot_read(database, declared):
     endings = ["", "Z", ".999", ".120Z", "+00:00", ".999999", ".000001Z", ".123456+00:00"]
     starts = ["2020-02-29T23:59:59", "1000-01-01 00:00:00", "1900-02-28 20:00:00"]
     values = [
@@ -288,14 +289,17 @@ def test_a_respelt_time_is_the_time_that_is_read():
         assert time.text(value) == (moment and instant(moment)), value
 
 
+MOMENTS = st.timedeltas(timedelta(days=-45 * 365), timedelta(days=175 * 365)).map(NOON.__add__)
 ZONES = ["UTC", "CET", "Europe/Dublin", "America/St_Johns", "Australia/Lord_Howe", "Asia/Kathmandu"]
 
 
 @st.composite
 def iso_texts(draw):
     """A time in one of the forms that are read. Half of them have one character changed."""
-    moment = draw(st.datetimes(datetime(1980, 1, 1), datetime(2200, 1, 1)))
-    digits = moment.isoformat(draw(st.sampled_from("T ")), "microseconds") + "987"
+    moment = draw(MOMENTS)
+    digits = (
+        moment.replace(tzinfo=None).isoformat(draw(st.sampled_from("T ")), "microseconds") + "987"
+    )
     text = digits[: draw(st.sampled_from([10, 16, 19, 21, 23, 26, 29]))]
     text += draw(st.sampled_from(["", "", "Z", " UTC", "+00", "-0930", "+14:00", " -12:00"]))
     if draw(st.booleans()):
@@ -307,12 +311,12 @@ def iso_texts(draw):
 numbers = st.one_of(st.integers(0, 10**18), st.integers(10**8, 10**11), st.floats(0, 1e18))
 
 
-@settings(max_examples=30)
+@hypothesis.settings(max_examples=30)
 @given(
     values=st.lists(st.one_of(iso_texts(), numbers.map(str)), min_size=10, max_size=30),
     zone=st.sampled_from(ZONES).map(ZoneInfo),
     time_format=st.sampled_from([None, "epoch_s", "epoch_ms", "epoch_us"]),
-    cutoff=st.datetimes(datetime(1980, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC)),
+    cutoff=MOMENTS,
 )
 def test_sql_and_python_read_any_text_alike(database, values, zone, time_format, cutoff):
     database.change(sa.text("DROP TABLE IF EXISTS t"))
@@ -327,7 +331,7 @@ def test_sql_and_python_read_any_text_alike(database, values, zone, time_format,
 
 
 @given(
-    moment=st.datetimes(datetime(1980, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC)),
+    moment=MOMENTS,
     like=iso_texts(),
 )
 def test_a_time_is_never_written_as_a_later_one(moment, like):

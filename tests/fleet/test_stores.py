@@ -116,7 +116,7 @@ def test_a_missing_schema_fails_alone_and_our_own_sql_needs_no_search_path(platf
 
 
 @pytest.mark.layouts("postgres-schemas")
-def test_a_schemas_name_stays_a_name(platform):
+def test_a_schemas_name_is_quoted_and_never_run_as_sql(platform):
     names = ['say "when"', "a.b", "100% :sure", "x; DROP TABLE scopes", "Bücher's", "%(a)s"]
     scopes = platform.add_scopes(len(names))
     platform.directory.execute("ALTER TABLE scopes ADD home text")
@@ -207,7 +207,7 @@ def test_store_urls_are_never_printed_or_stored(platform, postgres):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_a_schema_does_not_make_a_shared_file_a_forks_own(platform):
+def test_a_fork_does_not_own_a_shared_file_because_schema_is_set(platform):
     primary = platform.add_scope()
     fork = platform.add_scope(forked_from=primary.id, expires_at=platform.ago(days=1))
     event = primary.add_event()
@@ -239,7 +239,7 @@ def test_a_scope_that_where_leaves_out_is_not_drained_or_reaped_and_stops_failin
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_a_file_shared_with_a_scope_that_is_left_out_is_not_the_others_to_lose(platform):
+def test_a_file_shared_with_an_excluded_scope_is_not_deleted(platform):
     ours = platform.add_scope(status="archived", archived_at=platform.ago(days=31))
     theirs = platform.add_scope()
     locate_by_column(platform, dict.fromkeys([ours.id, theirs.id], ours.store.url))

@@ -52,7 +52,7 @@ _FINGERPRINT = """(
     ) facts)"""
 _FINGERPRINT_NOW = sa.text(f"SELECT {_FINGERPRINT} FROM pg_class c WHERE oid = to_regclass(:name)")
 
-_SHAPE = sa.text(f"""
+_TABLE_INFO = sa.text(f"""
 SELECT n.nspname, c.relname, {_FINGERPRINT}, {_ZONE}, {_RIVAL_ZONES},
     (SELECT json_agg(json_build_array(a.attname, format_type(a.atttypid, a.atttypmod),
             coalesce(base.typname, t.typname), NOT a.attnotnull, a.attgenerated <> '',
@@ -96,7 +96,7 @@ class PostgresCatalog(Dialect):
         }
         plain = database.in_schema(None)  # so that its types stay qualified
         plain.uses_utc = False
-        if found := plain.rows(_SHAPE, names):
+        if found := plain.rows(_TABLE_INFO, names):
             return _table_info(*found[0])
         exists = sa.select(sa.func.to_regnamespace(quoted(schema)))
         if schema is not None and database.value(exists) is None:

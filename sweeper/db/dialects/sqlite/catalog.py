@@ -12,9 +12,9 @@ from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.sqlite.connections import driver_of
 from sweeper.db.table_info import Column, Family, TableInfo, split_name, unless_null
 
-# Thousands of stores have a few shapes between them, each known by the text that defines it.
+# Thousands of stores share a few table definitions, so each definition is inspected only once.
 _table_infos: dict[tuple[Any, ...], TableInfo] = {}
-_MOST_SHAPES = 256
+_MOST_CACHED = 256
 
 # The table with its indexes and triggers, and the tables that may refer to it.
 _DEFINITION = """
@@ -45,7 +45,7 @@ def _table_info(driver: sqlite3.Connection, name: str) -> TableInfo | None:
         return _inspect(driver, own[0][0], definition)
     if info := _table_infos.get(definition):
         return info
-    if len(_table_infos) >= _MOST_SHAPES:
+    if len(_table_infos) >= _MOST_CACHED:
         _table_infos.clear()
     return _table_infos.setdefault(definition, _inspect(driver, own[0][0], definition))
 

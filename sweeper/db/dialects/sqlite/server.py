@@ -1,4 +1,4 @@
-"""Stands in for a server: the host's clock and the file's own lock."""
+"""What SQLite uses in place of a server: the host's clock and the file's lock."""
 
 from datetime import UTC, datetime, timedelta
 from os.path import realpath
@@ -30,5 +30,5 @@ class SQLiteServer(Dialect):
         def switch(db: sa.Connection) -> None:
             db.exec_driver_sql("PRAGMA journal_mode = WAL").all()
 
-        # Retried twice over, since this fails at once while another worker is starting.
+        # `read` retries too, but workers that start together can outlast one round of tries.
         database.access.retry(lambda: database.read(switch))

@@ -34,7 +34,7 @@ class SQLiteValues(Dialect):
 
     def head(self, stored: Expression, column: Column, length: int) -> Expression:
         blob = sa.cast(stored, Declared("BLOB"))
-        return sa.func.coalesce(sa.func.substr(blob, 1, length), blob)  # NULL for an empty blob
+        return sa.func.coalesce(sa.func.substr(blob, 1, length), blob)  # substr of x'' is NULL
 
     def sample(self, stored: Expression, column: Column, length: int) -> Expression:
         cut = {"text": sa.func.substr(stored, 1, length), "blob": sa.null()}
