@@ -9,7 +9,6 @@ from .statements import Statement
 Tokens = Sequence[lexer.Token]
 
 _LONGEST_NAME = 63  # bytes; PostgreSQL cuts off the rest
-_SYSTEM_SCHEMAS = {"pg_temp", "pg_catalog", "information_schema"}
 _CHANGING = {"CREATE", "ALTER", "DROP", "INSERT", "UPDATE", "DELETE", "EXECUTE"}
 _DDL = ("CREATE", "ALTER", "DROP", "COMMENT", "GRANT", "REVOKE", "DO")
 
@@ -44,12 +43,15 @@ _NAME_TEST = r"' : : REG(?:CLASS|TYPE|PROC)\S* |TO_REG(?:CLASS|TYPE|PROC)\S* \( 
 class Intent:
     """The objects that a file's statements name."""
 
-    def __init__(self, statements: list[Statement], syntax: lexer.Syntax) -> None:
+    def __init__(
+        self, statements: list[Statement], syntax: lexer.Syntax, system_schemas: frozenset[str]
+    ) -> None:
         self.schemas: set[str] = set()  # those that qualify what it creates, alters or drops
         self.tables: set[tuple[str, str]] = set()  # such tables, views, indexes and sequences
         self.promised: set[str] = set()  # what a DO block creates unless it finds it
         self.looks_in: dict[Statement, set[str]] = {}  # see `_schemas_only_tested`
         self._syntax = syntax
+        self._system_schemas = system_schemas
         for statement in statements:
             if statement.text.upper().startswith(_DDL):
                 self._read(statement)
@@ -62,7 +64,7 @@ class Intent:
             if schemas := self._schemas_only_tested(tokens):
                 self.looks_in[statement] = schemas
         for _, other, (schema,), name in lexer.find(_QUALIFIED_TARGET, tokens):
-            if _name(schema) not in _SYSTEM_SCHEMAS:
+            if _name(schema) not in self._system_schemas:
                 self.schemas.add(_name(schema))
                 if not other:
                     self.tables.add((_name(schema), _name(name[0]) if name else "*"))
@@ -94,7 +96,7 @@ class Intent:
                 tested.add(schema)
                 sought.add(name)
         used = {schema for schema, name in _qualified_names(block) if name in sought}
-        return tested - used - _SYSTEM_SCHEMAS
+        return tested - used - self._system_schemas
 
 
 def _promised(block: Tokens) -> set[str]:

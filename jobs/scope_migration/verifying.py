@@ -46,7 +46,9 @@ class Verifier:
         statements = file.statements[syntax]
         with self._lock:
             if file.number not in self._intents:
-                self._intents[file.number] = Intent(statements, syntax)
+                catalog = store.database.dialect.schemas
+                assert catalog
+                self._intents[file.number] = Intent(statements, syntax, catalog.system)
         intent = self._intents[file.number]
         if len(self._schemas) > 1 and (taken := intent.schemas & self._schemas):
             raise SweeperError(f"{file.name} names one store's schema, {min(taken)!r}; {_SHARED}")

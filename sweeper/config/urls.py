@@ -7,14 +7,11 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 from urllib.parse import quote, unquote, urlsplit
 
 from sweeper.errors import SweeperError
 from sweeper.redaction import conceal, sounds_secret
-
-if TYPE_CHECKING:
-    from sweeper.db.dialects import Dialect
 
 _SCHEME = re.compile(r"(?P<name>[a-z]+)(?:\+\w+)?://", re.I)
 _QUERY = re.compile(r"\?(?=[a-z_]+=[^@]*$|[a-z_]+=[^/]*$)")
@@ -22,6 +19,15 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*(?::[0-9]+)?", re.ASCII)
 _LABEL = re.compile(r"[\w-]+", re.ASCII)
+
+
+class _Dialect(Protocol):
+    """What reading a URL needs of `sweeper.db.dialects.Dialect`."""
+
+    name: str
+    title: str
+    is_file: bool
+    schemas: object | None
 
 
 class DatabaseUrl:
@@ -78,17 +84,17 @@ class DatabaseUrl:
 
 
 @cache
-def _dialects() -> dict[str, "Dialect"]:
+def _dialects() -> dict[str, _Dialect]:
     """By URL scheme. They are plug-ins that build on the config, so they are loaded by name."""
     return dict(import_module("sweeper.db.dialects").by_scheme())
 
 
-def _dialect_of(url: str) -> "Dialect | None":
+def _dialect_of(url: str) -> _Dialect | None:
     scheme = _SCHEME.match(url)
     return _dialects().get(scheme["name"].lower()) if scheme else None
 
 
-def _forms(dialect: "Dialect") -> list[str]:
+def _forms(dialect: _Dialect) -> list[str]:
     start = f"{dialect.name}://"
     return [f"{start}/relative", f"{start}//absolute"] if dialect.is_file else [start]
 

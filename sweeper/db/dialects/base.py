@@ -47,9 +47,10 @@ class CatalogQueries(NamedTuple):
 
 
 class SchemaCatalog(NamedTuple):
-    """The system's list of schemas, for `sweeper init` to write a `[fleet]` from."""
+    """A database's special schemas, and where its catalog lists all of them."""
 
     default: str  # the schema that is no tenant's
+    system: frozenset[str]  # the database's own schemas
     table: str
     name_column: str
     with_tables: str  # a query for the names of the schemas that have tables

@@ -1,17 +1,20 @@
 """Connects with psycopg. It is slow to import, so this module is loaded only when needed."""
 
+import math
 import re
 import time
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import psycopg
-from psycopg.abc import Buffer
+from psycopg.abc import Buffer, PQGen
 from psycopg.adapt import AdaptersMap, Loader
 from psycopg.types.string import TextLoader
 
 from sweeper.db.database import Database
+
+T = TypeVar("T")
 
 _CONNECT_TIMEOUT = 5
 # The server enforces the statement timeout. This is how much longer we wait for a frozen one.
@@ -40,18 +43,22 @@ def connect(database: Database) -> psycopg.Connection[Any]:
 class _Connection(psycopg.Connection[Any]):
     """A connection that gives up on a server that has stopped answering."""
 
-    answer_timeout: float | None = None
+    answer_timeout = math.inf
 
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        timeout, started = timeout or self.answer_timeout, time.monotonic()
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+        return super().wait(self._timed(gen), *args, **kwargs)
+
+    def _timed(self, operation: PQGen[T]) -> PQGen[T]:
+        """The operation with a deadline. psycopg resumes it often, even if nothing has arrived."""
+        deadline = time.monotonic() + self.answer_timeout
         try:
-            return super().wait(gen, interval, timeout)
-        except psycopg.OperationalError as error:
-            # An error that the server sent has a code.
-            if error.sqlstate or timeout is None or time.monotonic() - started < timeout:
-                raise
-            self.pgconn.finish()
-            raise psycopg.OperationalError("the server stopped answering") from None
+            awaited = next(operation)
+            while time.monotonic() < deadline:
+                awaited = operation.send((yield awaited))
+        except StopIteration as end:
+            return cast(T, end.value)
+        self.pgconn.finish()
+        raise psycopg.OperationalError("the server stopped answering")
 
 
 @cache

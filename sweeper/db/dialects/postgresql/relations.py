@@ -84,6 +84,7 @@ class PostgresRelations(Dialect):
     catalog = _QUERIES
     schemas = SchemaCatalog(
         default="public",
+        system=frozenset({"pg_temp", "pg_catalog", "information_schema"}),
         table="pg_catalog.pg_namespace",
         name_column="nspname",
         with_tables=(
