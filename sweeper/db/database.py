@@ -42,23 +42,23 @@ class ConnectionOptions:
 
 
 class Database:
-    """The database at a URL. Nothing is opened until a transaction needs it."""
+    """The database at a URL. Nothing is opened until a transaction needs it.
 
-    def __init__(self, url: DatabaseUrl, access: ConnectionOptions, *, pooled: bool = True) -> None:
+    Unless it is `pooled`, no connection outlives its transaction.
+    """
+
+    def __init__(
+        self, url: DatabaseUrl, options: ConnectionOptions, *, pooled: bool = True
+    ) -> None:
         self.url = url
-        self.access = access
+        self.options = options
         self.dialect = dialects.named(url.dialect)
         self.schema: str | None = None
-        self.uses_utc = access.own
+        self.uses_utc = options.own
         self._pool = self._new_pool() if pooled else None
         self._kept: dict[int, sa.Connection | None] = {}  # by thread
         exclusive = self.dialect.writes_are_exclusive
-        self._writers = WriteQueue(url, 2 * access.lock_timeout) if exclusive else None
-
-    @staticmethod
-    def at(url: DatabaseUrl, access: ConnectionOptions, *, pooled: bool = True) -> "Database":
-        """Without a pool, no connection outlives its transaction."""
-        return Database(url, access, pooled=pooled)
+        self._writers = WriteQueue(url, 2 * options.lock_timeout) if exclusive else None
 
     def table_info(self, name: str, schema: str | None) -> TableInfo | None:
         """Describe a table or a view, or return None if there is none."""
@@ -105,7 +105,7 @@ class Database:
 
         The driver's errors are raised as ours, with no statement or value in them.
         """
-        if write and self.access.read_only:
+        if write and self.options.read_only:
             raise SweeperError(f"a plan tried to write to {self.url}")
         _connecting.set(self)
         turn = self._writers.turn() if write and self._writers else nullcontext()
@@ -170,7 +170,7 @@ class Database:
                     stack.push(attempt.pop_all())
                     return result
 
-            yield from stack.enter_context(self.access.retry(start))
+            yield from stack.enter_context(self.options.retry(start))
 
     def value(self, query: sa.Executable) -> Any:
         """Run a query, and return its first value, or None."""
@@ -190,7 +190,7 @@ class Database:
             with self.transaction(write=write, ddl=ddl) as connection:
                 return action(connection)
 
-        return self.access.retry(attempt)
+        return self.options.retry(attempt)
 
     def _fetch(
         self, connection: sa.Connection, query: sa.Executable, values: Mapping[str, Any] | None
@@ -224,7 +224,7 @@ class Database:
             pool_size=8,
             max_overflow=-1,  # a job's `concurrency` is the limit
             use_lifo=True,
-            pre_ping=self.access.own and not self.url.file,
+            pre_ping=self.options.own and not self.url.file,
             dialect=_engine(self.dialect).dialect,
         )
 

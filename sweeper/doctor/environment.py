@@ -21,7 +21,7 @@ _PRIVILEGES: tuple[rights.Privilege, ...] = ("SELECT", "INSERT", "UPDATE", "DELE
 
 
 def check_state(findings: Findings, url: DatabaseUrl) -> None:
-    database = Database.at(url, ConnectionOptions(read_only=True, retry=ONE_TRY), pooled=False)
+    database = Database(url, ConnectionOptions(read_only=True, retry=ONE_TRY), pooled=False)
     with findings.trying(FIX_URL), database.kept_open():
         runs = None if url.is_missing_file else database.table_info(tables.runs.name, None)
         if runs:
@@ -41,7 +41,7 @@ def check_clock(findings: Findings, url: DatabaseUrl) -> None:
     if url.file:  # it has no clock of its own
         return
     options = ConnectionOptions(read_only=True, own=True, retry=ONE_TRY)
-    with Database.at(url, options, pooled=False).transaction(write=False) as connection:
+    with Database(url, options, pooled=False).transaction(write=False) as connection:
         before, theirs, after = time.time(), clock.read(connection).timestamp(), time.time()
     skew = max(theirs - after, before - theirs)
     if skew <= _WARNING_SKEW:

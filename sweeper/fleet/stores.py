@@ -138,9 +138,7 @@ class Fleet:
     def database(self, url: DatabaseUrl) -> Database:
         """The pooled database at a URL, which the whole pass shares."""
         name = str(url)
-        return self._pools.get(name) or self._pools.setdefault(
-            name, Database.at(url, self._options)
-        )
+        return self._pools.get(name) or self._pools.setdefault(name, Database(url, self._options))
 
     def close(self) -> None:
         for database in self._pools.values():
@@ -216,7 +214,7 @@ class Fleet:
         if not url.file:
             conceal_credentials(None, url.address)  # a driver may quote an option that it refuses
             url = _RedactedUrl(url.dialect, url.address, url.password)
-        return Database.at(url, self._options, pooled=False)
+        return Database(url, self._options, pooled=False)
 
 
 class _RedactedUrl(DatabaseUrl):

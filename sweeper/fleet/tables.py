@@ -56,7 +56,7 @@ class Tables:
     def find(self, name: str, mapping: TableSettings | None = None) -> Table | None:
         """The table, or None if there is none."""
         mapping = mapping or self._mapping(name)
-        if mapping.time_zone is None and (zone := self.database.access.time_zone):
+        if mapping.time_zone is None and (zone := self.database.options.time_zone):
             # A kind may declare that key itself, as text.
             mapping = replace(mapping, time_zone=ZoneInfo(str(zone)))
         info = self.database.table_info(mapping.name or name, self.schema)

@@ -35,7 +35,7 @@ class Scaffold:
         # A table gets one job, and those that destroy are asked last.
         kinds = sorted((entry.name, entry.load()) for entry in installed_kinds())
         self._kinds = dict(sorted(kinds, key=lambda each: each[1].settings.destroys))
-        with closing(Database.at(url, ConnectionOptions(read_only=True))) as self._database:
+        with closing(Database(url, ConnectionOptions(read_only=True))) as self._database:
             self._schemas: tenants.Schemas = {}
             for schema, table in map(split_name, relations.table_names(self._database)):
                 self._schemas.setdefault(schema, []).append(table)

@@ -97,7 +97,7 @@ class State:
         self.settings = settings
         # A frozen holder must let go of its lease's row soon after the lease runs out.
         idle = min(_TIMEOUT, settings.lease.total_seconds() + 2)
-        self._database = Database.at(
+        self._database = Database(
             settings.url, ConnectionOptions(_TIMEOUT, _TIMEOUT, idle, own=True)
         )
 

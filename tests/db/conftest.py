@@ -17,5 +17,5 @@ def url(request, tmp_path):
 
 @pytest.fixture
 def database(url):
-    with closing(Database.at(url, ConnectionOptions())) as database:
+    with closing(Database(url, ConnectionOptions())) as database:
         yield database

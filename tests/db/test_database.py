@@ -23,7 +23,7 @@ def execute(database, *statements):
 
 def test_a_connection_that_is_kept_open_outlives_errors_but_not_its_block(url):
     database, mark = (
-        Database.at(url, ConnectionOptions(), pooled=False),
+        Database(url, ConnectionOptions(), pooled=False),
         sa.text("SELECT count(*) FROM mark"),
     )
     with database.kept_open():
@@ -49,7 +49,7 @@ def test_any_text_serves_as_a_key(database):
 
 
 def test_a_statement_that_overruns_is_stopped(url):
-    with closing(Database.at(url, ConnectionOptions(statement_timeout=0.1))) as database:
+    with closing(Database(url, ConnectionOptions(statement_timeout=0.1))) as database:
         with pytest.raises(TimedOut):
             database.value(sa.text(ENDLESS))
         assert database.value(sa.text("SELECT 1")) == 1
@@ -57,7 +57,7 @@ def test_a_statement_that_overruns_is_stopped(url):
 
 @only_postgres
 def test_a_frozen_server_times_out(url):
-    with closing(Database.at(url, ConnectionOptions(statement_timeout=0.1))) as database:
+    with closing(Database(url, ConnectionOptions(statement_timeout=0.1))) as database:
         backend = database.value(sa.text("SELECT pg_backend_pid()"))
         os.kill(backend, signal.SIGSTOP)
         try:
@@ -73,7 +73,7 @@ def test_a_frozen_server_times_out(url):
 @only_postgres
 def test_a_dropped_connection_is_retried(database, url):
     backend = database.value(sa.text("SELECT pg_backend_pid()"))
-    other = Database.at(url, ConnectionOptions(), pooled=False)
+    other = Database(url, ConnectionOptions(), pooled=False)
     other.value(sa.text(f"SELECT pg_terminate_backend({backend}, 5000)"))
 
     assert database.value(sa.text("SELECT pg_backend_pid()")) != backend
@@ -91,7 +91,7 @@ def test_a_permanent_error_is_not_transient_and_shows_no_value(database):
 
 def test_a_read_only_database_takes_no_write_by_any_route(database, url):
     execute(database, "CREATE TABLE t (id integer)", "INSERT INTO t VALUES (1)")
-    planning = Database.at(url, ConnectionOptions(read_only=True), pooled=False)
+    planning = Database(url, ConnectionOptions(read_only=True), pooled=False)
 
     with pytest.raises(SweeperError, match="a plan tried to write"):
         planning.change(sa.text("DELETE FROM t"))
@@ -102,7 +102,7 @@ def test_a_read_only_database_takes_no_write_by_any_route(database, url):
 
 
 def test_a_missing_file_is_not_created(tmp_path):
-    database = Database.at(DatabaseUrl.parse("sqlite:///typo.db", tmp_path), ConnectionOptions())
+    database = Database(DatabaseUrl.parse("sqlite:///typo.db", tmp_path), ConnectionOptions())
 
     with pytest.raises(SweeperError, match="does not exist"):
         database.value(sa.text("SELECT 1"))

@@ -54,7 +54,7 @@ def test_sql_means_what_it_does_in_psql_even_through_pgbouncer(database, url, po
     with PgBouncer(postgres) as bouncer:
         bounced = DatabaseUrl.parse(bouncer.url(url.address), tmp_path)
         for route in (url, bounced):
-            with closing(Database.at(route, ConnectionOptions())) as each:
+            with closing(Database(route, ConnectionOptions())) as each:
                 assert each.in_utc().rows(in_iso) == [fixed]
                 assert each.rows(query) == [theirs]
                 with each.transaction(write=False) as connection:

@@ -141,7 +141,7 @@ class HoldMonitor:
         url = job.settings.only_database or (job.fleet and job.fleet.directory)
         assert url
         access = replace(job.access(Retry(), read_only=True), statement_timeout=_STATEMENT_TIMEOUT)
-        return Database.at(url, access, pooled=False)
+        return Database(url, access, pooled=False)
 
 
 def _late(what: str, read: Callable[[], float], limit: timedelta) -> str | None:

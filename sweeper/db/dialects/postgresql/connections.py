@@ -60,7 +60,7 @@ class PostgresConnections(Dialect):
     def begin(self, database: Database, db: sa.Connection, *, write: bool, ddl: bool) -> None:
         driver: Any = db.connection.dbapi_connection
         driver.read_only = None if write else True
-        options = database.access
+        options = database.options
         timeouts = options.statement_timeout, options.lock_timeout, options.idle_timeout
         limits = [f"{round(t * 1000)}ms" for t in timeouts]
         schema = database.schema and quoted(database.schema)

@@ -28,7 +28,7 @@ def connect(database: Database) -> psycopg.Connection[Any]:
     connection = _Connection.connect(
         database.url.address,
         password=database.url.password,
-        context=None if database.access.own else _text_adapters(),
+        context=None if database.options.own else _text_adapters(),
         prepare_threshold=None,  # PgBouncer would send a prepared name to the wrong server
         connect_timeout=_CONNECT_TIMEOUT,
         client_encoding="UTF8",
@@ -36,7 +36,7 @@ def connect(database: Database) -> psycopg.Connection[Any]:
     )
     # Under a stricter default, a statement would not see what committed while it waited.
     connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-    connection.answer_timeout = database.access.statement_timeout + _GRACE
+    connection.answer_timeout = database.options.statement_timeout + _GRACE
     return connection
 
 

@@ -41,7 +41,7 @@ class PostgresRights(Dialect):
         query = sa.text(f"SELECT {facts} FROM pg_class WHERE oid = to_regclass(:name)")
         values = {"name": name, "privilege": privilege, "columns": list(columns)}
         ((role, allowed, filtered),) = database.rows(query, values)
-        if filtered and not database.access.row_security:
+        if filtered and not database.options.row_security:
             yield Lack(f"policies may hide rows of {table} from the role {role}", BYPASS_POLICIES)
         if not allowed:
             some = f" ({', '.join(map(quoted, columns))})" if columns else ""

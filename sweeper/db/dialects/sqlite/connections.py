@@ -28,7 +28,7 @@ class SQLiteConnections(Dialect):
         return sa.create_engine("sqlite://", **options)
 
     def connect(self, database: Database) -> sqlite3.Connection:
-        options = database.access
+        options = database.options
         # Without `mode=rw`, a mistyped path would become an empty database.
         uri = f"file:{quote(database.url.address)}?mode={'rwc' if options.own else 'rw'}"
         connection = sqlite3.connect(
@@ -48,7 +48,7 @@ class SQLiteConnections(Dialect):
 
     def begin(self, database: Database, db: sa.Connection, *, write: bool, ddl: bool) -> None:
         driver = driver_of(db)
-        deadline = time.monotonic() + database.access.statement_timeout
+        deadline = time.monotonic() + database.options.statement_timeout
         driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
         if write:
             # Dropping a table to rebuild it would cascade. The pragma is ignored after BEGIN.
@@ -77,7 +77,7 @@ class SQLiteConnections(Dialect):
         if code == sqlite3.SQLITE_CANTOPEN and not Path(url.address).exists():
             return SweeperError(f"{url} does not exist")
         if code == sqlite3.SQLITE_INTERRUPT:
-            return TimedOut(f"{url}: timed out after {database.access.statement_timeout:g}s")
+            return TimedOut(f"{url}: timed out after {database.options.statement_timeout:g}s")
         if code == sqlite3.SQLITE_CONSTRAINT:  # a trigger's RAISE too
             return Rejected(f"{url}: {error}")
         busy = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)

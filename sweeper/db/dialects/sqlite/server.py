@@ -31,4 +31,4 @@ class SQLiteServer(Dialect):
             db.exec_driver_sql("PRAGMA journal_mode = WAL").all()
 
         # `read` retries too, but workers that start together can outlast one round of tries.
-        database.access.retry(lambda: database.read(switch))
+        database.options.retry(lambda: database.read(switch))
