@@ -64,13 +64,14 @@ def stamping_before_shipping():
     """The planted fault: objects are written only after the pass has stamped their events."""
     from sweeper.sinks.folder import FolderSink
 
-    put, late = FolderSink.put, []
-    FolderSink.put = lambda *arguments: late.append(arguments)
+    put, late = FolderSink.put, {}
+    FolderSink.put = lambda sink, name, data: late.update({name: (sink, data)})
+    FolderSink.read = lambda sink, name: [late[name][1]]  # the drain reads back what it put
     try:
         yield
     finally:
-        for arguments in late:
-            put(*arguments)
+        for name, (sink, data) in late.items():
+            put(sink, name, data)
 
 
 @pytest.mark.layouts("sqlite-files")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 from tests.support import wait_until
 from tests.support.process import PATIENCE, need
@@ -49,9 +50,11 @@ def test_a_containers_first_process_heeds_sigterm_during_start_up(tmp_path):
 
 @contextmanager
 def dying_once_the_state_is_made():
-    from sweeper.state.database import State
+    @sa.event.listens_for(sa.Engine, "before_cursor_execute")
+    def die(connection, cursor, statement, *details):
+        if "journal_mode = WAL" in statement:
+            os.kill(os.getpid(), signal.SIGKILL)
 
-    State._use_write_ahead_log = lambda state: os.kill(os.getpid(), signal.SIGKILL)
     yield
 
 
