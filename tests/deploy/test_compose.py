@@ -13,7 +13,7 @@ from tests.deploy.chart import ROOT
 from tests.grafana.prometheus import prometheus
 from tests.grafana.watching import PANELS
 from tests.support import free_port, need, read_lake, wait_until
-from tests.support.process import Process, invoke
+from tests.support.process import PATIENCE, Process, invoke
 
 COMPOSE = ROOT / "deploy/compose"
 
@@ -93,7 +93,8 @@ def check_that_every_panel_has_data(demo, ask):
 def check_that_it_keeps_producing_work(demo):
     shipped = len(read_lake(demo.folder / "lake"))
     wait_until(lambda: len(read_lake(demo.folder / "lake")) > shipped)
-    assert "sweeper_runs_total" in httpx.get(f"http://{demo.address}/metrics", trust_env=False).text
+    metrics = httpx.get(f"http://{demo.address}/metrics", trust_env=False, timeout=PATIENCE)
+    assert "sweeper_runs_total" in metrics.text
 
 
 @pytest.mark.slow

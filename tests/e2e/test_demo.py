@@ -15,7 +15,7 @@ from tests.support.wheel import uses_the_wheel
 
 
 def query(path, statement):
-    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as db:
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
         return db.execute(statement).fetchall()
 
 

@@ -9,6 +9,7 @@ import httpx
 
 from tests.grafana.watching import ALERTS
 from tests.support import free_port, need
+from tests.support.process import PATIENCE
 
 VARIABLES = {"job": "any", "instance": ".+", "sweep": ".+", "__rate_interval": "1m"}
 
@@ -33,7 +34,7 @@ def prometheus(folder, target):
         assert answer.is_success, answer.text
         return [row for row in answer.json()["data"]["result"] if row["value"][1] != "NaN"]
 
-    client = httpx.Client(base_url=f"http://{address}", trust_env=False)
+    client = httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=PATIENCE)
     with client, subprocess.Popen(command, cwd=folder) as process:
         try:
             yield ask
