@@ -31,6 +31,8 @@ from sweeper import (
 
 
 class Settings(DestructiveSettings, frozen=True, kw_only=True):
+    """The keys of a reap job."""
+
     archived_after: RetentionPeriod | None = None
     deleting_after: RetentionPeriod | None = None
     delete_hook: HookSettings | None = None
@@ -42,7 +44,9 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
             raise ValueError("set `archived_after` or `deleting_after`, or there is nothing to do")
 
 
-class Scopes(Report):
+class ScopeCounts(Report):
+    """The report's counts of scopes."""
+
     cutoff: datetime | None = None
     eligible: Level = None
     reaped: Done = 0
@@ -51,7 +55,9 @@ class Scopes(Report):
     backlog: Backlog = None
 
 
-class Tenants(Report):
+class TenantCounts(Report):
+    """The report's counts of tenants."""
+
     cutoff: datetime | None = None
     eligible: Level = None
     reaped: Done = 0
@@ -59,38 +65,52 @@ class Tenants(Report):
 
 
 class Reaped(Report):
-    scopes: Scopes | None = None
-    tenants: Tenants | None = None
+    """The report of a reap pass."""
+
+    scopes: ScopeCounts | None = None
+    tenants: TenantCounts | None = None
 
 
 def run(sweep: Pass, settings: Settings, report: Reaped) -> None:
     sweep.fleet.directory.scopes.require("status")
-    counts = report.scopes = Scopes(waiting=0)
-    archived: sql.Condition = sa.false()
+    counts = report.scopes = ScopeCounts(waiting=0)
     if settings.archived_after:
         counts.cutoff = settings.archived_after.before(sweep.guard.as_of)
-        archived = _archived_before(sweep, counts.cutoff, counts)
-    leaving = None
     if settings.deleting_after:
-        report.tenants = Tenants()
-        leaving = Leaving(sweep, settings.deleting_after.before(sweep.guard.as_of), report.tenants)
-
-    class ScopeReaper(Reaper):
-        def due(self, *, lock: bool) -> sql.Condition:
-            return archived | leaving.owns_scope(lock) if leaving else archived
-
-        def record(self, fate: str) -> None:
-            if fate in ("reaped", "waiting"):
-                counts.add(fate)
+        report.tenants = TenantCounts(cutoff=settings.deleting_after.before(sweep.guard.as_of))
 
     cutoff = max(part.cutoff for part in (counts, report.tenants) if part and part.cutoff)
-    with ScopeReaper(sweep, cutoff, settings.delete_hook, settings.abandon) as reaper:
-        guarded(sweep, reaper, *([MarkTenants(leaving, reaper)] if leaving else []))
-    counts.eligible = sum(map(sweep.selects, reaper.doomed))
+    with ScopeReaper(sweep, cutoff, settings, counts) as scopes:
+        if report.tenants:
+            scopes.tenants = TenantReaper(scopes, report.tenants)
+            guarded(sweep, scopes, scopes.tenants)
+        else:
+            guarded(sweep, scopes)
+    counts.eligible = sum(map(sweep.selects, scopes.doomed))
     counts.backlog = counts.eligible - counts.reaped
 
 
-def _archived_before(sweep: Pass, cutoff: datetime, report: Scopes) -> sql.Condition:
+class ScopeReaper(Reaper):
+    """Reaps the scopes that were archived before their cutoff, and all those of `tenants`."""
+
+    tenants: "TenantReaper | None" = None
+
+    def __init__(
+        self, sweep: Pass, cutoff: datetime, settings: Settings, report: ScopeCounts
+    ) -> None:
+        super().__init__(sweep, cutoff, settings.delete_hook, settings.abandon)
+        self._report = report
+        self._archived = _archived(sweep, report.cutoff, report) if report.cutoff else sa.false()
+
+    def due(self, *, lock: bool) -> sql.Condition:
+        return self._archived | self.tenants.owns_scope(lock) if self.tenants else self._archived
+
+    def record(self, fate: str) -> None:
+        if fate in ("reaped", "waiting"):
+            self._report.add(fate)
+
+
+def _archived(sweep: Pass, cutoff: datetime, report: ScopeCounts) -> sql.Condition:
     directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
     since, archived = sweep.time(scopes, "archived_at"), scopes.has_status("archived")
     with sweep.carrying_on(str(scopes)):
@@ -100,11 +120,15 @@ def _archived_before(sweep: Pass, cutoff: datetime, report: Scopes) -> sql.Condi
     return archived & since.before(cutoff)
 
 
-class Leaving:
-    """The tenants that have been `deleting` since before the cutoff."""
+class TenantReaper(Change[Unit]):
+    """Marks a tenant `reaped` if it has been `deleting` long enough and all its scopes are gone."""
 
-    def __init__(self, sweep: Pass, cutoff: datetime, report: Tenants) -> None:
-        directory = sweep.fleet.directory
+    every_shard = True  # so that whichever reaps a tenant's last scope marks it
+
+    def __init__(self, scopes: Reaper, report: TenantCounts) -> None:
+        super().__init__(scopes.sweep, scopes.cutoff)
+        assert report.cutoff
+        sweep, directory = self.sweep, self.sweep.fleet.directory
         directory.scopes.require("tenant_id")  # or every tenant would seem to have no scope
         table = directory.tables["tenants"]
         deleting = Rows(directory.database, table, table.has_status("deleting"))
@@ -112,59 +136,47 @@ class Leaving:
         with sweep.carrying_on(str(table)):
             deleting.require_readable(since)
 
-        self.report = report
-        self.rows = deleting.where(since.before(cutoff))
-        self.tenants = _tenants(self.rows)
-        self.is_owner = directory.scopes.matches("tenant_id", table, "tenant_id")
-        self.unreaped = directory.scopes.lacks_status("reaped")
-        report.cutoff, report.eligible = cutoff, sum(map(sweep.selects, self.tenants))
+        self._scopes, self._report = scopes, report
+        self._due = deleting.where(since.before(report.cutoff))
+        self._units = _tenants(self._due)
+        self._is_owner = directory.scopes.matches("tenant_id", table, "tenant_id")
+        self._unreaped = directory.scopes.lacks_status("reaped")
+        report.eligible = sum(map(sweep.selects, self._units))
         report.unknown_age = sum(map(sweep.selects, _tenants(deleting.where(since.unreadable))))
 
     def owns_scope(self, lock: bool) -> sql.Condition:
-        """With `lock`, a claim waits for a restore of the tenant that has yet to commit."""
-        owner = self.rows.where(self.is_owner).select(sa.literal(1))
+        """The scopes of due tenants. With `lock`, wait for an uncommitted change to the tenant."""
+        owner = self._due.where(self._is_owner).select(sa.literal(1))
         owner = owner.with_for_update(read=True) if lock else owner
-        return self.unreaped & owner.exists()
-
-
-class MarkTenants(Change[Unit]):
-    """Marks a leaving tenant `reaped`, once all its scopes are."""
-
-    every_shard = True  # so that whichever reaps a tenant's last scope marks it
-
-    def __init__(self, leaving: Leaving, reaper: Reaper) -> None:
-        super().__init__(reaper.sweep, reaper.cutoff)
-        self._leaving = leaving
-        self._reaper = reaper
-        self._table = leaving.rows.table
+        return self._unreaped & owner.exists()
 
     def count(self) -> list[Tally]:
-        eligible = sum(self.sweep.selects(unit, any_shard=True) for unit in self.units())
-        standing = replace(self._leaving.rows, condition=self._table.lacks_status("reaped"))
-        return [Tally("tenants", eligible, standing.count, small=10, verb="mark as reaped")]
+        eligible = sum(self.sweep.selects(unit, any_shard=True) for unit in self._units)
+        unreaped = replace(self._due, condition=self._due.table.lacks_status("reaped"))
+        return [Tally("tenants", eligible, unreaped.count, small=10, verb="reap")]
 
     def units(self) -> list[Unit]:
-        return self._leaving.tenants
+        return self._units
 
     def batches(self, unit: Unit) -> Iterator[OneByOne[Rows]]:
-        sweep, leaving, table = self.sweep, self._leaving, self._table
+        sweep, table = self.sweep, self._due.table
         if sweep.plan:
             sweep.note(f"would mark the tenant {unit.tenant_id} after its scopes")
             return
-        this = leaving.rows.where(table["tenant_id"] == sql.bind(unit.values["key"]))
-        its_own = this.where(leaving.is_owner).select(sa.literal(1)).exists()
-        remains = sa.exists().where(leaving.is_owner, leaving.unreaped)
+        this = self._due.where(table["tenant_id"] == sql.bind(unit.values["key"]))
+        its_own = this.where(self._is_owner).select(sa.literal(1)).exists()
+        remains = sa.exists().where(self._is_owner, self._unreaped)
         empty = this.where(~remains.correlate(table.sql))
-        # In this order, or another shard could claim a scope between the two looks.
-        if empty.count() and not sweep.fleet.directory.has(its_own, self._reaper.unfinished):
+        # In this order, or another shard could claim a scope between the two queries.
+        if empty.count() and not sweep.fleet.directory.has(its_own, self._scopes.unfinished):
             yield OneByOne(sweep, "tenants", [empty], self._mark, lambda row: row.count() > 0)
 
     def _mark(self, row: Rows) -> bool:
-        table = self._table
+        table = row.table
         update = sa.update(table.sql).where(row.condition)
         if not row.database.change(update.values({table["status"]: table.spellings("reaped")[0]})):
             return False
-        self._leaving.report.add("reaped")
+        self._report.add("reaped")
         return True
 
 

@@ -1,4 +1,4 @@
-"""Moves old files to a sink, and brings them back."""
+"""The file-archive kind: moves old files to a sink, and brings them back."""
 
 from sweeper import Checkup, Kind, Pass
 

@@ -26,12 +26,12 @@ from sweeper import (
     unguarded,
 )
 
-from .limits import Limits, NoRoom, clear_scratch
+from .limits import Limits, NoRoom, remove_stale_files
 from .moving import Changed, Mover
 from .owners import Owner, Owners
-from .restoring import AWAY, Restorer
+from .restoring import CLOSED_SINCE, Restorer
 from .settings import Moved, Settings
-from .tree import PARTIAL, shown
+from .tree import PARTIAL, printable
 
 Found = tuple[PurePosixPath, os.stat_result]
 
@@ -48,25 +48,25 @@ class Archiving(Change[Owner]):
         self._archive = Archive(sweep)
         self._limits = Limits(sweep, settings)
         self._mover = Mover(sweep, self._archive, self._limits)
-        self._away = sweep.memo(AWAY)
+        self._closed_since = sweep.memo(CLOSED_SINCE)
         self._eligible: Counter[str] = Counter()  # by owner
         self._files: Counter[str] = Counter()
         self._restored: set[tuple[str, str]] = set()  # owner and path
 
     def run(self) -> None:
         sweep, report = self.sweep, self._report
-        self._is_closed, away = self._owners.closed(), self._away.all()
-        self._everyone = self._usable(self._owners.all(also=away))
-        owners = list(filter(sweep.selects, self._everyone))
+        self._is_closed, closed_since = self._owners.closed(), self._closed_since.all()
+        self._all_owners = self._select(self._owners.all(also=closed_since))
+        owners = list(filter(sweep.selects, self._all_owners))
         self._archive.check_manifest()
         self._recover(owners)
-        gone = [owner for owner in owners if owner.id in away and owner.has_storage]
-        self._reopen([owner for owner in gone if not self._is_closed(owner)], away)
+        moved = [owner for owner in owners if owner.id in closed_since and owner.has_storage]
+        self._reopen([owner for owner in moved if not self._is_closed(owner)], closed_since)
 
         guarded(sweep, self)
         report.backlog = (report.eligible or 0) - report.archived
         self._check_cap()
-        self._limits.review()
+        self._limits.clear_incidents()
         self._archive.write_manifests()
 
     def count(self) -> list[Tally]:
@@ -75,15 +75,15 @@ class Archiving(Change[Owner]):
         report.files = report.eligible = report.eligible_bytes = report.live_bytes = 0
         elsewhere = Moved()  # other shards' files count for the guard alone
         with sweep.outside_budget():
-            for owner in self._everyone:
+            for owner in self._all_owners:
                 if not owner.problem:
-                    self._survey(owner, report if sweep.selects(owner) else elsewhere)
+                    self._count_files(owner, report if sweep.selects(owner) else elsewhere)
         return [self._tally()]
 
     def units(self) -> list[Owner]:
-        """With those that have a problem, so that it is reported."""
+        """The owners with files to move, and those with a problem, so that it is reported."""
         covers = self.sweep.guard.covers
-        return [o for o in self._everyone if o.problem or (self._eligible[o.id] and covers(o))]
+        return [o for o in self._all_owners if o.problem or (self._eligible[o.id] and covers(o))]
 
     def batches(self, unit: Owner) -> Iterator[OneByOne[Found]]:
         if self.sweep.plan:
@@ -91,9 +91,9 @@ class Archiving(Change[Owner]):
         if not self._owners.closed()(unit):
             self.sweep.note(f"{unit.id} has reopened, so its files stay")
             return
-        if self._settings.closed_sql is not None and self._away.get(unit.id) is None:
-            self._away.put({unit.id: instant(self.sweep.started_at)})
-        # Walking again holds no list of files. No more move than the survey counted.
+        if self._settings.closed_sql is not None and self._closed_since.get(unit.id) is None:
+            self._closed_since.put({unit.id: instant(self.sweep.started_at)})
+        # Walk again, to keep no list of files in memory, and move no more than were counted.
         files = (
             (path, found)
             for path, found in unit.walk(lambda folder, error: None)
@@ -109,7 +109,7 @@ class Archiving(Change[Owner]):
         )
 
     def _tally(self) -> Tally:
-        """Each scope is judged too. A subfolder, or an owner that has closed, may well go whole."""
+        """Judge each scope too, but no subfolder or closed owner, which may well go whole."""
 
         def of(eligible: int, total: int) -> Tally:
             return Tally("files", eligible, lambda _: total, verb="move")
@@ -117,19 +117,18 @@ class Archiving(Change[Owner]):
         whole = of(self._eligible.total(), self._files.total())
         if not self._settings.works_on_scopes or self._settings.closed_sql is not None:
             return whole
-        return replace(
-            whole, parts={id: of(self._eligible[id], n) for id, n in self._files.items()}
-        )
+        parts = {id: of(self._eligible[id], total) for id, total in self._files.items()}
+        return replace(whole, parts=parts)
 
-    def _usable(self, owners: list[Owner]) -> list[Owner]:
-        """Those that fall to this pass or to another shard."""
-        self._keep_apart({owner.tree.root.resolve() for owner in owners if not owner.problem})
+    def _select(self, owners: list[Owner]) -> list[Owner]:
+        """The owners that this job works on, in any shard, less those that are paused."""
+        self._refuse_overlap({owner.tree.root.resolve() for owner in owners if not owner.problem})
         paused = self.sweep.paused_scopes
         chosen = [owner for owner in owners if self.sweep.selects(owner, any_shard=True)]
         self.sweep.guard.uncounted.update(owner.id for owner in chosen if owner.problem)
         return [owner for owner in chosen if owner.scope_id not in paused]
 
-    def _keep_apart(self, roots: set[Path]) -> None:
+    def _refuse_overlap(self, roots: set[Path]) -> None:
         """A restore needs the sink and the config, so neither may be among what moves."""
         job, sink = self.sweep.job, self._archive.folder
         home, objects = job.folder.resolve(), sink and sink.resolve() / job.name
@@ -140,22 +139,23 @@ class Archiving(Change[Owner]):
                 raise PassFailed(f"the sink {sink} and the folder {root} overlap")
 
     def _recover(self, owners: list[Owner]) -> None:
+        """Clean up after a pass that crashed."""
         if not self.sweep.plan:
-            clear_scratch()
+            remove_stale_files()
         named = {owner.id: owner for owner in owners if not owner.problem}
         for entry in self._archive.without_receipt():
             if owner := named.get(entry.labels["owner"]):
-                with self._alone(entry.labels["path"]):
+                with self._failing_alone(entry.labels["path"]):
                     self._mover.recover(owner, entry)
 
-    def _reopen(self, owners: list[Owner], away: dict[str, str]) -> None:
+    def _reopen(self, owners: list[Owner], closed_since: dict[str, str]) -> None:
         self._report.reopened = len(owners)
         if owners and not self.sweep.plan:
             report = self._report.returned = Restored()
             restorer = Restorer(self.sweep, self._settings, self._archive, self._limits, report)
-            restorer.reopen(owners, away)
+            restorer.reopen(owners, closed_since)
 
-    def _survey(self, owner: Owner, report: Moved) -> None:
+    def _count_files(self, owner: Owner, report: Moved) -> None:
         sweep, own, closed = self.sweep, report is self._report, self._is_closed(owner)
 
         def unreadable(folder: PurePosixPath, error: OSError) -> None:
@@ -167,7 +167,7 @@ class Archiving(Change[Owner]):
             sweep.stopping.check(budget=False)
             if PARTIAL.fullmatch(path.name):
                 if own:
-                    self._discard(owner, path)
+                    self._remove_partial(owner, path)
                 continue
             self._files[owner.id] += 1
             report.add("files")
@@ -182,16 +182,16 @@ class Archiving(Change[Owner]):
                 report.add("eligible")
                 report.add("eligible_bytes", found.st_size)
 
-    def _discard(self, owner: Owner, path: PurePosixPath) -> None:
+    def _remove_partial(self, owner: Owner, path: PurePosixPath) -> None:
         """Remove what a restore was writing when it died."""
         if self.sweep.plan:
             return
         with (
-            unguarded(self.sweep, "the archive still holds the file that this is part of"),
-            self._alone(owner.name(path)),
-            owner.tree.spot(path) as spot,
+            unguarded(self.sweep, "the archive still has the whole file"),
+            self._failing_alone(owner.name(path)),
+            owner.tree.locate(path) as location,
         ):
-            spot.unlink()
+            location.unlink()
 
     def _move(self, owner: Owner, file: Found) -> bool:
         path, found = file
@@ -210,10 +210,10 @@ class Archiving(Change[Owner]):
             return "link"
         if not stat.S_ISREG(found.st_mode):
             return "special"
-        return "restored" if (owner.id, shown(path)) in self._restored else None
+        return "restored" if (owner.id, printable(path)) in self._restored else None
 
     @contextmanager
-    def _alone(self, name: str) -> Iterator[None]:
+    def _failing_alone(self, name: str) -> Iterator[None]:
         """Record a failure with one file, and go on with the others."""
         try:
             yield
@@ -240,6 +240,6 @@ class Archiving(Change[Owner]):
                 alarm.sound(shard, message)
                 return
         if cap is None or (self.sweep.run.whole and not self.sweep.paused_scopes):
-            # A pass over the whole speaks for every shard.
+            # With no cap, or only one shard, this pass can end every shard's incident.
             alone = cap is None or self.sweep.run.shards == 1
             alarm.clear(None if alone else shard, "the live files are not past a `live_cap`")

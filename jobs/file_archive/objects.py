@@ -1,4 +1,4 @@
-"""An object: one file as a tar.gz in pax format, whose comment says whose it is."""
+"""The stored format: one file as a tar.gz in pax format, with its owner in the pax comment."""
 
 import gzip
 import io
@@ -24,7 +24,9 @@ CHUNK = 256 << 10
 
 
 @dataclass(frozen=True)
-class Header:
+class FileHeader:
+    """What an object records about its file, besides the content."""
+
     path: PurePosixPath
     owner: str
     scope_id: str | None
@@ -41,7 +43,7 @@ class _Access(msgspec.Struct, omit_defaults=True):
     folders: Sequence[Permissions] = ()
 
 
-def write(target: IO[bytes], header: Header, content: Iterable[bytes]) -> None:
+def write(target: IO[bytes], header: FileHeader, content: Iterable[bytes]) -> None:
     member = tarfile.TarInfo(str(header.path))
     own = header.permissions
     member.size, member.mode, member.uid, member.gid = header.size, own.mode, own.uid, own.gid
@@ -58,8 +60,8 @@ def write(target: IO[bytes], header: Header, content: Iterable[bytes]) -> None:
     target.flush()
 
 
-def read(chunks: Iterator[bytes]) -> tuple[Header, Iterator[bytes]]:
-    """Trust the content only once it has ended, which is when the checksums are compared."""
+def read(chunks: Iterator[bytes]) -> tuple[FileHeader, Iterator[bytes]]:
+    """Unpack an object. Trust the content only at its end, where the checksums are compared."""
     unpacked = gzip.GzipFile(fileobj=io.BufferedReader(_Stream(chunks)))
     with _decoding():
         tar = tarfile.open(fileobj=unpacked, mode="r|")  # noqa: SIM115
@@ -72,7 +74,7 @@ def read(chunks: Iterator[bytes]) -> tuple[Header, Iterator[bytes]]:
         if not isinstance(about["owner"], str) or not isinstance(about["scope"], str | None):
             raise ValueError("its comment does not say whose it is")
         access = msgspec.convert(about, _Access)
-        header = Header(
+        header = FileHeader(
             PurePosixPath(member.name),
             about["owner"],
             about["scope"],
@@ -100,6 +102,8 @@ def _decoding() -> Iterator[None]:
 
 
 class _Stream(io.RawIOBase):
+    """An iterator of bytes as a readable file."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = filter(None, chunks)
         self._rest = memoryview(b"")

@@ -1,4 +1,4 @@
-"""Owners: the scopes, or else the subfolders of one folder. And which of them are closed."""
+"""Finds the owners of files, which are scopes or subfolders, and says which are closed."""
 
 import os
 from collections import Counter
@@ -19,13 +19,15 @@ from sweeper import (
 )
 
 from .settings import Settings
-from .tree import Tree, shown
+from .tree import FileTree, printable
 
 HERE = PurePosixPath()
 
 
 class Owner(Unit, kw_only=True):
-    tree: Tree
+    """A scope or a subfolder, whose files are moved as one unit."""
+
+    tree: FileTree
     top: PurePosixPath | None = HERE  # where in the tree its files are, if anywhere
     deep: bool = True
     has_storage: bool = True  # a scope that has been reaped has not reopened
@@ -37,22 +39,24 @@ class Owner(Unit, kw_only=True):
             yield from self.tree.walk(self.top, self.deep, unreadable)
 
     def name(self, path: PurePosixPath) -> str:
-        """One of its files, for the operator."""
-        return shown(self.tree.home / path)
+        """The name of one of its files in messages."""
+        return printable(self.tree.home / path)
 
 
 class Owners:
+    """The owners in a job's `folder`."""
+
     def __init__(self, sweep: Pass | Checkup, settings: Settings) -> None:
         base, self._template = settings.split_folder()
-        self._whole = Tree(sweep.job.folder / base, HERE)
+        self._whole = FileTree(sweep.job.folder / base, HERE)
         self._sweep = sweep
         self._settings = settings
-        # An unmounted volume must not pass for an empty one, nor be restored into.
+        # An unmounted volume must not be taken for an empty one, nor be restored into.
         if not self._whole.base.is_dir():
             raise PassFailed(f"there is no folder {self._whole.base}")
 
     def all(self, also: Iterable[str] = ()) -> list[Owner]:
-        """With those in `also`, though their subfolder has gone."""
+        """Every owner, with those named in `also` even if their subfolder has gone."""
         gone = [] if self._template else sorted(set(also) - self._found.keys())
         return [*self._found.values(), *map(self.named, gone)]
 
@@ -63,7 +67,7 @@ class Owners:
         return Owner(id=name, tree=self._whole, top=None, problem=problem)
 
     def closed(self) -> Callable[[Owner], bool]:
-        """Ask afresh. With no query, every owner's files may move."""
+        """Run `closed_sql`, and return a test of an owner. With no query, all count as closed."""
         query, url, fleet = self._settings.closed_sql, self._settings.database, self._sweep.fleet
         if query is None:
             return lambda owner: True
@@ -71,7 +75,7 @@ class Owners:
             rows = (fleet.database(url) if url else fleet.directory.database).rows(sql.query(query))
         except SweeperError as error:
             raise PassFailed(f"`closed_sql` failed: {error}") from None
-        names = {shown(as_text(row[0])) for row in rows if row[0] is not None}
+        names = {printable(as_text(row[0])) for row in rows if row[0] is not None}
         return lambda owner: owner.id in names
 
     @cached_property
@@ -84,7 +88,7 @@ class Owners:
                 names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
         except OSError as error:
             raise PassFailed(f"{self._whole.base} cannot be read: {error.strerror}") from None
-        owners = [Owner(id=shown(name), tree=self._whole, top=HERE / name) for name in names]
+        owners = [Owner(id=printable(name), tree=self._whole, top=HERE / name) for name in names]
         return [Owner(id=".", tree=self._whole, deep=False), *owners]
 
     def _scopes(self) -> list[Owner]:
@@ -100,11 +104,11 @@ class Owners:
     def _of(self, scope: Scope) -> Owner:
         tree, problem = self._whole, scope.problem
         try:
-            tree = Tree(tree.base, HERE / fill_path(self._template, scope.values))
+            tree = FileTree(tree.base, HERE / fill_path(self._template, scope.values))
         except SweeperError as error:
             problem = str(error)
         return Owner(
-            id=shown(scope.id),
+            id=printable(scope.id),
             scope_id=scope.id,
             tenant_id=scope.tenant_id,
             tree=tree,

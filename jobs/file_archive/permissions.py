@@ -1,4 +1,4 @@
-"""Who may use a file or a folder: reading that, and giving it back."""
+"""Reads and restores the permissions of a file or a folder."""
 
 import os
 import stat
@@ -11,10 +11,12 @@ _ACL = "system.posix_acl_access"
 
 
 class Permissions(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The mode, user, group and ACL of a file or a folder."""
+
     mode: int
     uid: int
     gid: int
-    acl: bytes | None = None  # Linux's access ACL, whose mask stands in the mode's group bits
+    acl: bytes | None = None  # Linux's access ACL, whose mask is in the mode's group bits
 
 
 def read(file: int) -> Permissions:
@@ -26,14 +28,14 @@ def read(file: int) -> Permissions:
 
 
 def apply(file: int, wanted: Permissions) -> None:
-    """Set as much as this process may. What it may not set never widens who has access."""
+    """Set as much as this process may, and never give anyone more access than they had."""
     for uid in (wanted.uid, -1):
         with suppress(OSError):
             os.fchown(file, uid, wanted.gid)
             break
     found, mode = os.fstat(file), wanted.mode
     if found.st_uid != wanted.uid:
-        mode &= ~stat.S_ISUID  # it would lend our rights, not the owner's
+        mode &= ~stat.S_ISUID  # it would run with our rights, not the owner's
     if found.st_gid != wanted.gid or not _set_acl(file, wanted.acl):
         # The group's bits would be for other people, so they get no more than anyone.
         mode &= ~(stat.S_ISGID | stat.S_IRWXG) | (mode & stat.S_IRWXO) << 3

@@ -1,4 +1,4 @@
-"""Bringing files back: by hand, or because their owner has reopened."""
+"""Restores files, on request or because their owner has reopened."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,10 +31,12 @@ from .settings import Settings
 BETWEEN_TRIES = timedelta(hours=6)
 # Memos, by owner: since when its files have been moved as closed, and when its restore may be
 # tried again.
-AWAY, RETRY = "away", "retry"
+CLOSED_SINCE, RETRY = "away", "retry"
 
 
 class Restorer:
+    """Restores archived files. It never overwrites a file."""
+
     def __init__(
         self, sweep: Pass, settings: Settings, archive: Archive, limits: Limits, report: Restored
     ) -> None:
@@ -60,8 +62,8 @@ class Restorer:
         return {owner: list(files.values()) for owner, files in newest.items()}
 
     def restore(self, owner: Owner, entries: Iterable[Entry]) -> bool:
-        """Whether none failed. Each fails alone."""
-        whole = True
+        """Restore an owner's files, each failing alone. Return True if none failed."""
+        all_restored = True
         for entry in entries:
             self._sweep.stopping.check(budget=False)
             name = f"{entry.labels['path']} of {owner.id}"
@@ -71,7 +73,7 @@ class Restorer:
                 if isinstance(error, PassFailed) and not isinstance(error, Damaged | MissingObject):
                     raise
                 self._fail(name, error)
-                whole = False
+                all_restored = False
                 continue
             self._report.add(result)
             if result == "differing":
@@ -79,19 +81,19 @@ class Restorer:
             if result == "restored":
                 self._report.add("restorable")
                 self._sweep.checkpoint()
-        return whole
+        return all_restored
 
-    def reopen(self, owners: list[Owner], away: Mapping[str, str]) -> None:
+    def reopen(self, owners: list[Owner], closed_since: Mapping[str, str]) -> None:
         """Bring back what was moved since each owner closed."""
         retry, alarm = self._sweep.memo(RETRY), self._sweep.alarm("restore")
         waits = retry.all()
         due = [owner for owner in owners if self._is_due(owner, waits.get(owner.id))]
-        since = {owner.id: datetime.fromisoformat(away[owner.id]) for owner in due}
+        since = {owner.id: datetime.fromisoformat(closed_since[owner.id]) for owner in due}
         copies = self.copies(Selection(since=min(since.values()))) if due else {}
         for owner in due:
             entries = [e for e in copies.get(owner.id, []) if e.archived_at >= since[owner.id]]
             if self.restore(owner, entries):
-                self._sweep.memo(AWAY).remove([owner.id])
+                self._sweep.memo(CLOSED_SINCE).remove([owner.id])
                 retry.remove([owner.id])
                 alarm.clear(owner.id, f"the files of {owner.id} are back")
             else:
@@ -107,29 +109,28 @@ class Restorer:
         return True
 
     def _restore(self, owner: Owner, entry: Entry) -> str:
-        """Returns the report's field under which the file counts."""
+        """Restore one file, and return the name of the report's field that counts it."""
         if owner.problem:
             raise SweeperError(owner.problem)
         header, content = objects.read(self._archive.read(entry))
         if labels(header) != entry.labels:
             raise Damaged(f"{entry.name} holds another file")
-        with suppress(FileNotFoundError), owner.tree.spot(header.path) as spot:
-            if spot.stat():
-                return "present" if spot.holds(content) else "differing"
+        with suppress(FileNotFoundError), owner.tree.locate(header.path) as location:
+            if location.stat():
+                return "present" if location.has_content(content) else "differing"
         if self._sweep.plan:
             deque(content, maxlen=0)
             return "restorable"
         self._sweep.permit()
-        with self._limits.room(owner.tree.root / header.path.parent, header.size):
+        with self._limits.reserve(owner.tree.root / header.path.parent, header.size):
             until = protect(self._sweep, owner.id, [entry.labels["path"]], self._retain)
-            with owner.tree.spot(header.path, create=header) as spot:
-                if not spot.create(header, self._limits.paced(content)):
+            with owner.tree.locate(header.path, create=header) as location:
+                if not location.create(header, self._limits.throttled(content)):
                     return "differing"
         self._report.protected_until = until
         return "restored"
 
     def _fail(self, what: str, error: Exception) -> None:
-        """The one place where a restore is found to have failed."""
         self._report.add("failed")
         self._sweep.units.add_error(what, error)
 
@@ -137,18 +138,18 @@ class Restorer:
 def restore(sweep: Pass, settings: Settings, selection: Selection, report: Restored) -> None:
     if selection.into:
         raise Mistake("files go back to their folder, so --into does not apply")
-    for key in selection.keys.keys() - {"owner", "path"}:
-        raise Mistake(f"files are chosen by `path` or `owner`, not by {key!r}")
+    if unknown := selection.keys.keys() - {"owner", "path"}:
+        raise Mistake(f"files are chosen by `path` or `owner`, not by {min(unknown)!r}")
     owners = Owners(sweep, settings)
     limits = Limits(sweep, settings)
     restorer = Restorer(sweep, settings, Archive(sweep), limits, report)
     copies = restorer.copies(selection)
-    met = {key for own in copies.values() for e in own for key in selection.matched_keys(e, {})}
-    selection.report_missing_keys(sweep, met)
+    matched = {key for own in copies.values() for e in own for key in selection.matched_keys(e, {})}
+    selection.report_missing_keys(sweep, matched)
     for name, entries in copies.items():
         if restorer.restore(owners.named(name), entries):
             sweep.memo(RETRY).remove([name])
-    limits.review()
+    limits.clear_incidents()
 
 
 def unpack(chunks: Iterator[bytes]) -> Iterator[Mapping[str, str | None]]:

@@ -1,4 +1,4 @@
-"""The keys of a file archive, and its report."""
+"""The settings and the report of a file-archive job."""
 
 from datetime import datetime
 from pathlib import PurePosixPath
@@ -22,6 +22,8 @@ from sweeper import (
 
 
 class Settings(DestructiveSettings, frozen=True, kw_only=True):
+    """The keys of a file-archive job."""
+
     folder: str
     retain: RetentionPeriod
     archive: SinkName
@@ -63,8 +65,10 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
 
 
 class Moved(Report):
+    """The report of a file-archive pass."""
+
     cutoff: datetime | None = None
-    files: Level = None  # all that the survey found, whatever their age
+    files: Level = None  # all that were found, whatever their age
     eligible: Level = None
     eligible_bytes: Level = None
     kept: dict[str, int] = field(default_factory=dict)

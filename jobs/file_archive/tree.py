@@ -1,4 +1,4 @@
-"""Files under a root. Each folder is opened from its parent, so no link is ever followed."""
+"""Works on files under a root. Each folder is opened from its parent, so no link is followed."""
 
 import fcntl
 import os
@@ -17,15 +17,15 @@ from msgspec.structs import replace
 from sweeper import SweeperError, ulid
 
 from . import permissions
-from .objects import Header
+from .objects import FileHeader
 from .permissions import Permissions
 
 PARTIAL = re.compile(r"\.sweeper-[0-9A-Z]{26}\.partial")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
-def shown(name: object) -> str:
-    """A name as one line of valid text, which no other name shares."""
+def printable(name: object) -> str:
+    """Escape a name into one line of valid text. Different names stay different."""
     return "".join(
         c if c.isprintable() and c != "\\" else c.encode("unicode_escape").decode()
         for c in str(name)
@@ -33,14 +33,14 @@ def shown(name: object) -> str:
 
 
 @dataclass(frozen=True)
-class Spot:
-    """A name in a folder that is held open."""
+class Location:
+    """A file name within an open folder. There may be no such file."""
 
     folder: int
     name: str
 
-    def beside(self, name: str) -> "Spot":
-        return Spot(self.folder, name)
+    def beside(self, name: str) -> "Location":
+        return Location(self.folder, name)
 
     def stat(self) -> os.stat_result | None:
         try:
@@ -57,15 +57,15 @@ class Spot:
         with suppress(FileNotFoundError):
             os.unlink(self.name, dir_fd=self.folder)
 
-    def holds(self, content: Iterable[bytes]) -> bool:
+    def has_content(self, content: Iterable[bytes]) -> bool:
         found = self.stat()
         if found is None or not stat.S_ISREG(found.st_mode):
             return False
         with self.open() as file:
             return all(file.read(len(chunk)) == chunk for chunk in content) and not file.read(1)
 
-    def create(self, header: Header, content: Iterable[bytes]) -> bool:
-        """The file appears whole or not at all. False if something else has taken its name."""
+    def create(self, header: FileHeader, content: Iterable[bytes]) -> bool:
+        """Write the file atomically. Return False if something else has taken its name."""
         draft = self.beside(f".sweeper-{ulid()}.partial")
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
@@ -75,12 +75,12 @@ class Spot:
                 permissions.apply(file.fileno(), header.permissions)
                 os.utime(file.fileno(), ns=(header.mtime_ns, header.mtime_ns))
                 os.fsync(file.fileno())
-            return self.take(draft)
+            return self.link_from(draft)
         finally:
             draft.unlink()
 
-    def take(self, other: "Spot") -> bool:
-        """Give another file in the folder this name, unless something else has it."""
+    def link_from(self, other: "Location") -> bool:
+        """Rename `other` to this name. Return False if another file has the name."""
         here = self.folder
         try:  # unlike a rename, this never overwrites
             os.link(other.name, self.name, src_dir_fd=here, dst_dir_fd=here, follow_symlinks=False)
@@ -92,12 +92,14 @@ class Spot:
         os.fsync(here)
         return True
 
-    def set_aside(self, aside: "Spot") -> None:
+    def rename_to(self, aside: "Location") -> None:
         os.rename(self.name, aside.name, src_dir_fd=self.folder, dst_dir_fd=self.folder)
 
 
 @dataclass(frozen=True)
-class Tree:
+class FileTree:
+    """The files under one root folder."""
+
     base: Path  # the operator's own choice, so it may be reached through links
     home: PurePosixPath  # from there to the root
 
@@ -106,32 +108,34 @@ class Tree:
         return self.base / self.home
 
     @contextmanager
-    def spot(self, path: PurePosixPath, *, create: Header | None = None) -> Iterator[Spot]:
-        """With `create`, missing folders are made as that object's header describes them."""
+    def locate(
+        self, path: PurePosixPath, *, create: FileHeader | None = None
+    ) -> Iterator[Location]:
+        """Open a path's folder. With `create`, make missing folders as that header describes."""
         if path.is_absolute() or ".." in path.parts or not path.name:
-            raise SweeperError(f"{shown(path)} is not a path inside the folder")
+            raise SweeperError(f"{printable(path)} is not a path inside the folder")
         with self._folder(path.parent, create) as folder:
-            yield Spot(folder, path.name)
+            yield Location(folder, path.name)
 
     def permissions_above(self, path: PurePosixPath) -> list[Permissions]:
-        """Of each folder between the base and a file, outermost first."""
+        """The permissions of each folder between the base and a file, outermost first."""
         found = []
         for folder in reversed((self.home / path).parents[:-1]):
-            with Tree(self.base, folder)._folder(PurePosixPath()) as opened:
+            with FileTree(self.base, folder)._folder(PurePosixPath()) as opened:
                 found.append(permissions.read(opened))
         return found
 
     def walk(
         self, top: PurePosixPath, deep: bool, unreadable: Callable[[PurePosixPath, OSError], None]
     ) -> Iterator[tuple[PurePosixPath, os.stat_result]]:
-        """Everything but folders."""
+        """Yield everything but folders under `top`, in subfolders too if `deep`."""
         waiting = [top]
         while waiting:
             folder = waiting.pop()
             try:
                 with self._folder(folder) as opened, os.scandir(opened) as entries:
                     for entry in entries:
-                        found = Spot(opened, entry.name).stat()
+                        found = Location(opened, entry.name).stat()
                         if found and not stat.S_ISDIR(found.st_mode):
                             yield folder / entry.name, found
                         elif found and deep:
@@ -142,12 +146,12 @@ class Tree:
                 unreadable(folder, error)
 
     @contextmanager
-    def _folder(self, path: PurePosixPath, create: Header | None = None) -> Iterator[int]:
+    def _folder(self, path: PurePosixPath, create: FileHeader | None = None) -> Iterator[int]:
         names = (self.home / path).parts
         opened = os.open(self.base, _FOLDER)
         try:
             for level, name in enumerate(names):
-                if create and Spot(opened, name).stat() is None:
+                if create and Location(opened, name).stat() is None:
                     _make_folder(opened, name, _missing_folders(create, len(names))[level])
                 parent, opened = opened, os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=opened)
                 os.close(parent)
@@ -157,7 +161,7 @@ class Tree:
 
 
 def is_being_written(file: BinaryIO) -> bool:
-    """Linux refuses a read lease on a file that is open for writing. Elsewhere we cannot tell."""
+    """Whether a process has the file open for writing. Only Linux tells, by refusing a lease."""
     if sys.platform == "linux":
         try:
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would kill us
@@ -168,8 +172,8 @@ def is_being_written(file: BinaryIO) -> bool:
     return False
 
 
-def _missing_folders(header: Header, depth: int) -> list[Permissions]:
-    """What to give each of the `depth` folders above a file, should it have to be made.
+def _missing_folders(header: FileHeader, depth: int) -> list[Permissions]:
+    """The permissions for each of the `depth` folders above a file, in case it must be made.
 
     One that the object does not describe is private to the file's owner. An owner always has full
     use of a folder, or the next file could not be put there.

@@ -13,6 +13,8 @@ from .settings import Settings
 
 
 class Swept(Report):
+    """The report of a snapshot-sweep pass. A part that did not run is None."""
+
     cutoff: datetime | None = None
     forks: Forks | None = None
     runs: Runs | None = None
@@ -36,7 +38,7 @@ def run(sweep: Pass, settings: Settings, report: Swept) -> None:
 
 
 def check(checkup: Checkup, settings: Settings) -> None:
-    def look(store: Store) -> None:
+    def check_store(store: Store) -> None:
         database, runs = store.database, store.tables["machine_snapshots"]
         log, machines = store.tables.optional("hook_log"), store.tables.optional("run_machines")
         for table in filter(None, [runs, log, machines]):
@@ -50,7 +52,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
             checkup.times(database, log, "at")
 
     if settings.retain:
-        checkup.each_store(look)
+        checkup.each_store(check_store)
     directory = checkup.fleet.directory
     if settings.forks and directory.has(~directory.primary):
         checkup.times(directory.database, directory.scopes, "expires_at")

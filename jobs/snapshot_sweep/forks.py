@@ -4,23 +4,14 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from sweeper import (
-    Backlog,
-    Done,
-    Level,
-    Pass,
-    Reaper,
-    Report,
-    Rows,
-    Tally,
-    instant,
-    sql,
-)
+from sweeper import Backlog, Done, Level, Pass, Reaper, Report, Rows, Tally, instant, sql
 
 from .settings import Settings
 
 
 class Forks(Report):
+    """The report's counts of forks and previews."""
+
     eligible: Level = None
     deleted: Done = 0
     waiting: Level = None  # for another job to finish its work there

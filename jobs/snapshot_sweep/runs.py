@@ -39,12 +39,16 @@ _MAY_MEAN_LIVE = re.compile(
 
 
 class HookLog(Report):
+    """The report's counts of hook log lines."""
+
     eligible: Level = 0
     deleted: Done = 0
     unreadable: Level = 0
 
 
 class Runs(Report):
+    """The report's counts of runs."""
+
     eligible: Level = 0
     deleted: Done = 0
     pinned: Level = None  # stays null where no store has `standing`
@@ -56,8 +60,14 @@ class Runs(Report):
 
 
 class _Found(NamedTuple):
+    """One store's eligible runs and hook log lines, each with their count."""
+
     runs: tuple[Rows, int]
     lines: tuple[Rows, int] | None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.runs[1] or (self.lines and self.lines[1]))
 
 
 class RunSweep(Change[Store]):
@@ -88,8 +98,7 @@ class RunSweep(Change[Store]):
 
     def units(self) -> Iterator[Store]:
         for store in self._found.units:
-            runs, lines = self._found.own[store.id]
-            if runs[1] or (lines and lines[1]) or self._notices.is_waiting(store):
+            if self._found.own[store.id].has_work or self._notices.has_pending(store):
                 yield store
 
     def batches(self, unit: Store) -> Iterator[RowBatches]:
@@ -105,14 +114,14 @@ class RunSweep(Change[Store]):
         """Complete the report, and send the notices of stores that are no longer swept."""
         if self._found.complete:
             self._report.backlog = max(0, (self._report.eligible or 0) - self._report.deleted)
-        self._notices.deliver_orphans(self._stores)
+        self._notices.deliver_unswept(self._stores)
 
     def _count(self, store: Store) -> _Found:
         report = self._report if self.sweep.selects(store) else Runs()  # another shard's
         log = store.tables.optional("hook_log")
         runs = self._count_runs(store, report)
         found = _Found(runs, self._count_log(store, log, report) if log else None)
-        if runs[1] or (found.lines and found.lines[1]):
+        if found.has_work:
             check_cascades(store)
         return found
 
@@ -124,7 +133,7 @@ class RunSweep(Change[Store]):
         eligible = old = ended.older_than(updated, self.cutoff)
         pinned = None
         if standing:
-            pin = sa.exists().where(*_refers(standing, "run", table, "run_id"))
+            pin = sa.exists().where(*_join(standing, "run", table, "run_id"))
             eligible, pinned = old.where(~pin), old.where(pin).count()
         status = table.text("status")
         by_status = store.database.rows(eligible.select(status, sa.func.count()).group_by(status))
@@ -141,10 +150,10 @@ class RunSweep(Change[Store]):
 
     def _delete_runs(self, store: Store, batch: Chosen) -> int:
         table, machines = batch.table, store.tables.optional("run_machines")
-        facts = [table[name].label(name) for name in ("scope_id", "run_id", "machine_key")]
+        returned = [table[name].label(name) for name in ("scope_id", "run_id", "machine_key")]
 
         def transaction(connection: sa.Connection) -> tuple[Sequence[Any], int]:
-            gone = connection.execute(batch.delete().returning(*facts)).all()
+            gone = connection.execute(batch.delete().returning(*returned)).all()
             store.database.confirm_unchanged(connection, table)
             if not (gone and machines and "machine_key" in table):
                 return gone, 0
@@ -184,7 +193,10 @@ class RunSweep(Change[Store]):
 
 
 def check_cascades(store: Store) -> None:
-    """A run that `standing` lists is never deleted, nor is a machine that a run uses."""
+    """Raise if a delete would cascade, except by keys that it is known never to follow.
+
+    A run that `standing` lists is never deleted, nor is a machine that a run uses.
+    """
     tables, runs = store.tables, store.tables["machine_snapshots"]
     refuse_cascades(store.database, runs, tables.optional("standing"))
     if machines := tables.optional("run_machines"):
@@ -193,8 +205,8 @@ def check_cascades(store: Store) -> None:
         refuse_cascades(store.database, log)
 
 
-def _refers(one: Table, column: str, other: Table, key: str) -> list[sql.Condition]:
-    """A key that is unique by itself may be used from any scope, and a cascade would follow it."""
+def _join(one: Table, column: str, other: Table, key: str) -> list[sql.Condition]:
+    """Join on a key, and on scope_id too unless the key is unique, and so usable by any scope."""
     joins = [one.matches(column, other, key)]
     if "scope_id" in one and "scope_id" in other and not other.is_unique(key):
         joins.append(one.matches("scope_id", other, "scope_id"))
@@ -202,16 +214,16 @@ def _refers(one: Table, column: str, other: Table, key: str) -> list[sql.Conditi
 
 
 def _orphaned_machines(machines: Table, runs: Table, gone: Sequence[Any]) -> sa.Delete:
-    """Those that the deleted runs used and no surviving run uses."""
+    """The DELETE of the machines that the deleted runs used and no surviving run uses."""
     names = ["scope_id", "key"] if "scope_id" in machines and "scope_id" in runs else ["key"]
     used = {(run.scope_id, run.machine_key)[-len(names) :] for run in gone}
-    survivor = sa.exists().where(*_refers(runs, "machine_key", machines, "key"))
+    survivor = sa.exists().where(*_join(runs, "machine_key", machines, "key"))
     theirs = machines.among([machines.column(name) for name in names], list(used))
     return sa.delete(machines.sql).where(theirs, ~survivor)
 
 
 def _refuse_running(table: Table, statuses: list[str]) -> None:
-    """Every status but `live` counts as ended, which is wrong if the table spells that its way."""
+    """Raise for a status that may mean `live`, since every other status counts as ended."""
     suspects = sorted(filter(_MAY_MEAN_LIVE, statuses))
     if suspects and "live" not in table.settings.values:
         raise SweeperError(

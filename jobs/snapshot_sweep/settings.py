@@ -1,9 +1,11 @@
-"""The keys of a snapshot-sweep job."""
+"""The settings of a snapshot-sweep job."""
 
 from sweeper import Batch, DestructiveSettings, HookSettings, Name, RetentionPeriod
 
 
 class Settings(DestructiveSettings, frozen=True, kw_only=True):
+    """The keys of a snapshot-sweep job."""
+
     batch: Batch = 1000
     forks: bool = True
     delete_hook: HookSettings | None = None

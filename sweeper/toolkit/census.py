@@ -1,4 +1,4 @@
-"""Surveys every unit of a job, in all shards, so that the guard can judge the whole."""
+"""Counts in every unit of a job, in all shards, so that the guard can judge the whole job."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,9 +17,9 @@ T = TypeVar("T")
 
 @dataclass
 class Census(Generic[U, T]):
-    """What the surveys found."""
+    """The result of `census`."""
 
-    surveyed: list[U]  # this pass's units, less those that failed, wait or are paused
+    counted_units: list[U]  # this pass's, less those that failed, are backing off or are paused
     own: dict[str, T]  # what was found in them, by their ids
     all: list[T]  # for the guard: what was found in the units that it covers, other shards' too
     complete: bool  # none of this pass's units was left out
@@ -27,8 +27,8 @@ class Census(Generic[U, T]):
 
     @property
     def units(self) -> list[U]:
-        """The only ones to change, once the guard has checked."""
-        return list(filter(self.covers, self.surveyed))
+        """The units that may be changed. Read it after the guard's check."""
+        return list(filter(self.covers, self.counted_units))
 
 
 def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U, T]:
@@ -61,5 +61,7 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
     sweep.guard.uncounted.update(unit.id for unit in listed if unit.id not in found)
     sweep.more |= not all(map(covers, visited.done))
     covered = [found[unit.id] for unit in listed if unit.id in found and covers(unit)]
-    in_part = sweep.paused_scopes and any(isinstance(u, Store) and not u.scope for u in listed)
-    return Census(visited.done, own, covered, len(own) == visited.total and not in_part, covers)
+    skips_scopes = sweep.paused_scopes and any(isinstance(u, Store) and not u.scope for u in listed)
+    return Census(
+        visited.done, own, covered, len(own) == visited.total and not skips_scopes, covers
+    )

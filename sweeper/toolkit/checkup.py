@@ -1,4 +1,4 @@
-"""The checkup: all that a kind is given to check a job with. Its connections only read."""
+"""The checks that a kind can run on its job for `sweeper doctor`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -25,11 +25,13 @@ T = TypeVar("T")
 MOST_STORES = 20
 ONE_TRY = Retry(deadline=0)
 FIX_URL = "correct its URL, or start, mount or restore the database"
-_RESTORE = "start, mount or restore that store, or correct [fleet] or the scope's row"
+_FIX_STORE = "start, mount or restore that store, or correct [fleet] or the scope's row"
 FIX_NAME = "correct the name in the config, or map it under `columns` or [fleet.tables]"
 
 
 class Checkup:
+    """What a kind's `check` is given: the job, a read-only fleet, and ways to report findings."""
+
     def __init__(self, job: Job, findings: Findings) -> None:
         access = job.access(ONE_TRY, read_only=True)
         self.job = job
@@ -37,18 +39,19 @@ class Checkup:
         self._findings = findings
 
     def problem(self, text: str, mend: str) -> None:
-        """Something that keeps the job from doing its work."""
+        """Report something that keeps the job from working. `mend` says how to fix it."""
         self._findings.add("problem", text, mend)
 
     def warn(self, text: str, mend: str) -> None:
+        """Report something that the job can work with. `mend` says how to fix it."""
         self._findings.add("warning", text, mend)
 
-    def trying(self, mend: str = FIX_NAME) -> AbstractContextManager[None]:
-        """A `SweeperError` ends the block, and becomes a problem with this mend."""
-        return self._findings.trying(mend)
+    def trying(self, fix: str = FIX_NAME) -> AbstractContextManager[None]:
+        """Report a `SweeperError` that ends the block as a problem, with this fix."""
+        return self._findings.trying(fix)
 
     def each_store(self, look: Callable[[Store], object]) -> None:
-        """Call `look` for each store that is sampled and answers. Each fails alone."""
+        """Call `look` for each sampled store that can be opened. Each fails alone."""
         whole = self._findings
         for store in self.stores:
             self._findings = whole.about(whole.subject, None if store.sole else store.id)
@@ -60,25 +63,29 @@ class Checkup:
         """Check a privilege on the table, or on some of its columns."""
         table.require(*columns)
         real = [table.column(name).name for name in columns]
-        self._lacks(rights.on_table(database, table.info, privilege, real), privilege == "SELECT")
+        self._report_missing(
+            rights.on_table(database, table.info, privilege, real), privilege == "SELECT"
+        )
 
     def may_restore(self, database: Database, table: Table) -> None:
-        for text, mend in rights.on_table(database, table.info, "INSERT"):
-            self.warn(f"{text}, which a restore needs", mend)
+        for text, fix in rights.on_table(database, table.info, "INSERT"):
+            self.warn(f"{text}, which a restore needs", fix)
 
     def may_create(self, store: Store) -> None:
-        self._lacks(rights.to_create(store.database, store.tables.schema))
+        self._report_missing(rights.to_create(store.database, store.tables.schema))
 
     def may_write(self, path: Path) -> None:
-        self._lacks(rights.on_path(path))
+        self._report_missing(rights.on_path(path))
 
     def may_remove(self, scopes: Condition, hook: HookSettings | None) -> None:
         """Check that a sample of these scopes could be claimed, and their storage removed."""
         directory = self.fleet.directory
-        chosen = _spread([scope for scope in directory.select(scopes) if scope.has_storage])
+        chosen = _sample([scope for scope in directory.select(scopes) if scope.has_storage])
         if chosen:
             self.may(directory.database, directory.scopes, "UPDATE", "status")
-        for scope in [] if hook else chosen:
+        if hook:
+            return
+        for scope in chosen:
             with self.trying("set a `delete_hook`, or correct [fleet]"):
                 storage = own_storage(self.fleet, scope)
                 if isinstance(storage, Path):
@@ -88,10 +95,10 @@ class Checkup:
                         self.may(rows.database, rows.table, "DELETE")
 
     def times(self, database: Database, table: Table, column: str | TimeColumn) -> None:
-        """Check that the first rows' times can be read. A column that is absent has none.
+        """Check that the first rows' times can be read. A missing column passes.
 
-        Their zone must be sure too, if the job destroys data. One that does so only on the side,
-        as a drain prunes, gives the `TimeColumn` by which it deletes.
+        If the job destroys data, their time zone must be known too. A job for which that is
+        optional, as pruning is for a drain, passes the `TimeColumn` by which it deletes.
         """
         time = table.time(column) if isinstance(column, str) else column
         values = samples.first_values(database, table, time.stored)
@@ -108,11 +115,11 @@ class Checkup:
         unread = [value for value in values if time.read(value) is None]
         if unread:
             guess = samples.time_format(unread)
-            mend = f'set time_format = "{guess}"' if guess else "rewrite them in ISO 8601"
+            fix = f'set time_format = "{guess}"' if guess else "rewrite them in ISO 8601"
             if len(unread) == len(values) and time.column.family != "timestamptz":
-                self.problem(f"none of the sampled times in {name} can be read", mend)
+                self.problem(f"none of the sampled times in {name} can be read", fix)
             else:
-                self.warn(f"some times in {name} cannot be read, and so are never old", mend)
+                self.warn(f"some times in {name} cannot be read, and so are never old", fix)
         elif values:
             how = f"; with no zone, they are taken as {time.zone}" if zoneless else ""
             self._findings.add("ok", f"the sampled times in {name} can be read{how}")
@@ -122,27 +129,27 @@ class Checkup:
         """The sample of the job's stores, less those that cannot be opened."""
         every = self.fleet.stores()
         subject = "fleet" if self.fleet.settings else self._findings.subject
-        sample, open_ones = _spread(every), []
+        sample, opened = _sample(every), []
         if len(sample) < len(every):
             text = f"only {len(sample)} of the {len(every)} stores are checked; a plan reads all"
             self._findings.about(subject).add("ok", text)
         for store in sample:
-            mend = FIX_URL if store.sole else _RESTORE
-            with self._findings.about(subject, None if store.sole else store.id).trying(mend):
-                # To look for any table is to read the catalog, and to miss a scope's schema.
+            fix = FIX_URL if store.sole else _FIX_STORE
+            with self._findings.about(subject, None if store.sole else store.id).trying(fix):
+                # Looking up any table reads the catalog, and fails if the schema is missing.
                 store.database.table_info("sweeper", store.tables.schema)
-                open_ones.append(store)
-        return open_ones
+                opened.append(store)
+        return opened
 
-    def _lacks(self, lacks: Iterable[Lack], even_to_plan: bool = False) -> None:
+    def _report_missing(self, lacks: Iterable[Lack], even_to_plan: bool = False) -> None:
         needed = even_to_plan or self.job.settings.mode == "on"
         level: Severity = "problem" if needed else "warning"
-        for text, mend in lacks:
-            self._findings.add(level, text if needed else f'{text}, which mode = "on" needs', mend)
+        for text, fix in lacks:
+            self._findings.add(level, text if needed else f'{text}, which mode = "on" needs', fix)
 
 
-def _spread(items: Sequence[T]) -> list[T]:
-    """From the first to the last, since old and new stores differ most."""
+def _sample(items: Sequence[T]) -> list[T]:
+    """Pick evenly from first to last, since old and new stores differ most."""
     if len(items) <= MOST_STORES:
         return list(items)
     return [items[n * (len(items) - 1) // (MOST_STORES - 1)] for n in range(MOST_STORES)]

@@ -1,4 +1,4 @@
-"""What the doctor has to say."""
+"""Collects what `sweeper doctor` finds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,17 +16,19 @@ SET_ZONE = "set `time_zone` in the job, or for one of the fleet's tables under [
 
 
 class Finding(msgspec.Struct):
+    """One line of the doctor's report."""
+
     level: Severity
     subject: str  # the part of the config, such as `jobs.NAME`
     text: str
-    mend: str | None = None  # all but what is ok have one
-    stores: list[str] = []  # where it holds, in a fleet that has several
-    next: list[datetime] = []  # a job's coming slots
+    mend: str | None = None  # how to fix it; every warning and problem has one
+    stores: list[str] = []  # where it was found, in a fleet that has several
+    next: list[datetime] = []  # a job's next scheduled times
 
 
 @dataclass(frozen=True)
 class Findings:
-    """A list of findings, as seen by whoever adds those of one subject and store."""
+    """A shared list of findings, with the subject and store that new ones are about."""
 
     subject: str = "config"
     store: str | None = None
@@ -35,17 +37,17 @@ class Findings:
     def about(self, subject: str, store: str | None = None) -> "Findings":
         return replace(self, subject=subject, store=store)
 
-    def add(self, level: Severity, text: str, mend: str | None = None) -> Finding:
-        """What is found again, as in another store, is listed once."""
-        new = Finding(level, self.subject, text, mend)
-        finding = self.all.setdefault((level, self.subject, text, mend), new)
+    def add(self, level: Severity, text: str, fix: str | None = None) -> Finding:
+        """Add a finding. One that repeats, as in another store, is listed once."""
+        new = Finding(level, self.subject, text, fix)
+        finding = self.all.setdefault((level, self.subject, text, fix), new)
         if self.store and self.store not in finding.stores:
             finding.stores.append(self.store)
         return finding
 
     @contextmanager
-    def trying(self, mend: str) -> Iterator[None]:
-        """An error ends the block, and becomes a problem with this mend."""
+    def trying(self, fix: str) -> Iterator[None]:
+        """Report an error that ends the block as a problem, with `fix` if no better is known."""
         try:
             yield
         except TimedOut as error:
@@ -58,4 +60,4 @@ class Findings:
         except UnknownZone as error:
             self.add("problem", describe(error), SET_ZONE)
         except SweeperError as error:
-            self.add("problem", describe(error), mend)
+            self.add("problem", describe(error), fix)

@@ -1,4 +1,4 @@
-"""Tallies of rows for the guard: in all, in each store, and in each scope of a shared store."""
+"""Builds the guard's tallies of rows: in all, by store, and by scope in a shared store."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -15,13 +15,13 @@ from sweeper.errors import SweeperError
 from sweeper.fleet.units import as_text
 from sweeper.toolkit.rows import NO_SCOPE, Rows
 
-# One read of this many rows for each eligible one shows most scopes to be within their share.
-# Counting each on its own would read the table once a scope, unless scope_id is indexed.
+# A sample of this many rows for each eligible row proves most scopes to be within `max_share`.
+# Counting each scope separately would scan the table once for each, unless scope_id is indexed.
 _SAMPLE_FACTOR = 4
 
 
 def tally_rows(sweep: Pass, counted: Sequence[tuple[Rows, int]], what: str = "rows") -> Tally:
-    """Tally these rows, each set with its count, as a share of their tables."""
+    """Tally sets of rows, each given with its count, as a share of their tables."""
     found = [
         (rows, _tally_store(sweep, what, rows, rows.whole(sweep), rows.table, count))
         for rows, count in counted
@@ -50,7 +50,7 @@ def tally_children(
 def _tally_store(
     sweep: Pass, what: str, rows: Rows, whole: Rows, owner: Table, count: int | None
 ) -> Tally:
-    """`owner` is the table whose scope_id says whose a row is. A store that fails is left out."""
+    """Tally one store, or leave it out if it fails. `owner` is the table with the scope_id."""
     store, parts = rows.store, {}
     is_shared = store and not store.scope and "scope_id" in owner
     try:
@@ -100,7 +100,7 @@ def _total(sweep: Pass, rows: Rows, eligible: int, enough: int) -> int:
     sweep.stopping.check(budget=False)
     with suppress(SweeperError), sweep.outside_budget():
         return rows.count(enough)
-    return eligible  # a table that cannot be counted now holds at least these
+    return eligible  # a table that cannot be counted now has at least these
 
 
 def _add_up(what: str, found: list[tuple[Rows, Tally]], dependent: bool = False) -> Tally:

@@ -1,11 +1,11 @@
-"""What a kind suggests for a table."""
+"""The job that a kind suggests for a table, for `sweeper init` to write."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass
 class Suggestion:
-    """A job for one table. Its `kind`, `mode`, `database` and `table` are written for it."""
+    """A suggested job for one table. `init` adds its `kind`, `mode`, `database` and `table`."""
 
     summary: str
     keys: dict[str, tuple[object, str]] = field(default_factory=dict)
@@ -18,7 +18,7 @@ class Suggestion:
             self.keys[key] = value, comment
 
     def note(self, evidence: str) -> None:
-        """Write what speaks for the job in a comment above it."""
+        """Add a reason for the job, which is written in a comment above it."""
         self.evidence.append(evidence)
 
     def ask(self, question: str) -> None:

@@ -176,7 +176,7 @@ def rows_archive():
 
 def file_archive():
     own = objects.Permissions(0o640, 1, 1)
-    header = objects.Header(PurePosixPath("a/b"), "owner", "scope", 700, 10**18 + 1, own)
+    header = objects.FileHeader(PurePosixPath("a/b"), "owner", "scope", 700, 10**18 + 1, own)
     objects.write(target := io.BytesIO(), header, [b"x" * 700])
     return target.getvalue()
 

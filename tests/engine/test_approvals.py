@@ -65,7 +65,7 @@ def job_status(platform):
     return platform.sweeper("status", "--json").json["jobs"][0]
 
 
-def test_later_passes_adopt_the_request_unchanged(platform, scopes):
+def test_later_passes_reuse_the_request_unchanged(platform, scopes):
     asked = look(platform, id := ask(platform))
     add(scopes, 1, platform.ago(days=90))
 
@@ -95,7 +95,7 @@ def test_the_first_answer_wins_and_every_attempt_is_kept(platform, scopes, monke
     assert (len(continuations(platform)), job_status(platform)["incidents"]) == (1, [])
 
 
-def test_a_rejection_stands_for_a_while_and_its_key_for_good(platform, scopes):
+def test_a_rejection_lasts_one_deadline_and_its_idempotency_key_for_ever(platform, scopes):
     id, key = ask(platform), ["--idempotency-key", "k"]
     assert answer(platform, "reject", id, *key) == (0, "accepted")
     assert answer(platform, "reject", id, *key) == (0, "adopted")
@@ -118,7 +118,7 @@ def shrink_to_three(scopes):
             scope.store.delete("machine_snapshots", run_id=run_id)
 
 
-def test_a_rejection_holds_within_the_limits_until_a_later_approval(platform, scopes):
+def test_a_rejection_blocks_even_within_the_limits_until_a_later_approval(platform, scopes):
     answer(platform, "reject", ask(platform))
     shrink_to_three(scopes)
 
@@ -146,7 +146,9 @@ def test_withdrawing_a_rejection_leaves_only_the_limits(platform, scopes):
 
 
 @pytest.mark.parametrize("narrow_first", [True, False])
-def test_a_rejection_holds_for_passes_that_are_narrowed_otherwise(platform, scopes, narrow_first):
+def test_a_rejection_blocks_passes_with_another_scope_or_tenant_filter(
+    platform, scopes, narrow_first
+):
     flags = [["--scope", scopes[0].id], []]
     first, second = flags if narrow_first else reversed(flags)
     platform.configure("old", max_rows=3)
@@ -160,7 +162,7 @@ def test_a_rejection_holds_for_passes_that_are_narrowed_otherwise(platform, scop
     assert other.outcome == ("ok" if narrow_first else "blocked")
 
 
-def test_a_no_cancels_the_requests_and_approvals_that_overlap_it(platform, scopes):
+def test_a_rejection_cancels_the_requests_and_approvals_that_overlap_it(platform, scopes):
     platform.configure("old", max_rows=3)
     for flags in (["--scope", scopes[0].id], ["--scope", scopes[1].id], []):
         platform.run("old", *flags)
@@ -173,7 +175,7 @@ def test_a_no_cancels_the_requests_and_approvals_that_overlap_it(platform, scope
     assert (platform.run("old").outcome, left(scopes)) == ("blocked", 12)
 
 
-def test_neither_a_default_nor_a_withdrawal_overrules_an_earlier_no(platform, scopes):
+def test_neither_a_default_nor_a_withdrawal_overrules_an_earlier_rejection(platform, scopes):
     platform.configure("old", approval={"default": "approve"})
     answer(platform, "reject", ask(platform))
     platform.advance(LATE)
@@ -198,7 +200,7 @@ def test_an_approval_does_not_cover_a_scope_that_was_paused(platform, scopes):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_a_store_whose_deletes_fail_is_not_mended_by_being_counted(platform, scopes):
+def test_counting_a_store_does_not_clear_its_failed_deletes(platform, scopes):
     refuse = "BEFORE DELETE ON machine_snapshots BEGIN SELECT RAISE(ABORT, 'no'); END"
     scopes[0].store.execute(f"CREATE TRIGGER refuse {refuse}")
     platform.configure("old", max_rows=None)
@@ -210,7 +212,7 @@ def test_a_store_whose_deletes_fail_is_not_mended_by_being_counted(platform, sco
     assert scopes[0].id in platform.sweeper("failing").stdout
 
 
-def test_what_a_withdrawn_approval_leaves_is_asked_about_however_little(platform, scopes):
+def test_after_a_withdrawal_even_a_small_delete_needs_approval(platform, scopes):
     answer(platform, "approve", id := ask(platform))
     platform.sweeper("approvals", id, "--withdraw")
     shrink_to_three(scopes)
@@ -229,7 +231,7 @@ def away(*scopes):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_a_request_stays_open_while_a_store_that_it_counted_is_away(platform, scopes):
+def test_a_request_stays_open_while_a_store_that_it_counted_is_down(platform, scopes):
     id = ask(platform)
 
     with away(*scopes[1:]):
@@ -239,7 +241,7 @@ def test_a_request_stays_open_while_a_store_that_it_counted_is_away(platform, sc
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_an_approval_is_not_spent_while_its_stores_are_away(platform, scopes):
+def test_an_approval_is_not_spent_while_its_stores_are_down(platform, scopes):
     answer(platform, "approve", id := ask(platform))
 
     with away(*scopes):
@@ -262,7 +264,7 @@ def test_an_approval_does_not_cover_a_store_that_it_could_not_count(platform, sc
     assert look(platform, approval["id"])["status"] == "spent"
 
 
-def test_every_pass_under_an_approval_is_in_its_tree(platform, scopes):
+def test_every_pass_under_an_approval_is_in_its_lineage(platform, scopes):
     answer(platform, "approve", id := ask(platform))
     platform.sweeper("cancel", look(platform, id)["continuation"])
 
@@ -307,7 +309,7 @@ def test_a_change_of_settings_cancels_a_request_even_once_approved(platform, sco
     assert left(scopes) == 12
 
 
-def test_the_deadline_applies_the_default_as_nobodys_word(platform, scopes):
+def test_the_default_is_applied_at_the_deadline_with_no_actor(platform, scopes):
     for default, status, rows in [
         (None, "expired", 12),
         ("reject", "rejected", 12),
@@ -328,7 +330,7 @@ def test_the_deadline_applies_the_default_as_nobodys_word(platform, scopes):
         assert answer(platform, "approve", id) == (1, "refused")
 
 
-def test_a_worker_meets_a_deadline_between_passes(platform, scopes):
+def test_a_worker_applies_a_deadline_between_passes(platform, scopes):
     platform.configure("old", approval={"deadline": "1s", "default": "approve"})
     id = ask(platform)
     platform.worker(wait=False)
@@ -380,7 +382,7 @@ def test_a_pass_deletes_no_further_batch_once_its_approval_is_withdrawn(
     assert run.reason == f"approval {id} has ended: withdrawn by first"
 
 
-def test_the_next_pass_by_hand_continues_and_spares_what_came_of_age_since(platform, scopes):
+def test_a_manual_pass_continues_an_approval_with_its_original_cutoff(platform, scopes):
     add(scopes, 1, platform.ago(days=29))
     platform.sweeper("approve", id := ask(platform))
     platform.advance(timedelta(days=2))
@@ -458,7 +460,7 @@ def test_a_kill_leaves_a_decision_with_its_effects_or_neither(platform, scopes):
     assert ([run["outcome"] for run in continuations(platform)], left(scopes)) == (["ok"], 0)
 
 
-def test_the_api_answers_and_keeps_what_it_refuses(platform, scopes):
+def test_the_api_takes_answers_and_logs_refused_ones(platform, scopes):
     id = ask(platform)
     tokens = {
         "ci": {"token": TOKEN, "role": "operator"},

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 import sqlalchemy as sa
 
-from sweeper import DestructiveSettings, Kind, Report, Rows, delete, visit
+from sweeper import DestructiveSettings, Kind, Report, Rows, Tally, delete, visit
 
 OLD = datetime(2020, 1, 1, tzinfo=UTC)
 SHARED = pytest.mark.layouts("sqlite-shared", "postgres-shared")
@@ -47,7 +47,9 @@ def retention(platform):
         (0, 1, {"approval": {"always": True}}, "ok"),
     ],
 )
-def test_where_the_limits_lie(platform, retention, old, new, settings, outcome):
+def test_the_limits_block_at_their_exact_boundaries(
+    platform, retention, old, new, settings, outcome
+):
     add_runs(scope := platform.add_scope(), old, new)
     platform.configure("old", **settings)
 
@@ -210,10 +212,24 @@ CARELESS = Kind(DestructiveSettings, Report, forget_the_guard)
 
 
 @pytest.mark.layouts("sqlite-shared")
-def test_a_kind_cannot_delete_without_it(platform):
+def test_a_kind_cannot_delete_without_the_guard(platform):
     add_runs(scope := platform.add_scope(), 1)
     platform.configure("careless", kind=f"{__name__}:CARELESS", mode="on")
 
     run = platform.run("careless")
 
     assert (run.outcome, "must pass the guard" in run.reason, left(scope)) == ("failed", True, 1)
+
+
+@pytest.mark.parametrize(
+    ("count", "what", "text"),
+    [
+        (1, "tenants", "1 tenant"),
+        (2, "tenants", "2 tenants"),
+        (1, "hook log lines", "1 hook log line"),
+        (1, "rows of steps", "1 row of steps"),
+        (1, "entries", "1 entries"),
+    ],
+)
+def test_a_tally_of_one_drops_a_regular_plural(count, what, text):
+    assert str(Tally(what, count, lambda enough: count)) == text

@@ -58,7 +58,7 @@ def test_an_approval_covers_only_the_tenants_that_it_names(platform, fleet):
     assert request(platform)["units"] == [other.id]
 
 
-def test_a_rejection_holds_that_tenant_however_it_grows_and_no_other(platform, fleet):
+def test_a_rejection_blocks_only_that_tenant_however_it_grows(platform, fleet):
     platform.run("old")
     platform.sweeper("reject", request(platform)["id"])
     fleet[0].store.execute(
@@ -76,7 +76,7 @@ def test_a_rejection_holds_that_tenant_however_it_grows_and_no_other(platform, f
     assert (left(fleet[0]), left(other)) == (1, 0)
 
 
-def test_a_request_gives_way_once_its_tenant_is_repaired(platform, fleet):
+def test_a_request_is_cancelled_once_its_tenant_is_within_the_limits(platform, fleet):
     platform.run("old")
     fleet[0].store.update("machine_snapshots", {"updated_at": platform.now()})
     add_runs(other := platform.add_scope(), 1000)
@@ -193,7 +193,7 @@ def test_a_job_that_names_the_shared_database_still_judges_each_scope(platform, 
 
 
 @pytest.mark.layouts("sqlite-shared")
-def test_an_answer_for_one_scope_binds_that_scope_alone(platform, fleet):
+def test_an_answer_for_one_scope_applies_only_to_that_scope(platform, fleet):
     one = "--scope", fleet[0].id
     platform.run("old", *one)
     platform.sweeper("reject", request(platform)["id"])

@@ -11,7 +11,7 @@ import pytest
 from sweeper.sinks.folder import FolderSink
 from sweeper.toolkit.archive.writer import Archive
 from sweeper_jobs.file_archive import limits, objects
-from sweeper_jobs.file_archive.tree import Spot
+from sweeper_jobs.file_archive.tree import Location
 from tests.support.ids import ulid
 from tests.support.platform import Run
 
@@ -81,7 +81,7 @@ def close(platform, *owners):
     return database
 
 
-def test_old_files_leave_and_come_back_exactly(platform, files):
+def test_old_files_are_archived_and_restored_unchanged(platform, files):
     names = ["top", "a/new\nline", os.fsdecode(b"a/\xff\xfe"), "a/b\\n", "é/" + "x" * 250, "a/-%s"]
     for n, name in enumerate(names):
         put(files / name, os.urandom(n * 100_001), LONG_AGO + n, 0o600 + n)
@@ -107,7 +107,7 @@ def test_old_files_leave_and_come_back_exactly(platform, files):
     assert platform.run(JOB).report["archived"] == 6
 
 
-def test_objects_need_neither_the_state_nor_the_sweeper(platform, files, tmp_path):
+def test_objects_can_be_read_without_the_state_or_the_sweeper(platform, files, tmp_path):
     put(files / "a/one"), put(files / "b/two")
     original = contents(files)
     platform.run(JOB)
@@ -145,7 +145,7 @@ def test_links_are_never_followed_and_nothing_is_overwritten(platform, files):
 
 
 def test_a_file_that_changes_at_any_step_stays(platform, files, monkeypatch):
-    for step in [(objects, "write"), (Archive, "store"), (Spot, "set_aside")]:
+    for step in [(objects, "write"), (Archive, "store"), (Location, "rename_to")]:
         path = put(files / "a/log")
         before(monkeypatch, *step, lambda path=path: path.write_bytes(b"DATA"))
         assert counts(platform.run(JOB), "archived", "changed") == (0, 1)
@@ -170,11 +170,13 @@ def test_a_damaged_object_removes_nothing_and_restores_nothing(platform, files, 
     assert contents(files) == {}
 
 
-def test_the_next_pass_mends_what_a_crash_left(platform, files, monkeypatch):
+def test_the_next_pass_recovers_from_a_crash_at_any_step(platform, files, monkeypatch):
     def die():
         raise SystemExit
 
-    for n, step in enumerate([(FolderSink, "put"), (Spot, "unlink"), (Archive, "write_receipt")]):
+    for n, step in enumerate(
+        [(FolderSink, "put"), (Location, "unlink"), (Archive, "write_receipt")]
+    ):
         put(files / f"{n}/file")
         before(monkeypatch, *step, die)
         assert platform.run(JOB).outcome == "partial"
@@ -233,7 +235,7 @@ def test_a_failed_restore_waits_six_hours_unless_asked_for(platform, files):
     assert platform.sweeper("incidents", "--json").json["ended_at"]
 
 
-def test_a_finished_month_of_files_is_sealed(platform, files):
+def test_a_finished_month_of_files_gets_a_manifest(platform, files):
     put(files / "a/one")
     platform.run(JOB)
     platform.advance(timedelta(days=32))
@@ -245,7 +247,7 @@ def test_a_finished_month_of_files_is_sealed(platform, files):
     assert "nothing in the archive matches" in restore(platform, "--key", "owner=b").reason
 
 
-def test_what_does_not_fit_or_cannot_be_read_holds_only_itself(platform, files, monkeypatch):
+def test_a_file_that_does_not_fit_or_cannot_be_read_stops_no_other(platform, files, monkeypatch):
     put(files / "a/large", bytes(501)), put(files / "a/small", bytes(10)), put(files / "a/shut/x")
     platform.configure(JOB, headroom=1000, live_cap=100)
     real_open = os.open
@@ -291,7 +293,7 @@ def test_each_scope_has_its_folder(platform, files):
     assert list(contents(files)) == [f"shop/{second.id}/one"]
 
 
-def test_mistakes_are_named(platform, files):
+def test_bad_settings_get_a_clear_error(platform, files):
     put(files / "one")
     (platform.root / "lake").mkdir(exist_ok=True)
     good = platform.config["jobs"][JOB]
@@ -342,7 +344,7 @@ def test_a_restore_names_what_it_left_alone_and_what_it_did_not_find(platform, f
     assert "another file has its place" in run.warnings[0]
 
 
-def test_a_reaped_scope_has_not_reopened(platform, files):
+def test_a_reaped_scopes_files_are_not_brought_back(platform, files):
     platform.config["fleet"] = platform.fleet
     scope = platform.add_scope(storage=False, status="archived")
     put(files / scope.id / "one")

@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from sweeper_jobs.file_archive import permissions
-from sweeper_jobs.file_archive.tree import Tree
+from sweeper_jobs.file_archive.tree import FileTree
 
 pytestmark = pytest.mark.layouts("sqlite-files")
 
@@ -71,13 +71,13 @@ def test_a_file_mode_that_makes_no_sense_is_refused(platform, file):
 
 def test_a_new_state_is_private_with_its_log(platform, file, monkeypatch):
     platform.config["state"] = {"url": "sqlite:///new.db"}
-    seen, walk = {}, Tree.walk
+    seen, walk = {}, FileTree.walk
 
     def look(*given):
         seen.update({path.name: modes([path])[0] for path in platform.root.glob("new.db*")})
         return walk(*given)
 
-    monkeypatch.setattr(Tree, "walk", look)
+    monkeypatch.setattr(FileTree, "walk", look)
     platform.run(JOB)
 
     assert seen == dict.fromkeys(["new.db", "new.db-wal", "new.db-shm"], 0o600)
@@ -108,7 +108,7 @@ def test_a_restore_gives_back_the_modes_and_owners_of_a_file_and_its_folders(pla
 
 
 def test_folders_that_an_object_does_not_describe_are_private(platform, file, monkeypatch):
-    monkeypatch.setattr(Tree, "permissions_above", lambda *_: ())
+    monkeypatch.setattr(FileTree, "permissions_above", lambda *_: ())
 
     archive_and_restore(platform, file)
 

@@ -130,7 +130,7 @@ def test_a_scope_waits_for_its_own_events_unless_they_are_discarded(platform):
 
 
 @pytest.mark.parametrize("after", [lambda: None, crash], ids=["at once", "after a crash"])
-def test_an_event_written_just_before_the_claim_undoes_it(platform, monkeypatch, after):
+def test_an_event_written_just_before_the_claim_undoes_the_claim(platform, monkeypatch, after):
     platform.configure("event-drain", sink="lake")
     scope = add_archived(platform)
     around_claim(monkeypatch, before=scope.add_event, after=after)
@@ -142,7 +142,7 @@ def test_an_event_written_just_before_the_claim_undoes_it(platform, monkeypatch,
     assert platform.run(JOB).report["scopes"]["reaped"] == 1
 
 
-def test_an_outbox_that_cannot_be_read_means_waiting(platform, app):
+def test_a_scope_waits_if_its_outbox_cannot_be_read(platform, app):
     platform.configure("event-drain", sink="lake", source={"url": app.url + "/{vertical}"})
     scope = add_archived(platform)
 
@@ -216,7 +216,7 @@ def test_a_tenant_is_marked_only_after_every_shard_has_removed_its_storage(platf
 
 
 @pytest.mark.layouts(shared=True)
-def test_most_of_the_scopes_or_tenants_go_only_with_approval(platform):
+def test_reaping_most_of_the_scopes_or_tenants_needs_approval(platform):
     tenants = [add_tenant(platform) for _ in range(10)]
     scopes = platform.add_scopes(10, status="archived", archived_at=platform.ago(days=31))
     late = add_archived(platform, archived_at=platform.ago(days=30, hours=-1))
@@ -225,6 +225,8 @@ def test_most_of_the_scopes_or_tenants_go_only_with_approval(platform):
 
     assert run.outcome == "blocked" and not any(map(is_reaped, scopes))
     assert "10 of 11 scopes" in run.reason and "10 of 11 tenants" in run.reason
+    asked = platform.sweeper("approvals", run.reason.split()[1]).stdout
+    assert "would reap 10 scopes and 10 tenants," in asked
     assert platform.sweeper("approve", run.reason.split()[1]).code == 0
     platform.advance(timedelta(hours=2))
     assert platform.run(JOB).outcome == "ok"
@@ -279,7 +281,7 @@ def test_a_scope_waits_for_a_drain_that_names_its_store_as_its_own_database(plat
     assert [e["id"] for e in platform.lake()] == [event] and is_reaped(scope)
 
 
-def test_a_quarantined_event_that_has_been_repaired_holds_its_scope(platform):
+def test_a_scope_waits_for_a_quarantined_event_that_has_been_repaired(platform):
     _, scope = add_scope(platform), add_archived(platform)
     event = scope.add_event(type="not a type")
     platform.configure("event-drain", sink="lake")

@@ -51,7 +51,9 @@ def refusal(run):
 
 
 @pytest.mark.parametrize("action", [CASCADE, "ON DELETE SET NULL", "ON DELETE SET DEFAULT"])
-def test_a_row_two_keys_away_keeps_the_scope_unclaimed(platform, db, live, doomed, action):
+def test_a_scope_is_not_claimed_if_a_second_cascade_reaches_another_scope(
+    platform, db, live, doomed, action
+):
     add_comments(db, action)
     db.insert("comments", id=1, scope_id=live.id, doc=1)
 
@@ -83,7 +85,7 @@ def test_a_row_with_no_owner_of_its_own_is_judged_by_its_parent(platform, db, li
     assert (platform.run("reap").outcome, db.rows("docs")) == ("ok", [])
 
 
-def test_chains_cycles_and_second_paths_are_followed(platform, db, live, doomed):
+def test_cascades_are_followed_through_chains_cycles_and_second_paths(platform, db, live, doomed):
     add_comments(db)
     db.execute(f"ALTER TABLE comments ADD COLUMN reply_to integer REFERENCES comments {CASCADE}")
     db.execute(f"ALTER TABLE projects ADD COLUMN pinned integer REFERENCES comments {CASCADE}")
@@ -167,7 +169,7 @@ def test_a_forks_directory_row_is_followed_to_any_depth(platform, live):
     assert "in routes" in refusal(platform.run("snapshot-sweep")) and db.rows("routes")
 
 
-def test_old_runs_take_no_run_or_pin_of_another_scope(platform, live):
+def test_deleting_old_runs_removes_no_run_or_pin_of_another_scope(platform, live):
     platform.configure("snapshot-sweep", mode="on", retain="7d")
     other, db = platform.add_scope(), platform.directory
     for table in ("standing", "machine_snapshots", "run_machines"):

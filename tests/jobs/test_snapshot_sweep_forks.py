@@ -105,7 +105,7 @@ def test_a_plan_counts_forks_and_touches_nothing(platform, app, mode, flags):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_the_half_can_be_turned_off(platform):
+def test_forks_false_leaves_forks_alone(platform):
     fork = add_fork(platform)
     platform.configure(JOB, forks=False, retain="7d")
 
@@ -297,7 +297,7 @@ def test_a_renewal_that_commits_while_the_claim_waits_for_it_wins(platform):
     assert is_intact(fork)
 
 
-def test_a_renewal_after_the_claim_loses(platform, app):
+def test_a_renewal_after_the_claim_does_not_save_the_fork(platform, app):
     fork = add_fork(platform)
     app.respond = lambda request: fork.update(expires_at=platform.ago(days=-1)) or Reply(400)
     platform.configure(JOB, delete_hook={"url": app.url})
@@ -348,7 +348,7 @@ def test_the_next_pass_finishes_after_a_kill_between_claim_and_removal(platform,
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_the_claim_writes_the_platforms_own_word_for_reaped(platform, app):
+def test_the_claim_writes_the_mapped_value_for_reaped(platform, app):
     fork, seen = add_fork(platform), []
     platform.config["fleet"]["tables"] = {"scopes": {"values": {"reaped": ["GONE"]}}}
     app.respond = lambda request: seen.append(fork.row["status"])
@@ -360,7 +360,7 @@ def test_the_claim_writes_the_platforms_own_word_for_reaped(platform, app):
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
-def test_a_directory_with_no_status_to_claim_by_loses_nothing(platform):
+def test_no_fork_is_deleted_if_the_directory_has_no_status_column(platform):
     fork = add_fork(platform)
     platform.directory.execute("ALTER TABLE scopes DROP COLUMN status")
 

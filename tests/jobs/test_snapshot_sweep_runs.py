@@ -71,7 +71,7 @@ def test_a_run_with_no_status_is_not_known_to_have_ended(platform, scope, add_ru
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
-def test_the_platforms_own_words_for_live_are_spared(platform, scope, add_runs):
+def test_runs_with_a_status_mapped_to_live_are_kept(platform, scope, add_runs):
     values = {"values": {"live": ["RUNNING", "WAITING"]}}
     platform.config["fleet"]["tables"] = {"machine_snapshots": values}
     for status in ("RUNNING", "WAITING", "DONE"):
@@ -222,7 +222,7 @@ def test_a_plan_needs_no_right_to_write(platform, scope, add_runs):
     assert (run.report["forks"]["eligible"], run.report["runs"]["eligible"]) == (1, 1)
 
 
-def test_on_deleted_hears_of_each_scopes_runs_once_they_are_gone(platform, scope, add_runs, app):
+def test_on_deleted_is_called_for_each_scope_after_the_delete(platform, scope, add_runs, app):
     other, left = platform.add_scope(), []
     add_runs(scope, "a", "b", "it's; --")
     add_runs(other, "c")
@@ -428,7 +428,7 @@ def test_a_delete_that_would_cascade_is_refused(platform, scope, add_runs):
 
 
 @pytest.mark.layouts("sqlite-files")
-def test_runs_that_a_trigger_keeps_are_no_success(platform, scope, add_runs):
+def test_a_trigger_that_keeps_runs_causes_an_error(platform, scope, add_runs):
     add_runs(scope, "done")
     keep = "BEFORE DELETE ON machine_snapshots BEGIN SELECT RAISE(IGNORE); END"
     scope.store.execute(f"CREATE TRIGGER keep {keep}")

@@ -1,6 +1,7 @@
-"""Asks a person to approve a deletion, unless a request for it is already in force."""
+"""Asks a person to approve a change, unless a request for it is already in force."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -35,17 +36,19 @@ class ApprovalNeed:
 
 @dataclass(frozen=True)
 class JobApprovals:
-    """The approvals of one job, for passes that are narrowed as this run is."""
+    """One job's approvals, for passes with the same `--scope` and `--tenant` as this run."""
 
     job: Job
     run: Run
     limits: DestructiveSettings
 
     def latest(self, tx: Tx) -> Approval | None:
+        """The newest request, unless the job's settings have changed since."""
         latest = approvals.latest(tx, self.job.name, self.run.scope, self.run.tenant)
         return latest if latest and latest.settings == self.job.digest else None
 
     def vetoes(self, tx: Tx) -> list[Approval]:
+        """The rejections and withdrawals that still make the job ask before any change."""
         job, run = self.job, self.run
         return approvals.vetoes(tx, job.name, job.digest, run.scope, run.tenant)
 
@@ -59,23 +62,23 @@ class JobApprovals:
             return False
         return now < approval.decided_at + self.limits.approval.deadline
 
-    def request(self, tx: Tx, proposal: ApprovalNeed, as_of: datetime) -> Approval:
+    def request(self, tx: Tx, need: ApprovalNeed, as_of: datetime) -> Approval:
         """Return the request that is in force, or else a new one."""
         if latest := self.latest(tx):
             latest = approvals.lock(tx, latest.id)
-            for_others = latest.units and proposal.units and not {*latest.units} & {*proposal.units}
-            if latest.status == "open" and for_others and proposal.uncounted <= {*latest.uncounted}:
+            for_others = latest.units and need.units and not {*latest.units} & {*need.units}
+            if latest.status == "open" and for_others and need.uncounted <= {*latest.uncounted}:
                 decisions.end(tx, latest, "cancelled", "its units are within the limits")
             if latest.status in approvals.LIVE:
                 return latest
             if self.is_recent_rejection(latest, tx.now) and not for_others:
                 return latest
-        return self._ask(tx, proposal, as_of)
+        return self._create(tx, need, as_of)
 
-    def _ask(self, tx: Tx, proposal: ApprovalNeed, as_of: datetime) -> Approval:
-        job, run, plan = self.job, self.run, self._in_words(proposal)
-        counts = {tally.what: tally.eligible for tally in proposal.tallies if not tally.dependent}
-        facts = [plan, instant(proposal.cutoff), counts, job.digest, *proposal.units]
+    def _create(self, tx: Tx, need: ApprovalNeed, as_of: datetime) -> Approval:
+        job, run, plan = self.job, self.run, self._describe(need)
+        counts = {tally.what: tally.eligible for tally in need.tallies if not tally.dependent}
+        facts = [plan, instant(need.cutoff), counts, job.digest, *need.units]
         approval = Approval(
             id=ulid(tx.now),
             job=job.name,
@@ -85,10 +88,10 @@ class JobApprovals:
             root_request_key=run.root_request_key,
             plan=plan,
             as_of=as_of,
-            cutoff=proposal.cutoff,
+            cutoff=need.cutoff,
             counts=counts,
-            uncounted=sorted(proposal.uncounted),
-            units=proposal.units,
+            uncounted=sorted(need.uncounted),
+            units=need.units,
             settings=job.digest,
             digest=hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16],
             asked_at=tx.now,
@@ -96,16 +99,20 @@ class JobApprovals:
             default=None if self.vetoes(tx) else self.limits.approval.default,
         )
         approvals.save(tx, approval)
-        memos.put(tx, job.name, _OVER_LIMIT, {approval.id: sorted(proposal.over_limit)})
+        memos.put(tx, job.name, _OVER_LIMIT, {approval.id: sorted(need.over_limit)})
         ask = f"{plan} Answer by {instant(approval.deadline)}: sweeper approve {approval.id}"
         incidents.begin(tx, job.name, decisions.INCIDENT, approval.id, ask, run.id)
         return approval
 
-    def _in_words(self, proposal: ApprovalNeed) -> str:
-        job, run, tallies = self.job, self.run, proposal.tallies
-        what = " and ".join(f"{tally.verb} {tally}" for tally in tallies if not tally.dependent)
+    def _describe(self, need: ApprovalNeed) -> str:
+        job, run, tallies = self.job, self.run, need.tallies
+        by_verb = defaultdict(list)
+        for tally in tallies:
+            if not tally.dependent:
+                by_verb[tally.verb].append(str(tally))
+        what = " and ".join(f"{verb} {' and '.join(items)}" for verb, items in by_verb.items())
         places = {
-            "from": self.limits.deletes_from(job.fleet),
+            "from" if "delete" in by_verb else "in": self.limits.deletes_from(job.fleet),
             "with": " and ".join(str(tally) for tally in tallies if tally.dependent),
             "of scope": run.scope,
             "of tenant": run.tenant,
@@ -113,11 +120,9 @@ class JobApprovals:
         where = "".join(f" {word} {name}" for word, name in places.items() if name)
         undo = f"after archiving them to {job.archive}" if job.archive else "with no archive"
         text = (
-            f"{job.name} would {what}{where}, up to the cutoff {instant(proposal.cutoff)}, {undo}."
-            f" It asks because {'; '.join(proposal.reasons)}."
+            f"{job.name} would {what}{where}, up to the cutoff {instant(need.cutoff)}, {undo}."
+            f" It asks because {'; '.join(need.reasons)}."
         )
-        if proposal.uncounted:
-            text += (
-                f" It leaves out the units that could not be counted: {len(proposal.uncounted)}."
-            )
+        if need.uncounted:
+            text += f" It leaves out the units that could not be counted: {len(need.uncounted)}."
         return text

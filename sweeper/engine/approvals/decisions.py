@@ -1,7 +1,7 @@
-"""How an approval is decided, and how it ends. All of it happens under the job's lock.
+"""Decides and ends approvals, always under the job's lock.
 
-A decision and its effects, the end of its incident and an approval's continuation, are rows of one
-transaction. Workers act on them afterwards, so a kill in between loses neither.
+One transaction records the decision, ends its incident and queues the run that continues the work.
+Workers act on those rows afterwards, so a crash in between loses nothing.
 """
 
 import re
@@ -27,7 +27,7 @@ _PAST: dict[Answer, Status] = {"approve": "approved", "reject": "rejected"}
 
 
 class Reply(msgspec.Struct, kw_only=True, frozen=True):
-    """A person's answer. With a `digest` it holds only for the plan that they read."""
+    """A person's answer. With a `digest` it counts only for the plan that they read."""
 
     answer: Answer
     actor: str
@@ -48,6 +48,8 @@ class Reply(msgspec.Struct, kw_only=True, frozen=True):
 
 
 class Answered(msgspec.Struct):
+    """The result of an attempt to answer a request."""
+
     attempt: Attempt
     approval: Approval
     waiting: bool  # its continuation has yet to start
@@ -55,15 +57,15 @@ class Answered(msgspec.Struct):
 
 
 def answer(tx: Tx, abbreviation: str, reply: Reply) -> Answered:
-    """The first answer wins. Every attempt is kept, so one that loses does not raise."""
+    """Record an answer. The first one wins; a later one is logged too, and does not raise."""
     found = approvals.find(tx, abbreviation)
     jobs.lock(tx, found.job)
     approval = approvals.lock(tx, found.id)
     reply = msgspec.structs.replace(reply, comment=reply.comment and redact(reply.comment))
-    verdict = _verdict(tx, approval, reply)
-    if verdict is None:
+    ignored = _why_ignored(tx, approval, reply)
+    if ignored is None:
         _decide(tx, approval, reply.answer, reply.actor, reply.channel, reply.comment)
-    result, message = verdict or ("accepted", decision(approval))
+    result, message = ignored or ("accepted", decision(approval))
     attempt = Attempt(
         **msgspec.structs.asdict(reply),
         id=ulid(tx.now),
@@ -79,6 +81,7 @@ def answer(tx: Tx, abbreviation: str, reply: Reply) -> Answered:
 
 
 def decision(approval: Approval) -> str:
+    """Say who decided the request, how and when."""
     assert approval.answer and approval.decided_at
     who = f"by {approval.decided_by}" if approval.decided_by else "by default"
     return f"{_PAST[approval.answer]} {who} ({approval.channel}) at {instant(approval.decided_at)}"
@@ -90,10 +93,10 @@ def should_expire(approval: Approval, job: Job, now: datetime) -> bool:
 
 
 def expire(tx: Tx, job: Job) -> None:
-    """Apply changes of settings, and deadlines. Only the holder of the job's lease may."""
+    """End or decide requests that are overdue or whose settings changed. Needs the job's lease."""
     for seen in approvals.live(tx, job.name):
-        # A pass that is settling locks the approval and then its continuation, and a claim may
-        # hold that already. So the others are left unlocked.
+        # Lock only those that expire. A finishing pass locks an approval and then its queued run,
+        # which our caller may have locked already, and that would deadlock.
         if not should_expire(seen, job, tx.now):
             continue
         approval = approvals.lock(tx, seen.id)
@@ -108,6 +111,7 @@ def expire(tx: Tx, job: Job) -> None:
 
 
 def end(tx: Tx, approval: Approval, status: Status, why: str) -> None:
+    """End a request, with its incident and any run that it has queued."""
     approval.status, approval.ended_at, approval.ending = status, tx.now, why
     approvals.save(tx, approval)
     incidents.end(
@@ -118,7 +122,7 @@ def end(tx: Tx, approval: Approval, status: Status, why: str) -> None:
 
 
 def withdraw(tx: Tx, abbreviation: str, why: str) -> bool:
-    """Take back a request or its answer. A pass that is deleting under it can draw no more."""
+    """Take back a request or its answer. A pass that works under it gets no further batch."""
     found = approvals.find(tx, abbreviation)
     jobs.lock(tx, found.job)
     approval = approvals.lock(tx, found.id)
@@ -131,7 +135,7 @@ def withdraw(tx: Tx, abbreviation: str, why: str) -> bool:
 
 
 def continuation(tx: Tx, run: Run) -> Run:
-    """The run as it is under an approval: in that one's tree, or by hand its very continuation."""
+    """Link a run to the approval in force. A manual run takes over that approval's queued run."""
     approval = approvals.latest(tx, run.job, run.scope, run.tenant)
     if approval is None or approval.status != "approved":
         return run
@@ -139,13 +143,13 @@ def continuation(tx: Tx, run: Run) -> Run:
         return msgspec.structs.replace(
             waiting, shard=run.shard, shards=run.shards, parent=run.parent
         )
-    # A request has been told its root key already.
+    # Whoever requested a run through the queue has its root key already, so that must stay.
     if run.trigger in ("manual", "schedule") and run.root_request_key == run.id:
         run.root_request_key, run.caused_by = approval.root_request_key, approval.run_id
     return run
 
 
-def _verdict(tx: Tx, approval: Approval, reply: Reply) -> tuple[Result, str] | None:
+def _why_ignored(tx: Tx, approval: Approval, reply: Reply) -> tuple[Result, str] | None:
     """Why the reply decides nothing, or None if it does."""
     key = reply.idempotency_key
     bound = approvals.bound_to(tx, approval.job, key) if key else None
@@ -172,7 +176,9 @@ def _decide(
     approval.decided_by, approval.decided_at, approval.channel = actor, tx.now, channel
     if answer == "reject":
         end(tx, approval, "rejected", decision(approval))
-        return _cancel_overlapping(tx, approval) if actor else None
+        if actor:
+            _cancel_overlapping(tx, approval)
+        return
     request = Request(
         trigger="approval",
         actor=actor or channel,
@@ -184,11 +190,11 @@ def _decide(
     approval.continuation = runs.add(tx, request.run(jobs.lock(tx, approval.job), tx.now)).id
     approvals.save(tx, approval)
     said = f"approval {approval.id} was {decision(approval)}"
-    return incidents.end(tx, approval.job, INCIDENT, approval.id, said)
+    incidents.end(tx, approval.job, INCIDENT, approval.id, said)
 
 
 def _cancel_overlapping(tx: Tx, veto: Approval) -> None:
-    """Requests that are narrowed otherwise may cover the same rows."""
+    """Cancel the requests with another `--scope` or `--tenant` that may cover the same rows."""
     for seen in approvals.live(tx, veto.job):
         pairs = (seen.scope, veto.scope), (seen.tenant, veto.tenant)
         if all(None in pair or pair[0] == pair[1] for pair in pairs):

@@ -1,4 +1,4 @@
-"""The guard: a pass changes no more than it has counted, and a great deal only with approval."""
+"""The guard: a pass changes no more than it counted, and needs approval to exceed the limits."""
 
 import threading
 from collections import Counter
@@ -41,7 +41,7 @@ class GuardedPass(Protocol):
 
 
 class Guard:
-    """Judges a pass's tallies once, and then hands out what they allow, batch by batch."""
+    """Checks a pass's tallies against the limits once, and then allows batches up to that count."""
 
     def __init__(self, sweep: GuardedPass, keeper: LeaseKeeper) -> None:
         self.uncounted: set[str] = set()  # before `check`, add the units that its tallies lack
@@ -51,17 +51,17 @@ class Guard:
         self._lock = threading.Lock()
         self._left: Counter[str] | None = None
         self._allowed: int | None = None  # in all, once `check` has let the pass go on
-        self._granted: Approval | None = None
+        self._approved: Approval | None = None
         if isinstance(sweep.job.settings, DestructiveSettings) and not sweep.run.restores:
             with keeper.state.read() as tx:
                 latest = self._approvals.latest(tx)
-            self._granted = latest if latest and latest.status == "approved" else None
-        self.uncovered = set(self._granted.uncounted if self._granted else ())
+            self._approved = latest if latest and latest.status == "approved" else None
+        self.uncovered = set(self._approved.uncounted if self._approved else ())
 
     @property
     def as_of(self) -> datetime:
-        """The time to count a cutoff back from. An approval holds it at that of its request."""
-        return self._granted.as_of if self._granted else self._sweep.started_at
+        """The time to count a cutoff back from. Under an approval it is that of the request."""
+        return self._approved.as_of if self._approved else self._sweep.started_at
 
     def covers(self, unit: Unit) -> bool:
         """False for a unit that waits for an approval, or that the one in force leaves out."""
@@ -73,7 +73,7 @@ class Guard:
         self.uncovered.add(unit.id)
 
     def check(self, cutoff: datetime, *tallies: Tally) -> None:
-        """Call once, with all that the pass would destroy. If that is too much, the pass stops.
+        """Call once, with all that the pass would change. If that is too much, the pass stops.
 
         If only some stores or scopes are over the limit, they wait and the pass goes on.
         """
@@ -84,8 +84,8 @@ class Guard:
             return
 
         found = [tally for tally in tallies if tally.eligible]
-        if self._granted:
-            allowed = self._within_approval(self._granted, found, limits)
+        if self._approved:
+            allowed = self._within_approval(self._approved, found, limits)
         elif (judged := self._judge(cutoff, found, limits)) is not None:
             allowed = judged
         else:
@@ -94,7 +94,7 @@ class Guard:
         self._allowed = self._left.total()
 
     def left(self, what: str) -> int:
-        """How many of those that were counted may still be destroyed."""
+        """How many of those that were counted may still be changed."""
         if self._left is None:
             raise PassFailed("a kind must pass the guard before it destroys anything")
         if what not in self._left:
@@ -102,13 +102,14 @@ class Guard:
         return self._left[what]
 
     def take(self, what: str, wanted: int) -> int:
-        """How many of `wanted` may be destroyed. They count as gone until they are given back."""
+        """Reserve up to `wanted` items to change, and return how many. See `give_back`."""
         with self._lock:
             allowed = self._draw(what, min(wanted, self.left(what)))
         self._sweep.more |= allowed < wanted
         return allowed
 
     def give_back(self, what: str, unused: int) -> None:
+        """Release items that were reserved but not changed."""
         with self._lock:
             self._draw(what, -unused)
 
@@ -117,7 +118,7 @@ class Guard:
         if self._allowed is None or not (latest := self._approvals.latest(tx)):
             return
         approval = approvals.lock(tx, latest.id)
-        if approval.status == "open" and not (self.blocked or self._missing_from(approval)):
+        if approval.status == "open" and not (self.blocked or self._uncounted_since(approval)):
             decisions.end(tx, approval, "cancelled", f"run {self._sweep.run.id} needed no approval")
         elif approval.status == "approved" and (why := self._why_spent(approval, tx.now)):
             decisions.end(tx, approval, "spent", why)
@@ -172,12 +173,12 @@ class Guard:
     def _earlier_requests(
         self, found: list[Tally], latest: Approval | None, vetoes: list[Approval]
     ) -> list[str]:
-        """Why a count within the limits is not enough: it may be of the very rows in question."""
+        """Reasons to ask even within the limits: an earlier request may be about these rows."""
         for veto in vetoes:
             if found and not (veto.units and all(tally.parts for tally in found)):
                 return [_veto_reason(veto)]
         is_open = latest and latest.status == "open" and not latest.units
-        if latest and is_open and (missing := self._missing_from(latest)):
+        if latest and is_open and (missing := self._uncounted_since(latest)):
             return [f"{min(missing)} was counted for it, and cannot be counted now"]
         return []
 
@@ -188,23 +189,22 @@ class Guard:
         waiting: Mapping[str, list[str]],
         vetoed: Mapping[str, Approval],
     ) -> str | None:
-        """Ask about the stores and scopes that wait, but for those that were just rejected."""
+        """Ask about the stores and scopes that wait, except those that were just rejected."""
         is_recent, now = self._approvals.is_recent_rejection, self._sweep.started_at
         units = sorted(id for id in waiting if not (id in vetoed and is_recent(vetoed[id], now)))
         if not units:
-            return self._blocked_by(
-                None, _by_unit({id: [_veto_reason(vetoed[id])] for id in waiting})
-            )
+            reasons = _by_unit({id: [_veto_reason(vetoed[id])] for id in waiting})
+            return self._blocked_by(None, reasons)
         theirs = [part for tally in found if (part := tally.only(units)).eligible]
         reasons = _by_unit({id: waiting[id] for id in units})
         return self._ask(ApprovalNeed(cutoff, theirs, reasons, self.uncounted, units, units))
 
-    def _ask(self, proposal: ApprovalNeed) -> str | None:
+    def _ask(self, need: ApprovalNeed) -> str | None:
         approval = None
         if not self._sweep.run.plan:
             with self._keeper.write(with_job=True) as tx:
-                approval = self._approvals.request(tx, proposal, self.as_of)
-        return self._blocked_by(approval, proposal.reasons)
+                approval = self._approvals.request(tx, need, self.as_of)
+        return self._blocked_by(approval, need.reasons)
 
     def _blocked_by(self, approval: Approval | None, reasons: list[str]) -> str | None:
         """The reason of a blocked run. A plan is not blocked, and only warns."""
@@ -217,30 +217,31 @@ class Guard:
         status = decisions.decision(approval) if approval.answer else "open"
         return f"approval {approval.id} is {status}: {why}"
 
-    def _missing_from(self, approval: Approval) -> set[str]:
+    def _uncounted_since(self, approval: Approval) -> set[str]:
         """The units that were counted for the request, and could not be in this pass."""
         return self.uncounted.difference(approval.uncounted)
 
     def _why_spent(self, approval: Approval, now: datetime) -> str | None:
-        if not self._granted:  # it was approved while this pass ran
+        """Why the approval should now end, or None if it has more to cover."""
+        if not self._approved:  # it was approved while this pass ran
             return None
         assert self._left is not None and approval.decided_at
-        if not (self._left.total() or self._missing_from(approval)):
+        if not (self._left.total() or self._uncounted_since(approval)):
             return "all that it covered is gone"
         if not any(map(approval.left, approval.counts)):
             return "its count is used up"
-        # Otherwise one unit that always fails would hold the job at an old cutoff for ever.
+        # Otherwise one unit that always fails would keep the job at an old cutoff for ever.
         stuck = self._left.total() == self._allowed and not self._sweep.stopped
         if stuck and now > approval.decided_at + (approval.deadline - approval.asked_at):
-            return "what is left of it cannot be deleted"
+            return "what is left of it cannot be changed"
         return None
 
     def _draw(self, what: str, count: int) -> int:
-        """An approval is drawn on before the deletion, so that a crash can only waste it."""
+        """Subtract from what is left. An approval is charged first, so a crash cannot exceed it."""
         assert self._left is not None
-        if self._granted and count:
+        if self._approved and count:
             with self._keeper.write() as tx:
-                approval = approvals.lock(tx, self._granted.id)
+                approval = approvals.lock(tx, self._approved.id)
                 count = min(count, approval.left(what))
                 approval.used[what] = approval.used.get(what, 0) + count
                 approvals.save(tx, approval)

@@ -1,6 +1,7 @@
-"""Counts of what a pass would destroy, and which of them are over the limits."""
+"""Counts of what a pass would change, and which of them are over the limits."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from sweeper.config.jobs import DestructiveSettings
 
 @dataclass(frozen=True)
 class Tally:
-    """How many of one sort of thing a job would destroy, over all its stores and shards."""
+    """How many items of one sort a job would change, over all its stores and shards."""
 
     what: str  # a plural, such as "rows"
     eligible: int
@@ -24,7 +25,8 @@ class Tally:
     verb: str = "delete"  # what the job would do to them
 
     def __str__(self) -> str:
-        return f"{self.eligible} {self.what}" + (f" ({self.detail})" if self.detail else "")
+        what = _singular(self.what) if self.eligible == 1 else self.what
+        return f"{self.eligible} {what}" + (f" ({self.detail})" if self.detail else "")
 
     def among(self, ids: Container[str]) -> list["Tally"]:
         """The parts with these ids, at any depth."""
@@ -40,7 +42,7 @@ class Tally:
         return replace(self, eligible=self.eligible - self.only(ids).eligible)
 
     def excess(self, share: float, waiting: Container[str]) -> str | None:
-        """Say how it is over the share, unless only the parts that are `waiting` make it so."""
+        """Describe how it exceeds the share. None if it does not, or only through `waiting`."""
         # A total of `enough` shows the share to be safe, so the count goes no further.
         enough = math.ceil(round(self.eligible / share, 6))
         if share == 1 or enough <= self.small:
@@ -56,6 +58,8 @@ class Tally:
 
 
 class Excess(NamedTuple):
+    """The reasons why tallies are over `max_share`."""
+
     whole: list[str]  # why all of it must wait
     parts: dict[str, list[str]]  # why each of these stores or scopes must
 
@@ -80,13 +84,19 @@ def other_limits(tallies: Sequence[Tally], limits: DestructiveSettings) -> list[
 
 
 def parts_outside(tallies: Sequence[Tally], ids: Container[str]) -> set[str]:
-    """The ids of the parts that neither are among `ids` nor hold one that is."""
+    """The ids of the parts that neither are among `ids` nor contain one that is."""
     outside: set[str] = set()
     for id, own in _by_part(tallies).items():
         if id not in ids:
-            holds_one = any(part.among(ids) for part in own)
-            outside |= parts_outside(own, ids) if holds_one else {id}
+            contains_one = any(part.among(ids) for part in own)
+            outside |= parts_outside(own, ids) if contains_one else {id}
     return outside
+
+
+def _singular(what: str) -> str:
+    """Turn "rows of steps" into "row of steps". A plural such as "entries" is left as it is."""
+    noun, of, rest = what.partition(" of ")
+    return re.sub(r"(?<![isxh]e)(?<![su])s$", "", noun) + of + rest
 
 
 def _by_part(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:

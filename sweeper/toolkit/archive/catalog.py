@@ -1,14 +1,14 @@
-"""Reading a job's archive: what is in it, and whether each object is still as it was written.
+"""Lists and reads a job's archive, and checks that each object is still as it was written.
 
-The state's manifest comes first. An object that it does not know is known by its receipt in the
-sink, and failing that by its name, so that losing the state loses nothing.
+An object's details come from the state. If the state lacks them they come from its receipt in the
+sink, and failing that from its name, so the archive stays usable when the state is lost.
 """
 
 import hashlib
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -23,30 +23,36 @@ from sweeper.state.archives import Entry
 from sweeper.state.database import State
 from sweeper.toolkit.archive.restoring import Selection
 
+T = TypeVar("T")
+
 RECEIPT = ".receipt.json"
 
 
 class Damaged(PassFailed):
-    """An object is not what was written."""
+    """An archived object differs from what was written."""
 
 
-class Sealed(msgspec.Struct):
+class ListedObject(msgspec.Struct):
+    """One object in a manifest."""
+
     name: str
     items: int | None
     size: int | None
     sha256: str | None
 
 
-class Seal(msgspec.Struct):
-    """The manifest of a finished month, as the sink holds it."""
+class Manifest(msgspec.Struct):
+    """The list of a finished month's objects, as it is stored in the sink."""
 
     sweeper_manifest: Literal[1]
     job: str
     month: str
-    objects: list[Sealed]
+    objects: list[ListedObject]
 
 
 class Catalog:
+    """Read-only access to one job's archive. It needs no pass, and works without a state."""
+
     def __init__(self, job: Job, state: State | None, retry: Retry) -> None:
         if job.archive is None or job.unpack is None:
             raise Mistake(f"{job.name} has no archive")
@@ -62,27 +68,32 @@ class Catalog:
         return self._open()
 
     def entries(self, selection: Selection) -> list[Entry]:
-        """The objects that may hold selected items which were deleted, newest first."""
+        """The objects that may contain selected items that were deleted, newest first."""
         known = {entry.name: entry for entry in self._recorded()}
         listed = set(self.sink.names(f"{self.job.name}/dt="))
         unknown = {name.removesuffix(RECEIPT) for name in listed} - known.keys()
-        adopted = [self._adopt(name, has_receipt=name + RECEIPT in listed) for name in unknown]
-        found = self._sift(list(known.values()), list(filter(None, adopted)), selection)
+        unrecorded = [
+            self._entry_from_sink(name, has_receipt=name + RECEIPT in listed) for name in unknown
+        ]
+        found = self._filter_by_origin(
+            list(known.values()), list(filter(None, unrecorded)), selection
+        )
         chosen = [e for e in found if not e.is_void and selection.may_match(e)]
         if selection.run and len({entry.run_id for entry in chosen}) > 1:
             raise Mistake(f"more than one run matches {selection.run!r}")
         return sorted(chosen, key=lambda entry: (entry.archived_at, entry.name), reverse=True)
 
     def contains(self, entry: Entry, selection: Selection) -> bool:
+        """Whether a selected item in the object was deleted. This may read the object."""
         if not selection.filters_items:
             return True
-        if not entry.kept and selection.matches(entry, {}):  # its labels say enough
+        if not entry.kept and selection.matches(entry, {}):  # by its labels alone
             return True
         items, kept = enumerate(self._unpack(self.read(entry))), set(entry.kept)
         return any(place not in kept and selection.matches(entry, item) for place, item in items)
 
-    def read(self, entry: Entry | Sealed) -> Iterator[bytes]:
-        """The object. Trust none of it before its end, which raises if the checksum differs."""
+    def read(self, entry: Entry | ListedObject) -> Iterator[bytes]:
+        """Stream the object. Trust none of it until the end, which raises on a wrong checksum."""
         digest = hashlib.sha256()
         for chunk in self.sink.read(entry.name):
             digest.update(chunk)
@@ -90,24 +101,31 @@ class Catalog:
         if entry.sha256 not in (None, digest.hexdigest()):
             raise Damaged(f"{entry.name} in {self.sink} differs from what was written")
 
-    def compare(self, entry: Entry | Sealed) -> None:
+    def verify_checksum(self, entry: Entry | ListedObject) -> None:
         deque(self.read(entry), maxlen=0)
 
-    def verify(self, entry: Entry | Sealed) -> None:
+    def verify(self, entry: Entry | ListedObject) -> None:
+        """Raise unless both the checksum and the number of items are as recorded."""
         chunks = self.read(entry)
         count = sum(1 for _ in self._unpack(chunks))
         deque(chunks, maxlen=0)
         if entry.items not in (None, count):
             raise Damaged(f"{entry.name} holds {count} items, not {entry.items}")
 
-    def seals(self) -> list[str]:
-        return sorted(self.sink.names(seal_name(self.job.name, "").removesuffix(".json")))
+    def manifests(self) -> list[str]:
+        return sorted(self.sink.names(manifest_name(self.job.name, "").removesuffix(".json")))
 
-    def read_seal(self, name: str) -> Seal:
+    def read_manifest(self, name: str) -> Manifest:
+        if manifest := self._read_json(name, Manifest):
+            return manifest
+        raise Damaged(f"the manifest {name} in {self.sink} cannot be read")
+
+    def _read_json(self, name: str, shape: type[T]) -> T | None:
+        """None if the object is there but cannot be decoded."""
         try:
-            return msgspec.json.decode(b"".join(self.sink.read(name)), type=Seal)
+            return msgspec.json.decode(b"".join(self.sink.read(name)), type=shape)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            raise Damaged(f"the manifest {name} in {self.sink} cannot be read") from None
+            return None
 
     def _recorded(self) -> list[Entry]:
         if self.state is None:
@@ -115,22 +133,21 @@ class Catalog:
         with self.state.read() as tx:
             return archives.of(tx, self.job.name)
 
-    def _sift(self, recorded: list[Entry], adopted: list[Entry], wanted: Selection) -> list[Entry]:
-        """To list or verify another installation's objects does no harm."""
-        return recorded + adopted
+    def _filter_by_origin(
+        self, recorded: list[Entry], unrecorded: list[Entry], wanted: Selection
+    ) -> list[Entry]:
+        """Keep all: it does no harm to list or verify another installation's objects."""
+        return recorded + unrecorded
 
-    def _adopt(self, name: str, has_receipt: bool) -> Entry | None:
+    def _entry_from_sink(self, name: str, has_receipt: bool) -> Entry | None:
         archived_at = ulid_time(name.rpartition("/")[2].partition(".")[0])
         if archived_at is None:  # not one of ours
             return None
-        if has_receipt:
-            try:
-                entry = msgspec.json.decode(b"".join(self.sink.read(name + RECEIPT)), type=Entry)
-                return msgspec.structs.replace(entry, name=name)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                pass  # the object describes itself, and may well be whole
+        if has_receipt and (entry := self._read_json(name + RECEIPT, Entry)):
+            return msgspec.structs.replace(entry, name=name)
+        # An object describes itself, so it can be restored even if its receipt is damaged.
         return Entry(job=self.job.name, name=name, archived_at=archived_at)
 
 
-def seal_name(job: str, month: str) -> str:
+def manifest_name(job: str, month: str) -> str:
     return f"{job}/manifests/{month}.json"

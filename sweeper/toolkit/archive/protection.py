@@ -1,4 +1,4 @@
-"""What a restore brings back is as old as ever. This keeps the next pass from taking it again."""
+"""Keeps restored items from the next passes, which would find them as old as ever."""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -20,14 +20,14 @@ class _Protection(msgspec.Struct):
 
 
 def protect(sweep: Pass, store: str, keys: list[Any], retain: timedelta | None) -> datetime:
-    """Call before restoring the items with these keys, which are JSON. Says until when."""
+    """Protect the items with these JSON keys, and return until when. Call it before restoring."""
     until = sweep.started_at + max(retain or _SHORTEST, _SHORTEST)
     sweep.memo(_TOPIC).put({ulid(): msgspec.to_builtins(_Protection(store, until, keys))})
     return until
 
 
 def protected(sweep: Pass) -> dict[str, list[Any]]:
-    """The protected keys of each store. Protections that have ended are dropped on the way."""
+    """Return the protected keys of each store, and forget the protections that have ended."""
     memo = sweep.memo(_TOPIC)
     found = msgspec.convert(memo.all(), dict[str, _Protection])
     memo.remove(name for name, each in found.items() if each.until <= sweep.started_at)

@@ -1,4 +1,4 @@
-"""A restore: a pass of an archiving job that puts back what the operator selects."""
+"""Runs a restore: a pass of an archiving job that puts back what the operator selects."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from sweeper.state.archives import Entry
 
 @dataclass(frozen=True)
 class Selection:
-    """Part of an archive. Every condition must hold; a key with several values takes any."""
+    """A filter on an archive. All conditions must be met; a key with several values takes any."""
 
     run: str | None = None  # an id, or either end of one
     keys: Mapping[str, list[str]] = field(default_factory=dict)
@@ -27,7 +27,7 @@ class Selection:
     any_origin: bool = field(default=False, compare=False)
 
     def may_match(self, entry: Entry) -> bool:
-        """Whether the object could hold selected items, going by its entry alone."""
+        """Whether the object could contain selected items, judging by its entry alone."""
         run, at = entry.run_id or "", entry.archived_at
         labelled = {name: entry.labels[name] for name in self.keys.keys() & entry.labels.keys()}
         return (
@@ -39,20 +39,21 @@ class Selection:
         )
 
     def matches(self, entry: Entry, item: Mapping[str, str | None]) -> bool:
-        """Whether it selects one item of such an object, given the item's fields as text."""
+        """Whether an item is selected, given its fields as text. `may_match` must be true."""
         fields = {**entry.labels, **item}
         in_scope = self.scope in (None, entry.scope_id or item.get("scope_id"))
         return in_scope and all(fields.get(name) in values for name, values in self.keys.items())
 
     def matched_keys(self, entry: Entry, item: Mapping[str, str | None]) -> set[str]:
-        """Which of its keys an item that it takes has, each as COLUMN=VALUE."""
+        """The keys that a selected item matched, each as COLUMN=VALUE."""
         return {f"{name}={item.get(name, entry.labels.get(name))}" for name in self.keys}
 
-    def report_missing_keys(self, sweep: Pass, met: set[str]) -> None:
-        """One key that is found must not pass for all that were asked for."""
+    def report_missing_keys(self, sweep: Pass, matched: set[str]) -> None:
+        """Add an error for each key that matched nothing. If none did, the whole restore fails."""
         asked = {f"{name}={value}" for name, values in self.keys.items() for value in values}
-        for key in sorted(asked - met) if met else ():
-            sweep.units.add_error(key, SweeperError("nothing that was selected has this key"))
+        if matched:
+            for key in sorted(asked - matched):
+                sweep.units.add_error(key, SweeperError("nothing that was selected has this key"))
 
     def __str__(self) -> str:
         times = {"since": self.since, "until": self.until}
@@ -63,11 +64,12 @@ class Selection:
 
     @property
     def filters_items(self) -> bool:
+        """Whether it may select only some of an object's items."""
         return bool(self.keys or self.scope)
 
 
 class Restored(Report):
-    """In a plan, `restored` stays zero and `restorable` says what would come back."""
+    """The report of a restore. In a plan, only `restorable` says what would come back."""
 
     restorable: int = 0
     restored: Done = 0
@@ -80,7 +82,7 @@ class Restored(Report):
 
 
 def restoring(job: Job, selection: Selection) -> Job:
-    """The job, with the restore in the place of its work. So it has the same lease and record."""
+    """Return the job with a restore as its work, so that both use one lease and one history."""
     restore = job.restore
     assert restore
 
@@ -88,7 +90,7 @@ def restoring(job: Job, selection: Selection) -> Job:
         alarm, what = sweep.alarm("restore"), f"the restore of {selection}"
         try:
             restore(sweep, settings, selection, report)
-        except Mistake:  # whoever made it is there to read of it
+        except Mistake:  # no incident: the operator who made it sees the error
             raise
         except Exception as error:
             alarm.sound(what, f"{what} failed: {describe(error)}")

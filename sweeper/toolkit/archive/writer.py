@@ -1,10 +1,10 @@
-"""Writing a job's archive. An object is recorded, written, read back, and only then relied on.
+"""Writes a job's archive. An object is recorded, written and read back before anything is deleted.
 
-    entry = archive.store(...)      # raises unless the sink holds exactly this
-    ...                             # delete what is still unchanged
-    archive.write_receipt(entry, kept)     # say what did not go
+    entry = archive.store(...)            # raises unless the sink has exactly these bytes
+    ...                                   # delete the items that are still unchanged
+    archive.write_receipt(entry, kept)    # record which items were not deleted
 
-After a crash in between, the next pass finds the entry among `leftovers`.
+After a crash in between, the next pass finds the entry in `archive.without_receipt()`.
 """
 
 import hashlib
@@ -24,36 +24,47 @@ from sweeper.ids import ulid
 from sweeper.sinks import MissingObject, NameTaken
 from sweeper.state import archives
 from sweeper.state.archives import Entry
-from sweeper.toolkit.archive.catalog import RECEIPT, Catalog, Damaged, Seal, Sealed, seal_name
+from sweeper.toolkit.archive.catalog import (
+    RECEIPT,
+    Catalog,
+    Damaged,
+    ListedObject,
+    Manifest,
+    manifest_name,
+)
 from sweeper.toolkit.archive.restoring import Selection
 from sweeper.toolkit.visit import visit
 
 # Another shard may still be writing the last object of the month.
 _MONTH_ENDS_AFTER = timedelta(hours=1)
-_RIVALS = (
+_FOREIGN = (
     "objects that were written under another state are left out. If that was this installation's,"
     " restore with --any-origin; if not, give each its own folder or prefix"
 )
 
 
 class Archive(Catalog):
+    """A job's archive as a pass uses it: the `Catalog`, and the means to add to it."""
+
     def __init__(self, sweep: Pass) -> None:
         super().__init__(sweep.job, sweep.job_state.state, sweep.retry)
         self._sweep = sweep
-        self._sealed = sweep.memo("sealed")
+        self._checksums = sweep.memo("sealed")  # of each month's manifest
         self._alarm = sweep.alarm("verification")
-        self._in_doubt = set(self._alarm.causes())
+        self._failing = set(self._alarm.causes())
 
     def check_manifest(self) -> None:
-        """Raise unless the newest sealed manifest can be read. One that is gone is written anew."""
-        if not self._sweep.plan and (sealed := self._sealed.all()):
-            month = max(sealed)
-            manifest = Sealed(seal_name(self.job.name, month), None, None, sealed[month])
+        """Raise if the newest manifest is damaged. If it is missing, write it again."""
+        if not self._sweep.plan and (checksums := self._checksums.all()):
+            month = max(checksums)
+            manifest = ListedObject(
+                manifest_name(self.job.name, month), None, None, checksums[month]
+            )
             with self._verifying(f"month {month}"):
                 try:
-                    self.compare(manifest)
+                    self.verify_checksum(manifest)
                 except MissingObject:
-                    self._seal_month(month)
+                    self._write_manifest(month)
 
     def store(
         self,
@@ -65,6 +76,7 @@ class Archive(Catalog):
         scope_id: str | None,
         labels: Mapping[str, str],
     ) -> Entry:
+        """Write one object and read it back. `labels` let a selection skip it unread."""
         sweep, now = self._sweep, self._sweep.now()
         sweep.permit()
         size, sha256 = _measure(data)
@@ -85,7 +97,7 @@ class Archive(Catalog):
         self._record(entry)
         self.sink.put(entry.name, data)
         with self._verifying("a new object"):
-            self.compare(entry)
+            self.verify_checksum(entry)
         entry.verified = True
         self._record(entry)
         return entry
@@ -96,52 +108,55 @@ class Archive(Catalog):
         entry.deleted = (entry.items or 0) - len(entry.kept)
         self._sweep.confirm()
         receipt = entry.name + RECEIPT
-        try:  # a crash may have come between the two
-            first = msgspec.json.decode(b"".join(self.sink.read(receipt)), type=Entry)
-            entry.kept, entry.deleted = first.kept, first.deleted
+        try:  # after a crash the receipt may be there already, and then it is the one that counts
+            if earlier := self._read_json(receipt, Entry):
+                entry.kept, entry.deleted = earlier.kept, earlier.deleted
+            else:
+                self._sweep.warn(f"the receipt {receipt} cannot be read")
         except MissingObject:
             self.sink.put(receipt, msgspec.json.encode(entry))
-        except msgspec.DecodeError:
-            self._sweep.warn(f"the receipt {receipt} cannot be read")
         self._record(entry)
 
     def without_receipt(self) -> list[Entry]:
-        """The objects of which nobody has yet said what was deleted. A plan has none."""
+        """The objects for which a crash left no record of what was deleted. Empty in a plan."""
         with self._sweep.job_state.read() as tx:
             return [] if self._sweep.plan else archives.without_receipt(tx, self.job.name)
 
     def write_manifests(self) -> None:
-        """Seal each finished month. One with a damaged object fails alone, as a unit does."""
+        """Verify each finished month and write its manifest. A damaged month fails alone."""
         sweep = self._sweep
         if not sweep.run.whole or sweep.stopped:
             return
         with sweep.job_state.read() as tx:
-            months = set(archives.months(tx, self.job.name)) - self._sealed.all().keys()
+            months = set(archives.months(tx, self.job.name)) - self._checksums.all().keys()
         current = archives.month_of(sweep.now() - _MONTH_ENDS_AFTER)
         units = [Unit(id=f"month {month}", target=month) for month in months if month < current]
-        visit(sweep, units, self._try_to_seal)
+        visit(sweep, units, self._finish_month)
 
-    def _sift(self, recorded: list[Entry], adopted: list[Entry], wanted: Selection) -> list[Entry]:
-        """An origin that wrote while this state did may be another installation's."""
+    def _filter_by_origin(
+        self, recorded: list[Entry], unrecorded: list[Entry], wanted: Selection
+    ) -> list[Entry]:
+        """Leave out any other origin that wrote while this state did: it may be someone else's."""
         if wanted.any_origin or not recorded:
-            return recorded + adopted
+            return recorded + unrecorded
         since = min(entry.archived_at for entry in recorded)
         ours = {None, *(entry.run_id for entry in recorded)}
-        rivals = {entry.origin for entry in adopted if entry.archived_at > since} - ours
-        others = {entry.origin for entry in adopted if wanted.may_match(entry)} - ours
-        if others & rivals:
-            self._sweep.units.add_error(str(self.sink), SweeperError(_RIVALS))
-        if others - rivals:
+        foreign = {entry.origin for entry in unrecorded if entry.archived_at > since} - ours
+        others = {entry.origin for entry in unrecorded if wanted.may_match(entry)} - ours
+        if others & foreign:
+            self._sweep.units.add_error(str(self.sink), SweeperError(_FOREIGN))
+        if others - foreign:
             self._sweep.warn("some objects are older than this state, and are taken as this job's")
-        return recorded + [entry for entry in adopted if entry.origin not in rivals]
+        return recorded + [entry for entry in unrecorded if entry.origin not in foreign]
 
     @cached_property
     def _origin(self) -> str | None:
+        """Identifies this state: the run that wrote the job's first object under it."""
         with self._sweep.job_state.read() as tx:
             first = archives.first(tx, self.job.name)
         return first.run_id if first else self._sweep.run.id
 
-    def _seal_month(self, month: str) -> None:
+    def _write_manifest(self, month: str) -> None:
         with self._sweep.job_state.read() as tx:
             entries = [e for e in archives.of(tx, self.job.name, month) if not e.is_void]
         for entry in entries:
@@ -150,32 +165,32 @@ class Archive(Catalog):
                 entry.checked = self._sweep.advanced = True
                 self._record(entry)
                 self._sweep.checkpoint()
-        objects = [Sealed(e.name, e.items, e.size, e.sha256) for e in entries]
-        data = msgspec.json.encode(Seal(1, self.job.name, month, objects))
-        manifest = Sealed(seal_name(self.job.name, month), None, *_measure(data))
+        objects = [ListedObject(e.name, e.items, e.size, e.sha256) for e in entries]
+        data = msgspec.json.encode(Manifest(1, self.job.name, month, objects))
+        manifest = ListedObject(manifest_name(self.job.name, month), None, *_measure(data))
         self._sweep.permit()
         self.sink.put(manifest.name, data)
-        self.compare(manifest)
-        self._sealed.put({month: manifest.sha256})
-        self._sweep.note(f"sealed {month}: {len(objects)} objects verified")
+        self.verify_checksum(manifest)
+        self._checksums.put({month: manifest.sha256})
+        self._sweep.note(f"wrote the manifest of {month}: {len(objects)} objects verified")
 
-    def _try_to_seal(self, unit: Unit) -> None:
+    def _finish_month(self, unit: Unit) -> None:
         try:
             with self._verifying(unit.id):
-                self._seal_month(unit.target or "")
+                self._write_manifest(unit.target or "")
         except (Damaged, MissingObject, NameTaken) as error:
-            raise SweeperError(f"it cannot be sealed: {error}") from None
+            raise SweeperError(f"its manifest cannot be written: {error}") from None
 
     @contextmanager
     def _verifying(self, what: str) -> Iterator[None]:
-        """A failure is an incident until the same check passes."""
+        """Begin an incident if the block finds damage, and end it once the same check passes."""
         try:
             yield
         except (Damaged, MissingObject) as error:
             self._alarm.sound(what, f"{what} failed verification: {describe(error)}")
             raise
-        if what in self._in_doubt:
-            self._in_doubt.discard(what)
+        if what in self._failing:
+            self._failing.discard(what)
             self._alarm.clear(what, f"{what} has passed verification")
 
     def _record(self, entry: Entry) -> None:

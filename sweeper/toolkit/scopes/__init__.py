@@ -1,1 +1,1 @@
-"""Removing a scope's storage."""
+"""Destroys scopes: marks each in the directory, and removes its storage."""

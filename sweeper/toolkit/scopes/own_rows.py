@@ -23,41 +23,47 @@ _WAY_OUT = "remove or detach those rows first"
 
 
 class ScopeRows:
-    """A row is another's if its `scope_id`, or in a table with none its `tenant_id`, says so."""
+    """One scope's rows in one table, with a delete that spares the rows of other scopes.
+
+    A row is "foreign" if its `scope_id` is another scope's or, in a table with no `scope_id`, if
+    its `tenant_id` is another tenant's.
+    """
 
     def __init__(self, sweep: Pass, scope: Scope, tables: Tables, rows: Rows) -> None:
         self.rows = rows
-        self._sweep, self._scope, self._place = sweep, scope, tables
+        self._sweep, self._scope, self._tables = sweep, scope, tables
         self._database = rows.database
         self._cascade = Cascade(rows.database, rows.table, self._table)
 
     @property
     def reached(self) -> list[Table]:
-        """The other tables that foreign keys carry the delete into."""
+        """The other tables that the delete cascades into."""
         return self._cascade.tables[1:]
 
     def check(self) -> None:
-        """Raise if, as things stand, foreign keys would reach another scope's rows."""
-        self._check_keys(self.rows, self._database.rows)
+        """Raise if the delete would now cascade into a foreign row."""
+        self._check_cascades(self.rows, self._database.rows)
 
     def remove(self, batch: Rows) -> int:
-        """Delete some of the rows, in a transaction that is undone if it touches another's."""
+        """Delete a batch, in a transaction that is rolled back if it touches a foreign row."""
         alone = self._database.dialect.writes_are_exclusive
         transaction = self._check_then_delete if alone else self._delete_then_check
         return self._database.write(partial(transaction, batch))
 
     def _check_then_delete(self, batch: Rows, connection: sa.Connection) -> int:
-        """There is no other writer, so what is read first still holds at the delete."""
-        self._check_keys(batch, lambda query: connection.execute(query).all())
-        with self._counting_others(connection) if self._is_opaque else nullcontext():
+        """There is no other writer, so what the check finds is still true at the delete."""
+        self._check_cascades(batch, lambda query: connection.execute(query).all())
+        with self._compare_counts(connection) if self._has_hidden_effects else nullcontext():
             return self._delete(batch, connection)
 
     def _delete_then_check(self, batch: Rows, connection: sa.Connection) -> int:
-        """The delete locks every row that it reaches, and until the commit a second connection
-        sees them as they were. To lock them first would need the right to update them."""
-        with self._counting_deletes(connection) if self._is_opaque else nullcontext():
+        """The delete locks every row that it reaches, and a second connection still sees them.
+
+        To lock them before the delete would need the UPDATE privilege.
+        """
+        with self._compare_losses(connection) if self._has_hidden_effects else nullcontext():
             gone = self._delete(batch, connection)
-            self._check_keys(batch, self._database.rows)
+            self._check_cascades(batch, self._database.rows)
         return gone
 
     def _delete(self, batch: Rows, connection: sa.Connection) -> int:
@@ -65,32 +71,32 @@ class ScopeRows:
         self._database.confirm_unchanged(connection, *self._cascade.tables)
         return gone
 
-    def _check_keys(self, rows: Rows, read: Read) -> None:
+    def _check_cascades(self, rows: Rows, read: Read) -> None:
         for link, parents in self._cascade.follow(rows.condition, read):
-            if (anothers := self._anothers_along(link)) is None:
+            if (foreign := self._foreign_rows(link)) is None:
                 continue
-            if read(link.children(parents, sa.literal(1)).where(anothers).limit(1)):
+            if read(link.children(parents, sa.literal(1)).where(foreign).limit(1)):
                 raise SweeperError(
                     f"deleting its rows from {rows.table} would cascade into a scope's rows in"
                     f" {link.child}; {_WAY_OUT}"
                 )
 
-    def _anothers_along(self, link: Link) -> Condition | None:
-        """Which of the rows that a link reaches are another scope's. None if none can be.
+    def _foreign_rows(self, link: Link) -> Condition | None:
+        """The condition for the foreign rows among those that a link reaches. None if none can be.
 
-        A row that names no owner is another's if its keys lead to another's row, and not to ours.
+        A row with no owner column is foreign if it refers to a foreign row, and to none of ours.
         """
         if self._has_owners(link.child):
-            return None if _names_its_scope(link) else self._is_anothers(link.child)
+            return None if _names_its_scope(link) else self._is_foreign(link.child)
         keys = [k for k in self._cascade.links_into(link.child) if self._has_owners(k.parent)]
         if not keys or self._has_owners(link.parent):
             return None
-        theirs = (key.has_parent(self._is_anothers(key.parent)) for key in keys)
-        ours = (key.has_parent(~self._is_anothers(key.parent)) for key in keys)
+        theirs = (key.has_parent(self._is_foreign(key.parent)) for key in keys)
+        ours = (key.has_parent(~self._is_foreign(key.parent)) for key in keys)
         return sa.or_(*theirs) & ~sa.or_(*ours)
 
     @cached_property
-    def _is_opaque(self) -> bool:
+    def _has_hidden_effects(self) -> bool:
         """Whether a delete may do more than the keys show: by a trigger, or through a view."""
         triggers = partial(relations.delete_triggers, self._database)
         maybe_view = not self.rows.table.info.unique_keys
@@ -99,28 +105,28 @@ class ScopeRows:
         return any(triggers(table.info) for table in self._cascade.tables)
 
     @contextmanager
-    def _counting_others(self, connection: sa.Connection) -> Iterator[None]:
-        """Raise if any table of the database loses rows that are another's."""
+    def _compare_counts(self, connection: sa.Connection) -> Iterator[None]:
+        """Raise if any table has fewer foreign rows after the block than before."""
         every = map(self._table, relations.table_names(self._database))
-        counts = {t: _count(t, self._is_anothers(t)) for t in every if self._has_owners(t)}
+        counts = {t: _count(t, self._is_foreign(t)) for t in every if self._has_owners(t)}
         before = {table: connection.execute(count).scalar_one() for table, count in counts.items()}
         yield
         for table, count in counts.items():
             if connection.execute(count).scalar_one() < before[table]:
-                raise self._reaching(table)
+                raise self._hidden_delete_error(table)
 
     @contextmanager
-    def _counting_deletes(self, connection: sa.Connection) -> Iterator[None]:
-        """Raise if the database counts more rows gone from a table than the scope lost there."""
+    def _compare_losses(self, connection: sa.Connection) -> Iterator[None]:
+        """Raise if the database counted more deletes in a table than the scope lost rows there."""
         with self._database.dialect.count_losses(connection, self.rows.table.info) as losses:
             yield
         for name, lost in losses.items():
             if self._has_owners(table := self._table(name)):
-                own = _count(table, self._is_anothers(table).is_not(sa.true()))
+                own = _count(table, self._is_foreign(table).is_not(sa.true()))
                 if lost > self._database.value(own) - connection.scalar(own):
-                    raise self._reaching(table)
+                    raise self._hidden_delete_error(table)
 
-    def _reaching(self, table: Table) -> SweeperError:
+    def _hidden_delete_error(self, table: Table) -> SweeperError:
         return SweeperError(
             f"deleting its rows from {self.rows.table} would, by a trigger or through a view,"
             f" delete another scope's rows in {table}; {_WAY_OUT}"
@@ -129,7 +135,7 @@ class ScopeRows:
     def _has_owners(self, table: Table) -> bool:
         return "scope_id" in table or ("tenant_id" in table and self._scope.tenant_id is not None)
 
-    def _is_anothers(self, table: Table) -> Condition:
+    def _is_foreign(self, table: Table) -> Condition:
         name = "scope_id" if "scope_id" in table else "tenant_id"
         own = self._scope.id if name == "scope_id" else self._scope.tenant_id or ""
         if table.column(name).type == "uuid":  # the directory may hold it as text, in capitals
@@ -141,13 +147,13 @@ class ScopeRows:
 
     @cached_property
     def _mapped(self) -> dict[str, Table]:
-        """The tables to whose columns the config may give other names."""
+        """The tables under [fleet.tables], whose columns may have other names."""
         fleet = self._sweep.fleet.settings
         mappings: dict[str, TableSettings] = fleet.tables if fleet else {}
         found = []
         for name, mapping in mappings.items():
             real = mapping.name or name
-            schema = None if split_name(real)[0] else self._place.schema
+            schema = None if split_name(real)[0] else self._tables.schema
             if info := self._database.table_info(real, schema):
                 found.append(Table(info, mapping))
         return {table.qualified: table for table in found}

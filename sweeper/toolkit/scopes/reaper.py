@@ -19,16 +19,16 @@ from sweeper.toolkit.batches import OneByOne, unguarded
 from sweeper.toolkit.guarded import Change
 from sweeper.toolkit.rows import Rows
 from sweeper.toolkit.scopes.own_rows import ScopeRows
-from sweeper.toolkit.scopes.storage import checked_rows, removal
+from sweeper.toolkit.scopes.storage import checked_rows, prepare_removal
 from sweeper.toolkit.scopes.waiting import OtherJobs
 from sweeper.toolkit.visit import least_recently_tried
 
 
 def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
-    """The tally of the scopes to reap, as a share of those that have not been."""
+    """Tally the scopes to reap, as a share of all that are not yet reaped."""
     directory = sweep.fleet.directory
-    standing = sa.and_(directory.included, directory.scopes.lacks_status("reaped"))
-    fleet = Rows(directory.database, directory.scopes, standing)
+    unreaped = sa.and_(directory.included, directory.scopes.lacks_status("reaped"))
+    fleet = Rows(directory.database, directory.scopes, unreaped)
     chosen = [scope for scope in doomed if sweep.selects(scope, any_shard=True)]
     paused = set(sweep.paused_scopes)
     eligible = sum(scope.id not in paused and sweep.guard.covers(scope) for scope in chosen)
@@ -36,7 +36,7 @@ def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
 
 
 def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
-    """Mark the scope `reaped`, if `condition` still holds."""
+    """Set the scope's status to `reaped` if it still meets `condition`. Return whether it did."""
     directory, scopes = sweep.fleet.directory, sweep.fleet.directory.scopes
     sweep.permit(destroying=True)
     mark = sa.update(scopes.sql).where(directory.is_scope(scope), condition)
@@ -46,11 +46,11 @@ def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
 
 @dataclass
 class _Reaping:
-    """A scope whose storage has been found to be removable."""
+    """A scope that has passed its checks and is ready to be destroyed."""
 
     scope: Scope
     is_resumed: bool  # an earlier pass claimed it
-    entry: dict[str, Any]  # its line in the memo
+    progress: dict[str, Any]  # its entry in the memo
     remove_storage: Callable[[], object]
     row: ScopeRows | None  # its row in the directory, if that goes too
 
@@ -58,11 +58,13 @@ class _Reaping:
 class Reaper(Change[Scope], ExitStack):
     """The change that destroys scopes, once no other job has work there. Use it in a `with`.
 
-    Removing storage cannot be conditional, so the scope is first claimed, by setting its status
-    to `reaped`. That does not show whether the storage has gone, so a memo lists the scopes in
-    doubt. An entry is written before the claim and removed after the storage. It holds the status
-    that the scope `was` in, whether its store is known to be `built`, and whether to `ask` other
-    jobs, which ends with the first attempt at removal.
+    Removing storage cannot be conditional, so a scope is first claimed: one conditional UPDATE
+    sets its status to `reaped`. The status does not show whether the storage has gone, so a memo
+    has an entry for the scope from before the claim until after the removal:
+
+        was     the status to put back if the claim is undone
+        built   whether its store is known to have been created
+        ask     whether other jobs must still be asked; false once the removal has begun
     """
 
     verb = "reap"
@@ -80,7 +82,7 @@ class Reaper(Change[Scope], ExitStack):
         self._others = self.enter_context(OtherJobs(sweep, abandon))
         self._hook = hook
         self._directory = sweep.fleet.directory
-        self._begun = sweep.memo("reaping")
+        self._in_progress = sweep.memo("reaping")
         self._reaped = self._directory.scopes.has_status("reaped")
 
     @abstractmethod
@@ -94,16 +96,16 @@ class Reaper(Change[Scope], ExitStack):
     @property
     def unfinished(self) -> Condition:
         """The scopes that any shard has claimed, and whose storage may still be there."""
-        begun = self._directory.scopes.text_among("scope_id", self._begun.all())
-        return sa.and_(self._reaped, begun)
+        in_progress = self._directory.scopes.text_among("scope_id", self._in_progress.all())
+        return sa.and_(self._reaped, in_progress)
 
     def count(self) -> list[Tally]:
-        """Once claimed, a scope is finished even if it is no longer due."""
+        """Count the scopes that are due, and those that were claimed and must be finished."""
         only = [~self._directory.primary] if self.disposable else []
         self.doomed = list(self._directory.select(self.due(lock=False) | self.unfinished, *only))
-        # A crash may have noted scopes that it never claimed.
-        stale = self._begun.all().keys() - {scope.id for scope in self.doomed}
-        self._begun.remove(filter(self.sweep.run.part.owns, stale))
+        # A pass may have crashed between writing an entry and claiming the scope.
+        stale = self._in_progress.all().keys() - {scope.id for scope in self.doomed}
+        self._in_progress.remove(filter(self.sweep.run.part.owns, stale))
         return [replace(tally_scopes(self.sweep, self.doomed), verb=self.verb)]
 
     def units(self) -> list[Scope]:
@@ -124,7 +126,7 @@ class Reaper(Change[Scope], ExitStack):
             yield OneByOne(sweep, "scopes", [reaping], self._reap, self._is_unclaimed)
 
     def _prepare(self, scope: Scope) -> _Reaping | None:
-        """Raise whatever would keep the storage from going. None if another has reaped it."""
+        """Raise if the scope's storage cannot be removed. Return None if it is already reaped."""
         directory, scopes = self._directory, self._directory.scopes
         if "status" not in scopes:
             raise SweeperError(f"{scopes} has no status column, in which to claim it")
@@ -132,18 +134,24 @@ class Reaper(Change[Scope], ExitStack):
         if not (found := directory.database.rows(query.where(directory.is_scope(scope)))):
             return None
         was, is_resumed, is_provisioning = found[0]
-        entry = self._begun.get(scope.id) if is_resumed else None
-        if is_resumed and entry is None and not self.disposable:
+        progress = self._in_progress.get(scope.id) if is_resumed else None
+        if is_resumed and progress is None and not self.disposable:
             return None
-        entry = entry or {"was": was, "ask": True, "built": not (is_resumed or is_provisioning)}
+        progress = progress or {
+            "was": was,
+            "ask": True,
+            "built": not (is_resumed or is_provisioning),
+        }
         row = self._checked_row(scope) if self.disposable else None
-        return _Reaping(scope, is_resumed, entry, removal(self.sweep, scope, self._hook), row)
+        return _Reaping(
+            scope, is_resumed, progress, prepare_removal(self.sweep, scope, self._hook), row
+        )
 
     def _reap(self, reaping: _Reaping) -> bool:
-        scope, entry, status = reaping.scope, reaping.entry, self._directory.scopes["status"]
-        unchanged = status.is_(None) if entry["was"] is None else status == bind(entry["was"])
+        scope, progress, status = reaping.scope, reaping.progress, self._directory.scopes["status"]
+        unchanged = status.is_(None) if progress["was"] is None else status == bind(progress["was"])
         condition = self._reaped if reaping.is_resumed else unchanged & self.due(lock=True)
-        self._begun.put({scope.id: entry})
+        self._in_progress.put({scope.id: progress})
         if not claim(self.sweep, scope, condition):
             self.record("no longer due")
             return False  # its entry stays, in case the claim committed and its answer was lost
@@ -153,12 +161,12 @@ class Reaper(Change[Scope], ExitStack):
             self.record("waiting")
             return False
 
-        self._begun.put({scope.id: entry | {"ask": False}})
-        with unguarded(self.sweep, "the guard has counted the scope that this storage is of"):
+        self._in_progress.put({scope.id: progress | {"ask": False}})
+        with unguarded(self.sweep, "the guard has counted the scope that owns this storage"):
             reaping.remove_storage()
         if reaping.row:
             self._remove_row(reaping.row)
-        self._begun.remove([scope.id])
+        self._in_progress.remove([scope.id])
         self.record("reaped")
         return True
 
@@ -172,16 +180,16 @@ class Reaper(Change[Scope], ExitStack):
         directory, scopes = self._directory, self._directory.scopes
         undo = sa.update(scopes.sql).where(directory.is_scope(reaping.scope), self._reaped)
         self.sweep.confirm()
-        directory.database.change(undo.values({scopes["status"]: bind(reaping.entry["was"])}))
-        self._begun.remove([reaping.scope.id])
+        directory.database.change(undo.values({scopes["status"]: bind(reaping.progress["was"])}))
+        self._in_progress.remove([reaping.scope.id])
 
     def _must_wait(self, reaping: _Reaping) -> bool:
-        entry = reaping.entry
-        return entry["ask"] and self._others.hold(reaping.scope, built=entry.get("built", True))
+        built = reaping.progress.get("built", True)
+        return reaping.progress["ask"] and self._others.have_work(reaping.scope, built=built)
 
     def _checked_row(self, scope: Scope) -> ScopeRows:
         directory, scopes = self._directory, self._directory.scopes
-        # A view shows none of its table's keys.
+        # It may be a view, which hides its table's foreign keys.
         if not scopes.info.unique_keys and directory.has(scopes.id_text("forked_from") == scope.id):
             raise SweeperError("deleting its row might cascade into a scope that is forked from it")
         row = Rows(directory.database, scopes, directory.is_scope(scope))

@@ -1,4 +1,4 @@
-"""Removes a scope's storage: by the user's hook, or else its own file or its rows."""
+"""Removes a scope's storage: through the user's hook, or else by deleting its file or rows."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,25 +18,24 @@ from sweeper.toolkit.rows import Rows
 from sweeper.toolkit.scopes.own_rows import ScopeRows
 
 
-def removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[], object]:
+def prepare_removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Callable[[], object]:
     """Check that the storage can go, and return the function that removes it."""
     if hook:
         return partial(_call_hook, sweep, hook, scope)
     storage = own_storage(sweep.fleet, scope)
+    store = sweep.fleet.store_of(scope)
     if isinstance(storage, Path):
-        return partial(
-            _remove_file, storage, sweep.fleet.store_of(scope).database.dialect.file_suffixes
-        )
-    place, cleared = sweep.fleet.store_of(scope).tables, [rows.table for rows in storage]
-    checked = [checked_rows(sweep, scope, place, rows, cleared) for rows in storage]
+        return partial(_remove_file, storage, store.database.dialect.file_suffixes)
+    cleared = [rows.table for rows in storage]
+    checked = [checked_rows(sweep, scope, store.tables, rows, cleared) for rows in storage]
     return partial(_remove_rows, sweep, checked)
 
 
 def checked_rows(
-    sweep: Pass, scope: Scope, place: Tables, rows: Rows, cleared: list[Table]
+    sweep: Pass, scope: Scope, tables: Tables, rows: Rows, cleared: list[Table]
 ) -> ScopeRows:
-    """Raise if the rows would take another scope's with them. Note where else they cascade to."""
-    own = ScopeRows(sweep, scope, place, rows)
+    """Raise if the delete would reach another scope. Note each cascade outside `cleared`."""
+    own = ScopeRows(sweep, scope, tables, rows)
     own.check()
     expected = {table.qualified for table in cleared}
     for table in own.reached:

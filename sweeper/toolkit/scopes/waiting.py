@@ -12,14 +12,17 @@ Test = Callable[[Scope], bool | str]
 
 
 class OtherJobs(ExitStack):
-    """Every job with a `has_work` is asked, whatever its mode. `abandoned` scopes never wait."""
+    """The jobs that have a `has_work`, whatever their mode. Use it in a `with`."""
 
     def __init__(self, sweep: Pass, abandoned: Collection[str]) -> None:
         super().__init__()
         self._sweep, self._abandoned = sweep, abandoned
 
-    def hold(self, scope: Scope, *, built: bool) -> bool:
-        """Whether the scope must wait. Unless it is known to be `built`, it may have no store."""
+    def have_work(self, scope: Scope, *, built: bool) -> bool:
+        """Whether the scope must wait for a job. An abandoned scope only gets a warning.
+
+        A store that cannot be read means waiting, unless it may never have been `built`.
+        """
         sweep = self._sweep
         for name, (plan, test) in self._tests.items():
             if not (work := self._ask(plan, test, scope, built)):
