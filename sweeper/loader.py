@@ -91,9 +91,9 @@ def _fleet(file: ConfigFile) -> FleetSettings | None:
 
 
 def _check_mappings(file: ConfigFile, fleet: FleetSettings, specs: dict[str, TableSpec]) -> None:
-    """Check `[fleet.tables]`. Other kinds are imported only for a table that no job here has."""
-    if fleet.tables.keys() - specs.keys() - set(fleet.scope_tables):
-        specs = _installed_tables(file) | specs
+    """Check `[fleet.tables]`. For a table that no job here has, add other kinds' to `specs`."""
+    if fleet.tables.keys() - specs.keys():
+        specs.update(_installed_tables(file) | specs)
     for name, mapping in fleet.tables.items():
         key = f"fleet.tables.{name}"
         if name in specs:

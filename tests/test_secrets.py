@@ -79,7 +79,7 @@ def test_the_traceback_of_a_bug_does_not_quote_a_secret(platform, app, secret, m
         raise RuntimeError(secret)
 
     platform.configure(JOB, hook={"url": app.url + "/${APP_TOKEN}"})
-    monkeypatch.setattr("sweeper.loader.choose", bug)
+    monkeypatch.setattr("sweeper.service.manual.choose", bug)
 
     result = platform.sweeper("run", JOB)
 
