@@ -51,5 +51,5 @@ $(UV):
 	.tools/bin/pip install --quiet 'uv>=0.13,<0.14'
 
 $(INSTALLED): pyproject.toml uv.lock | $(UV)
-	$(UV) sync --locked --quiet --python $(PYTHON)
+	$(UV) sync --locked --quiet --python $(PYTHON) $(SYNC_FLAGS)
 	@touch $@
