@@ -201,7 +201,7 @@ def test_an_approval_does_not_cover_a_scope_that_was_paused(platform, scopes):
 
 @pytest.mark.layouts("sqlite-files")
 def test_counting_a_store_does_not_clear_its_failed_deletes(platform, scopes):
-    refuse = "BEFORE DELETE ON machine_snapshots BEGIN SELECT RAISE(ABORT, 'no'); END"
+    refuse = "BEFORE DELETE ON machine_snapshots BEGIN SELECT RAISE(IGNORE); END"
     scopes[0].store.execute(f"CREATE TRIGGER refuse {refuse}")
     platform.configure("old", max_rows=None)
     assert platform.run("old").outcome == "partial"
