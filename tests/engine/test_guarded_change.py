@@ -119,7 +119,8 @@ def test_an_approver_is_told_the_true_verb(platform, db):
     configure(platform, "BLANK", max_rows=9)
 
     assert platform.run("job").outcome == "blocked"
-    assert "blank 10 rows" in platform.sweeper("approvals").stdout
+    (request,) = platform.sweeper("approvals", "--json").lines
+    assert "would blank 10 rows" in request["plan"]
 
 
 def test_only_unguarded_skips_the_guard_and_no_plan_can(platform, db):
