@@ -26,7 +26,7 @@ class Entry(msgspec.Struct, kw_only=True):
     verified: bool = True  # it was read back equal, without which nothing is deleted
     deleted: int | None = None  # None until it is known which of its items went
     kept: list[int] = []  # the places, from 0, of the items that did not
-    checked: bool = False  # it was read again for its month's seal
+    checked: bool = False  # it was read again for its month's manifest
 
     @property
     def is_void(self) -> bool:
