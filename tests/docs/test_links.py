@@ -33,7 +33,9 @@ def test_the_readme_links_to_every_page():
 
 
 def test_the_source_files_that_guide_a_maintainer_exist():
-    guides = {page("architecture"): ROOT / "sweeper", Page(ROOT / "CONTRIBUTING.md"): ROOT}
-    for guide, folder in guides.items():
+    files = [file for top in ("sweeper", "jobs", "tests") for file in (ROOT / top).rglob("*.py")]
+    for guide in (page("architecture"), Page(ROOT / "CONTRIBUTING.md")):
         named = [span for span in guide.spans if span.endswith(".py")]
-        assert named and [name for name in named if not (folder / name).exists()] == []
+        # A page may give only the end of a path.
+        assert [name for name in named if not any(file.match(name) for file in files)] == []
+        assert named
