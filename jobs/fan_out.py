@@ -80,7 +80,7 @@ class FanOutReport(Report):
     uncounted: Count = 0
 
 
-class Call(Unit, kw_only=True):
+class HookCall(Unit, kw_only=True):
     """One row of the query, for which the hook is called."""
 
     row: Row
@@ -95,7 +95,7 @@ def run(sweep: Pass, settings: Settings, report: FanOutReport) -> None:
         if sweep.plan:
             sweep.note(f"would call the hook for {unit.id}")
             return
-        body = {"input": settings.input} | ({"row": unit.row} if isinstance(unit, Call) else {})
+        body = {"input": settings.input} | ({"row": unit.row} if isinstance(unit, HookCall) else {})
         try:
             answer = sweep.call(settings.hook, unit, body, sweep.run.id)
         except (Transient, TimedOut):
@@ -142,7 +142,7 @@ def _units(sweep: Pass, settings: Settings, report: FanOutReport) -> list[Unit]:
     return list(calls)
 
 
-def _in_callable_scopes(sweep: Pass, calls: list[Call]) -> list[Call]:
+def _in_callable_scopes(sweep: Pass, calls: list[HookCall]) -> list[HookCall]:
     """Drop the calls whose scope may not be called, and give the others their scope's columns."""
     directory = sweep.fleet.directory
     scopes = {scope.id: scope for scope in directory.select(directory.callable)}
@@ -173,7 +173,7 @@ def _rows(sweep: Pass | Checkup, settings: Settings) -> list[Row]:
     return rows
 
 
-def _calls(rows: list[Row], key: list[str]) -> list[Call]:
+def _calls(rows: list[Row], key: list[str]) -> list[HookCall]:
     """One call for each key. Rows that share theirs cannot be told apart, and fail as one unit."""
     if not rows:
         return []
@@ -183,7 +183,7 @@ def _calls(rows: list[Row], key: list[str]) -> list[Call]:
     ids = ["/".join(as_text(row[name]).replace("/", "%2F") for name in key) for row in rows]
     rows_by_id = Counter(ids)
     return [
-        Call(
+        HookCall(
             id=unit,
             scope_id=None if row.get("scope_id") is None else as_text(row["scope_id"]),
             tenant_id=None if row.get("tenant_id") is None else as_text(row["tenant_id"]),

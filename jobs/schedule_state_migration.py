@@ -39,7 +39,7 @@ class Settings(TableJobSettings, frozen=True, kw_only=True):
         SCHEDULE_STATE.check_columns(self.columns)
 
 
-class Migrated(Rollout):
+class ScheduleStateMigrated(Rollout):
     """The report. `rows` counts the rows of the tables that the pass migrated."""
 
     stores: Level = None
@@ -152,7 +152,7 @@ def _count(connection: sa.Connection, table: Table, *conditions: sql.Condition) 
     return connection.execute(query).scalar_one()
 
 
-def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
+def run(sweep: Pass, settings: Settings, report: ScheduleStateMigrated) -> None:
     change = Rekey(settings.mapping(sweep.fleet.settings, TABLE))
     standing = alter_stores(sweep, change, report)
     for store, leftover in change.leftovers.items():
@@ -174,4 +174,6 @@ def check(checkup: Checkup, settings: Settings) -> None:
     checkup.each_store(check_store)
 
 
-kind = Kind(Settings, Migrated, run, migrates=True, check=check, tables=(SCHEDULE_STATE,))
+kind = Kind(
+    Settings, ScheduleStateMigrated, run, migrates=True, check=check, tables=(SCHEDULE_STATE,)
+)

@@ -126,7 +126,7 @@ def _seconds(retry_after: str) -> float:
         return 0
 
 
-class _Connection:
+class _OriginClient:
     """A client for one origin and one request at a time, so that its socket is known.
 
     httpx times each read alone, so a server that drips its answer would hold the abandoned thread
@@ -163,21 +163,21 @@ class _Connection:
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
-_idle: list[_Connection] = []  # the most recently used is last
+_idle: list[_OriginClient] = []  # the most recently used is last
 _idle_lock = threading.Lock()
 
 
-def _take_connection(origin: str) -> _Connection:
+def _take_connection(origin: str) -> _OriginClient:
     """There is no limit but each job's `concurrency`, so that a slow job cannot stop another."""
     with _idle_lock:
         for connection in reversed(_idle):
             if connection.origin == origin:
                 _idle.remove(connection)
                 return connection
-        return _Connection(origin)
+        return _OriginClient(origin)
 
 
-def _keep_connection(connection: _Connection) -> None:
+def _keep_connection(connection: _OriginClient) -> None:
     if connection.aborted:  # its own thread closes it, as the request fails
         return
     with _idle_lock:

@@ -172,7 +172,7 @@ class _PlatformRules:
         return _line(event)
 
 
-class Platform(_PlatformRules):
+class PlatformEnvelope(_PlatformRules):
     """The platform's envelope, read from a table."""
 
     def __init__(self, table: Table, payloads: Payloads) -> None:
@@ -242,7 +242,7 @@ def _checked(row: tuple[Any, ...], scope: Scope | None) -> _Stored:
     return stored
 
 
-class Plain:
+class PlainEnvelope:
     """Any other outbox: the row under its columns' own names."""
 
     def __init__(self, table: Table, payloads: Payloads) -> None:

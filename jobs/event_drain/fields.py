@@ -1,17 +1,13 @@
-"""Reads the top-level fields of a line that is ready to ship, for partitions and Parquet."""
+"""What a sink needs of an envelope's fields: labels for partitions, and Parquet columns."""
 
-from collections.abc import Collection, Mapping
-
-import msgspec
-from msgspec import Raw
+from collections.abc import Mapping
 
 from sweeper import Scope
 
+from .lines import fields, find, text
+
 _PLATFORM_LABELS = {"tenant": "tenantId", "scope": "scopeId", "type": "type"}
 _PLAIN_LABELS = {"tenant": "tenant_id", "scope": "scope_id", "type": "type"}
-
-fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_string = msgspec.json.Decoder(str | None).decode
 
 
 class Fields:
@@ -36,23 +32,3 @@ class Fields:
         from . import parquet  # pyarrow is an extra
 
         return parquet.platform(lines) if self._is_platform else parquet.plain(lines, self._payload)
-
-
-def find(column: str, names: Collection[str]) -> str:
-    """The field for a column of the config, where it may be quoted or in another case."""
-    if column in names:
-        return column
-    bare = column.strip('"')
-    return bare if bare in names else next((n for n in names if n.lower() == bare.lower()), bare)
-
-
-def text(value: Raw | None) -> str | None:
-    """A string as itself, and any other value as JSON."""
-    try:
-        return None if value is None else _string(value)
-    except msgspec.DecodeError:
-        return json_text(value)
-
-
-def json_text(value: Raw | None) -> str | None:
-    return None if value is None else bytes(value).decode()

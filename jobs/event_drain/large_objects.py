@@ -54,7 +54,7 @@ class _Field:
             raise Refused(self.column, "names a large object that is not UTF-8") from None
 
 
-class LargeObjects:
+class LargeObjectFiller:
     """Fills in one table's large objects, a bounded number of bytes at a time."""
 
     def __init__(self, table: Table, places: Mapping[str, int], largest: int) -> None:

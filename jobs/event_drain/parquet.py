@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Raw
 
-from .fields import fields, find, json_text, text
+from .lines import fields, find, json_text, text
 
 _Column = tuple[Any, Callable[[Any], object]]
 

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sweeper import Database, SweeperError, Table, relations, sql
 
 from . import identity, stamps
-from .envelopes import Plain, Platform
-from .large_objects import LargeObjects
+from .envelopes import PlainEnvelope, PlatformEnvelope
+from .large_objects import LargeObjectFiller
 from .payloads import Payloads
 from .settings import Settings
 
@@ -32,7 +32,9 @@ class Queries:
         _require_columns(table, settings)
         stamps.check_column(database, table)
         self.table = table
-        form: type[Platform | Plain] = Platform if settings.envelope == "platform" else Plain
+        form: type[PlatformEnvelope | PlainEnvelope] = (
+            PlatformEnvelope if settings.envelope == "platform" else PlainEnvelope
+        )
         self.envelope = form(table, payloads)
         self.pending = table["drained_at"].is_(None) if "drained_at" in table else sa.true()
         # Written so that no planner prefers the index of pending rows to the key.
@@ -69,7 +71,7 @@ class Queries:
         self.version = [version] if self.checks_unchanged and version is not None else []
         self.large_objects = None
         if table.dialect.large_objects:
-            self.large_objects = LargeObjects(table, self.envelope.places, self._largest)
+            self.large_objects = LargeObjectFiller(table, self.envelope.places, self._largest)
 
     def page(self, scope: ScopeFilter, cursor: Position | None) -> Query:
         """The positions of pending rows after `cursor`. Bind `scope`, `limit` and `at0` onwards."""

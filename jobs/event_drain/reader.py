@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from sweeper import Scope, Store, SweeperError, sql
 
-from .envelopes import Plain
+from .envelopes import PlainEnvelope
 from .identity import Identity
 from .large_objects import Row
 from .payloads import Refused
@@ -22,7 +22,7 @@ class Reader:
         self._queries = queries
         self._within = within
         self._identity = None
-        if isinstance(queries.envelope, Plain):
+        if isinstance(queries.envelope, PlainEnvelope):
             self._identity = Identity(job, store, queries.table, queries.ids_repeat)
         self._versions: dict[Position, object] = {}  # of the rows that were read last
 

@@ -21,7 +21,7 @@ from sweeper import (
 )
 
 from ..tables import OUTBOX, SCHEDULE_STATE
-from .page import Page, is_rekeyed, outbox_of
+from .page import ScopePage, is_rekeyed, outbox_of
 from .settings import Schedule, Settings
 
 HEARTBEAT = timedelta(hours=1)  # after which a verdict that has not changed is recorded again
@@ -80,22 +80,27 @@ def run(sweep: Pass, settings: Settings, report: Fired) -> None:
         sweep.warn(f"stores that wait for schedule-state-migration: {len(unmigrated)}")
 
 
-def _pages(sweep: Pass, scopes: list[Scope], settings: Settings) -> dict[str, Page]:
+def _pages(sweep: Pass, scopes: list[Scope], settings: Settings) -> dict[str, ScopePage]:
     """Each scope's page, which it shares with up to `batch` scopes of the same store."""
     by_store = defaultdict(list)
     for scope in sorted(scopes, key=lambda scope: scope.id):
         by_store[sweep.fleet.store_of(scope).id].append(scope)
-    pages: dict[str, Page] = {}
+    pages: dict[str, ScopePage] = {}
     for group in by_store.values():
         for start in range(0, len(group), settings.batch):
             some = group[start : start + settings.batch]
-            page = Page(sweep, sweep.fleet.store_of(some[0]), some, list(settings.windows))
+            page = ScopePage(sweep, sweep.fleet.store_of(some[0]), some, list(settings.windows))
             pages |= {scope.id: page for scope in some}
     return pages
 
 
 def _fire(
-    sweep: Pass, settings: Settings, page: Page, scope: Scope, schedule: Schedule, report: Fired
+    sweep: Pass,
+    settings: Settings,
+    page: ScopePage,
+    scope: Scope,
+    schedule: Schedule,
+    report: Fired,
 ) -> None:
     """Claim the operation and call its hook, if it is due."""
     row, now = page.row(scope, "schedule", schedule.operation), sweep.now()
@@ -145,7 +150,7 @@ def _fail(sweep: Pass, scope: Scope, schedule: Schedule, report: Fired, error: E
 
 
 def _check_freshness(
-    sweep: Pass, page: Page, scope: Scope, event_type: str, window: timedelta, report: Verdicts
+    sweep: Pass, page: ScopePage, scope: Scope, event_type: str, window: timedelta, report: Verdicts
 ) -> None:
     row, now = page.row(scope, "freshness", f"freshness:{event_type}"), page.read_at
     # An earlier verdict shows that the type was seen, though its events have been pruned since.

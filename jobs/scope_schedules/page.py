@@ -26,7 +26,7 @@ class StateRow:
     status: str | None = None
 
 
-class Page:
+class ScopePage:
     """The rows and newest events of some scopes of one store."""
 
     def __init__(self, sweep: Pass, store: Store, scopes: list[Scope], types: list[str]) -> None:

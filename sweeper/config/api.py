@@ -15,7 +15,7 @@ Role = Literal["read-only", "operator"]
 SHORTEST_SECRET = 16
 
 
-class Token(Section, frozen=True):
+class ApiToken(Section, frozen=True):
     """A bearer token of the API, with its role."""
 
     token: str
@@ -45,7 +45,7 @@ class _Api(Section, frozen=True):
 class Callers(msgspec.Struct, frozen=True):
     """The config's tokens and webhooks, by name."""
 
-    tokens: dict[str, Token]
+    tokens: dict[str, ApiToken]
     webhooks: dict[str, Webhook]
 
 
@@ -53,11 +53,11 @@ def load_callers(file: ConfigFile) -> Callers:
     return Callers(_tokens(file), _webhooks(file))
 
 
-def _tokens(file: ConfigFile) -> dict[str, Token]:
+def _tokens(file: ConfigFile) -> dict[str, ApiToken]:
     file.section("api", _Api)
-    tokens: dict[str, Token] = {}
+    tokens: dict[str, ApiToken] = {}
     for name, table in file.entries("api.tokens"):
-        token = file.convert(f"api.tokens.{name}", table, Token)
+        token = file.convert(f"api.tokens.{name}", table, ApiToken)
         if twins := [other for other in tokens if tokens[other].token == token.token]:
             raise file.mistake(f"api.tokens.{name}", f"has the same token as {twins[0]}")
         tokens[name] = token

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import NODEFAULT, inspect
 
-from sweeper.config.api import Token, Webhook
+from sweeper.config.api import ApiToken, Webhook
 from sweeper.config.channels import Channel
 from sweeper.config.duration import Duration
 from sweeper.config.file import NAME
@@ -36,7 +36,7 @@ def config_schema(kinds: Mapping[str, type[JobSettings]]) -> Schema:
         "fleet": _table(FleetSettings),
         "sinks": _named(_table(SinkSettings)),
         "jobs": _named(_ref("job")) | {"properties": {kind: _named_after(kind) for kind in kinds}},
-        "api": _closed({"tokens": _named(_table(Token))}),
+        "api": _closed({"tokens": _named(_table(ApiToken))}),
         "webhooks": _named(_table(Webhook)),
         "channels": _named(_table(Channel)),
     }

@@ -49,7 +49,7 @@ CREATE TABLE standing (run TEXT PRIMARY KEY);
 
 
 @dataclass(frozen=True)
-class Scope:
+class Install:
     """One install of an app for a tenant."""
 
     id: str
@@ -63,7 +63,7 @@ class Platform:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.random = random.Random(7)  # every demo makes the same data, with fresh ids
-        self.installs: list[Scope] = []  # the active ones
+        self.installs: list[Install] = []  # the active ones
 
     def create(self) -> None:
         (self.folder / "scopes").mkdir()
@@ -77,21 +77,21 @@ class Platform:
         for app, count in INSTALLS.items():
             self.installs += [self.install(tenant, app) for tenant in tenants[:count]]
 
-    def install(self, tenant: str, app: str, **columns: str) -> Scope:
+    def install(self, tenant: str, app: str, **columns: str) -> Install:
         """Add a scope with an empty store."""
-        scope = Scope(ulid(), tenant, app)
+        scope = Install(ulid(), tenant, app)
         with self.store(scope) as db:
             db.executescript("BEGIN;" + _STORE_TABLES)
         self.register(scope, kind="app", **columns)
         return scope
 
-    def register(self, scope: Scope, **columns: str) -> None:
+    def register(self, scope: Install, **columns: str) -> None:
         """List a scope in the directory."""
         row = {"scope_id": scope.id, "tenant_id": scope.tenant_id, "vertical": scope.vertical}
         with self.directory() as db:
             insert(db, "scopes", **row, **columns)
 
-    def sample(self, count: int) -> list[Scope]:
+    def sample(self, count: int) -> list[Install]:
         return self.random.sample(self.installs, count)
 
     def write(self, name: str, text: str) -> Path:
@@ -103,7 +103,7 @@ class Platform:
     def directory(self) -> AbstractContextManager[sqlite3.Connection]:
         return _transaction(self.folder / "directory.sqlite")
 
-    def store(self, scope: Scope) -> AbstractContextManager[sqlite3.Connection]:
+    def store(self, scope: Install) -> AbstractContextManager[sqlite3.Connection]:
         return _transaction(self.folder / "scopes" / f"{scope.tenant_id}__{scope.id}.sqlite")
 
 

@@ -15,7 +15,7 @@ from sweeper.errors import SweeperError
 _SECONDS_TO_STOP = 30
 
 
-class Worker:
+class WorkerProcess:
     """A running `sweeper worker`."""
 
     def __init__(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
@@ -45,7 +45,7 @@ class Worker:
 
 
 @contextmanager
-def start(config: Path, address: str) -> Iterator[Worker]:
+def start(config: Path, address: str) -> Iterator[WorkerProcess]:
     path = config.with_name("worker.log")
     with path.open("wb") as output, path.open("rb") as log:
         # In a session of its own, Ctrl-C reaches only the demo, which then stops it in order.
@@ -57,7 +57,7 @@ def start(config: Path, address: str) -> Iterator[Worker]:
             start_new_session=True,
         )
         try:
-            yield Worker(process, log)
+            yield WorkerProcess(process, log)
         finally:
             _stop(process)
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import msgspec
 
-from sweeper.caching import cached_property
 from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.jobs import DestructiveSettings
 from sweeper.db.sql import Condition
@@ -235,16 +234,6 @@ class Pass:
 
     def memo(self, topic: str) -> Memo:
         return Memo(self.job_state, topic)
-
-    @cached_property
-    def place(self) -> str:
-        """The unit after which to start, where the last pass that was cut short left off."""
-        return self.memo("place").get(str(self.run.part)) or ""
-
-    def mark_place(self, unit: str) -> None:
-        if self.run.whole:
-            with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
-                self.memo("place").put({str(self.run.part): unit})
 
     # Sinks, hooks and apps
 

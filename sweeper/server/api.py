@@ -9,7 +9,7 @@ import msgspec
 
 from sweeper.config.duration import period
 from sweeper.server import openapi, schemas, webhooks
-from sweeper.server.routing import Call, Endpoint, require_api
+from sweeper.server.routing import ApiRoute, Call, require_api
 from sweeper.server.schemas import KeyHeader, Remarks, WaitQuery
 from sweeper.service import approvals, incidents, requests, runs, status, steering
 from sweeper.service.types import Answer, Answered, Attached, Overview, Record, Run, StateDown, Tree
@@ -135,20 +135,20 @@ async def _wait(call: Call, run: Run, timeout: timedelta) -> Run:
 
 
 ENDPOINTS = [
-    Endpoint("GET", "/api/openapi.json", get_document, None),
-    Endpoint("GET", "/api/status", get_status, "read-only"),
-    Endpoint("GET", "/api/runs", list_runs, "read-only"),
-    Endpoint("GET", "/api/runs/{run_id}", get_run, "read-only"),
-    Endpoint("POST", "/api/runs/{run_id}/cancel", cancel, "operator"),
-    Endpoint("POST", "/api/runs/{run_id}/references", attach, "operator"),
-    Endpoint("GET", "/api/lineage", get_lineage, "read-only"),
-    Endpoint("POST", "/api/jobs/{name}/runs", trigger, "operator", (200, 202)),
-    Endpoint("GET", "/api/incidents", list_incidents, "read-only"),
-    Endpoint("GET", "/api/approvals", list_approvals, "read-only"),
-    Endpoint("GET", "/api/approvals/{approval_id}", get_approval, "read-only"),
-    Endpoint("POST", "/api/approvals/{approval_id}/approve", approve, "operator", (200, 409)),
-    Endpoint("POST", "/api/approvals/{approval_id}/reject", reject, "operator", (200, 409)),
-    Endpoint("POST", "/api/pause", pause, "operator"),
-    Endpoint("POST", "/api/resume", resume, "operator"),
-    Endpoint("POST", "/hooks/{name}", webhooks.deliver, None, (200, 202)),
+    ApiRoute("GET", "/api/openapi.json", get_document, None),
+    ApiRoute("GET", "/api/status", get_status, "read-only"),
+    ApiRoute("GET", "/api/runs", list_runs, "read-only"),
+    ApiRoute("GET", "/api/runs/{run_id}", get_run, "read-only"),
+    ApiRoute("POST", "/api/runs/{run_id}/cancel", cancel, "operator"),
+    ApiRoute("POST", "/api/runs/{run_id}/references", attach, "operator"),
+    ApiRoute("GET", "/api/lineage", get_lineage, "read-only"),
+    ApiRoute("POST", "/api/jobs/{name}/runs", trigger, "operator", (200, 202)),
+    ApiRoute("GET", "/api/incidents", list_incidents, "read-only"),
+    ApiRoute("GET", "/api/approvals", list_approvals, "read-only"),
+    ApiRoute("GET", "/api/approvals/{approval_id}", get_approval, "read-only"),
+    ApiRoute("POST", "/api/approvals/{approval_id}/approve", approve, "operator", (200, 409)),
+    ApiRoute("POST", "/api/approvals/{approval_id}/reject", reject, "operator", (200, 409)),
+    ApiRoute("POST", "/api/pause", pause, "operator"),
+    ApiRoute("POST", "/api/resume", resume, "operator"),
+    ApiRoute("POST", "/hooks/{name}", webhooks.deliver, None, (200, 202)),
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from sweeper.server.routing import Endpoint
+from sweeper.server.routing import ApiRoute
 from sweeper.server.schemas import Problem
 
 Json = dict[str, Any]
@@ -16,7 +16,7 @@ Json = dict[str, Any]
 _PLACES = {"query": "query", "headers": "header"}
 
 
-def document(endpoints: Sequence[Endpoint]) -> Json:
+def document(endpoints: Sequence[ApiRoute]) -> Json:
     schemas: Json = {}
     paths: Json = {}
     for endpoint in endpoints:
@@ -33,7 +33,7 @@ def document(endpoints: Sequence[Endpoint]) -> Json:
     }
 
 
-def _operation(endpoint: Endpoint, schemas: Json) -> Json:
+def _operation(endpoint: ApiRoute, schemas: Json) -> Json:
     answer = _content(endpoint.types["return"], schemas)
     responses = {str(s): {"description": HTTPStatus(s).phrase} | answer for s in endpoint.statuses}
     responses["default"] = {"description": "An error"} | _content(Problem, schemas)
@@ -49,7 +49,7 @@ def _operation(endpoint: Endpoint, schemas: Json) -> Json:
     return operation
 
 
-def _parameters(endpoint: Endpoint, schemas: Json) -> list[Json]:
+def _parameters(endpoint: ApiRoute, schemas: Json) -> list[Json]:
     found = [("path", name, str, True) for name in re.findall(r"\{(\w+)\}", endpoint.path)] + [
         (place, field.encode_name, field.type, field.required)
         for part, place in _PLACES.items()

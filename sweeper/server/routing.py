@@ -78,7 +78,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class ApiRoute:
     """A route of the API, with the role that it needs and the statuses that it may return."""
 
     method: str

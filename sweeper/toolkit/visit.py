@@ -5,15 +5,20 @@ import random
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from sweeper.engine.context import Pass
-from sweeper.errors import Stopped, SweeperError, Unsupported
+from sweeper.errors import PassFailed, Stopped, SweeperError, Unsupported
 from sweeper.fleet.units import Unit
 
 U = TypeVar("U", bound=Unit)
 Order = Callable[[Unit], Any]
+
+# Read from the state once in a pass, however many visits it makes.
+_starting_places: WeakKeyDictionary[Pass, str] = WeakKeyDictionary()
 
 
 @dataclass
@@ -58,7 +63,7 @@ def visit(
     if limit != 0 and visitor.pending:
         sweep.more = True
     if order is None and visitor.last_begun and sweep.stopped:
-        sweep.mark_place(_sort_key(visitor.last_begun.id))
+        _save_place(sweep, _sort_key(visitor.last_begun.id))
     return visitor.result
 
 
@@ -76,15 +81,15 @@ def visit_in_rounds(
     )
     window = rest
     if not sweep.run.narrowed:
-        rest = [unit for unit in rest if _sort_key(unit.id) > sweep.place] or rest
+        rest = [unit for unit in rest if _sort_key(unit.id) > _starting_place(sweep)] or rest
         window = rest[:limit]
     visitor.run(window)
     if visitor.last_begun:
         last = visitor.last_begun if sweep.stopped else window[-1]
         place = "" if last is rest[-1] else _sort_key(last.id)
         sweep.more |= bool(place)
-        if place != sweep.place:
-            sweep.mark_place(place)
+        if place != _starting_place(sweep):
+            _save_place(sweep, place)
     return visitor.result
 
 
@@ -102,6 +107,20 @@ def from_random_start(units: Sequence[Unit]) -> Order:
     """An order by id that starts at a random unit and wraps round."""
     start = _sort_key(random.choice(units).id) if units else ""
     return lambda unit: (_sort_key(unit.id) < start, _sort_key(unit.id))
+
+
+def _starting_place(sweep: Pass) -> str:
+    """The sort key of the unit after which to start, as an earlier pass saved it."""
+    if sweep not in _starting_places:
+        _starting_places[sweep] = sweep.memo("place").get(str(sweep.run.part)) or ""
+    return _starting_places[sweep]
+
+
+def _save_place(sweep: Pass, sort_key: str) -> None:
+    """Have the next pass start after this unit."""
+    if sweep.run.whole:
+        with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
+            sweep.memo("place").put({str(sweep.run.part): sort_key})
 
 
 def _sort_key(unit: str) -> str:
@@ -134,7 +153,7 @@ class _Visitor(Generic[U]):
                 yield unit
 
     def rotation_order(self, unit: Unit) -> tuple[bool, str]:
-        return _sort_key(unit.id) <= self._sweep.place, _sort_key(unit.id)
+        return _sort_key(unit.id) <= _starting_place(self._sweep), _sort_key(unit.id)
 
     def run(self, window: list[U]) -> None:
         """Work on these units. One that was in progress when a process died goes last, alone."""

@@ -11,7 +11,7 @@ import tomli_w
 import yaml
 from msgspec import inspect
 
-from sweeper.config.api import Token, Webhook, load_callers
+from sweeper.config.api import ApiToken, Webhook, load_callers
 from sweeper.config.channels import Channel, load_channels
 from sweeper.config.duration import Duration
 from sweeper.config.file import SECTIONS, ConfigFile
@@ -90,7 +90,7 @@ def test_every_key_is_on_its_page():
     specs = [*DIRECTORY_TABLES, *(s for kind in installed_kinds() for s in kind.load().tables)]
     tables = {name for spec in specs for name in (spec.name, *spec.columns)}
     assert {*SECTIONS, *tables} - common == set()
-    for settings in (StateSettings, FleetSettings, JobSettings, Token, Webhook):
+    for settings in (StateSettings, FleetSettings, JobSettings, ApiToken, Webhook):
         assert keys(settings) - common == set()
     assert keys(DestructiveSettings) - guarded == set()
     assert keys(SinkSettings) - page("sinks").names == set()

@@ -8,7 +8,7 @@ from sweeper.demo.platform import Platform
 Report = Mapping[str, Any]
 
 
-class Part:
+class DemoPart:
     """One job of the demo: its config, its sample data, and how its passes are described."""
 
     job: str

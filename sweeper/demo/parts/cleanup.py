@@ -4,14 +4,14 @@ import os
 import time
 from dataclasses import replace
 
-from sweeper.demo.parts.base import Part, Report
-from sweeper.demo.platform import Scope, ago, insert
+from sweeper.demo.parts.base import DemoPart, Report
+from sweeper.demo.platform import Install, ago, insert
 from sweeper.ids import ulid
 
 _SECONDS_A_DAY = 86_400
 
 
-class Exports(Part):
+class Exports(DemoPart):
     """Customers' old exports, which are archived and then deleted."""
 
     job = "old-exports"
@@ -63,7 +63,7 @@ archive = "vault"
         return exports
 
 
-class Files(Part):
+class Files(DemoPart):
     """Files that scopes wrote long ago."""
 
     job = "file-archive"
@@ -91,14 +91,14 @@ archive = "lake"
     def counts(self, report: Report) -> dict[str, int]:
         return {"files archived": report["archived"]}
 
-    def _add(self, scope: Scope, days: int) -> None:
+    def _add(self, scope: Install, days: int) -> None:
         orders = "order,total\n" + "".join(f"{n},{n % 90}.50\n" for n in range(500))
         path = self.platform.write(f"files/{scope.id}/orders-{ulid()}.csv", orders)
         written = time.time() - days * _SECONDS_A_DAY
         os.utime(path, (written, written))
 
 
-class Snapshots(Part):
+class Snapshots(DemoPart):
     """Forks and previews that have expired, and workflow runs that ended long ago."""
 
     job = "snapshot-sweep"
@@ -133,14 +133,14 @@ retain = "7d"
     def counts(self, report: Report) -> dict[str, int]:
         return {f"{what} deleted": report[what]["deleted"] for what in ("forks", "runs")}
 
-    def _fork(self, source: Scope, kind: str, days_left: float) -> None:
+    def _fork(self, source: Install, kind: str, days_left: float) -> None:
         """Copy a scope with all that it holds, as a platform does for a trial or a review."""
         fork = replace(source, id=ulid())
         with self.platform.store(source) as original, self.platform.store(fork) as copy:
             original.backup(copy)
         self.platform.register(fork, kind=kind, forked_from=source.id, expires_at=ago(-days_left))
 
-    def _add_run(self, scope: Scope, status: str, days: int, pinned: bool = False) -> None:
+    def _add_run(self, scope: Install, status: str, days: int, pinned: bool = False) -> None:
         run = ulid()
         with self.platform.store(scope) as db:
             insert(db, "machine_snapshots", run_id=run, status=status, updated_at=ago(days))
@@ -148,7 +148,7 @@ retain = "7d"
                 insert(db, "standing", run=run)
 
 
-class Reaping(Part):
+class Reaping(DemoPart):
     """Installs that were archived, and a customer who has left."""
 
     job = "reap"

@@ -2,8 +2,8 @@
 
 import json
 
-from sweeper.demo.parts.base import Part, Report
-from sweeper.demo.platform import Scope, ago, insert
+from sweeper.demo.parts.base import DemoPart, Report
+from sweeper.demo.platform import Install, ago, insert
 from sweeper.ids import ulid
 
 TYPES = ("order.placed", "invoice.paid")
@@ -23,7 +23,7 @@ FAULTS = (
 )
 
 
-class Events(Part):
+class Events(DemoPart):
     """Outboxes full of events, a few of them bad."""
 
     job = "event-drain"
@@ -56,14 +56,14 @@ schemas = "schemas"
         shipped = report["shipped"]
         return {"shipped": shipped, "in quarantine": report["quarantined"]} if shipped else {}
 
-    def _emit(self, scope: Scope) -> int:
+    def _emit(self, scope: Install) -> int:
         count = self.random.randint(10, 40)
         with self.platform.store(scope) as db:
             for _ in range(count):
                 insert(db, "outbox", **self._event(scope))
         return count
 
-    def _event(self, scope: Scope) -> dict[str, object]:
+    def _event(self, scope: Install) -> dict[str, object]:
         name, currency = self.random.choice(TYPES), self.random.choice(CURRENCIES)
         return {
             "id": ulid(),

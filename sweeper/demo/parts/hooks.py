@@ -1,10 +1,10 @@
 """The jobs that call the sample apps."""
 
-from sweeper.demo.parts.base import Part, Report
+from sweeper.demo.parts.base import DemoPart, Report
 from sweeper.demo.platform import BROKEN_APP, HEALTHY_APPS, INSTALLS, OLD_APP, insert
 
 
-class Provisioning(Part):
+class Provisioning(DemoPart):
     """Apps that were promoted after their installs had been provisioned."""
 
     job = "provision-reconcile"
@@ -43,7 +43,7 @@ hook = { url = "$app/{vertical}/reconcile" }  # up only while the demo runs
             db.execute(f"UPDATE verticals SET serving_version_id = {newer} WHERE slug = ?", [app])
 
 
-class Schedules(Part):
+class Schedules(DemoPart):
     """An operation that each billing install runs daily, and an event that must keep arriving."""
 
     job = "scope-schedules"
@@ -67,7 +67,7 @@ freshness = [{ event_type = "order.placed", within = "1d" }]
         }
 
 
-class Connectors(Part):
+class Connectors(DemoPart):
     """Connections to outside providers, with records to sync."""
 
     job = "fan-out"

@@ -1,10 +1,10 @@
 """The jobs that change the stores' schemas."""
 
-from sweeper.demo.parts.base import Part, Report
+from sweeper.demo.parts.base import DemoPart, Report
 from sweeper.demo.platform import ago, insert
 
 
-class _Migration(Part):
+class _Migration(DemoPart):
     def counts(self, report: Report) -> dict[str, int]:
         return {"stores migrated": report["migrated"], "failed": report["failed"]}
 
