@@ -32,10 +32,17 @@ def test_the_readme_links_to_every_page():
     assert {page.path for page in PAGES} - {path for path, _ in links(readme)} == {readme.path}
 
 
+def source_paths(page):
+    """Each file and folder that it names: from the root, or the folder in its table's heading."""
+    for block in page.prose.split("\n\n"):
+        heading = re.match(r"\|.* in `(\S+/)` \|", block)
+        folder = ROOT / heading[1] if heading else ROOT
+        for name in re.findall(r"`(\w[\w/]*(?:/|\.pyi?))`", block):
+            is_from_root = name.startswith(("sweeper/", "jobs/", "tests/"))
+            yield (ROOT if is_from_root else folder) / name
+
+
 def test_the_source_files_that_guide_a_maintainer_exist():
-    files = [file for top in ("sweeper", "jobs", "tests") for file in (ROOT / top).rglob("*.py")]
     for guide in (page("architecture"), Page(ROOT / "CONTRIBUTING.md")):
-        named = [span for span in guide.spans if span.endswith(".py")]
-        # A page may give only the end of a path.
-        assert [name for name in named if not any(file.match(name) for file in files)] == []
-        assert named
+        named = list(source_paths(guide))
+        assert named and [path for path in named if not path.exists()] == []
