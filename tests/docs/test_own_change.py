@@ -21,7 +21,9 @@ def test_the_how_tos_update_is_planned_approved_and_made(tmp_path, monkeypatch):
         def rows_and_addresses():
             return db.execute("SELECT count(*), count(ip) FROM sessions").fetchone()
 
-        assert invoke("run", "sessions", "--dry-run").code == 0
+        plan = invoke("run", "sessions", "--dry-run", "--json")
+        assert plan.code == 0
+        assert plan.lines[0]["report"] == {"eligible": 101, "anonymized": 0}
         assert invoke("run", "sessions").code == 4
         assert rows_and_addresses() == (102, 102)
 
