@@ -73,7 +73,7 @@ class Tour:
             if not stop.is_set():
                 self._count_backlogs()
 
-    def _wait_until_done(self, running: worker.WorkerProcess, stop: threading.Event) -> None:
+    def _wait_until_done(self, running: worker.ChildWorker, stop: threading.Event) -> None:
         """Wait until every job has had a pass that left no work."""
         busy, deadline = set(self._parts), time.monotonic() + _TIMEOUT_SECONDS
         while busy and not stop.wait(_POLL_SECONDS):
@@ -81,7 +81,7 @@ class Tour:
             if time.monotonic() > deadline:
                 raise SweeperError(f"{', '.join(sorted(busy))} did not finish; see worker.log")
 
-    def _keep_adding_work(self, running: worker.WorkerProcess, stop: threading.Event) -> None:
+    def _keep_adding_work(self, running: worker.ChildWorker, stop: threading.Event) -> None:
         screen.suggest(self._config, _SUGGESTIONS)
         screen.heading("Producing more work until Ctrl-C")
         while not stop.is_set():
@@ -90,7 +90,7 @@ class Tour:
             stop.wait(_SECONDS_BETWEEN_WORK)
             self._show_new_passes(running)
 
-    def _stop_between_passes(self, running: worker.WorkerProcess, stop: threading.Event) -> None:
+    def _stop_between_passes(self, running: worker.ChildWorker, stop: threading.Event) -> None:
         """Let the passes under way end. Each is bounded by its budget."""
         running.finish()
         while not (running.has_exited or stop.wait(_POLL_SECONDS)):
@@ -103,7 +103,7 @@ class Tour:
         with self._config.with_name("worker.log").open("ab") as log:
             subprocess.run(worker.command(self._config, "run", "--all"), stdout=log, stderr=log)
 
-    def _show_new_passes(self, running: worker.WorkerProcess) -> set[str]:
+    def _show_new_passes(self, running: worker.ChildWorker) -> set[str]:
         """Show the passes that have ended. Returns the jobs that they left with nothing to do."""
         done = set()
         for run in running.new_passes():

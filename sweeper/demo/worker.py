@@ -15,7 +15,7 @@ from sweeper.errors import SweeperError
 _SECONDS_TO_STOP = 30
 
 
-class WorkerProcess:
+class ChildWorker:
     """A running `sweeper worker`."""
 
     def __init__(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
@@ -45,7 +45,7 @@ class WorkerProcess:
 
 
 @contextmanager
-def start(config: Path, address: str) -> Iterator[WorkerProcess]:
+def start(config: Path, address: str) -> Iterator[ChildWorker]:
     path = config.with_name("worker.log")
     with path.open("wb") as output, path.open("rb") as log:
         # In a session of its own, Ctrl-C reaches only the demo, which then stops it in order.
@@ -57,7 +57,7 @@ def start(config: Path, address: str) -> Iterator[WorkerProcess]:
             start_new_session=True,
         )
         try:
-            yield WorkerProcess(process, log)
+            yield ChildWorker(process, log)
         finally:
             _stop(process)
 
