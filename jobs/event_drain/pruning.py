@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 
 import sqlalchemy as sa
 
@@ -48,6 +47,8 @@ class _Reshipped:
 class Pruner(RowChange):
     """Deletes the rows that were stamped as shipped before the cutoff."""
 
+    verb = "delete"
+
     def __init__(
         self,
         sweep: Pass,
@@ -62,6 +63,7 @@ class Pruner(RowChange):
         self._report = report
         self._find_queries = queries
         self._known: dict[str, Queries] = {}
+        self._removers: dict[str, Remover] = {}
         self._verified = VerifiedPeriod(sweep, settings.sink)
 
     def run(self) -> None:
@@ -82,8 +84,8 @@ class Pruner(RowChange):
         rows = self.rows_in(unit)
         if self.sweep.plan and rows.where(~self._proven(unit)).count(limit=1):
             self.sweep.note("rows whose stamps this drain cannot vouch for would ship again first")
-        remove = partial(self._remove, unit, Remover(unit.database, rows.table))
-        yield RowBatches(self.sweep, rows, remove, size=_BATCH)
+        self._removers[unit.id] = Remover(unit.database, rows.table)
+        yield RowBatches(self.sweep, rows, self.apply, size=_BATCH)
 
     def _queries(self, store: Store) -> Queries:
         """Found once, so that each batch confirms the shape that the count saw."""
@@ -91,8 +93,10 @@ class Pruner(RowChange):
             self._known[store.id] = self._find_queries(store)
         return self._known[store.id]
 
-    def _remove(self, store: Store, remover: Remover, batch: Chosen) -> int:
+    def apply(self, batch: Chosen) -> int:
         """Delete a batch, having shipped those of its rows whose stamps prove nothing."""
+        assert batch.store
+        store, remover = batch.store, self._removers[batch.store.id]
         proven, doubtful = batch.where(self._proven(store)), batch.where(~self._proven(store))
         reader = Reader(self.sweep.job.name, store, self._queries(store), doubtful.condition)
         ack_keys = self._reship(store, reader, doubtful)

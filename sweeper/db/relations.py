@@ -15,7 +15,7 @@ from sweeper.db.table_info import Column, TableInfo, quoted
 _ON_DELETE = re.compile(r"(?:(?!\b(?:INSERT|UPDATE)\b).)*?\bDELETE\s+ON\b", re.I | re.S)
 
 
-class Reference(msgspec.Struct, frozen=True):
+class ForeignKey(msgspec.Struct, frozen=True):
     """A foreign key of another table, or of the table itself."""
 
     table: str  # as SQL
@@ -40,13 +40,13 @@ def table_names(database: Database) -> list[str]:
     return [quoted(*row) for row in database.rows(sa.text(database.dialect.catalog.tables))]
 
 
-def references(database: Database, info: TableInfo) -> list[Reference]:
+def references(database: Database, info: TableInfo) -> list[ForeignKey]:
     """The foreign keys that refer to the table."""
     keys = groupby(
         _ask(database, database.dialect.catalog.references, info), lambda row: (*row[:4], row[6])
     )
     found = [
-        Reference(quoted(schema, table), tuple((r[4], r[5]) for r in rows), *map(bool, effects))
+        ForeignKey(quoted(schema, table), tuple((r[4], r[5]) for r in rows), *map(bool, effects))
         for (schema, table, _, *effects), rows in keys
     ]
     return list(dict.fromkeys(found))

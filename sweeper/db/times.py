@@ -178,10 +178,8 @@ class TimeColumn(ABC):
         """A note for a plan on how the column is read, or None if its type leaves no choice."""
         if self.column.family == "timestamptz":
             return None
-        numbers = self.time_format or "unreadable"
-        return (
-            f"{self.column.name}: times with no zone are read as {self.zone}, numbers as {numbers}"
-        )
+        numbers = f", numbers as {self.time_format}" if self.time_format else ""
+        return f"{self.column.name}: times with no zone are read as {self.zone}{numbers}"
 
     def epoch(self, moment: datetime) -> int:
         """`moment` as a number in the column's `time_format`."""

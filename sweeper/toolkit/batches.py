@@ -26,7 +26,7 @@ _is_unguarded = ContextVar("is_unguarded", default=False)
 def unguarded(sweep: Pass, reason: str) -> Iterator[None]:
     """Destroy data that the guard has not counted. `reason` says why that is safe.
 
-    This is the one way around the guard, so a search for it finds every such place.
+    Every such delete is inside one of these blocks, so that a search finds them all.
     """
     if sweep.plan:
         raise PassFailed(f"a plan tried to make a change, on the ground that {reason}")
@@ -41,7 +41,7 @@ def unguarded(sweep: Pass, reason: str) -> Iterator[None]:
 class Batches(ABC, Generic[K]):
     """The items that a change would touch in one unit, each known by a key of type `K`."""
 
-    what: str  # the tally that they are drawn from
+    what: str  # the name of their `Tally`, such as "rows"
     size: int  # the most keys in one batch
     per_pause = 1  # how many batches come between two pauses
     isolated: Errors = ()  # the errors that are one item's alone
@@ -140,7 +140,6 @@ def in_batches(sweep: Pass, unit: Unit | None, batches: Batches[K]) -> Iterator[
             continue
 
         yield changed
-        sweep.save_progress()
         if following is None:
             return
         after, size = following, min(batches.size, size + size // 4 + 1)

@@ -64,4 +64,5 @@ def _make(sweep: Pass, change: Change[U]) -> None:
 
 def _make_in_unit(sweep: Pass, change: Change[U], unit: U) -> None:
     for batches in change.batches(unit):
-        sum(in_batches(sweep, unit, batches))
+        for _ in in_batches(sweep, unit, batches):
+            sweep.save_progress()

@@ -78,9 +78,9 @@ class RowBatches(Batches[Key]):
 
 
 class RowChange(Change[Store]):
-    """A change to the rows that meet a condition, in each store. By default it deletes them."""
+    """A change to the rows that meet a condition, in each store."""
 
-    verb = "delete"  # for whoever is asked to approve it
+    verb = "change"  # for whoever is asked to approve it
     batch_size = 0  # by default the job's `batch`
 
     def __init__(self, sweep: Pass, cutoff: datetime, stores: Iterable[Store]) -> None:
@@ -91,9 +91,9 @@ class RowChange(Change[Store]):
     def find(self, store: Store) -> Rows:
         """The rows to change. A row that has been changed must no longer be among them."""
 
+    @abstractmethod
     def apply(self, batch: Chosen) -> int:
         """Change one batch, and return how many rows that changed."""
-        return batch.remove()
 
     @property
     def eligible(self) -> int | None:
@@ -144,6 +144,7 @@ def purge(
     """Delete the rows chosen in each store, as a guarded change."""
 
     class Purge(RowChange):
+        verb = "delete"
         batch_size = batch
 
         def find(self, store: Store) -> Rows:

@@ -5,7 +5,6 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from sweeper.state import clock
 from tests.support import Raw
 
 pytestmark = pytest.mark.every_layout
@@ -25,8 +24,8 @@ ENCODINGS = {
 
 
 @pytest.fixture(autouse=True)
-def job(platform, monkeypatch):
-    monkeypatch.setattr(clock, "read", lambda connection: NOW)
+def job(platform):
+    platform.freeze(NOW)
     platform.configure(JOB, delete_hook=platform.delete_hook, mode="on", retain="7d")
 
 

@@ -122,7 +122,7 @@ class Cascade:
         references = self._references(table.info)
         return [self._link(table, each, each.deletes) for each in references if each.cascades]
 
-    def _link(self, parent: Table, reference: relations.Reference, deletes: bool) -> Link:
+    def _link(self, parent: Table, reference: relations.ForeignKey, deletes: bool) -> Link:
         if reference.table not in self._tables:
             self._tables[reference.table] = self._find(reference.table)
         return Link(parent, self._tables[reference.table], reference.pairs, deletes)

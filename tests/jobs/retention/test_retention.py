@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sweeper import Pass
-from sweeper.state import clock
 from sweeper.toolkit.rows import Rows
 from tests.support import wait_until
 
@@ -85,9 +84,9 @@ def counts(run):
         ({"age_column": None, "expires_column": "at", "retain": None}, 0),
     ],
 )
-def test_a_second_either_side_of_the_cutoff(site, monkeypatch, settings, days):
+def test_a_second_either_side_of_the_cutoff(site, settings, days):
     now = datetime.now(UTC).replace(microsecond=0)
-    monkeypatch.setattr(clock, "read", lambda connection: now)
+    site.platform.freeze(now)
     cutoff = now - timedelta(days)
     site.make("create table t (id int primary key, at TIME, never TIME)")
     for n in (-1, 0, 1):
