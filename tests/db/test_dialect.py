@@ -157,7 +157,7 @@ def test_tables_keys_and_triggers_are_found(database, parent):
 
     assert relations.table_names(database) == [child.qualified, parent.qualified]
     assert relations.references(database, parent.info) == [
-        relations.Reference(child.qualified, (("parent_id", "id"),), cascades=True, deletes=True)
+        relations.ForeignKey(child.qualified, (("parent_id", "id"),), cascades=True, deletes=True)
     ]
     assert relations.delete_triggers(database, parent.info) == ["fired"]
     assert relations.delete_triggers(database, child.info) == []
