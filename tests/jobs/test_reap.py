@@ -264,6 +264,7 @@ def test_a_scope_that_was_never_finished_waits_only_if_it_has_events(platform):
 
 
 @pytest.mark.every_layout
+@pytest.mark.layouts("sqlite-shared", "sqlite-files", "postgres-shared", "postgres-schemas")
 def test_a_scope_waits_for_a_drain_that_names_its_store_as_its_own_database(platform):
     scope, other = add_archived(platform), add_archived(platform)
     event = scope.add_event()

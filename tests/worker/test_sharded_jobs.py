@@ -34,6 +34,7 @@ def snapshots(platform, app):
     add_scopes(platform, 2, forked_from="source", expires_at=old)
     if platform.layout.dialect == "sqlite":
         add_scopes(platform, 3, forked_from="source", expires_at=Raw("soon"))
+        add_scopes(platform, 4, forked_from="source", expires_at=platform.ago(days=-1))
     return "snapshot-sweep", lambda: len(app.requests)
 
 
