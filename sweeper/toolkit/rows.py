@@ -102,7 +102,10 @@ class Rows:
         """The keys of the next rows, and where the page after them starts."""
         key = self.table.of(self.key)
         position = key if self.order is None else [self.order, *key]
-        labelled = [part.label(f"p{n}") for n, part in enumerate(position)]
+        read = list(position)
+        if self.order is not None and not self.table.dialect.compares_any_types:
+            read[0] = sa.cast(self.order, sa.Text)  # which the driver need not convert to UTC
+        labelled = [part.label(f"p{n}") for n, part in enumerate(read)]
         query = self.select(*labelled).where(*(part.is_not(None) for part in key))
         if after is not None:
             query = query.where(sql.after(position, after))
