@@ -27,6 +27,7 @@ from .db import samples as samples
 from .db import side_effects as side_effects
 from .db import sql as sql
 from .db.database import Database as Database
+from .db.dialects.base import NewRows as NewRows
 from .db.dialects.schema_editor import SchemaEditor as SchemaEditor
 from .db.dialects.schema_editor import SchemaObject as SchemaObject
 from .db.table import Key as Key
@@ -67,6 +68,7 @@ from .sinks.endpoint import Overloaded as Overloaded
 from .state.archives import Entry as Entry
 from .state.quarantine import Quarantined as Quarantined
 from .state.quarantine import Refusal as Refusal
+from .streams import readable as readable
 from .toolkit.archive.catalog import Damaged as Damaged
 from .toolkit.archive.protection import protect as protect
 from .toolkit.archive.protection import protected as protected
@@ -79,6 +81,13 @@ from .toolkit.batches import unguarded as unguarded
 from .toolkit.census import census as census
 from .toolkit.checkup import Checkup as Checkup
 from .toolkit.graph.cascades import refuse_cascades as refuse_cascades
+from .toolkit.graph.deletion import Deleter as Deleter
+from .toolkit.graph.deletion import Removed as Removed
+from .toolkit.graph.family import Child as Child
+from .toolkit.graph.family import Family as Family
+from .toolkit.graph.links import Link as Link
+from .toolkit.graph.ordering import order_rows as order_rows
+from .toolkit.graph.queries import Descendants as Descendants
 from .toolkit.guarded import Change as Change
 from .toolkit.guarded import guarded as guarded
 from .toolkit.row_changes import Purged as Purged

@@ -67,8 +67,7 @@ class Queries:
 
         # Whether a row is acknowledged only if unchanged. Its version tells, if it has one.
         self.checks_unchanged = self.ids_repeat or settings.removes_rows
-        version = table.dialect.row_version
-        self.version = [version] if self.checks_unchanged and version is not None else []
+        self.version = table.dialect.version(table) if self.checks_unchanged else []
         self.large_objects = None
         if table.dialect.large_objects:
             self.large_objects = LargeObjectFiller(table, self.envelope.places, self._largest)

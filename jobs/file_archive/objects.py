@@ -1,7 +1,6 @@
 """The stored format: one file as a tar.gz in pax format, with its owner in the pax comment."""
 
 import gzip
-import io
 import json
 import tarfile
 import zlib
@@ -11,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 
-from sweeper import Damaged
+from sweeper import Damaged, readable
 
 from .permissions import Permissions
 
@@ -62,7 +61,7 @@ def write(target: IO[bytes], header: FileHeader, content: Iterable[bytes]) -> No
 
 def read(chunks: Iterator[bytes]) -> tuple[FileHeader, Iterator[bytes]]:
     """Unpack an object. Trust the content only at its end, where the checksums are compared."""
-    unpacked = gzip.GzipFile(fileobj=io.BufferedReader(_Stream(chunks)))
+    unpacked = gzip.GzipFile(fileobj=readable(chunks))
     with _decoding():
         tar = tarfile.open(fileobj=unpacked, mode="r|")  # noqa: SIM115
         member = tar.next()
@@ -99,20 +98,3 @@ def _decoding() -> Iterator[None]:
         yield
     except (*broken, ValueError, KeyError, TypeError, ArithmeticError, RecursionError) as error:
         raise Damaged(f"the object cannot be unpacked: {error}") from None
-
-
-class _Stream(io.RawIOBase):
-    """An iterator of bytes as a readable file."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(rest))
-        buffer[:count], self._rest = rest[:count], rest[count:]
-        return count

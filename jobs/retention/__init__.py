@@ -1,10 +1,12 @@
 """Deletes the old rows of any table, and archives them first if asked."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from sweeper import (
     Archive,
     Change,
+    Key,
     Kind,
     Pass,
     Restored,
@@ -21,11 +23,28 @@ from sweeper import (
 
 from . import records
 from .advice import check
-from .removal import Removal, settle_by_looking
+from .archiving import ArchivingRemoval, recover_receipt
+from .removal import Removal
 from .restore import Restore
 from .settings import Retained, Settings
 from .suggestion import suggest
 from .survey import Survey
+
+
+class _InOrder(RowBatches):
+    """The rows that other old rows refer to, each after those that do."""
+
+    def __init__(self, sweep: Pass, survey: Survey, remove: Removal) -> None:
+        super().__init__(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
+        self._groups = survey.chains.groups if survey.chains else []
+
+    def page(self, after: Key | None, size: int) -> tuple[list[Key], Key | None]:
+        keys: list[Key] = []
+        (position,) = after or (0,)
+        while position < len(self._groups) and len(keys) < size:
+            keys += self._groups[position]
+            position += 1
+        return keys, (position,) if position < len(self._groups) else None
 
 
 class Retention(Change[Store]):
@@ -49,10 +68,15 @@ class Retention(Change[Store]):
     def units(self) -> list[Store]:
         return [store for store in self._found.units if self._found.own[store.id].eligible]
 
-    def batches(self, unit: Store) -> list[RowBatches]:
-        survey = self._found.own[unit.id]
-        remove = Removal(self.sweep, unit, survey.family, self._archive, self._report)
-        return [RowBatches(self.sweep, survey.candidates, remove, narrow=survey.narrow)]
+    def batches(self, unit: Store) -> Iterator[RowBatches]:
+        sweep, survey = self.sweep, self._found.own[unit.id]
+        remove = Removal(sweep, survey.deleter, self._report)
+        if self._archive:
+            remove = ArchivingRemoval(sweep, survey.deleter, self._report, unit, self._archive)
+        yield RowBatches(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
+        if survey.chains:
+            yield _InOrder(sweep, survey, remove)
+        remove.finish()
 
     def finish(self) -> None:
         report = self._report
@@ -67,12 +91,12 @@ class Retention(Change[Store]):
         table = self._settings.table_in(store, sweep.fleet.settings)
         for entry in self._pending:
             if self._archive and is_own and entry.store in store.names:
-                settle_by_looking(self._archive, entry, store, table)
+                recover_receipt(self._archive, entry, store, table)
         keys = [key for name in store.names for key in self._restored.get(name, ())]
         restored = {tuple(map(records.unpack, key)) for key in keys}
         survey = Survey(sweep, self._settings, store, table, self.cutoff, restored)
         if is_own:
-            _add(sweep, survey, self._report)
+            _report_survey(sweep, survey, self._report)
         return survey
 
 
@@ -87,23 +111,35 @@ def _tallies(sweep: Pass, surveys: list[Survey]) -> list[Tally]:
     families = defaultdict(list)
     for survey in surveys:
         for child in survey.family.children:
-            in_own_schema = child.info.schema == survey.store.tables.schema
-            name = child.info.name if in_own_schema else str(child)
-            families[name].append((survey.doomed, child, survey.family.path(child)))
+            families[survey.family.name(child)].append((survey.family, survey.going, child))
 
-    rows = tally_rows(sweep, [(survey.doomed, survey.eligible) for survey in surveys])
+    rows = tally_rows(sweep, [(survey.going, survey.eligible) for survey in surveys])
     if not rows.eligible:
         return [rows]
     return [rows, *(tally_children(sweep, f"rows of {n}", each) for n, each in families.items())]
 
 
-def _add(sweep: Pass, survey: Survey, report: Retained) -> None:
-    times = survey.span() if sweep.plan and survey.eligible else []
+def _report_survey(sweep: Pass, survey: Survey, report: Retained) -> None:
+    """A plan also counts each other table, and says what an operator should know."""
+    family, times = survey.family, []
+    counts = {family.root: survey.eligible}
     if sweep.plan:
+        counts |= survey.dependents()
+        times = survey.span() if survey.eligible else []
         for remark in survey.remarks():
             sweep.note(remark)
+    if survey.chains and (error := survey.chains.endless()):
+        sweep.units.add_error(survey.store.id, error)
+    elif survey.chains and survey.chains.is_partial:
+        sweep.more = True
+
     with sweep.lock:
         report.add("eligible", survey.eligible)
+        for table in [*family.members, *(link.child for link in family.unlinks)]:
+            report.table(family.name(table))
+        for table, count in counts.items():
+            own = report.table(family.name(table))
+            own.eligible = (own.eligible or 0) + count
         report.kept = dict(Counter(report.kept) + survey.kept)
         times += [time for time in (report.oldest, report.newest) if time]
         report.oldest, report.newest = min(times, default=None), max(times, default=None)

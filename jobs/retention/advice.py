@@ -3,15 +3,18 @@
 from datetime import UTC, datetime
 from functools import partial
 
-from sweeper import Checkup, Rows, Store
+import sqlalchemy as sa
+
+from sweeper import Checkup, Descendants, Family, Rows, Store
 
 from .copying import Copier
-from .family import Family
+from .referrers import cascade_refusal
 from .restorable import AVOID_TRIGGER, foreseen, require_restorable
 from .settings import Settings
 from .survey import missing_indexes, require_key, triggers
+from .weighing import portions
 
-_SAMPLE = 16
+_SAMPLE, _SAMPLE_BYTES = 16, 8 << 20
 _ONLY_RESTORABLE = "with an archive, only what can be put back is deleted"
 
 
@@ -22,14 +25,14 @@ def check(checkup: Checkup, settings: Settings) -> None:
             require_key(table)
         table.require(*settings.per)
         time = settings.time_in(table)
-        with checkup.trying("correct `children`"):
-            family = Family(store.tables, table, settings.children)
+        with checkup.trying("correct `children` or `unlink`"):
+            family = settings.family(store.tables, table)
             _check_family(checkup, settings, store, family)
             old = Rows(database, table, time.before(cutoff)).where(*settings.chosen)
             with checkup.trying("correct `where` or `age_sql`"):
                 old.count(0)
                 checkup.times(database, table, time)
-                _check_referrers(checkup, family, old)
+                _check_referrers(checkup, settings, family, old)
                 if settings.archive:
                     _check_sample(checkup, family, old)
 
@@ -52,6 +55,8 @@ def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Fa
             checkup.may(database, member, "UPDATE")
         if settings.archive:
             checkup.may_restore(database, member)
+    for link in family.unlinks:
+        checkup.may(database, link.child, "UPDATE", *(c.name for c in family.cleared(link)))
     for table, statement in missing_indexes(database, settings, family):
         checkup.warn(f"an index on {table} is missing, so all of it is read", statement)
     for remark in triggers(database, family):
@@ -62,21 +67,25 @@ def _check_sample(checkup: Checkup, family: Family, old: Rows) -> None:
     """Warn if one of the first old rows could not be archived."""
     with checkup.trying(_ONLY_RESTORABLE):
         keys, _ = old.page(None, _SAMPLE)
-        read = partial(Copier(old.database, family).read, batch=old, keys=keys, room=0)
-        refused = old.database.read(read).refused if keys else {}
+        portion = next(portions(family, [[key] for key in keys], _SAMPLE_BYTES), None)
+        if not (keys and portion) or portion.step:
+            return
+        read = partial(Copier(family).read, groups=portion.groups, room=0)
+        refused = old.database.in_utc().read(read).refused
         if reason := next(iter(refused.values()), None):
             checkup.warn(f"some rows of {family.root} would stay, and fail the pass", reason)
 
 
-def _check_referrers(checkup: Checkup, family: Family, old: Rows) -> None:
-    for link in family.referrers:
-        fix = f"list {link.child} under `children` to delete its rows too"
-        if family.would_cascade(link):
-            would_fail_now = old.where(family.is_referenced(link)).count(1)
-            report = checkup.problem if would_fail_now else checkup.warn
-            report(
-                f"a pass fails if it would remove or change rows of {link.child} by a foreign key",
-                f"{fix}, or spare the rows that it refers to with `where`",
-            )
-        elif not family.is_member(link.child):
+def _check_referrers(checkup: Checkup, settings: Settings, family: Family, old: Rows) -> None:
+    for link in family.external:
+        if not link.cascades:
+            fix = f"list {link.child} under `children` to delete its rows too, or under `unlink`"
             checkup.warn(f"rows of {link.parent} stay while {link.child} refers to them", fix)
+    going = Descendants.of_rows(family, old)
+    if cascading := [going.is_referenced(link) for link in family.external if link.cascades]:
+        keys, effects = cascade_refusal(family, settings)
+        tell = checkup.problem if old.where(sa.or_(*cascading)).count(1) else checkup.warn
+        tell(
+            f"a pass fails if a foreign key would {' or '.join(effects)}",
+            f"set {keys}, or spare the rows that they refer to with `where`",
+        )

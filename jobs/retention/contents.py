@@ -64,7 +64,12 @@ class Contents:
 
 
 def is_same(connection: sa.Connection, layout: Layout, record: Record, live: Values) -> bool:
-    """Whether a live row equals the record's. Large objects count by content, not by number."""
+    """Whether a live row equals the record's. Large objects count by content, not by number.
+
+    A reference that was unlinked before the row was archived may have been put back since.
+    """
+    if layout.cleared:
+        live = live | {name: None for name in layout.cleared if record.row[name] is None}
     if not record.large_objects:
         return live == record.row
     plain = [name for name in layout.columns if name not in layout.large_objects]

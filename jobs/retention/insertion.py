@@ -1,18 +1,17 @@
 """Inserts archived rows exactly as they were. It never overwrites a live row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from sweeper import Key, SweeperError, Table, Tables, relations, sql
+from sweeper import Key, NewRows, SweeperError, Table, Tables, relations, sql
 
 from .contents import Contents
-from .records import Header, Layout, Record, Values, unpack
+from .records import Header, Layout, Record, Values, encode, unpack, unpacked
+from .relinking import relink
 
-# Under every database's limit on the parameters of one statement.
-_MOST_VALUES = 30_000
 _DISOWNED = "this role could not give a large object back to its owner, who may read and write it"
 _UNPLACED = "in {} itself: the archive does not say whether it was in a table that inherits from it"
 
@@ -66,60 +65,80 @@ class Destination:
         """Raise unless every table can take the archived columns."""
         self._root = self._target(self._header.table)
         self._children = {name: self._target(each) for name, each in self._header.children.items()}
+        self._unlinked = {
+            name: (table, layout)
+            for name, layout in self._header.unlinked.items()
+            if (table := self.table(layout))
+        }
+        for table, layout in self._unlinked.values():
+            table.require(*layout.columns)
 
-    def insert(self, records: Sequence[Record]) -> list[tuple[Record, str]]:
+    def insert(
+        self, records: Sequence[Record], overflow: Callable[[], Iterable[Record]]
+    ) -> list[tuple[Record, str]]:
         """Insert whole families, all or none. Returns those that are not as they were, and how.
 
-        Families that all broke a foreign key when they were archived may break it again.
+        `overflow` gives more of the rows of a single family. Families that all broke a foreign key
+        when they were archived may break it again.
         """
 
         def transaction(connection: sa.Connection) -> list[tuple[Record, str]]:
             contents = Contents(connection, self._foreign)
-            parts = self._parts(records, contents)
-            placed = [self._insert(connection, part) for part in parts]
-            self.database.dialect.check_deferred(connection)
-            altered = {id(r): (r, _DISOWNED) for r in records if contents.lost_an_owner(r)}
-            # Only now, since a child's trigger may touch a parent.
-            with self.database.utc_block(connection):
-                for part, keys in zip(parts, placed, strict=True):
-                    for record, how in _alterations(connection, part, keys):
-                        altered.setdefault(id(record), (record, how))
+            altered = self._insert_lines(connection, contents, records)
+            for line in overflow():
+                line.large_objects = records[0].large_objects
+                for _, how in self._insert_lines(connection, contents, [line]).values():
+                    altered.setdefault(id(records[0]), (records[0], how))
+            altered |= {id(r): (r, _DISOWNED) for r in records if contents.lost_an_owner(r)}
             return list(altered.values())
 
         orphaned = all(record.orphaned for record in records)
         unchecked = orphaned and self.database.dialect.foreign_keys_are_optional
         return self.database.write(transaction, ddl=unchecked)
 
+    def _insert_lines(
+        self, connection: sa.Connection, contents: Contents, records: Sequence[Record]
+    ) -> dict[int, tuple[Record, str]]:
+        parts = self._parts(records, contents)
+        together = [parts] if self._header.is_tangled else [[part] for part in parts]
+        placed = [keys for some in together for keys in _insert(connection, some)]
+        self.database.dialect.check_deferred(connection)
+        altered: dict[int, tuple[Record, str]] = {}
+        # Only now, since a child's trigger may touch a parent.
+        with self.database.utc_block(connection):
+            for part, keys in zip(parts, placed, strict=True):
+                for record, how in _alterations(connection, part, keys):
+                    altered.setdefault(id(record), (record, how))
+        for name, (table, layout) in self._unlinked.items():
+            rows = [row for record in records for row in record.unlinked.get(name, ())]
+            relink(connection, table, layout, rows)
+        return altered
+
     def _parts(self, records: Sequence[Record], contents: Contents) -> list[_Part]:
         """The rows by the table that they go to, parents first, with their large objects made."""
-        rows = [(self._root, record, record) for record in records]
-        for name, target in self._children.items():
-            rows += [
-                (target, record, child) for record in records for child in record.rows_of(name)
-            ]
         parts: dict[tuple[_Target, str | None], _Part] = {}
-        for target, family, own in rows:
-            if (target, own.table) not in parts:
-                unsure_oid = None if own.table else target.oid
+        for target, family, own in self._rows(records):
+            if (part := parts.get((target, own.table))) is None:
+                unsure = None if own.table else target.oid
                 table = self._heir(target, own.table) if own.table else target.table
-                parts[target, own.table] = _Part(table, target is self._root, unsure_oid, [], [])
+                part = parts[target, own.table] = _Part(table, target is self._root, unsure, [], [])
             row = contents.put_back(target.layout, own)
             if row is not own.row and any(row[name] != own.row[name] for name in target.layout.key):
                 raise Taken(f"the key of {target.table} names a large object whose number is taken")
-            parts[target, own.table].families.append(family)
-            parts[target, own.table].rows.append(row)
+            part.families.append(family)
+            part.rows.append(row)
         return list(parts.values())
 
-    def _insert(self, connection: sa.Connection, part: _Part) -> list[Key]:
-        try:
-            placed = _insert(connection, part.table, part.rows)
-        except Taken as error:
-            raise error if part.is_root else SweeperError(str(error)) from None
-        if len(placed) == len(part.rows):
-            return placed
-        if part.unsure_oid and (routed := _routed(connection, part)):
-            return routed
-        raise SweeperError(f"a trigger on {part.table} dropped a restored row")
+    def _rows(self, records: Sequence[Record]) -> Iterator[tuple[_Target, Record, Record]]:
+        """Each row with its family. One that several families share comes with the first."""
+        yield from ((self._root, record, record) for record in records if record.of is None)
+        for name, target in self._children.items():
+            first: dict[bytes, Record] = {}
+            for record in records:
+                for child in record.rows_of(name):
+                    is_shared = target.layout.is_shared
+                    if not is_shared or first.setdefault(encode(child.row), record) is record:
+                        yield target, record, child
 
     def _target(self, layout: Layout) -> _Target:
         table = self._find_or_create(layout)
@@ -166,20 +185,29 @@ class Destination:
         return f"CREATE TABLE {sql.quoted(layout.name)} ({', '.join(parts)})"
 
 
-def _insert(connection: sa.Connection, table: Table, rows: list[Values]) -> list[Key]:
+def _insert(connection: sa.Connection, parts: list[_Part]) -> list[list[Key]]:
     """Insert the rows. Returns each one's key, followed by its address if the key may hold NULL."""
-    names = [name for name in rows[0] if not table.column(name).generated]
-    columns = [table.column(name) for name in names]
-    returning = [*table.key, table.address] if table.has_null_keys else table.key
-    placed: list[Key] = []
-    step = _MOST_VALUES // len(rows[0])
-    for start in range(0, len(rows), step):
-        values = [tuple(unpack(row[name]) for name in names) for row in rows[start : start + step]]
-        keys = table.dialect.insert_new(connection, table, columns, values, returning)
-        if keys is None:
-            raise Taken(f"a live row of {table} has a unique value of an archived one")
-        placed += keys
+    placed = parts[0].table.dialect.insert_new(connection, list(map(_new_rows, parts)))
+    if placed is None:
+        tables = " or ".join(str(part.table) for part in parts)
+        error = Taken if parts[0].is_root else SweeperError
+        raise error(f"a live row of {tables} has a unique value of an archived one")
+    for n, part in enumerate(parts):
+        if len(placed[n]) < len(part.rows):
+            placed[n] = _routed(connection, part) if part.unsure_oid else []
+        if not placed[n]:
+            raise SweeperError(f"a trigger on {part.table} dropped a restored row")
     return placed
+
+
+def _new_rows(part: _Part) -> NewRows:
+    table, rows = part.table, part.rows
+    names = [name for name in rows[0] if not table.column(name).generated]
+    if len(names) < len(rows[0]):
+        rows = [{name: row[name] for name in names} for row in rows]
+    returning = [*table.key, table.address] if table.has_null_keys else table.key
+    values = [unpacked(row.values()) for row in rows]
+    return NewRows(table, [table.column(name) for name in names], values, returning)
 
 
 def _routed(connection: sa.Connection, part: _Part) -> list[Key]:
@@ -201,7 +229,7 @@ def _alterations(
         own = table.dialect.part_id(table) == sql.bind(part.unsure_oid)
         unplaced = _read_back(connection, table, names, placed, own)
     for family, row in zip(part.families, part.rows, strict=True):
-        values = tuple(map(unpack, row.values()))
+        values = unpacked(row.values())
         if values not in live:
             yield family, f"a trigger or a column's type in {table} changed what was archived"
         elif values in unplaced:

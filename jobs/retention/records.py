@@ -4,24 +4,25 @@ JSON holds each value as the driver gave it, so PostgreSQL's are mostly its own 
 no form for is an object of one key: `hex` for bytes, `float` for infinity, and `text_hex` for text
 that is not UTF-8.
 
-Version 2 adds large objects and the tables that inherit. Other objects stay at version 1.
+An object has the lowest version that can hold it. Version 2 adds large objects and the tables that
+inherit. Version 3 adds unlinked rows, families that depend on each other, and overflow lines.
 """
 
-import gzip
 import math
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any, Literal
 
 import msgspec
+from isal import igzip, isal_zlib
 
-from sweeper import Damaged, Key, Table, large_objects
+from sweeper import Damaged, Key, Table, large_objects, readable
 
 SUFFIX = ".ndjson.gz"
-_COMPRESSION = 3
+_COMPRESSION = 1  # of isal's 0 to 3
+_UNREADABLE: Any = OSError, EOFError, isal_zlib.error, ValueError, RecursionError
 
-Version = Literal[1, 2]
+Version = Literal[1, 2, 3]
 Value = int | float | str | bool | dict[str, str] | None
 Values = dict[str, Value]
 LargeObject = large_objects.LargeObject
@@ -35,19 +36,23 @@ class Layout(msgspec.Struct, omit_defaults=True):
     columns: dict[str, str]  # with their types
     key: list[str]
     large_objects: dict[str, Literal["oid", "oid[]", "text"]] = {}  # columns that may name them
+    cleared: list[str] = []  # the columns that unlinking sets to NULL
+    is_shared: bool = False  # one of its rows may be under several of the object's rows
 
     @staticmethod
-    def of(table: Table, oids: dict[str, Any]) -> "Layout":
+    def of(table: Table, **more: Any) -> "Layout":
         info = table.info
         types = {column.name: column.type for column in info.columns}
         key = [column.name for column in table.key] if info.unique_keys else []
-        return Layout(info.schema, info.name, types, key, oids)
+        return Layout(info.schema, info.name, types, key, **more)
 
     def key_of(self, record: "Record") -> Key:
-        return tuple(unpack(record.row[name]) for name in self.key)
+        return unpacked([record.row[name] for name in self.key])
 
 
-class Header(msgspec.Struct):
+class Header(msgspec.Struct, omit_defaults=True):
+    """An object's first line."""
+
     sweeper_archive: Version
     job: str
     run_id: str
@@ -57,20 +62,23 @@ class Header(msgspec.Struct):
     rows: int
     table: Layout
     children: dict[str, Layout]  # parents first
-    scope_column: str | None = None  # what the table calls `scope_id`
+    scope_column: str | None  # what the table calls `scope_id`
+    unlinked: dict[str, Layout] = {}  # for each link, its table's key and the referring columns
+    is_tangled: bool = False  # its rows may refer to later ones, and so go back all at once
+    overflow: int = 0  # how many lines follow the rows' own, with more of their children
 
 
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
+    """One row with its family."""
+
     row: Values
     children: dict[str, list[Values]] = {}
     orphaned: bool = False  # one of its rows broke a foreign key, as SQLite allows
     large_objects: dict[int, LargeObject] = {}  # its children's too
     table: str | None = None  # under inheritance, the one that the row was in
     child_tables: dict[str, list[str]] = {}  # the same, for each of `children`
-
-    @property
-    def version(self) -> Version:
-        return 2 if self.large_objects or self.table or self.child_tables else 1
+    unlinked: dict[str, list[Values]] = {}  # the rows that referred to it or to its children
+    of: int | None = None  # in an overflow line, which has no `row`: the position of its row
 
     def rows_of(self, child: str) -> list["Record"]:
         """Its rows in a child table, each as a record of its own."""
@@ -80,9 +88,26 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
             for row, table in zip_longest(rows, self.child_tables.get(child, []))
         ]
 
+    def extend(self, more: "Record") -> None:
+        """Add the rows of an overflow line."""
+        for name, rows in more.children.items():
+            self.children.setdefault(name, []).extend(rows)
+        for name, tables in more.child_tables.items():
+            self.child_tables.setdefault(name, []).extend(tables)
+        for name, rows in more.unlinked.items():
+            self.unlinked.setdefault(name, []).extend(rows)
 
-encode = msgspec.json.Encoder().encode
+
+_encoder = msgspec.json.Encoder()
+encode = _encoder.encode
 _decode_record = msgspec.json.Decoder(Record).decode
+
+
+def version(header: Header, records: Iterable[Record]) -> Version:
+    """The lowest version that can hold the object."""
+    if header.unlinked or header.is_tangled or header.overflow:
+        return 3
+    return 2 if any(r.large_objects or r.table or r.child_tables for r in records) else 1
 
 
 def packed(names: Sequence[str], row: Sequence[Any]) -> Values:
@@ -102,6 +127,11 @@ def pack(value: Any) -> Value:
     return value  # type: ignore[no-any-return]
 
 
+def unpacked(values: Iterable[Value]) -> tuple[Any, ...]:
+    row = tuple(values)
+    return tuple(map(unpack, row)) if dict in map(type, row) else row
+
+
 def unpack(value: Value) -> Any:
     if not isinstance(value, dict):
         return value
@@ -112,19 +142,22 @@ def unpack(value: Value) -> Any:
     return data if form == "hex" else data.decode(errors="surrogateescape")
 
 
-def write(header: Header, lines: Iterable[bytes]) -> bytes:
-    return gzip.compress(b"\n".join([encode(header), *lines, b""]), _COMPRESSION, mtime=0)
+def compress(lines: Sequence[Header | Record]) -> bytes:
+    """One gzip member. An object is one such, or several in a row."""
+    return igzip.compress(_encoder.encode_lines(lines), _COMPRESSION, mtime=0)
 
 
 def read(chunks: Iterable[bytes]) -> tuple[Header, list[Record]]:
-    try:
-        first, *lines = gzip.decompress(b"".join(chunks)).splitlines()
-        header = msgspec.json.decode(first, type=Header)
-        records = list(map(_decode_record, lines))
-        _check(header, records)
-    except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
-        raise Damaged(f"it is not an archive of rows: {error}") from None
-    return header, records
+    """Check a whole object, and return all of it but its overflow."""
+    lines = _lines(chunks)
+    header = next(lines)
+    return header, [record for n, record in enumerate(lines) if n < header.rows]
+
+
+def overflow(chunks: Iterable[bytes]) -> Iterator[Record]:
+    """The overflow lines one at a time, since they may be too many to hold."""
+    lines = _lines(chunks)
+    return islice(lines, next(lines).rows, None)
 
 
 def fields(chunks: Iterator[bytes]) -> Iterator[dict[str, str | None]]:
@@ -143,23 +176,55 @@ def as_typed(header: Header, record: Record) -> dict[str, str | None]:
     return found | {"scope_id": found.get(header.scope_column)} if header.scope_column else found
 
 
-def _check(header: Header, records: list[Record]) -> None:
-    if len(records) != header.rows:
-        raise ValueError(f"it has {len(records)} of its {header.rows} rows")
-    if not header.table.key or set(header.table.key) - header.table.columns.keys():
-        raise ValueError("its table has no key")
-    for layout in (header.table, *header.children.values()):
-        if layout.large_objects.keys() - layout.columns.keys():
-            raise ValueError(f"{layout.name} lacks a column that names large objects")
-    for record in records:
-        if any(len(t) != len(record.children.get(n, ())) for n, t in record.child_tables.items()):
+def _lines(chunks: Iterable[bytes]) -> Iterator[Any]:
+    """The header and then each record, checked as they are read."""
+    source = readable(chunks)
+    try:
+        with igzip.IGzipFile(fileobj=source) as file:  # type: ignore[no-untyped-call]
+            header = msgspec.json.decode(file.readline(), type=Header)
+            _check_header(header)
+            yield header
+            count = 0
+            for count, record in enumerate(map(_decode_record, file), 1):
+                _check_record(header, record, is_overflow=count > header.rows)
+                yield record
+        if count != header.rows + header.overflow:
+            raise ValueError(f"it has {count} of its {header.rows + header.overflow} rows")
+    except _UNREADABLE as error:
+        while source.read1():  # a checksum that differs is the better explanation
+            pass
+        raise Damaged(f"it is not an archive of rows: {error}") from None
+
+
+def _check_header(header: Header) -> None:
+    if header.rows < 0 or (header.overflow and header.rows != 1 and not header.is_tangled):
+        raise ValueError("its count of rows is impossible")
+    for layout in (header.table, *header.unlinked.values()):
+        if not layout.key:
+            raise ValueError(f"{layout.name} has no key")
+    for layout in (header.table, *header.children.values(), *header.unlinked.values()):
+        if {*layout.key, *layout.large_objects, *layout.cleared} - layout.columns.keys():
+            raise ValueError(f"{layout.name} lacks a column that its description names")
+
+
+def _check_record(header: Header, record: Record, is_overflow: bool) -> None:
+    if not is_overflow:
+        _check_rows(header.table, [record.row])
+    elif record.of is None or not 0 <= record.of < header.rows:
+        raise ValueError("an overflow line belongs to no row")
+    for name, tables in record.child_tables.items():
+        if len(tables) != len(record.children.get(name, ())):
             raise ValueError("a row's children and their tables do not match")
-        if record.children.keys() - header.children.keys():
-            raise ValueError("a row has children that the header does not describe")
-        rows = [(header.table, record.row)]
-        rows += [(header.children[n], row) for n, own in record.children.items() for row in own]
-        for layout, row in rows:
-            if list(row) != list(layout.columns):
-                raise ValueError(f"a row does not have the columns of {layout.name}")
-            for value in row.values():
-                unpack(value)
+    for layouts, own in ((header.children, record.children), (header.unlinked, record.unlinked)):
+        for name, rows in own.items():
+            if name not in layouts:
+                raise ValueError("a row has children that the header does not describe")
+            _check_rows(layouts[name], rows)
+
+
+def _check_rows(layout: Layout, rows: list[Values]) -> None:
+    names = list(layout.columns)
+    for row in rows:
+        if list(row) != names:
+            raise ValueError(f"a row does not have the columns of {layout.name}")
+        unpacked(row.values())

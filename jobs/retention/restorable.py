@@ -6,9 +6,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from sweeper import Database, SweeperError, Table, large_objects, relations, side_effects
-
-from .family import Family
+from sweeper import Database, Family, SweeperError, Table, large_objects, relations, side_effects
 
 AVOID_TRIGGER = (
     "list a table that loses rows under `children`, spare the rows with `where`, have the trigger"
@@ -18,6 +16,11 @@ AVOID_TRIGGER = (
 
 def require_restorable(database: Database, family: Family) -> None:
     """Raise if one of the tables has rows that no restore could insert again."""
+    for link in family.unlinks:
+        if not link.child.info.unique_keys:
+            raise SweeperError(
+                f"{link.child} has no unique key, by which a restore could find its unlinked rows"
+            )
     for table in family.members:
         if obstacle := table.dialect.insert_obstacle(database, table):
             raise SweeperError(
@@ -66,16 +69,22 @@ def foreseen(database: Database, family: Family) -> list[str]:
 
 @contextmanager
 def nothing_else_lost(
-    connection: sa.Connection, family: Family, deleted: Mapping[Table, int], objects: Set[int]
+    connection: sa.Connection,
+    family: Family,
+    deleted: Mapping[Table, int],
+    objects: Set[int] | None,
 ) -> Iterator[None]:
     """Raise if the block removes or changes anything but the rows that it counts in `deleted`.
 
-    The large objects that were archived may go too, as they do under `lo_manage`.
+    The large objects that were archived may go too, as they do under `lo_manage`. With None for
+    `objects`, any may.
     """
     with side_effects.counted(connection, [table.info for table in family.members]) as changed:
         yield
     own = Counter({str(table): rows for table, rows in deleted.items()})
-    if objects:
+    if objects is None:
+        own[side_effects.LARGE_OBJECTS] = changed[side_effects.LARGE_OBJECTS]
+    elif objects:
         left = large_objects.sizes(connection, objects)
         own[side_effects.LARGE_OBJECTS] = len(objects) - len(left)
     if others := sorted(name for name in {*changed, *own} if changed[name] != own[name]):

@@ -1,9 +1,9 @@
 """Restores each selected row from the newest copy of it that was really deleted."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import groupby
+from functools import partial
 
 from sweeper import (
     Archive,
@@ -25,14 +25,14 @@ from sweeper import (
 )
 
 from . import records
+from .archiving import recover_receipt
 from .insertion import Destination, Taken
 from .live import are_present, compare
 from .records import Header, Record
-from .removal import settle_by_looking
 from .settings import Settings
 
-# Rows in one transaction, during which a SQLite application cannot write.
-_AT_A_TIME = 500
+Insert = Callable[[Sequence[Record]], list[tuple[Record, str]]]
+Overflow = Callable[[], Iterable[Record]]
 
 
 class Restore:
@@ -56,7 +56,7 @@ class Restore:
             with suppress(SweeperError):  # its rows then count as deleted, which loses nothing
                 store = self._store(entry.store or "")
                 table = self._settings.table_in(store, sweep.fleet.settings)
-                settle_by_looking(self._archive, entry, store, table)
+                recover_receipt(self._archive, entry, store, table)
         entries = self._archive.entries(self._selection)
         sweep.units_total = len(entries)
         for entry in entries:
@@ -75,6 +75,14 @@ class Restore:
     def _restore_object(self, entry: Entry) -> None:
         header, archived = records.read(self._archive.read(entry))
         entry.scope_id = header.scope_id
+
+        def overflow() -> Iterable[Record]:
+            return records.overflow(self._archive.read(entry)) if header.overflow else ()
+
+        if header.is_tangled:
+            for line in overflow():
+                archived[line.of or 0].extend(line)
+            header.overflow = 0
         seen, kept, chosen = self._seen[header.store, header.table.name], set(entry.kept), []
         for n, record in enumerate(archived):
             if n in kept or not self._takes(entry, header, record):
@@ -86,8 +94,8 @@ class Restore:
                 seen.add(key)
         if chosen and (newer := self._unread.get(entry.store)):
             self._sweep.warn(f"{newer} could not be read, and may hold newer copies of these rows")
-        for start in range(0, len(chosen), _AT_A_TIME):
-            self._restore_rows(header, chosen[start : start + _AT_A_TIME])
+        if chosen:  # in one transaction, as they were deleted
+            self._restore_rows(header, chosen, overflow)
 
     def _takes(self, entry: Entry, header: Header, record: Record) -> bool:
         if not self._selection.filters_items:
@@ -97,23 +105,24 @@ class Restore:
             self._met.update(self._selection.matched_keys(entry, fields))
         return taken
 
-    def _restore_rows(self, header: Header, chosen: list[Record]) -> None:
+    def _restore_rows(self, header: Header, chosen: list[Record], overflow: Overflow) -> None:
         sweep, report = self._sweep, self._report
         destination = self._destination(header)
-        absent = self._absent(destination, header, chosen)
+        absent = self._absent(destination, header, chosen, overflow)
         report.restorable += len(absent)
         if absent and not sweep.plan:
             sweep.permit(destroying=True)
             destination.prepare()
             keys = [[record.row[name] for name in header.table.key] for record in absent]
             until = protect(sweep, header.store, keys, self._settings.retain)
-            for _, alike in groupby(absent, lambda record: record.orphaned):
-                self._insert(header, destination, list(alike))
+            insert = partial(destination.insert, overflow=overflow)
+            for orphaned in (True, False):
+                self._insert(header, insert, [r for r in absent if r.orphaned == orphaned])
             report.protected_until = until if report.restored else None
             sweep.sleep(self._settings.batch_pause.total_seconds())
 
     def _absent(
-        self, destination: Destination, header: Header, chosen: list[Record]
+        self, destination: Destination, header: Header, chosen: list[Record], overflow: Overflow
     ) -> list[Record]:
         if (table := destination.table(header.table)) is None:
             return chosen
@@ -127,6 +136,8 @@ class Restore:
             else:
                 self._differs(header, record)
         broken = _with_other_children(destination, header, equal)
+        if equal and any(_with_other_children(destination, header, [line]) for line in overflow()):
+            broken = equal
         for record in broken:
             self._differs(header, record)
         self._report.present += len(equal) - len(broken)
@@ -137,26 +148,38 @@ class Restore:
         self._sweep.warn(f"{_named(header, record)} was not restored: other data has its place")
         self._sweep.note("a copy whose place is taken can be restored `--into` another database")
 
-    def _insert(self, header: Header, destination: Destination, rows: Sequence[Record]) -> None:
-        """Insert the rows, halving what the database refuses until the bad ones are alone."""
-        try:
-            altered = destination.insert(rows)
-        except (Transient, TimedOut, Denied):
-            raise
-        except SweeperError as error:
-            if len(rows) > 1:
-                self._insert(header, destination, rows[: len(rows) // 2])
-                self._insert(header, destination, rows[len(rows) // 2 :])
-            elif isinstance(error, Taken):
-                self._differs(header, rows[0])
+    def _insert(self, header: Header, insert: Insert, rows: list[Record]) -> None:
+        """A row that failed may have needed a later one, so go round while any succeeds."""
+        failures: list[tuple[Record, SweeperError]] = []
+        while rows:
+            failures = self._insert_halving(header, insert, rows)
+            is_worth_repeating = header.is_tangled and len(failures) < len(rows)
+            rows = [record for record, _ in reversed(failures)] if is_worth_repeating else []
+        for record, error in failures:
+            if isinstance(error, Taken):
+                self._differs(header, record)
             else:
                 self._report.failed += 1
-                self._sweep.units.add_error(_named(header, rows[0]), error)
-            return
+                self._sweep.units.add_error(_named(header, record), error)
+
+    def _insert_halving(
+        self, header: Header, insert: Insert, rows: list[Record]
+    ) -> list[tuple[Record, SweeperError]]:
+        """Insert the rows, halving what the database refuses until the bad ones are alone."""
+        try:
+            altered = insert(rows)
+        except (Transient, TimedOut, Denied, PassFailed):
+            raise
+        except SweeperError as error:
+            if len(rows) == 1:
+                return [(rows[0], error)]
+            halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+            return [each for half in halves for each in self._insert_halving(header, insert, half)]
         self._report.restored += len(rows)
         self._report.altered += len(altered)
         for record, how in altered:
             self._sweep.warn(f"{_named(header, record)} is back, but {how}")
+        return []
 
     def _destination(self, header: Header) -> Destination:
         if into := self._selection.into:

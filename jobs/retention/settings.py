@@ -4,32 +4,27 @@ from datetime import datetime
 from typing import Annotated
 
 import sqlalchemy as sa
-from msgspec import Meta, field
+from msgspec import Meta, Struct, field
 
 from sweeper import (
     Backlog,
+    Child,
     Count,
     DestructiveTableSettings,
     Done,
+    Family,
     FleetSettings,
     Level,
     Name,
     Report,
     RetentionPeriod,
-    Section,
     SinkName,
     Store,
     Table,
+    Tables,
     TimeColumn,
     sql,
 )
-
-
-class Child(Section, frozen=True):
-    """An entry of `children`."""
-
-    table: Name
-    on: dict[str, Name] = field(default_factory=dict)  # its columns, each with the parent's
 
 
 class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
@@ -41,6 +36,8 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     keep_newest: Annotated[int, Meta(ge=1)] | None = None
     per: list[Name] = field(default_factory=list)
     children: list[Name | Child] = field(default_factory=list)
+    cascade: bool = False
+    unlink: list[Name] = field(default_factory=list)
     archive: SinkName | None = None
 
     def __post_init__(self) -> None:
@@ -78,6 +75,17 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
         name = self.table or ""
         return store.tables.named(name, self.mapping(fleet, name))
 
+    def family(self, tables: Tables, table: Table, cascade: bool = False) -> Family:
+        return Family(tables, table, self.children, self.cascade or cascade, self.unlink)
+
+
+class TableCounts(Struct):
+    """What a pass found and did in one table."""
+
+    eligible: int | None = None
+    deleted: int = 0
+    unlinked: int = 0
+
 
 class Retained(Report):
     cutoff: datetime | None = None
@@ -85,7 +93,11 @@ class Retained(Report):
     archived: Count = 0
     deleted: Done = 0
     children_deleted: Count = 0
+    tables: dict[str, TableCounts] = field(default_factory=dict)
     kept: dict[str, int] = field(default_factory=dict)
     oldest: datetime | None = None  # of the candidates, in a plan
     newest: datetime | None = None
     backlog: Backlog = None
+
+    def table(self, name: str) -> TableCounts:
+        return self.tables.setdefault(name, TableCounts())

@@ -5,15 +5,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-import msgspec
 import sqlalchemy as sa
 
-from sweeper import Rows, Suggestion, SweeperError, Table, Tables, relations, samples, sql
+from sweeper import (
+    Child,
+    Family,
+    Link,
+    Rows,
+    Suggestion,
+    SweeperError,
+    Table,
+    Tables,
+    relations,
+    samples,
+    sql,
+)
 
 from . import purposes
-from .family import Family, Link
 from .purposes import Purpose
-from .settings import Child
 from .survey import require_key
 
 _RETAIN = timedelta(days=365)
@@ -50,10 +59,10 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
             job.ask(f"Should the trigger {trigger} fire for rows that only grew old?")
     job.set(
         "children",
-        msgspec.to_builtins(children),
+        [c if isinstance(c, str) else {"table": c.table, "on": c.on} for c in children],
         "Their rows go with their parent, as ON DELETE CASCADE would have it.",
     )
-    spared = [_unreferenced(tables, family, k) for k in family.referrers if family.would_cascade(k)]
+    spared = [_unreferenced(tables, family, k) for k in family.external if k.cascades]
     reasons = ["rows that did not succeed"] if statuses else []
     if spared:
         reasons.append("rows whose deletion would change other tables")

@@ -10,6 +10,9 @@ import sqlalchemy as sa
 from sweeper import (
     Chosen,
     Database,
+    Deleter,
+    Descendants,
+    Family,
     Key,
     Pass,
     Rows,
@@ -21,7 +24,7 @@ from sweeper import (
     sql,
 )
 
-from .family import Family, Link
+from .referrers import Chains, cascade_refusal
 from .restorable import foreseen, require_restorable
 from .settings import Settings
 
@@ -29,7 +32,7 @@ from .settings import Settings
 class Survey:
     """The count of one store, made on construction.
 
-    `doomed` is what was counted. `candidates` is a cheaper condition to page by, which `narrow`
+    `going` is what was counted. `candidates` is a cheaper condition to page by, which `narrow`
     brings down to the same rows, batch by batch.
     """
 
@@ -44,7 +47,7 @@ class Survey:
     ) -> None:
         require_key(table)
         self.store = store
-        self.family = Family(store.tables, table, settings.children)
+        self.family = settings.family(store.tables, table)
         if settings.archive:
             require_restorable(store.database, self.family)
         self.kept: Counter[str] = Counter()
@@ -55,33 +58,50 @@ class Survey:
         self._time = self._time_column()
         self._is_shared = bool(sweep.fleet.settings and not store.scope and "scope_id" in table)
         self._groups = self._group_columns()
-        self._foreign = {
-            child.info.name: self.family.has_foreign(child)
-            for child in self.family.children
-            if self._is_shared and "scope_id" in child
-        }
+        self.deleter = Deleter(self.family, by_scope=self._is_shared)
         self._covered = Rows.within(sweep, store, table).where(*settings.chosen)
         old = self._older_than(cutoff)
-        self.eligible = self._count(old)
+        self.chains: Chains | None = None
+        self.going = self._without_kept(old)
+        self.eligible = self.going.count()
+
+        # A table with several paths to the root would be read whole for each page.
+        plain = [link for link in self.family.external if self.family.has_one_path(link.parent)]
+        referenced = map(Descendants.of_rows(self.family, old).is_referenced, plain)
         indexed = relations.is_indexed(store.database, table.info, [self._time.column.name])
-        held = [*map(self.family.is_referenced, self.family.referrers), *self._foreign.values()]
-        free = old.where(*(~condition for condition in held))
-        self.candidates = replace(free, order=self._time.stored if indexed else None)
+        self.candidates = replace(
+            old,
+            condition=sa.and_(old.condition, *(~each for each in referenced)),
+            order=self._time.stored if indexed else None,
+        )
 
     def narrow(self, batch: Chosen) -> Chosen:
-        """A batch of candidates, without the rows that are restored or among the newest."""
+        """A batch of candidates, without the rows that are restored, newest or referred to."""
         keys = [key for key in batch.keys if key not in self._protected]
         if len(keys) < len(batch.keys):
             batch = batch.only(keys)
         if keys and self._settings.keep_newest:
             batch = replace(batch, condition=batch.where(~self._is_newest(keys)).condition)
             batch = replace(batch, keys=batch.page(None, len(keys))[0])
+        if batch.keys and self.deleter.can_be_kept:
+            groups = batch.database.read(lambda db: self.deleter.deletable(db, batch, batch.keys))
+            batch = batch.only([key for group in groups for key in group])
         return batch
+
+    def dependents(self) -> Counter[Table]:
+        """How many rows of each other table would be deleted, or else unlinked."""
+        family, database = self.family, self.store.database
+        going = Descendants.of_rows(family, self.going)
+        counts = Counter({child: database.value(going.count(child)) for child in family.children})
+        for link in family.unlinks:
+            if link.child not in family.members:
+                counts[link.child] += Rows(database, link.child, going.unlinked(link)).count()
+        return counts
 
     def span(self) -> list[datetime]:
         """The times of the oldest and the newest row that may go."""
         time = self._time
-        (ends,) = self.doomed.read(sa.func.min(time.instant), sa.func.max(time.instant))
+        (ends,) = self.going.read(sa.func.min(time.instant), sa.func.max(time.instant))
         return [moment for end in ends if (moment := time.read_instant(end))]
 
     def remarks(self) -> list[str]:
@@ -111,24 +131,38 @@ class Survey:
             self._covered.require_readable(self._time)
         return int(stored)
 
-    def _count(self, rows: Rows) -> int:
-        """Count what may go, and each row that stays under the first reason that keeps it."""
-        table = self._table
+    def _without_kept(self, rows: Rows) -> Rows:
+        """The rows that may go. Each that stays is counted under the first reason that keeps it."""
+        table, family, old = self._table, self.family, Descendants.of_rows(self.family, rows)
         if nullable := table.of([column for column in table.key if column.nullable]):
             rows = self._keep(rows, "null_key", sa.or_(*(part.is_(None) for part in nullable)))
         if self._protected:
             rows = self._keep(rows, "restored", table.among(table.key, list(self._protected)))
         if self._settings.keep_newest:
             rows = self._keep(rows, "newest", self._is_newest())
-        for link in sorted(self.family.referrers, key=self.family.would_cascade):
-            referenced = self.family.is_referenced(link)
-            if self.family.would_cascade(link) and (count := rows.where(referenced).count()):
-                raise SweeperError(f"deleting {count} of the rows would {consequence(link)}")
-            rows = self._keep(rows, link.child.info.name, referenced)
-        for name, has_foreign in self._foreign.items():
-            rows = self._keep(rows, name, has_foreign)
-        self.doomed = rows
-        return rows.count()
+        for link in family.external:
+            if not link.cascades:
+                rows = self._keep(rows, link.child.info.name, old.is_referenced(link))
+        if cascading := [old.is_referenced(link) for link in family.external if link.cascades]:
+            self._refuse_cascades(rows.where(sa.or_(*cascading)).count())
+        for child in self.deleter.scoped:
+            rows = self._keep(rows, child.info.name, old.has_foreign(child))
+        if family.internal:
+            self.chains = Chains(family, rows, self._time.instant)
+            free, going = (
+                table.among(table.key, self.chains.keys),
+                Descendants.of_rows(family, rows),
+            )
+            for link in family.internal:
+                rows = self._keep(rows, link.child.info.name, going.is_referenced(link) & ~free)
+        return rows
+
+    def _refuse_cascades(self, rows: int) -> None:
+        if rows:
+            keys, effects = cascade_refusal(self.family, self._settings)
+            what = f"deleting {rows} of the rows would {' and '.join(effects)}"
+            self._sweep.note(what)  # whole, since an error is cut short
+            raise SweeperError(f"other tables are in the way, so set {keys}: {what}")
 
     def _keep(self, rows: Rows, reason: str, condition: sql.Condition) -> Rows:
         self.kept[reason] += rows.where(condition).count()
@@ -168,15 +202,6 @@ class Survey:
         return time
 
 
-def consequence(link: Link) -> str:
-    if link.deletes:
-        return f"remove rows of {link.child}; list it under `children` to have them go too"
-    return (
-        f"change rows of {link.child}; spare the rows that it refers to with `where`."
-        " Under `children`, its rows would be deleted and not just changed"
-    )
-
-
 def require_key(table: Table) -> None:
     if not table.info.unique_keys:
         raise SweeperError(f"{table} has no unique key, so its rows cannot be told apart")
@@ -197,8 +222,9 @@ def missing_indexes(
     root = family.root
     own = [[] if settings.age_sql else [settings.column], settings.per]
     wanted = [(root, [root.column(name).name for name in names]) for names in own if names]
+    wanted += [(link.child, [own for own, _ in link.pairs]) for link in family.links]
     return [
         (table, relations.create_index(database, table.info, columns))
-        for table, columns in [*wanted, *((link.child, link.columns) for link in family.links)]
+        for table, columns in wanted
         if not relations.is_indexed(database, table.info, columns)
     ]

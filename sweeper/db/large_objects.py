@@ -38,6 +38,9 @@ class LargeObjects(ABC):
         """The rows whose text names one of the objects, and whose transaction also wrote it."""
 
     @abstractmethod
+    def exist(self, connection: sa.Connection) -> bool: ...
+
+    @abstractmethod
     def columns(self, database: Database, info: TableInfo) -> dict[str, str]: ...
 
     @abstractmethod
@@ -55,6 +58,11 @@ class LargeObjects(ABC):
 def supported(connection: sa.Connection) -> bool:
     """Whether the database has large objects at all."""
     return dialects.of(connection).large_objects is not None
+
+
+def exist(connection: sa.Connection) -> bool:
+    """Whether the database holds any large object now."""
+    return supported(connection) and _objects(connection).exist(connection)
 
 
 def columns(database: Database, info: TableInfo) -> dict[str, str]:

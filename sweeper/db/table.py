@@ -133,6 +133,14 @@ class Table:
         """The hidden column that says where a row is stored."""
         return self.dialect.row_address
 
+    @property
+    def identity(self) -> list[Expression]:
+        """Values that tell all its rows apart within one statement, and are never NULL."""
+        if self.info.unique_keys and not self.has_null_keys:
+            return self.of(self.key)
+        heir = [self.dialect.part_id(self)] if self.dialect.catalog.inheritance else []
+        return [*self.of([self.address]), *heir]
+
     def of(self, columns: Sequence[Column]) -> list[Expression]:
         """The columns as SQL expressions."""
         return [self.sql.c[column.name] for column in columns]

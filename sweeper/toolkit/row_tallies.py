@@ -7,12 +7,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper.db.sql import Condition, Expression, bind
+from sweeper.db.sql import Expression, bind
 from sweeper.db.table import Table
 from sweeper.engine.approvals.tally import Tally
 from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError
 from sweeper.fleet.units import as_text
+from sweeper.toolkit.graph.family import Family
+from sweeper.toolkit.graph.queries import Descendants
 from sweeper.toolkit.rows import NO_SCOPE, Rows
 
 # A sample of this many rows for each eligible row proves most scopes to be within `max_share`.
@@ -29,20 +31,20 @@ def tally_rows(sweep: Pass, counted: Sequence[tuple[Rows, int]], what: str = "ro
     return _add_up(what, found)
 
 
-def tally_children(
-    sweep: Pass, what: str, families: Iterable[tuple[Rows, Table, Sequence[Condition]]]
-) -> Tally:
+def tally_children(sweep: Pass, what: str, children: Iterable[tuple[Family, Rows, Table]]) -> Tally:
     """Tally the rows of a child table that go with their parents.
 
-    Each family is one store's parents, its child table, and the joins between the two.
+    Each of `children` is one store's family, the rows of its root that go, and the child.
     """
     found = []
-    for parents, child, joins in families:
-        children = Rows(parents.database, child, sa.and_(*joins), store=parents.store)
-        # In a subquery, the user's own SQL cannot take a child's column for the parent's.
-        key = parents.table.of(parents.key)
-        going = children.where(sa.tuple_(*key).in_(parents.select(*key).correlate(None)))
-        whole = children.where(parents.whole(sweep).condition)
+    for family, parents, child in children:
+        going, whole = (
+            Rows(parents.database, child, joins.joined(child), store=parents.store)
+            for joins in (
+                Descendants.of_rows(family, parents),
+                Descendants(family, parents.whole(sweep).condition),
+            )
+        )
         found.append((parents, _tally_store(sweep, what, going, whole, parents.table, None)))
     return _add_up(what, found, dependent=True)
 

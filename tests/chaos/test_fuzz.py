@@ -171,7 +171,7 @@ def rows_archive():
     header = records.Header(1, "job", "run", "store", None, "sqlite", 2, table, {"c": table}, "v")
     row = {"id": 1, "v": {"hex": "00"}}
     lines = [records.Record(row, {"c": [row]}), records.Record({"id": 2, "v": {"float": "inf"}})]
-    return records.write(header, map(records.encode, lines))
+    return records.compress([header, *lines])
 
 
 def file_archive():

@@ -10,6 +10,7 @@ from sweeper.config.fleet import TableSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import dialects, large_objects, lexer, relations, rights, side_effects, sql
 from sweeper.db.database import ConnectionOptions, Database
+from sweeper.db.dialects.base import NewRows
 from sweeper.db.table import Table
 from sweeper.errors import Locked, Rejected, SweeperError, Transient
 from sweeper.retry import Retry
@@ -354,7 +355,7 @@ def test_children_are_found_by_their_parents(database, dialect, parent):
 
 
 def test_a_row_that_changes_has_a_new_version_if_it_has_any(database, dialect, parent):
-    seen = parent["note"] if dialect.row_version is None else dialect.row_version
+    (seen,) = dialect.version(parent) or [parent["note"]]
     query = sa.select(seen).select_from(parent.sql).order_by(parent["id"])
     before = database.rows(query)
     execute(database, "UPDATE parent SET note = 'new' WHERE id = 2")
@@ -423,11 +424,11 @@ def test_new_rows_are_inserted_exactly_and_over_nothing(database, dialect):
 
     def insert(*rows):
         return database.write(
-            lambda db: dialect.insert_new(db, table, table.info.columns, rows, table.key)
+            lambda db: dialect.insert_new(db, [NewRows(table, table.info.columns, rows, table.key)])
         )
 
     assert dialect.insert_obstacle(database, table) is None
-    assert insert((1, "é %s ?"), (2, None)) == [(1,), (2,)]
+    assert insert((1, "é %s ?"), (2, None)) == [[(1,), (2,)]]
     assert insert((1, "other")) is None
     assert dict(database.tuples(sa.select(*table.of(table.info.columns)))) == {1: "é %s ?", 2: None}
 

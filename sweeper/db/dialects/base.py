@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -62,6 +62,15 @@ class TypeFacts(NamedTuple):
 
     forbids_null: bool
     can_hold_time: bool
+
+
+class NewRows(NamedTuple):
+    """Rows to insert into one table."""
+
+    table: Table
+    columns: Sequence[Column]
+    rows: Sequence[Key]
+    returning: Sequence[Column]
 
 
 class Dialect(ABC):
@@ -232,6 +241,14 @@ class Dialect(ABC):
     def sample(self, stored: Expression, column: Column, length: int) -> Expression:
         """A value with its text cut to `length`, or NULL if it is binary or JSON."""
 
+    @abstractmethod
+    def size(self, stored: Expression, column: Column) -> Expression | None:
+        """How many bytes the driver reads for a value. None if its type is always small."""
+
+    @abstractmethod
+    def reads_as_json(self, column: Column) -> bool:
+        """Whether the driver gives only what JSON holds exactly: no bytes, and no infinity."""
+
     # Finding rows
 
     @property
@@ -244,10 +261,9 @@ class Dialect(ABC):
     def address_is_indexed(self) -> bool:
         """Whether rows can be read in order of their address without a sort."""
 
-    @property
     @abstractmethod
-    def row_version(self) -> Expression | None:
-        """Text that changes whenever a row does, or None if it keeps no versions."""
+    def version(self, table: Table) -> list[Expression]:
+        """Text that changes whenever a row does, as a list that is empty if it keeps none."""
 
     @abstractmethod
     def part_id(self, table: Table) -> Expression:
@@ -281,6 +297,12 @@ class Dialect(ABC):
         """
 
     @abstractmethod
+    def delete_together(
+        self, db: sa.Connection, rows: Mapping[Table, Condition]
+    ) -> dict[Table, int]:
+        """Delete rows that may refer to each other, children first, and count each table's."""
+
+    @abstractmethod
     def check_deferred(self, db: sa.Connection) -> None:
         """Fire now the triggers that wait for the commit."""
 
@@ -304,18 +326,11 @@ class Dialect(ABC):
         """Why no insert of ours could run, such as a function that only the application defines."""
 
     @abstractmethod
-    def insert_new(
-        self,
-        db: sa.Connection,
-        table: Table,
-        columns: Sequence[Column],
-        rows: Sequence[Key],
-        returning: Sequence[Column],
-    ) -> list[Key] | None:
-        """Insert rows exactly as given, and return the `returning` columns of each new row.
+    def insert_new(self, db: sa.Connection, inserts: Sequence[NewRows]) -> list[list[Key]] | None:
+        """Insert rows exactly as given, and return the `returning` columns of each table's.
 
-        It overwrites nothing. If a unique value is taken it returns None, and the caller must roll
-        back.
+        The rows may refer to each other in any order. It overwrites nothing: if a unique value is
+        taken it returns None, and the caller must roll back.
         """
 
     @abstractmethod

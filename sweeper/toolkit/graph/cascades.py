@@ -2,20 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any
-
-import sqlalchemy as sa
 
 from sweeper.db import relations
 from sweeper.db.database import Database, Row
-from sweeper.db.sql import Condition, Expression
+from sweeper.db.sql import Condition
 from sweeper.db.table import Key, Table
-from sweeper.db.table_info import Column
 from sweeper.errors import SweeperError
+from sweeper.toolkit.graph.links import Link, Query
 
-Query = sa.Select[*tuple[Any, ...]]
 Read = Callable[[Query], Sequence[Row]]
 
 _KEYS_AT_A_TIME = 2000
@@ -27,35 +23,6 @@ def refuse_cascades(database: Database, table: Table, *harmless: Table | None) -
     for reference in relations.references(database, table.info):
         if reference.cascades and reference.table not in exempt:
             raise SweeperError(f"deleting from {table} would cascade into {reference.table}")
-
-
-@dataclass(frozen=True)
-class Link:
-    """A foreign key along which a delete spreads."""
-
-    parent: Table
-    child: Table
-    pairs: tuple[tuple[str, str], ...]  # each of the child's columns, with the parent's
-    deletes: bool  # if not, it changes those columns
-
-    @property
-    def referred(self) -> list[Column]:
-        return [_column(self.parent, theirs) for _, theirs in self.pairs]
-
-    def children(self, parents: Condition, *columns: Expression) -> Query:
-        """Columns of the rows that refer to these parents."""
-        keys = [key.label(f"k{n}") for n, key in enumerate(self.parent.of(self.referred))]
-        chosen = sa.select(*keys).where(parents).subquery()
-        # The parent is on the left, since SQLite compares a key by the parent's collation.
-        own = self.child.of([_column(self.child, name) for name, _ in self.pairs])
-        joins = [key == column for key, column in zip(chosen.c, own, strict=True)]
-        return sa.select(*columns).select_from(chosen.join(self.child.sql, sa.and_(*joins)))
-
-    def has_parent(self, condition: Condition) -> Condition:
-        """The child's rows whose parent meets the condition."""
-        own = self.child.of([_column(self.child, name) for name, _ in self.pairs])
-        joins = [a == b for a, b in zip(self.parent.of(self.referred), own, strict=True)]
-        return sa.exists(sa.literal(1)).where(*joins, condition).correlate(self.child.sql)
 
 
 class Cascade:
@@ -101,7 +68,7 @@ class Cascade:
     def links_into(self, child: Table) -> list[Link]:
         """Every key of `child` to a table that the delete may reach, cascading or not."""
         return [
-            Link(parent, child, reference.pairs, reference.deletes)
+            Link.of(child, parent, reference)
             for parent in self.tables
             for reference in self._references(parent.info)
             if reference.table == child.qualified
@@ -125,11 +92,4 @@ class Cascade:
     def _link(self, parent: Table, reference: relations.ForeignKey, deletes: bool) -> Link:
         if reference.table not in self._tables:
             self._tables[reference.table] = self._find(reference.table)
-        return Link(parent, self._tables[reference.table], reference.pairs, deletes)
-
-
-def _column(table: Table, name: str) -> Column:
-    """By the database's name for it, which a mapping may give another meaning."""
-    if column := table.info.column(name):
-        return column
-    raise SweeperError(f"a foreign key names {name!r}, which is no column of {table}")
+        return replace(Link.of(self._tables[reference.table], parent, reference), deletes=deletes)

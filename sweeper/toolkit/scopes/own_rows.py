@@ -16,7 +16,8 @@ from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError
 from sweeper.fleet.tables import Tables
 from sweeper.fleet.units import Scope
-from sweeper.toolkit.graph.cascades import Cascade, Link, Read
+from sweeper.toolkit.graph.cascades import Cascade, Read
+from sweeper.toolkit.graph.links import Link
 from sweeper.toolkit.rows import Rows
 
 _WAY_OUT = "remove or detach those rows first"

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from sweeper.db import large_objects
-from sweeper_jobs.retention import removal
+from sweeper_jobs.retention import archiving
 from tests.jobs.retention.archiving import Site, configure, counts, restore, sweep, versions
 
 pytestmark = pytest.mark.layouts("postgres-shared")
@@ -140,7 +140,7 @@ def test_a_row_stays_if_its_object_is_unreadable_or_too_large(platform, monkeypa
 
 
 def test_large_objects_are_spread_over_the_archives_objects(platform, monkeypatch):
-    monkeypatch.setattr(removal, "_OBJECT_BYTES", 10)
+    monkeypatch.setattr(archiving, "_OBJECT_BYTES", 10)
     site = site_with_bodies(platform, rows=5)
     before = site.sql(CONTENTS)
     assert sweep(platform) == 5

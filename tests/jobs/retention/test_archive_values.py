@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from sweeper_jobs.retention import removal
+from sweeper_jobs.retention import archiving
 from tests.jobs.retention.archiving import OLD, Site, configure, counts, objects, restore, sweep
 
 TEXTS = ["", " ", "NULL", "é\u2028😀", "a\r\nb", "%s ? :x '\"\\", '{"hex":"00"}', "007", "1e3"]
@@ -107,7 +107,7 @@ def test_sqlite_keeps_each_value_and_its_type(platform):
 
 @pytest.mark.slow
 def test_wide_rows_are_not_held_all_at_once(platform, monkeypatch):
-    monkeypatch.setattr(removal, "_OBJECT_BYTES", 1 << 20)
+    monkeypatch.setattr(archiving, "_OBJECT_BYTES", 1 << 20)
     monkeypatch.setattr("sweeper.sinks.folder.CHUNK", 1 << 16)
     site = Site(platform, rows=1, batch_pause="1ms", max_share=1)
     assert sweep(platform) == 1  # imports are not what is measured

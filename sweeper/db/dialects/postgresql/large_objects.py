@@ -44,6 +44,9 @@ _OBJECTS = sa.table("pg_largeobject_metadata", sa.column("oid"), sa.column("xmin
 
 
 class PostgresLargeObjects(LargeObjects):
+    def exist(self, connection: sa.Connection) -> bool:
+        return connection.scalar(sa.select(_OBJECTS.c.oid).limit(1)) is not None
+
     def columns(self, database: Database, info: TableInfo) -> dict[str, str]:
         found = {column.name: "text" for column in info.columns if column.type == "text"}
         names = {"name": quoted(info.schema, info.name)}

@@ -1,18 +1,18 @@
 """Finds, locks and inserts rows in PostgreSQL."""
 
 import json
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from sweeper.db.database import Database
-from sweeper.db.dialects.base import Dialect
+from sweeper.db.dialects.base import Dialect, NewRows
+from sweeper.db.dialects.postgresql import insertion
 from sweeper.db.dialects.postgresql.large_objects import PostgresLargeObjects
 from sweeper.db.sql import Condition, Declared, Expression, bind, execute
 from sweeper.db.table import Key, Table
-from sweeper.db.table_info import Column, is_utf8, listed
+from sweeper.db.table_info import Column
 
 _UNIQUE_OR_EXCLUDED = ("23505", "23P01")
 
@@ -20,9 +20,11 @@ _UNIQUE_OR_EXCLUDED = ("23505", "23P01")
 class PostgresRows(Dialect):
     row_address = Column("ctid", "tid", "other", nullable=False)
     address_is_indexed = False
-    row_version = sa.cast(sa.literal_column("xmin"), sa.Text)
     foreign_keys_are_optional = False
     large_objects = PostgresLargeObjects()
+
+    def version(self, table: Table) -> list[Expression]:
+        return [sa.cast(sa.literal_column(f"{table.qualified}.xmin"), sa.Text)]
 
     def part_id(self, table: Table) -> Expression:
         return sa.literal_column(f"{table.qualified}.tableoid::int8")
@@ -52,7 +54,18 @@ class PostgresRows(Dialect):
 
     def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
         query = sa.select(sa.literal(1)).select_from(table.sql).where(rows())
-        db.execute(query.with_for_update()).all()
+        db.execute(sa.select(sa.func.count()).select_from(query.with_for_update().subquery()))
+
+    def delete_together(
+        self, db: sa.Connection, rows: Mapping[Table, Condition]
+    ) -> dict[Table, int]:
+        """Foreign keys are checked when a statement ends, so one statement does it all."""
+        deletes = {table: sa.delete(table.sql).where(going) for table, going in rows.items()}
+        if len(deletes) == 1:  # a table with a rule cannot be changed in a WITH
+            return {table: db.execute(delete).rowcount for table, delete in deletes.items()}
+        gone = [delete.returning(sa.literal_column("1")).cte() for delete in deletes.values()]
+        counts = [sa.select(sa.func.count()).select_from(each).scalar_subquery() for each in gone]
+        return dict(zip(rows, db.execute(sa.select(*counts)).one(), strict=True))
 
     def check_deferred(self, db: sa.Connection) -> None:
         execute(db, "SET CONSTRAINTS ALL IMMEDIATE")
@@ -72,21 +85,9 @@ class PostgresRows(Dialect):
     def insert_obstacle(self, database: Database, table: Table) -> None:
         return None  # every function lives in the server
 
-    def insert_new(
-        self,
-        db: sa.Connection,
-        table: Table,
-        columns: Sequence[Column],
-        rows: Sequence[Key],
-        returning: Sequence[Column],
-    ) -> list[Key] | None:
-        head = f"INSERT INTO {table.qualified} ({listed(columns)}) OVERRIDING SYSTEM VALUE"
-        marks = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * len(rows))
-        tail = f"RETURNING {listed(returning)}"
-        statement = f"{head.replace('%', '%%')} VALUES {marks} {tail.replace('%', '%%')}"
-        values = [v if is_utf8(v) else v.encode(errors="surrogateescape") for v in chain(*rows)]
+    def insert_new(self, db: sa.Connection, inserts: Sequence[NewRows]) -> list[list[Key]] | None:
         try:
-            return list(map(tuple, db.exec_driver_sql(statement, tuple(values))))
+            return insertion.insert(db, inserts)
         except sa.exc.IntegrityError as error:  # a table with a deferrable key refuses ON CONFLICT
             if getattr(error.orig, "sqlstate", None) in _UNIQUE_OR_EXCLUDED:
                 return None

@@ -42,3 +42,13 @@ class PostgresValues(Dialect):
         if column.family in ("text", "other"):
             return sa.func.substr(sa.cast(stored, sa.Text), 1, length)
         return stored
+
+    def size(self, stored: Expression, column: Column) -> Expression | None:
+        if column.family in ("integer", "timestamptz", "timestamp", "date"):
+            return None
+        return sa.func.octet_length(
+            stored if column.family == "bytes" else sa.cast(stored, sa.Text)
+        )
+
+    def reads_as_json(self, column: Column) -> bool:
+        return column.family not in ("bytes", "other")  # a domain may hide bytes

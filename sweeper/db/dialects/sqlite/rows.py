@@ -1,25 +1,30 @@
 """Finds, locks and inserts rows in SQLite."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
 
 from sweeper.db.database import Database
-from sweeper.db.dialects.base import Dialect
+from sweeper.db.dialects.base import Dialect, NewRows
 from sweeper.db.sql import Condition, Expression, bind, execute
 from sweeper.db.table import Key, Table
 from sweeper.db.table_info import Column, is_utf8, listed
+
+_MOST_VALUES = 30_000  # under the limit on one statement's parameters
+_DEFER_KEYS = "PRAGMA defer_foreign_keys = ON"  # until the transaction ends
 
 
 class SQLiteRows(Dialect):
     row_address = Column("_rowid_", "INTEGER", "integer", nullable=False)
     address_is_indexed = True
-    row_version = None
     foreign_keys_are_optional = True
     large_objects = None
+
+    def version(self, table: Table) -> list[Expression]:
+        return []
 
     def part_id(self, table: Table) -> Expression:
         return sa.null()
@@ -44,6 +49,18 @@ class SQLiteRows(Dialect):
 
     def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
         """A write transaction has locked the whole file already."""
+
+    def delete_together(
+        self, db: sa.Connection, rows: Mapping[Table, Condition]
+    ) -> dict[Table, int]:
+        execute(db, _DEFER_KEYS)
+        # Counted apart, since a row that a cascade takes first is in no statement's count.
+        counts = {t: sa.select(sa.func.count()).select_from(t.sql).where(rows[t]) for t in rows}
+        gone = {table: db.execute(count).scalar_one() for table, count in counts.items()}
+        for table, going in rows.items():
+            db.execute(sa.delete(table.sql).where(going))
+            gone[table] -= db.execute(counts[table]).scalar_one()
+        return gone
 
     def check_deferred(self, db: sa.Connection) -> None:
         """No trigger waits for the commit."""
@@ -72,27 +89,29 @@ class SQLiteRows(Dialect):
 
         return database.read(compile_insert)
 
-    def insert_new(
-        self,
-        db: sa.Connection,
-        table: Table,
-        columns: Sequence[Column],
-        rows: Sequence[Key],
-        returning: Sequence[Column],
-    ) -> list[Key] | None:
+    def insert_new(self, db: sa.Connection, inserts: Sequence[NewRows]) -> list[list[Key]] | None:
+        execute(db, _DEFER_KEYS)
+        placed = [list(_insert(db, new)) for new in inserts]
+        return placed if list(map(len, placed)) == [len(new.rows) for new in inserts] else None
+
+    def restored_type(self, database: Database, source: str, spelling: str, fallback: str) -> str:
+        return ""  # a column with no type keeps every value as it is
+
+
+def _insert(db: sa.Connection, new: NewRows) -> Iterator[Key]:
+    step = _MOST_VALUES // len(new.columns)
+    for start in range(0, len(new.rows), step):
+        rows = new.rows[start : start + step]
         # Text that is not UTF-8 can be bound only as bytes.
         marks = [", ".join("?" if is_utf8(v) else "CAST(? AS TEXT)" for v in row) for row in rows]
         values = [v if is_utf8(v) else v.encode(errors="surrogateescape") for v in chain(*rows)]
         # DO NOTHING overrules a table's own ON CONFLICT REPLACE, and leaves its triggers' alone.
         statement = (
-            f"INSERT INTO {table.qualified} ({listed(columns)}) VALUES ({'), ('.join(marks)})"
-            f" ON CONFLICT DO NOTHING RETURNING {listed(returning)}"
+            f"INSERT INTO {new.table.qualified} ({listed(new.columns)})"
+            f" VALUES ({'), ('.join(marks)}) ON CONFLICT DO NOTHING"
+            f" RETURNING {listed(new.returning)}"
         )
-        inserted = list(map(tuple, db.exec_driver_sql(statement, tuple(values))))
-        return inserted if len(inserted) == len(rows) else None
-
-    def restored_type(self, database: Database, source: str, spelling: str, fallback: str) -> str:
-        return ""  # a column with no type keeps every value as it is
+        yield from map(tuple, db.exec_driver_sql(statement, tuple(values)))
 
 
 def _set_of(keys: Sequence[Key], width: int) -> Any:

@@ -39,3 +39,9 @@ class SQLiteValues(Dialect):
     def sample(self, stored: Expression, column: Column, length: int) -> Expression:
         cut = {"text": sa.func.substr(stored, 1, length), "blob": sa.null()}
         return sa.case(cut, value=sa.func.typeof(stored), else_=stored)
+
+    def size(self, stored: Expression, column: Column) -> Expression:
+        return sa.func.length(sa.cast(stored, Declared("BLOB")))
+
+    def reads_as_json(self, column: Column) -> bool:
+        return False

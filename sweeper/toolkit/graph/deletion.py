@@ -1,0 +1,111 @@
+"""Deletes rows with their families, within the caller's transaction."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from sweeper.caching import cached_property
+from sweeper.db import side_effects
+from sweeper.db.sql import Condition
+from sweeper.db.table import Key, Table
+from sweeper.errors import SweeperError
+from sweeper.toolkit.graph.family import Family
+from sweeper.toolkit.graph.ordering import order_rows
+from sweeper.toolkit.graph.queries import Descendants
+from sweeper.toolkit.rows import Rows
+
+T = TypeVar("T")
+
+
+@dataclass
+class Removed:
+    """What one transaction did."""
+
+    keys: list[Key] = field(default_factory=list)  # of the root's rows
+    deleted: Counter[Table] = field(default_factory=Counter)
+    unlinked: Counter[Table] = field(default_factory=Counter)
+
+
+class Deleter:
+    """The steps of a delete: `lock`, find what is `deletable`, `unlink`, and `delete`.
+
+    With `by_scope`, a row stays if one of its children is another scope's.
+    """
+
+    def __init__(self, family: Family, *, by_scope: bool) -> None:
+        self.family = family
+        self.scoped = [child for child in family.children if by_scope and "scope_id" in child]
+        self._database = family.tables.database
+
+    @cached_property
+    def has_triggers(self) -> bool:
+        return side_effects.possible(self._database, [table.info for table in self.family.members])
+
+    @property
+    def can_be_kept(self) -> bool:
+        """Whether anything but the root's own condition can keep a row."""
+        return bool(self.family.referrers or self.scoped)
+
+    def write(self, transaction: Callable[[sa.Connection], T]) -> T:
+        """Run the steps in a transaction.
+
+        SQLite follows a cascade row by row, and only 1,000 deep. These steps leave its keys nothing
+        to do, so where they loop they are switched off, unless a trigger may need them.
+        """
+        family = self.family
+        loops = family.is_cyclic or any(map(family.refers_to_itself, family.members))
+        is_unchecked = loops and family.root.dialect.foreign_keys_are_optional
+        return self._database.write(transaction, ddl=is_unchecked and not self.has_triggers)
+
+    def lock(self, connection: sa.Connection, keys: Sequence[Key]) -> None:
+        """After this the roots cannot change, and nothing can come to refer to their families."""
+        family, going = self.family, Descendants.of_keys(self.family, keys)
+        for table in family.members:
+            if table is family.root or any(link.parent is table for link in family.links):
+                table.dialect.lock_rows(connection, table, partial(going.rows, table))
+
+    def deletable(
+        self, connection: sa.Connection, rows: Rows, keys: Sequence[Key]
+    ) -> list[list[Key]]:
+        """The keys that are among `rows` and that nothing keeps, in groups and in order."""
+        family, fetch = self.family, partial(self._database.tuples_on, connection)
+        going, width = Descendants.of_keys(family, keys), len(family.root.key)
+        kept: list[Condition] = [*map(going.is_referenced, family.external)]
+        kept += map(going.has_foreign, self.scoped)
+        free = set(fetch(rows.where(going.roots, *(~each for each in kept)).select(*going.key)))
+        edges = [(r[:width], r[width:]) for k in family.internal for r in fetch(going.edges(k))]
+        return order_rows([key for key in keys if key in free], edges).groups
+
+    def unlink(self, connection: sa.Connection, keys: Sequence[Key]) -> Counter[Table]:
+        """Clear the references from rows that stay."""
+        family, going = self.family, Descendants.of_keys(self.family, keys)
+        unlinked: Counter[Table] = Counter()
+        for link in family.unlinks:
+            table, referring = link.child, going.unlinked(link)
+            nulls = dict.fromkeys(table.of(family.cleared(link)), sa.null())
+            update = sa.update(table.sql).where(referring).values(nulls)
+            unlinked[table] += connection.execute(update).rowcount
+            left = sa.select(sa.literal(1)).select_from(table.sql).where(referring)
+            if connection.scalar(left.limit(1)):
+                raise SweeperError(f"a trigger or policy kept {link} from being unlinked")
+        return unlinked
+
+    def delete(self, connection: sa.Connection, keys: Sequence[Key]) -> Counter[Table]:
+        """Delete families that are locked, deletable and unlinked. Children go first."""
+        family, going = self.family, Descendants.of_keys(self.family, keys)
+        order = family.members[::-1]
+        deleted: Counter[Table] = Counter()
+        for tables in [order] if family.is_cyclic else [[table] for table in order]:
+            rows = {table: going.rows(table) for table in tables}
+            if family.is_cyclic or family.refers_to_itself(tables[0]):
+                deleted.update(family.root.dialect.delete_together(connection, rows))
+            else:
+                statement = sa.delete(tables[0].sql).where(rows[tables[0]])
+                deleted[tables[0]] = connection.execute(statement).rowcount
+        if deleted[family.root] != len(keys):
+            raise SweeperError(f"a trigger or policy on {family.root} changed what was deleted")
+        return deleted
