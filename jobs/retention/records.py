@@ -181,7 +181,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[Any]:
     source = readable(chunks)
     try:
         with igzip.IGzipFile(fileobj=source) as file:  # type: ignore[no-untyped-call]
-            header = msgspec.json.decode(file.readline(), type=Header)
+            header = msgspec.json.decode(next(file, b""), type=Header)
             _check_header(header)
             yield header
             count = 0
