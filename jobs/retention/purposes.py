@@ -28,6 +28,7 @@ _ACCOUNTS = (
 _CONFIGURATION = (
     "[a-z]*(setting|config|configuration|preference)|option|parameter|flag|feature|polic(y|ie)"
     "|rule|schedule|periodic_?task|template|meta|metadata|offset|checkpoint|site"
+    "|schema_change"
 )
 # Applications read a log or history of these, to enforce a rule or to prove consent.
 _PROOF = r"(^|_|historical)(password|credential|consent|secret)s?(_|$)"
@@ -48,6 +49,7 @@ _DELIVERY_COLUMN = (
     r"(^|_)(sent|delivered|published|dispatched|processed|acked|retr(y|ies)|attempts)(_|$)"
 )
 _EVENT_STORE_COLUMN = r"^(aggregate|stream)_?(id|name)$"
+_PREDECESSOR = r"(^|_)(old|prev|previous|prior|last|predecessor)(_|$)"
 _STATUS = (
     r"(^|_)(status|state)(_name)?$|^((is|was|has)_)?"
     r"(sent|processed|published|delivered|dispatched|handled|done|completed|acked|pending)$"
@@ -59,9 +61,9 @@ _DELIVERY = r"(^|_)(delivered|published|sent|dispatched|drained|acked|acknowledg
 _HISTORY_TIME = r"^(history|audit)_(date|time|at)"
 _RECORDED = r"^(action|change|event|attempt)_(date|time)|^(changed|logged|recorded)"
 _CHANGE = r"updated|modified|last_(activity|access|seen|used)"
-_CREATION = r"creat|insert|occurred|added|^z?(at|ts|time|timestamp|date|datetime)$"
+_CREATION = r"creat|insert|occurred|added|^z?(at|ts|time|timestamp|date|datetime|dttm)$"
 # These say nothing of how old a row is, or that it is no longer needed.
-_NO_AGE = r"birth|^dob$|last_login|(^|_)(due|scheduled|next)(_|$)"
+_NO_AGE = r"birth|^dob$|last_(login|expired)|(^|_)(due|scheduled|next)(_|$)"
 
 
 @dataclass
@@ -151,6 +153,11 @@ def status_columns(table: Table) -> list[str]:
     """The columns that may say whether a row has been dealt with, and are no times."""
     columns = [c for c in table.info.columns if not re.search("date|time", c.type, re.I)]
     return [column.name for column in columns if _matches(_STATUS, column.name)]
+
+
+def is_predecessor(column: str) -> bool:
+    """Whether a key is named as one by which each row refers to the row before it."""
+    return _matches(_PREDECESSOR, column)
 
 
 def _history(table: Table, times: Sequence[samples.Times]) -> Purpose:

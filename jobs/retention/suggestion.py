@@ -2,18 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
 from sweeper import (
-    Child,
-    Family,
-    Link,
     Rows,
     Suggestion,
-    SweeperError,
     Table,
     Tables,
     relations,
@@ -21,7 +16,7 @@ from sweeper import (
     sql,
 )
 
-from . import purposes
+from . import dependents, purposes
 from .purposes import Purpose
 from .survey import require_key
 
@@ -51,18 +46,13 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     _ask_for_zone(job, table, purpose)
     finished, statuses = _succeeded(job, sample, purpose)
     _add_evidence(job, sample, purpose, shift, finished, times)
-    family, children = _with_children(tables, table)
+    family = dependents.propose(job, tables, table)
     for link in family.links:  # raise now if a plan could not read one of them
         Rows(tables.database, link.child, sa.true()).count(0)
     for member in family.members:
         for trigger in relations.delete_triggers(tables.database, member.info):
             job.ask(f"Should the trigger {trigger} fire for rows that only grew old?")
-    job.set(
-        "children",
-        [c if isinstance(c, str) else {"table": c.table, "on": c.on} for c in children],
-        "Their rows go with their parent, as ON DELETE CASCADE would have it.",
-    )
-    spared = [_unreferenced(tables, family, k) for k in family.external if k.cascades]
+    spared = dependents.spared(family)
     reasons = ["rows that did not succeed"] if statuses else []
     if spared:
         reasons.append("rows whose deletion would change other tables")
@@ -163,43 +153,3 @@ def _add_evidence(
                 f"Is {name} the time to go by? In some rows that would go,"
                 f" {other.column.name} is not as old."
             )
-
-
-def _with_children(tables: Tables, table: Table) -> tuple[Family, list[str | Child]]:
-    """The table's family, with every table that its deletes cascade into and that can join it."""
-    children: list[str | Child] = []
-    family, tried = Family(tables, table, children), {table.info}
-    while link := next((k for k in family.links if k.deletes and k.child.info not in tried), None):
-        tried.add(link.child.info)
-        if purposes.protected_content(link.child) or tables.schema not in (
-            None,
-            link.child.info.schema,
-        ):
-            continue
-        name = tables.spelling(link.child)
-        by_key = [Child(name, dict(sorted(link.pairs)))] if link.parent is table else []
-        forms: list[str | Child] = [name, *by_key]
-        for child in forms:
-            with suppress(SweeperError):
-                family = Family(tables, table, [*children, child])
-                children.append(child)
-                break
-    return family, children
-
-
-def _unreferenced(tables: Tables, family: Family, link: Link) -> str:
-    """SQL that is true of the rows to whose family nothing refers by this link."""
-
-    def name(table: Table) -> str:
-        """With no schema in a tenant's, so that the same SQL serves every tenant."""
-        own = table.info.schema == tables.schema
-        return sql.quoted(table.info.name) if own else table.qualified
-
-    chain = [link, *family.ancestry(link.parent)]
-    joins = [
-        f"{name(k.child)}.{sql.quoted(own)} = {name(k.parent)}.{sql.quoted(theirs)}"
-        for k in chain
-        for own, theirs in sorted(k.pairs)
-    ]
-    sources = ", ".join(name(k.child) for k in chain)
-    return f"NOT EXISTS (SELECT 1 FROM {sources} WHERE {' AND '.join(joins)})"

@@ -35,10 +35,11 @@ def test_a_log_gets_retention_with_the_tables_that_it_cascades_into(platform):
 
     assert list(jobs) == ["log"]
     named = [c if isinstance(c, str) else c["table"] for c in jobs["log"]["children"]]
-    assert sorted(named) == ["lines", "swaps", "tags"]  # reviews and refunds stay
+    assert sorted(named) == ["lines", "swaps", "tags"]  # refunds stay
+    assert (jobs["log"]["unlink"], "cascade" in jobs["log"]) == (["reviews"], False)
     assert "keyless has no unique key" in path.read_text()
     assert "timeless" not in path.read_text()
-    assert plan(path)["log"]["eligible"] == 1
+    assert plan(path)["log"]["eligible"] == 2
     assert database.values("log", "id") == [1, 2, 3, 4]
 
 

@@ -10,9 +10,9 @@ TENANT = """
 CREATE SCHEMA "@";
 CREATE TABLE "@".log (id int PRIMARY KEY, at timestamptz);
 CREATE TABLE "@".lines (id int PRIMARY KEY, log int REFERENCES "@".log ON DELETE CASCADE);
-CREATE TABLE "@".notes (id int PRIMARY KEY, log int REFERENCES "@".log ON DELETE SET NULL);
+CREATE TABLE "@".invoices (id int PRIMARY KEY, log int REFERENCES "@".log ON DELETE SET NULL);
 INSERT INTO "@".log VALUES (1, '{old}'), (2, '{old}'), (3, '{new}'), (4, '{new}');
-INSERT INTO "@".notes VALUES (1, 2)"""
+INSERT INTO "@".invoices VALUES (1, 2)"""
 
 
 def tenants(platform, names, shared):
