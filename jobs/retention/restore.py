@@ -205,6 +205,9 @@ def _with_other_children(
     broken = {}
     for name, layout in header.children.items():
         pairs = [(parent, child) for parent in parents for child in parent.rows_of(name)]
+        if layout.is_shared:  # a row that is under several of them is there only once
+            first: dict[bytes, Record] = {}
+            pairs = [(p, c) for p, c in pairs if first.setdefault(records.encode(c.row), p) is p]
         if not pairs:
             continue
         children, present = [child for _, child in pairs], [False] * len(pairs)

@@ -297,6 +297,10 @@ class Dialect(ABC):
         """
 
     @abstractmethod
+    def modify(self, db: sa.Connection, statement: sa.Update | sa.Delete) -> int:
+        """Run a statement that may begin with WITH, and count the rows that it changed."""
+
+    @abstractmethod
     def delete_together(
         self, db: sa.Connection, rows: Mapping[Table, Condition]
     ) -> dict[Table, int]:

@@ -88,7 +88,7 @@ class Deleter:
             table, referring = link.child, going.unlinked(link)
             nulls = dict.fromkeys(table.of(family.cleared(link)), sa.null())
             update = sa.update(table.sql).where(referring).values(nulls)
-            unlinked[table] += connection.execute(update).rowcount
+            unlinked[table] += table.dialect.modify(connection, update)
             left = sa.select(sa.literal(1)).select_from(table.sql).where(referring)
             if connection.scalar(left.limit(1)):
                 raise SweeperError(f"a trigger or policy kept {link} from being unlinked")
@@ -105,7 +105,7 @@ class Deleter:
                 deleted.update(family.root.dialect.delete_together(connection, rows))
             else:
                 statement = sa.delete(tables[0].sql).where(rows[tables[0]])
-                deleted[tables[0]] = connection.execute(statement).rowcount
+                deleted[tables[0]] = family.root.dialect.modify(connection, statement)
         if deleted[family.root] != len(keys):
             raise SweeperError(f"a trigger or policy on {family.root} changed what was deleted")
         return deleted

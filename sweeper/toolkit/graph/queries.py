@@ -12,12 +12,16 @@ from sweeper.toolkit.rows import Rows
 
 
 class Descendants:
-    """Some rows of a family's root, with all that belongs to them or refers to them."""
+    """Some rows of a family's root, with all that belongs to them or refers to them.
+
+    The SQL uses joins and WITH in place of nesting, which SQLite parses only about ten deep.
+    """
 
     def __init__(self, family: Family, roots: Condition) -> None:
         self.family = family
         self.roots = roots
         self.key = family.root.of(family.root.key)
+        self._by_table: dict[Table, sa.CTE] = {}
 
     @staticmethod
     def of_keys(family: Family, keys: Sequence[Key]) -> "Descendants":
@@ -27,7 +31,8 @@ class Descendants:
     def of_rows(family: Family, rows: Rows) -> "Descendants":
         """In a subquery, the user's own SQL cannot take a child's column for the root's."""
         key = rows.table.of(rows.table.key)
-        return Descendants(family, sa.tuple_(*key).in_(rows.select(*key).correlate(None)))
+        chosen = rows.select(*labelled("c", key)).cte()
+        return Descendants(family, sa.tuple_(*key).in_(sa.select(chosen).correlate(None)))
 
     def rows(self, table: Table) -> Condition:
         """A member's rows, as a condition on that table alone."""
@@ -35,9 +40,9 @@ class Descendants:
         if not links:
             return self.roots
         if len(links) == 1:
-            return table.dialect.children(table, links[0].sides(), self.rows(links[0].parent))
+            return table.dialect.children(table, links[0].sides(), self.joined(links[0].parent))
         identity = self._by_every_path(table).c[len(self.key) :]
-        return sa.tuple_(*table.identity).in_(sa.select(*identity))
+        return sa.tuple_(*table.identity).in_(sa.select(*identity).correlate(None))
 
     def count(self, table: Table) -> Query:
         return sa.select(sa.func.count()).select_from(table.sql).where(self.rows(table))
@@ -88,7 +93,7 @@ class Descendants:
     def unlinked(self, link: Link) -> Condition:
         """The rows whose reference must be cleared: those that are not going themselves."""
         child = link.child
-        found = link.children(self.rows(link.parent), *child.identity).correlate(None)
+        found = link.children(self.joined(link.parent), *child.identity).correlate(None)
         referring = sa.tuple_(*child.identity).in_(found)
         if child not in self.family.owning:
             return referring
@@ -103,8 +108,13 @@ class Descendants:
             return equal(self._by_every_path(table).c, [*self.key, *table.identity])
         return [*links[0].joins(), *self._path(links[0].parent)] if links else []
 
-    def _by_every_path(self, table: Table) -> sa.Subquery:
+    def _by_every_path(self, table: Table) -> sa.CTE:
         """Each root's key with the identity of each of its rows in a table that has many paths."""
+        if table not in self._by_table:
+            self._by_table[table] = self._unite_paths(table)
+        return self._by_table[table]
+
+    def _unite_paths(self, table: Table) -> sa.CTE:
         links = self.family.owning[table]
         loops = [link for link in links if link.parent is table]
         referred = [column for link in loops for column in table.of(link.referred)]
@@ -114,15 +124,15 @@ class Descendants:
             for link in links
             if link not in loops
         ]
-        found = sa.union(*paths).subquery()
+        found = sa.union(*paths).cte()
         if not loops:
             return found
 
         # Rows that refer to their own table, to any depth. UNION ends a cycle.
-        tree = sa.select(found).cte(recursive=True, nesting=True)
+        tree = sa.select(found).cte(recursive=True)
         width = len(self.key) + len(table.identity)
         rest = iter(list(tree.c)[width:])
         steps = [sa.and_(*link.joins([next(rest) for _ in link.pairs])) for link in loops]
         deeper = sa.select(*list(tree.c)[: len(self.key)], *columns[len(self.key) :])
         whole = tree.union(deeper.where(sa.or_(*steps)).correlate(None))
-        return sa.select(*list(whole.c)[:width]).distinct().subquery()
+        return sa.select(*list(whole.c)[:width]).distinct().cte()

@@ -3,6 +3,7 @@
 import re
 import tomllib
 import tracemalloc
+from itertools import pairwise
 
 import pytest
 
@@ -77,6 +78,19 @@ def test_the_guard_counts_rows_that_a_cascade_reaches_once(site):
 
     assert "5 is more than max_rows" in site.run(cascade=True, max_rows=4).reason
     assert site.run(cascade=True, max_rows=5).report["children_deleted"] == 4
+
+
+def test_a_cascade_is_followed_twelve_tables_deep(site):
+    site.fill(1)
+    names = ["t", *(f"c{n}" for n in range(12))]
+    for parent, child in pairwise(names):
+        site.make(
+            f"create table {child} (id int primary key, up int references {parent} {CASCADE})",
+            f"insert into {child} values (1, 1)",
+        )
+
+    assert site.run(cascade=True, archive="lake").report["children_deleted"] == 12
+    assert (counts(restore(site.platform)), site.left("c11")) == ({"restored": 1}, [1])
 
 
 @postgres_only
@@ -237,7 +251,7 @@ def test_a_refused_row_stops_no_other_and_is_not_archived_again(platform):
 
 def test_passes_that_keep_failing_archive_a_batch_once(platform):
     site = Exports(platform)
-    site.sql("create table totals (n int); " if site.sqlite else "create table totals (n int)")
+    site.sql("create table totals (n int)")
     site.sql("insert into totals values (0)")
     site.trigger("count_them", "after delete on exports", "update totals set n = n + 1;")
 
@@ -253,7 +267,9 @@ def test_a_parent_with_more_children_than_fit_in_memory(platform, monkeypatch):
     site.sql(f"{series(600)} insert into likes select i, 2 from n")
     site.sql(f"{series(3000)} insert into parts select i + 9, 2, :v from n", v="x" * 10_000)
     before = site.dump()
-    platform.run("old", "--dry-run")  # imports are not what is measured
+    platform.configure("old", where="id = 1")
+    assert platform.run("old").report["deleted"] == 1  # imports are not what is measured
+    platform.configure("old", where="id > 0")
 
     tracemalloc.start()
     try:
@@ -262,7 +278,7 @@ def test_a_parent_with_more_children_than_fit_in_memory(platform, monkeypatch):
     finally:
         tracemalloc.stop()
 
-    assert (run.report["children_deleted"], counts(restored)) == (3003, {"restored": 3})
+    assert (run.report["children_deleted"], counts(restored)) == (3002, {"restored": 3})
     assert peak < 3000 * 10_000 / 2
     assert (site.dump(), site.sql("select count(e) from likes")) == (before, [(600,)])
     assert (counts(restore(platform)), versions(platform)) == ({"present": 3}, [3] * 3)

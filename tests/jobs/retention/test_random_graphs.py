@@ -118,7 +118,7 @@ def test_a_pass_and_its_restore(platform, seed):
     after = graph.dump()
     gone = {(table, id_) for table in before for id_ in before[table].keys() - after[table].keys()}
     roots = before["t0"].keys() - after["t0"].keys()
-    assert all("chained" in error["error"] for error in run.errors) and not run.reason, run
+    assert all("chained" in error["error"] for error in run.errors) and run.outcome != "failed", run
     assert {before["t0"][root]["at"] for root in roots} <= {OLD}
     assert gone == graph.cascade_from(roots, before, unlink)
     for table, rows in after.items():

@@ -56,6 +56,9 @@ class PostgresRows(Dialect):
         query = sa.select(sa.literal(1)).select_from(table.sql).where(rows())
         db.execute(sa.select(sa.func.count()).select_from(query.with_for_update().subquery()))
 
+    def modify(self, db: sa.Connection, statement: sa.Update | sa.Delete) -> int:
+        return db.execute(statement).rowcount
+
     def delete_together(
         self, db: sa.Connection, rows: Mapping[Table, Condition]
     ) -> dict[Table, int]:

@@ -50,6 +50,10 @@ class SQLiteRows(Dialect):
     def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
         """A write transaction has locked the whole file already."""
 
+    def modify(self, db: sa.Connection, statement: sa.Update | sa.Delete) -> int:
+        db.execute(statement)  # whose count the driver gives only if it begins with its verb
+        return int(db.execute(sa.select(sa.func.changes())).scalar_one())
+
     def delete_together(
         self, db: sa.Connection, rows: Mapping[Table, Condition]
     ) -> dict[Table, int]:
