@@ -44,7 +44,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
 def _check_stamp(checkup: Checkup, settings: Settings, database: Database, table: Table) -> None:
     checkup.may(database, table, "UPDATE", "drained_at")
     time = table.time("drained_at")
-    with checkup.trying("set `time_format` to epoch_s, epoch_ms or epoch_us"):
+    with checkup.trying("set `time_format` to the unit of its numbers, such as epoch_ms"):
         earlier = samples.first_values(database, table, time.stored)
         time.write(datetime.now(UTC), next(iter(earlier), None))
     if settings.prune_after:

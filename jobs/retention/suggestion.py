@@ -24,7 +24,8 @@ _RETAIN = timedelta(days=365)
 # Of the other epochs in use the nearest is GPS's, which reads ten years too old as Unix time.
 _SURELY_UNIX = timedelta(days=9 * 365)
 _SECONDS_BEFORE_2001 = 978_307_200
-_PER_SECOND = {"epoch_s": 1, "epoch_ms": 1_000, "epoch_us": 1_000_000}
+# Seconds since 2001 are `apple_s`. These finer units have no such format, and need a sum.
+_PER_SECOND = {"epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 # An earlier time is more likely a stand-in for "never" or "not yet".
 _FIRST_REAL_YEAR = 1990
 _SUCCESS = re.compile(r"success(ful)?|succeeded|completed?|done|finished", re.I)
@@ -65,7 +66,13 @@ def _set_time(job: Suggestion, purpose: Purpose) -> timedelta:
     time, now = purpose.time, datetime.now(UTC)
     name, time_format = time.column.name, time.time_format
     shift = timedelta()
-    if time_format and max(time.known) < now - _SURELY_UNIX:
+    if time_format == "apple_s":
+        unix = max(time.known) - timedelta(seconds=_SECONDS_BEFORE_2001)
+        job.ask(
+            f"Do the numbers in {name} count from 2001, as in Apple's frameworks? As Unix time,"
+            f" which is `epoch_s`, the newest is from {unix.year}."
+        )
+    elif time_format and time_format.startswith("epoch") and max(time.known) < now - _SURELY_UNIX:
         job.ask(
             f"What do the numbers in {name} count from? As Unix time the newest is from"
             f" {max(time.known).year}, but Apple's frameworks, for one, count from 2001."

@@ -10,7 +10,16 @@ from sweeper.config.section import Name, Section
 from sweeper.config.urls import DatabaseUrl, placeholders
 from sweeper.errors import suggest
 
-TimeFormat = Literal["epoch_s", "epoch_ms", "epoch_us"]
+TimeFormat = Literal[
+    "epoch_s",
+    "epoch_ms",
+    "epoch_us",
+    "epoch_ns",
+    "dotnet_ticks",
+    "julian_day",
+    "apple_s",
+    "webkit_us",
+]
 Status = Literal["active", "provisioning", "suspended", "archived", "reaped", "deleting", "live"]
 Spelling = str | int | bool
 

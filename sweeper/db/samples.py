@@ -39,9 +39,19 @@ def first_values(database: Database, table: Table, stored: Expression) -> list[A
 
 
 def time_format(values: Sequence[Any]) -> TimeFormat | None:
-    """The format under which most values can be read. None if none is needed, or none helps."""
+    """The format under which most values can be read. None if none is needed, or none helps.
+
+    Of formats that read as many, it is the one that puts them nearest to today.
+    """
+    now = datetime.now(UTC)
+
+    def fit(each: TimeFormat | None) -> tuple[int, timedelta]:
+        moments = sorted(filter(None, (times.read(value, each, "UTC") for value in values)))
+        age = now - moments[len(moments) // 2] if moments else timedelta()
+        return len(moments), -max(age, -2 * age)  # the past is likelier than the future
+
     formats: list[TimeFormat | None] = [None, *get_args(TimeFormat)]
-    return max(formats, key=lambda each: _readable(values, each))
+    return max(formats, key=fit)
 
 
 @dataclass(frozen=True)
@@ -106,6 +116,10 @@ class Sample:
             return found if typed or named else None
         if len(found.known) * 2 <= len(values):
             return None
+        if guess == "julian_day" and not declared:  # a count can easily be 2.4 million
+            return None
+        if guess == "julian_day" and min(found.known).year > datetime.now(UTC).year + 10:
+            return None
         if guess and not declared:  # any large number reads as some time
             is_key = column.name in self.table.info.primary_key
             is_future = max(found.known) > datetime.now(UTC) + timedelta(days=366)
@@ -128,5 +142,5 @@ def _spread(database: Database, table: Table, query: sa.Select[*tuple[Any, ...]]
     return list(dict.fromkeys(rows))  # slices overlap where the key has gaps
 
 
-def _readable(values: Sequence[Any], time_format: str | None) -> int:
+def _readable(values: Sequence[Any], time_format: TimeFormat | None) -> int:
     return sum(times.read(value, time_format, "UTC") is not None for value in values)

@@ -4,27 +4,26 @@ A time that cannot be read is NULL in every comparison, and so is never old. Whe
 makes a local time ambiguous it is read as the later instant, as PostgreSQL reads it.
 """
 
+import math
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import sqlalchemy as sa
 
+from sweeper.config.fleet import TimeFormat
 from sweeper.db import zones
 from sweeper.db.sql import Condition, Expression
 from sweeper.db.table_info import Column
+from sweeper.db.time_formats import SCALES
 from sweeper.errors import SweeperError, UnknownZone
 from sweeper.plain import instant
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
-SECOND = 1_000_000
-UNITS = {"epoch_s": SECOND, "epoch_ms": 1_000, "epoch_us": 1}  # in microseconds
-# From 1973 to 5138. Outside it lie zero for "never", and seconds mistaken for milliseconds.
-FIRST_EPOCH, LAST_EPOCH = 10**8 * SECOND, 10**11 * SECOND
 # Below it lie the zero times of Go and .NET, and minus infinity.
 FIRST_DAY = "1000-01-01"
 # These mark a message of ours inside a database's error.
@@ -39,8 +38,11 @@ _DAY = (
 )
 _CLOCK = r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,9})?)?"
 _ZONE = " ?(?:Z|UTC|[+-](?:0[0-9]|1[0-5])(?:(?::[0-5][0-9]){2}|:?[0-5][0-9])?)"
-NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,20})?(?:e\+[0-9]{2})?"  # a large float has an exponent
-_is_iso = re.compile(f"{_DAY}(?:{_CLOCK}(?:{_ZONE})?)?").fullmatch
+# Go's default text, as in "2026-01-05 05:00:00 -0700 PDT m=+0.49". Only its offset counts.
+_GO_ZONE = r" [+-](?:0[0-9]|1[0-5])[0-5][0-9] [A-Za-z+-][A-Za-z0-9_/:+-]*(?: m=[+-][0-9.]+)?"
+GO_TEXT = f"{_DAY}{_CLOCK}{_GO_ZONE}"
+NUMBER = r"[0-9]{1,19}(?:\.[0-9]{1,20})?(?:e\+[0-9]{2})?"  # a large float has an exponent
+_is_iso = re.compile(f"{_DAY}(?:{_CLOCK}(?:{_ZONE}|{_GO_ZONE})?)?").fullmatch
 _in_utc = re.compile(
     rf"({_DAY})[T ]((?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9])"
     r"(?:\.([0-9]{1,3}+)[0-9]{0,6})?(?:Z|\+00(?::00)?)"
@@ -51,15 +53,15 @@ _is_zoneless = re.compile(ZONELESS).fullmatch
 _is_number = re.compile(NUMBER).fullmatch
 
 
-def read(value: object, time_format: str | None, zone: str) -> datetime | None:
+def read(value: object, time_format: TimeFormat | None, zone: str) -> datetime | None:
     """The instant that a stored value stands for, or None if that cannot be told."""
     if isinstance(value, str) and _is_iso(value):
         return _from_iso(value, zone)
     number = str(value) if isinstance(value, int | float) else value
     if not (time_format and isinstance(number, str) and _is_number(number)):
         return None
-    count = int(Decimal(number) * UNITS[time_format])
-    return EPOCH + count * MICROSECOND if FIRST_EPOCH <= count < LAST_EPOCH else None
+    count = SCALES[time_format].time(number)
+    return None if count is None else EPOCH + count * MICROSECOND
 
 
 def refusal_in(error: BaseException | None) -> SweeperError | None:
@@ -70,7 +72,8 @@ def refusal_in(error: BaseException | None) -> SweeperError | None:
 
 def _parse(text: str) -> datetime:
     if " " in text[11:] or text[-1] == "C":
-        text = text[:11] + text[11:].replace(" ", "").replace("UTC", "Z")
+        clock_and_offset = text[11:].split(" ")[:2]
+        text = text[:11] + "".join(clock_and_offset).replace("UTC", "Z")
     return datetime.fromisoformat(text)
 
 
@@ -87,7 +90,8 @@ def _from_iso(text: str, zone: str) -> datetime:
 
 def _in_the_form_of(example: str, moment: datetime, zone: str) -> str:
     """`moment` with the separator, the precision and the zone of an ISO text."""
-    suffix = re.search(f"{_ZONE}$", example[16:])
+    example = example.partition(" m=")[0]  # Go's monotonic clock means nothing to another process
+    suffix = re.search(f"(?:{_ZONE}|{_GO_ZONE})$", example[16:])
     offset = suffix[0] if suffix else ""
     local = moment.astimezone(_parse(example).tzinfo or zones.load(zone)).replace(tzinfo=None)
     digits = local.isoformat(example[10:11] or "T", "microseconds") + "000"
@@ -100,7 +104,7 @@ class TimeColumn(ABC):
 
     stored: Expression
     column: Column
-    time_format: str | None
+    time_format: TimeFormat | None
     zone: str
     doubt: str | None = None  # why nothing may be deleted by a time that is read in `zone`
 
@@ -168,7 +172,10 @@ class TimeColumn(ABC):
         if isinstance(like, str) and _is_iso(like) and family != "timestamptz":
             return _in_the_form_of(like, moment, self.zone)
         if self.time_format and family != "timestamptz":
-            return str(self.epoch(moment)) if isinstance(like, str) else self.epoch(moment)
+            exact = self._number(moment)
+            has_fraction = self.time_format == "julian_day" and family != "integer"
+            number = float(exact) if has_fraction else math.floor(exact)
+            return str(number) if isinstance(like, str) else number
         if family in ("integer", "number") or isinstance(like, int | float):
             raise SweeperError(f"{self.column.name} holds numbers; set `time_format` for its table")
         return instant(moment)
@@ -181,9 +188,14 @@ class TimeColumn(ABC):
         numbers = f", numbers as {self.time_format}" if self.time_format else ""
         return f"{self.column.name}: times with no zone are read as {self.zone}{numbers}"
 
-    def epoch(self, moment: datetime) -> int:
-        """`moment` as a number in the column's `time_format`."""
-        return (moment - EPOCH) // (UNITS[self.time_format or ""] * MICROSECOND)
+    def _number(self, moment: datetime) -> Fraction:
+        """`moment` in the column's `time_format`."""
+        assert self.time_format
+        return SCALES[self.time_format].number((moment - EPOCH) // MICROSECOND)
+
+    def _number_after(self, cutoff: datetime) -> int:
+        """A number above that of every time before `cutoff`, with room for a float's rounding."""
+        return max(0, math.ceil(self._number(cutoff + timedelta(seconds=1))))
 
 
 def safely_after(cutoff: datetime) -> str:

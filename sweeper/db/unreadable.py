@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
-from sweeper.config.fleet import TimeFormat
-from sweeper.db import times
+from sweeper.db import samples, times
 
 # Zero, empty text, and the zero times of Go, .NET and MySQL all mean "never".
 _NEVER = re.compile(r"|-1|0(\.0*)?|-infinity|000[01]-0[01]-0[01].*")
@@ -20,10 +19,10 @@ def describe(values: Sequence[Any]) -> str | None:
         return "they are bytes; name a column that holds times"
 
     form = re.sub(r"[^\W\d_]", "a", re.sub(r"\d", "9", str(value)[:40]))
-    for time_format in get_args(TimeFormat):
-        if moment := times.read(value, time_format, "UTC"):
-            return (
-                f'they look like {form}, which time_format = "{time_format}" reads as a time in'
-                f" {moment.year}"
-            )
-    return f"they look like {form!r}, which is neither ISO 8601 nor a Unix time"
+    time_format = samples.time_format([value])
+    if time_format and (moment := times.read(value, time_format, "UTC")):
+        return (
+            f'they look like {form}, which time_format = "{time_format}" reads as a time in'
+            f" {moment.year}"
+        )
+    return f"they look like {form!r}, which is neither ISO 8601 nor in any `time_format`"

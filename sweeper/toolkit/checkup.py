@@ -120,6 +120,14 @@ class Checkup:
                 self.problem(f"none of the sampled times in {name} can be read", fix)
             else:
                 self.warn(f"some times in {name} cannot be read, and so are never old", fix)
+        elif time.time_format and (guess := samples.time_format(values)) not in (
+            None,
+            time.time_format,
+        ):
+            self.warn(
+                f"the numbers in {name} are nearer to today as {guess} than as {time.time_format}",
+                f'set time_format = "{guess}" if that is what your app writes',
+            )
         elif values:
             how = f"; with no zone, they are taken as {time.zone}" if zoneless else ""
             self._findings.add("ok", f"the sampled times in {name} can be read{how}")

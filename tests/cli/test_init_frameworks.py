@@ -119,6 +119,7 @@ def test_unsure_jobs_work_once_uncommented_and_protected_tables_get_none(platfor
     reports = plan(path)
     assert reports["published"]["eligible"] == 1  # not the one that failed
     assert reports["usage-log"]["eligible"] == 1  # as Unix time, both are from the 1990s
+    assert (jobs["usage-log"]["time_format"], jobs["usage-log"].get("age_sql")) == ("apple_s", None)
 
 
 def test_an_outbox_ships_in_the_order_of_its_sequence(platform):

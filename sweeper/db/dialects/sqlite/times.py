@@ -1,24 +1,19 @@
 """Compares times in SQLite, which calls Python for those that it cannot judge itself."""
 
+import math
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from sweeper.config.fleet import TimeFormat
 from sweeper.db import times
 from sweeper.db.sql import Condition, Expression, bind
-from sweeper.db.times import (
-    EPOCH,
-    FIRST_DAY,
-    FIRST_EPOCH,
-    LAST_EPOCH,
-    MICROSECOND,
-    UNITS,
-    TimeColumn,
-    safely_after,
-)
+from sweeper.db.time_formats import LAST, SCALES
+from sweeper.db.times import EPOCH, FIRST_DAY, MICROSECOND, TimeColumn, safely_after
 
 FUNCTION = "sweeper_time"  # the name in SQL of `microseconds`
+_LARGEST_INTEGER = 2**63 - 1
 
 # The times that programs commonly write, as GLOB patterns, each with the length of its text.
 _USUAL_FORMS: list[tuple[Expression, Expression]] = [
@@ -30,7 +25,7 @@ _USUAL_FORMS: list[tuple[Expression, Expression]] = [
 ]
 
 
-def microseconds(value: object, time_format: str | None, zone: str) -> int | None:
+def microseconds(value: object, time_format: TimeFormat | None, zone: str) -> int | None:
     """`times.read`, as the function that SQLite's statements call."""
     moment = times.read(value, time_format, zone)
     return None if moment is None else (moment - EPOCH) // MICROSECOND
@@ -48,10 +43,12 @@ class SQLiteTimeColumn(TimeColumn):
         in_python: Expression = sa.Function(FUNCTION, ascii_only, *how)
         if not self.time_format:
             return in_python
-        unit = UNITS[self.time_format]
-        plausible = stored.between(bind(FIRST_EPOCH // unit), bind(LAST_EPOCH // unit - 1))
+        scale = SCALES[self.time_format]
+        low, high = (math.ceil(scale.number(end)) for end in (scale.first, LAST))
+        plausible = stored.between(bind(low), bind(min(high - 1, _LARGEST_INTEGER)))
         whole = sa.and_(sa.func.typeof(stored) == "integer", plausible)
-        return sa.case((whole, stored.op("*")(bind(unit))), else_=in_python)
+        count = stored.op("*")(bind(scale.unit.numerator)).op("/")(bind(scale.unit.denominator))
+        return sa.case((whole, count.op("+")(bind(scale.origin))), else_=in_python)
 
     @property
     def unreadable(self) -> Condition:
@@ -80,7 +77,7 @@ class SQLiteTimeColumn(TimeColumn):
             return sa.true()
         # SQLite sorts every number before every text, and a time in text starts with a digit.
         # Its planner passes an index over unless both ranges are closed.
-        numbers = self.stored.between(bind(0), bind(self.epoch(cutoff) + 1))
+        numbers = self.stored.between(bind(0), bind(self._number_after(cutoff)))
         return sa.or_(numbers, self.stored.between(bind("/"), bind(":")))
 
 
