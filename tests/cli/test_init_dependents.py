@@ -65,7 +65,8 @@ def test_it_reads_the_names_of_airflow_and_home_assistant(platform):
     script = "CREATE TABLE log (id int PRIMARY KEY, last_expired timestamptz, dttm timestamptz);"
     script += "INSERT INTO log VALUES (1, '{old}', '{old}');"
     script += "CREATE TABLE dag (id int PRIMARY KEY, last_expired timestamptz);"
-    script += "CREATE TABLE schema_changes (id int PRIMARY KEY, changed timestamptz)"
+    script += "CREATE TABLE schema_changes (id int PRIMARY KEY, changed timestamptz);"
+    script += "INSERT INTO schema_changes VALUES (1, '{old}')"
 
     path, jobs = init(platform, own_database(platform, script).url)
 
