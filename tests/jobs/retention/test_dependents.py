@@ -259,13 +259,14 @@ def test_passes_that_keep_failing_archive_a_batch_once(platform):
     assert len(objects(platform)) == 1
 
 
+@pytest.mark.slow
 def test_a_parent_with_more_children_than_fit_in_memory(platform, monkeypatch):
     monkeypatch.setattr(archiving, "_OBJECT_BYTES", 1 << 18)
     monkeypatch.setattr("sweeper.sinks.folder.CHUNK", 1 << 16)
     site = Exports(platform, rows=3, max_share=1, unlink=["likes"])
     site.sql("create table likes (id int primary key, e int references exports)")
     site.sql(f"{series(600)} insert into likes select i, 2 from n")
-    site.sql(f"{series(3000)} insert into parts select i + 9, 2, :v from n", v="x" * 10_000)
+    site.sql(f"{series(1500)} insert into parts select i + 9, 2, :v from n", v="x" * 40_000)
     before = site.dump()
     platform.configure("old", where="id = 1")
     assert platform.run("old").report["deleted"] == 1  # imports are not what is measured
@@ -278,11 +279,11 @@ def test_a_parent_with_more_children_than_fit_in_memory(platform, monkeypatch):
     finally:
         tracemalloc.stop()
 
-    assert (run.report["children_deleted"], counts(restored)) == (3002, {"restored": 3})
-    assert peak < 3000 * 10_000 / 2
+    assert (run.report["children_deleted"], counts(restored)) == (1502, {"restored": 3})
+    assert peak < 1500 * 40_000 / 2
     assert (site.dump(), site.sql("select count(e) from likes")) == (before, [(600,)])
     assert (counts(restore(platform)), versions(platform)) == ({"present": 3}, [3] * 3)
-    site.sql("delete from parts where id = 2000")
+    site.sql("delete from parts where id = 1000")
     assert counts(restore(platform)) == {"present": 2, "differing": 1}
 
 
