@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sweeper import Checkup, Descendants, Family, Rows, Store
 
 from .copying import Copier
-from .referrers import cascade_refusal
+from .referrers import Chains, cascade_refusal
 from .restorable import AVOID_TRIGGER, foreseen, require_restorable
 from .settings import Settings
 from .survey import missing_indexes, require_key, triggers
@@ -33,6 +33,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
                 old.count(0)
                 checkup.times(database, table, time)
                 _check_referrers(checkup, settings, family, old)
+                if family.internal and (error := Chains(family, old, time.instant).endless()):
+                    checkup.problem(str(error), "add that `unlink`, or spare the rows with `where`")
                 if settings.archive:
                     _check_sample(checkup, family, old)
 
