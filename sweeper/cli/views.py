@@ -147,7 +147,7 @@ def _details(run: Run) -> list[tuple[str, str]]:
 
 def _flatten(report: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in report.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not prefix:
             yield from _flatten(value, f"{prefix}{name}.")
         elif isinstance(value, list) and value and isinstance(value[0], dict):
             yield from ((prefix + name, _brief(item)) for item in value)

@@ -3,9 +3,11 @@
 A fenced block with `title="NAME"` is written to that file. In a `console` block each `$ ` line is
 run, and must print the lines below it, but for ids, times, durations and digests. A command that
 ends in `# exits N` must exit so, and any other with 0. An id that the page shows stands for the
-real one in later commands and output, and `/srv/demo` stands for the folder.
+real one in later commands and output, and `/srv/demo` stands for the folder. Output with a line of
+`...` is an excerpt: its other lines must be printed, in that order. `$NAME` is a variable's value.
 """
 
+import os
 import re
 import shlex
 import subprocess
@@ -18,6 +20,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.M | re.S)
 _ID = re.compile(r"\b[0-9A-HJKMNP-TV-Z]{26}\b")
+_GAP = re.compile(r"^ *\.\.\.\n", re.M)
 _VARYING = re.compile(
     r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?|\d{4}/\d\d/\d\d|\b(\d+(ms|s|m|h|d))+\b( ago)?|\bnow\b"
     r"|\b[0-9a-f]{16,}\b"
@@ -53,14 +56,24 @@ def _write(path, text):
 
 def _check(command, shown, folder, ids, programs):
     command, _, code = command.partition("# exits ")
-    program, *arguments = shlex.split(command)
+    program, *arguments = map(os.path.expandvars, shlex.split(command))
     if programs and (programs / program).exists():
         program = str(programs / program)
     result = _run([program, *arguments], folder)
     assert result.code == int(code or 0), f"{command}\n{result.stdout}{result.stderr}"
-    assert _shape(result.stdout.replace(str(folder), "/srv/demo")) == _shape(shown), command
-    for theirs, ours in zip(_ID.findall(shown), _ID.findall(result.stdout), strict=True):
+    printed = result.stdout.replace(str(folder), "/srv/demo")
+    if _GAP.search(shown):
+        shown = _GAP.sub("", shown)
+        printed = _excerpt(printed, shown)
+    assert _shape(printed) == _shape(shown), f"{command}\n{result.stdout}"
+    for theirs, ours in zip(_ID.findall(shown), _ID.findall(printed), strict=True):
         assert ids.setdefault(theirs, ours) == ours, f"{command}: {theirs} stands for two ids"
+
+
+def _excerpt(printed, shown):
+    """The printed lines that match the shown ones, in their order."""
+    rest = iter(printed.splitlines(keepends=True))
+    return "".join(next((p for p in rest if _shape(p) == [line]), "") for line in _shape(shown))
 
 
 def _run(argv, folder):
