@@ -52,3 +52,10 @@ def environment(folder, *requirements):
     _uv("venv", "--python", sys.executable, "env", cwd=folder)
     _uv("pip", "install", "--python", "env", "-c", pins, *requirements, cwd=folder)
     return folder / "env/bin"
+
+
+def pinned_environment(folder, pins):
+    """The `bin` of a new environment with only what the file `pins` lists."""
+    _uv("venv", "--python", sys.executable, "env", cwd=folder)
+    _uv("pip", "sync", "--python", "env", pins, cwd=folder)
+    return folder / "env/bin"
