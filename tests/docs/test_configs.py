@@ -31,6 +31,7 @@ ENVIRONMENT = {
     "SLACK_WEBHOOK_URL": "https://slack.example/services/T0/B0/x",
     "PLATFORM_URL": "postgresql://app@db/platform",
     "QUEUE_URL": "postgresql://app@db/queue",
+    "DB": "sqlite:///airflow.db",
 }
 
 
