@@ -105,6 +105,7 @@ from .toolkit.schema_change import Step as Step
 from .toolkit.schema_change import alter_stores as alter_stores
 from .toolkit.scopes.reaper import Reaper as Reaper
 from .toolkit.scopes.reaper import tally_scopes as tally_scopes
+from .toolkit.space import Space as Space
 from .toolkit.suggestion import Suggestion as Suggestion
 from .toolkit.visit import from_random_start as from_random_start
 from .toolkit.visit import least_recently_tried as least_recently_tried

@@ -44,6 +44,14 @@ class Rejected(SweeperError):
     """The database refused a statement because of a row, by a constraint or a trigger."""
 
 
+class Obstructed(SweeperError):
+    """A table's definition keeps any statement of some sort from working."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}; {fix}")
+        self.cause, self.fix = cause, fix
+
+
 class UnknownZone(SweeperError):
     """The zone of some stored times cannot be told, and `time_zone` does not give it."""
 

@@ -12,6 +12,7 @@ from sweeper import (
     Restored,
     RowBatches,
     Selection,
+    Space,
     Store,
     Tally,
     census,
@@ -60,6 +61,7 @@ class Retention(Change[Store]):
             self._archive.check_manifest()
         self._pending = self._archive.without_receipt() if self._archive else []
         self._restored = protected(sweep)
+        self._space = Space(sweep)
 
     def count(self) -> list[Tally]:
         self._found = census(self.sweep, self.sweep.fleet.stores(), self._survey)
@@ -73,6 +75,7 @@ class Retention(Change[Store]):
         remove = Removal(sweep, survey.deleter, self._report)
         if self._archive:
             remove = ArchivingRemoval(sweep, survey.deleter, self._report, unit, self._archive)
+        self._space.track(unit, remove.deleted)
         yield RowBatches(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
         if survey.chains:
             yield _InOrder(sweep, survey, remove)
@@ -85,6 +88,7 @@ class Retention(Change[Store]):
             report.backlog = max(0, (report.eligible or 0) - report.deleted)
         if self._archive:
             self._archive.write_manifests()
+        self._space.settle()
 
     def _survey(self, store: Store) -> Survey:
         sweep, is_own = self.sweep, self.sweep.selects(store)
@@ -97,6 +101,7 @@ class Retention(Change[Store]):
         survey = Survey(sweep, self._settings, store, table, self.cutoff, restored)
         if is_own:
             _report_survey(sweep, survey, self._report)
+            self._space.watch(store)
         return survey
 
 

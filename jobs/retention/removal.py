@@ -1,5 +1,6 @@
 """Removes a batch of rows with their families. A row that the database refuses stays alone."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
@@ -19,6 +20,7 @@ class Removal:
         self._deleter = deleter
         self._family = deleter.family
         self._report = report
+        self.deleted: Counter[Table] = Counter()
 
     def __call__(self, batch: Chosen) -> int:
         """Remove the batch, and return how many of its rows went."""
@@ -84,6 +86,7 @@ class Removal:
 
     def _count_table(self, table: Table, deleted: int, unlinked: int = 0) -> None:
         self._report.add("deleted" if table is self._family.root else "children_deleted", deleted)
+        self.deleted[table] += deleted
         with self._sweep.lock:
             counts = self._report.table(self._family.name(table))
             counts.deleted += deleted

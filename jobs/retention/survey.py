@@ -64,6 +64,8 @@ class Survey:
         self.chains: Chains | None = None
         self.going = self._without_kept(old)
         self.eligible = self.going.count()
+        if self.eligible or sweep.plan:
+            self.deleter.require_possible()
 
         # A table with several paths to the root would be read whole for each page.
         plain = [link for link in self.family.external if self.family.has_one_path(link.parent)]

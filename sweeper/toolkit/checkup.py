@@ -8,7 +8,7 @@ from typing import TypeVar
 from sweeper.caching import cached_property
 from sweeper.config.hooks import HookSettings
 from sweeper.config.jobs import DestructiveSettings
-from sweeper.db import rights, samples
+from sweeper.db import obstacles, rights, samples
 from sweeper.db.database import Database
 from sweeper.db.rights import Lack, Privilege
 from sweeper.db.sql import Condition
@@ -60,12 +60,17 @@ class Checkup:
         self._findings = whole
 
     def may(self, database: Database, table: Table, privilege: Privilege, *columns: str) -> None:
-        """Check a privilege on the table, or on some of its columns."""
+        """Check a privilege on the table, or on some of its columns, and that it can be used."""
         table.require(*columns)
         real = [table.column(name).name for name in columns]
         self._report_missing(
             rights.on_table(database, table.info, privilege, real), privilege == "SELECT"
         )
+        with self.trying():
+            if privilege == "DELETE":
+                obstacles.require_deletable(database, table)
+            elif privilege == "UPDATE" and real:
+                obstacles.require_updatable(database, table, real)
 
     def may_restore(self, database: Database, table: Table) -> None:
         for text, fix in rights.on_table(database, table.info, "INSERT"):

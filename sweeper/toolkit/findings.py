@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from sweeper.errors import Denied, Locked, SweeperError, TimedOut, UnknownZone, describe
+from sweeper.errors import Denied, Locked, Obstructed, SweeperError, TimedOut, UnknownZone, describe
 
 Severity = Literal["ok", "warning", "problem"]
 
@@ -57,6 +57,8 @@ class Findings:
         except Denied as error:
             grant = "let the role read it: GRANT USAGE ON SCHEMA, and GRANT SELECT ON the table"
             self.add("problem", describe(error), grant)
+        except Obstructed as error:
+            self.add("problem", error.cause, error.fix)
         except UnknownZone as error:
             self.add("problem", describe(error), SET_ZONE)
         except SweeperError as error:

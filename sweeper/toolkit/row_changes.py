@@ -7,6 +7,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from sweeper.db import obstacles
 from sweeper.db.table import Key
 from sweeper.engine.approvals.tally import Tally
 from sweeper.engine.context import Pass
@@ -148,7 +149,9 @@ def purge(
         batch_size = batch
 
         def find(self, store: Store) -> Rows:
-            return choose(store)
+            rows = choose(store)
+            obstacles.require_deletable(rows.database, rows.table)
+            return rows
 
         def apply(self, batch: Chosen) -> int:
             report.add("deleted", deleted := batch.remove())

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sweeper.db.database import Database
     from sweeper.db.large_objects import LargeObjects
     from sweeper.db.rights import Lack, Privilege
+    from sweeper.db.space import Storage
     from sweeper.db.sql import Condition, Expression
     from sweeper.db.table import Key, Table
     from sweeper.db.times import TimeColumn
@@ -200,6 +201,12 @@ class Dialect(ABC):
     @abstractmethod
     def lacks_to_create(self, database: Database, schema: str | None) -> Iterable[Lack]:
         """What else prevents creating a table."""
+
+    @abstractmethod
+    def change_obstacle(
+        self, database: Database, table: TableInfo, columns: Sequence[str]
+    ) -> Lack | None:
+        """What would fail any update of the columns or, given none, any delete."""
 
     # Values in SQL
 
@@ -385,6 +392,11 @@ class Dialect(ABC):
         """
 
     # The server, and the state
+
+    @property
+    @abstractmethod
+    def storage(self) -> Storage:
+        """How it measures free space and gives it back."""
 
     @abstractmethod
     def identity(self, database: Database) -> object:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from sweeper.db import relations
+from sweeper.db import obstacles, relations
 from sweeper.db.database import Database, Row
 from sweeper.db.sql import Condition
 from sweeper.db.table import Key, Table
@@ -18,7 +18,8 @@ _KEYS_AT_A_TIME = 2000
 
 
 def refuse_cascades(database: Database, table: Table, *harmless: Table | None) -> None:
-    """Raise if deleting from the table would remove or change another's rows."""
+    """Raise if deleting from the table would remove or change another's rows, or cannot work."""
+    obstacles.require_deletable(database, table)
     exempt = {other.qualified for other in harmless if other}
     for reference in relations.references(database, table.info):
         if reference.cascades and reference.table not in exempt:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from sweeper.caching import cached_property
-from sweeper.db import side_effects
+from sweeper.db import obstacles, side_effects
 from sweeper.db.sql import Condition
 from sweeper.db.table import Key, Table
 from sweeper.errors import SweeperError
@@ -49,6 +49,14 @@ class Deleter:
     def can_be_kept(self) -> bool:
         """Whether anything but the root's own condition can keep a row."""
         return bool(self.family.referrers or self.scoped)
+
+    def require_possible(self) -> None:
+        """Raise if the database would refuse one of the steps, whatever the rows."""
+        for table in self.family.members[::-1]:  # a child first, whose fault its parent shares
+            obstacles.require_deletable(self._database, table)
+        for link in self.family.unlinks:
+            cleared = [column.name for column in self.family.cleared(link)]
+            obstacles.require_updatable(self._database, link.child, cleared)
 
     def write(self, transaction: Callable[[sa.Connection], T]) -> T:
         """Run the steps in a transaction.

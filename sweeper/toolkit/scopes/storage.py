@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from sweeper.config.hooks import HookSettings
+from sweeper.db import obstacles
 from sweeper.db.sql import bind
 from sweeper.db.table import Table
 from sweeper.engine.context import Pass
@@ -35,6 +36,7 @@ def checked_rows(
     sweep: Pass, scope: Scope, tables: Tables, rows: Rows, cleared: list[Table]
 ) -> ScopeRows:
     """Raise if the delete would reach another scope. Note each cascade outside `cleared`."""
+    obstacles.require_deletable(rows.database, rows.table)
     own = ScopeRows(sweep, scope, tables, rows)
     own.check()
     expected = {table.qualified for table in cleared}

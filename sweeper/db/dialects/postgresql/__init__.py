@@ -8,6 +8,7 @@ from sweeper.db.dialects.postgresql.rows import PostgresRows
 from sweeper.db.dialects.postgresql.schema_editor import PostgresSchemaEditor
 from sweeper.db.dialects.postgresql.server import PostgresServer
 from sweeper.db.dialects.postgresql.side_effects import PostgresSideEffects
+from sweeper.db.dialects.postgresql.space import PostgresStorage
 from sweeper.db.dialects.postgresql.values import PostgresValues
 from sweeper.db.lexer import Syntax
 
@@ -28,6 +29,7 @@ class Postgres(
     title = "PostgreSQL"
     file_suffixes = ()
     syntax = Syntax(('"',), dollar_quotes=True, escape_strings=True, nested_comments=True)
+    storage = PostgresStorage()
     schema_editor = PostgresSchemaEditor
 
 

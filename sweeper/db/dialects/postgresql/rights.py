@@ -23,6 +23,16 @@ _ON_COLUMNS = """(SELECT bool_and(has_column_privilege(oid, name, :privilege))
 _ON_SCHEMA = sa.text("""
 SELECT current_user, name, has_schema_privilege(name, 'CREATE')
 FROM coalesce(CAST(:schema AS text), current_schema(), 'public') name""")
+# The publications that would need a key of the table, if it has none. CASE spares the others a
+# reading of all published tables.
+_UNMET_PUBLICATION = sa.text("""
+SELECT CASE WHEN relkind = 'r' AND relreplident <> 'f' AND NOT EXISTS (
+    SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
+        AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident))
+THEN (SELECT min(pubname) FROM pg_publication JOIN pg_publication_tables USING (pubname)
+    WHERE schemaname = n.nspname AND tablename = c.relname
+        AND CASE WHEN :updates THEN pubupdate ELSE pubdelete END) END
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass(:name)""")
 
 
 class PostgresRights(Dialect):
@@ -48,6 +58,18 @@ class PostgresRights(Dialect):
             grant = f"GRANT {privilege}{some} ON {name}"
             fix = f"ALTER TABLE {name} OWNER" if privilege == "ALTER" else grant
             yield Lack(f"the role {role} may not {privilege} {table}", f"{fix} TO {quoted(role)}")
+
+    def change_obstacle(
+        self, database: Database, table: TableInfo, columns: Sequence[str]
+    ) -> Lack | None:
+        name = quoted(table.schema, table.name)
+        query = _UNMET_PUBLICATION.bindparams(name=name, updates=bool(columns))
+        if publication := database.value(query):
+            return Lack(
+                f"it is in the publication {publication}, and has no replica identity",
+                f"give it a primary key, or run ALTER TABLE {name} REPLICA IDENTITY FULL",
+            )
+        return None
 
     def lacks_to_create(self, database: Database, schema: str | None) -> Iterator[Lack]:
         ((role, name, allowed),) = database.rows(_ON_SCHEMA, {"schema": schema})

@@ -7,6 +7,7 @@ from sweeper.db.dialects.sqlite.rows import SQLiteRows
 from sweeper.db.dialects.sqlite.schema_editor import SQLiteSchemaEditor
 from sweeper.db.dialects.sqlite.server import SQLiteServer
 from sweeper.db.dialects.sqlite.side_effects import SQLiteSideEffects
+from sweeper.db.dialects.sqlite.space import SQLiteStorage
 from sweeper.db.dialects.sqlite.syntax import SYNTAX
 from sweeper.db.dialects.sqlite.values import SQLiteValues
 
@@ -26,6 +27,7 @@ class SQLite(
     title = "SQLite"
     file_suffixes = ("", "-wal", "-shm", "-journal")
     syntax = SYNTAX
+    storage = SQLiteStorage()
     schema_editor = SQLiteSchemaEditor
 
 

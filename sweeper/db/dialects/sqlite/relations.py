@@ -1,6 +1,7 @@
 """SQLite's keys, triggers, indexes and rights."""
 
 import re
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from sweeper.db import rights
 from sweeper.db.database import Database
 from sweeper.db.dialects.base import CatalogQueries, Dialect, TypeFacts
+from sweeper.db.dialects.sqlite.connections import driver_of
 from sweeper.db.lexer import bare
 from sweeper.db.rights import Lack, Privilege
 from sweeper.db.table_info import Column, TableInfo, quoted
@@ -39,6 +41,10 @@ _QUERIES = CatalogQueries(
 )
 _DEFINITION = sa.text("SELECT sql FROM sqlite_master WHERE type = 'table' AND name = :name")
 _NEVER_REUSES = re.compile(r"\b(AUTOINCREMENT|WITHOUT\s+ROWID)\b", re.I)
+_MAKE_IT_COMPILE = (
+    "change the index, column, key, check or trigger that needs it, or leave this table to the app:"
+    " only the app has its own collations, functions and modules"
+)
 
 
 class SQLiteRelations(Dialect):
@@ -69,6 +75,26 @@ class SQLiteRelations(Dialect):
         self, database: Database, table: TableInfo, privilege: Privilege, columns: Sequence[str]
     ) -> Iterable[Lack]:
         return ()  # there are no roles
+
+    def change_obstacle(
+        self, database: Database, table: TableInfo, columns: Sequence[str]
+    ) -> Lack | None:
+        name, nulls = quoted(table.name), ", ".join(f"{quoted(each)} = NULL" for each in columns)
+        change = f"UPDATE {name} SET {nulls}" if columns else f"DELETE FROM {name}"
+
+        def compile_change(db: sa.Connection) -> Lack | None:
+            driver = driver_of(db)
+            driver.execute("PRAGMA foreign_keys = ON")  # as in a write, so cascades compile too
+            try:
+                # With no WHERE, a delete would empty the indexes without working out their keys.
+                driver.execute(f"EXPLAIN {change} WHERE random()").close()
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_ERROR:
+                    raise
+                return Lack(str(error), _MAKE_IT_COMPILE)
+            return None
+
+        return database.read(compile_change)
 
     def lacks_to_create(self, database: Database, schema: str | None) -> Iterable[Lack]:
         return ()
