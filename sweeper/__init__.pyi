@@ -70,6 +70,7 @@ from .state.quarantine import Quarantined as Quarantined
 from .state.quarantine import Refusal as Refusal
 from .streams import readable as readable
 from .toolkit.archive.catalog import Damaged as Damaged
+from .toolkit.archive.expiry import Expiry as Expiry
 from .toolkit.archive.protection import protect as protect
 from .toolkit.archive.protection import protected as protected
 from .toolkit.archive.restoring import Restored as Restored

@@ -26,6 +26,7 @@ from sweeper import (
     unguarded,
 )
 
+from .expiry import FileExpiry
 from .limits import Limits, NoRoom, remove_stale_files
 from .moving import Changed, Mover
 from .owners import Owner, Owners
@@ -60,10 +61,13 @@ class Archiving(Change[Owner]):
         owners = list(filter(sweep.selects, self._all_owners))
         self._archive.check_manifest()
         self._recover(owners)
+        expiry = FileExpiry(sweep, self._settings, self._owners)
+        expiry.tidy()
         moved = [owner for owner in owners if owner.id in closed_since and owner.has_storage]
         self._reopen([owner for owner in moved if not self._is_closed(owner)], closed_since)
 
-        guarded(sweep, self)
+        guarded(sweep, self, expiry)
+        expiry.finish()
         report.backlog = (report.eligible or 0) - report.archived
         self._check_cap()
         self._limits.clear_incidents()

@@ -29,9 +29,9 @@ from .owners import Owner, Owners
 from .settings import Settings
 
 BETWEEN_TRIES = timedelta(hours=6)
-# Memos, by owner: since when its files have been moved as closed, and when its restore may be
-# tried again.
-CLOSED_SINCE, RETRY = "away", "retry"
+# Memos, by owner: since when its files have been moved as closed, when its restore may be tried
+# again, and when the newest of those files that has expired was moved.
+CLOSED_SINCE, RETRY, EXPIRED_UNTIL = "away", "retry", "expired"
 
 
 class Restorer:
@@ -93,12 +93,19 @@ class Restorer:
         for owner in due:
             entries = [e for e in copies.get(owner.id, []) if e.archived_at >= since[owner.id]]
             if self.restore(owner, entries):
+                self._report_expired(owner)
                 self._sweep.memo(CLOSED_SINCE).remove([owner.id])
+                self._sweep.memo(EXPIRED_UNTIL).remove([owner.id])
                 retry.remove([owner.id])
                 alarm.clear(owner.id, f"the files of {owner.id} are back")
             else:
                 alarm.sound(owner.id, f"{owner.id} has reopened, but not all its files came back")
                 retry.put({owner.id: instant(self._sweep.now() + BETWEEN_TRIES)})
+
+    def _report_expired(self, owner: Owner) -> None:
+        if until := self._sweep.memo(EXPIRED_UNTIL).get(owner.id):
+            lost = f"it has reopened, but its files that were moved up to {until} have expired"
+            self._sweep.units.add_error(owner.id, SweeperError(lost))
 
     def _is_due(self, owner: Owner, retry_at: str | None) -> bool:
         sweep = self._sweep

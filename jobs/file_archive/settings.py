@@ -27,6 +27,7 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
     folder: str
     retain: RetentionPeriod
     archive: SinkName
+    keep_archive: RetentionPeriod | None = None
     closed_sql: str | None = None
     database: DatabaseUrl | None = None
     max_bytes_per_s: Size | None = None
@@ -82,3 +83,5 @@ class Moved(Report):
     over_cap_bytes: Level = None
     reopened: Level = None  # owners whose files were due to come back
     returned: Restored | None = None
+    expirable: Level = None  # archived files that are past `keep_archive`
+    expired: Count = 0

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from sweeper import (
     Archive,
     Change,
+    Expiry,
     Key,
     Kind,
     Pass,
@@ -107,7 +108,10 @@ class Retention(Change[Store]):
 
 def run(sweep: Pass, settings: Settings, report: Retained) -> None:
     retention = Retention(sweep, settings, report)
-    guarded(sweep, retention)
+    expiry = Expiry(sweep, settings.keep_archive, "rows")
+    expiry.tidy()
+    guarded(sweep, retention, expiry)
+    expiry.finish()
     retention.finish()
 
 

@@ -39,6 +39,7 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     cascade: bool = False
     unlink: list[Name] = field(default_factory=list)
     archive: SinkName | None = None
+    keep_archive: RetentionPeriod | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,6 +49,8 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
             raise ValueError("set exactly one of `age_column`, `age_sql` and `expires_column`")
         if self.retain is None and self.expires_column is None:
             raise ValueError("`retain` is required, unless there is an `expires_column`")
+        if self.keep_archive and not self.archive:
+            raise ValueError("`keep_archive` goes with `archive`")
         if self.per and self.keep_newest is None:
             raise ValueError("`per` goes with `keep_newest`")
         for key, text in (("where", self.where), ("age_sql", self.age_sql)):
@@ -98,6 +101,8 @@ class Retained(Report):
     oldest: datetime | None = None  # of the candidates, in a plan
     newest: datetime | None = None
     backlog: Backlog = None
+    expirable: Level = None  # archived rows that are past `keep_archive`
+    expired: Count = 0
 
     def table(self, name: str) -> TableCounts:
         return self.tables.setdefault(name, TableCounts())

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -26,6 +27,8 @@ from sweeper.plain import instant
 
 if TYPE_CHECKING:
     from sweeper.service.archives import Audit, Entry, Selection
+
+_PAGE = 50
 
 app = typer.Typer(
     help="What was archived, and putting it back.\n\nExample: sweeper archive list old-exports",
@@ -52,6 +55,13 @@ def list_(
     scope: ScopeId = None,
     since: Since = None,
     until: Until = None,
+    before: Annotated[
+        str | None, typer.Option(metavar="OBJECT", help="Older than this object: the next page.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, max=10_000, metavar="N", help="List at most N: 50, or all as JSON."),
+    ] = None,
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
@@ -61,7 +71,15 @@ def list_(
     """
     selection = _selection(run, keys, scope, since, until)
     with open_session(config) as session:
-        output.show(service.archives.entries(session, job, selection), as_json, _show_entries)
+        entries = service.archives.entries(session, job, selection, before)
+        if as_json and limit is None:  # a script must not take a page for the whole
+            for entry in entries:
+                output.show([entry], as_json, _show_entries)
+            return
+        page = list(islice(entries, limit or _PAGE))
+        output.show(page, as_json, _show_entries)
+        if next(entries, None):
+            output.aside(f"older objects follow with --before {page[-1].name}")
 
 
 @app.command(cls=Command)

@@ -1,5 +1,7 @@
 """Listing, verifying and restoring what a job has archived."""
 
+import re
+from collections.abc import Iterator
 from threading import Event
 
 from sweeper import service
@@ -17,10 +19,15 @@ from sweeper.toolkit.archive.restoring import Selection as Selection
 from sweeper.toolkit.archive.restoring import restoring
 
 
-def entries(session: Session, job: str, selection: Selection) -> list[Entry]:
-    """The archive's objects that hold something selected, newest first."""
+def entries(
+    session: Session, job: str, selection: Selection, before: str | None = None
+) -> Iterator[Entry]:
+    """The objects that hold something selected, newest first, from the one after `before`."""
     catalog = _catalog(session, job)
-    return [entry for entry in catalog.entries(selection) if catalog.contains(entry, selection)]
+    if before is not None and not re.fullmatch(rf"{re.escape(job)}/dt=[\d-]{{10}}/.+", before):
+        raise Mistake(f"--before takes an object's name, as `archive list {job}` shows it")
+    found = catalog.newest_first(selection, before)
+    return (entry for entry in found if catalog.contains(entry, selection))
 
 
 def verify(session: Session, job: str, selection: Selection) -> Audit:

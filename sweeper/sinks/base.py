@@ -37,6 +37,15 @@ class Sink(Protocol):
     def names(self, prefix: str) -> Iterator[str]:
         """The names that begin with `prefix`, in no promised order."""
 
+    def has(self, name: str) -> bool:
+        """Whether there is an object of that name."""
+
+    def folders(self, parent: str) -> list[str]:
+        """The folders directly in `parent`. Each name, like `parent`, is whole and ends in /."""
+
+    def delete(self, name: str) -> None:
+        """Return only once there is no such object. It may be repeated."""
+
 
 class EventSink(Protocol):
     """Takes events, each a line of JSON. Whatever goes wrong is a `PassFailed`."""

@@ -134,6 +134,35 @@ class BucketSink:
                 if name.startswith(prefix) and not name.startswith(_CLAIMS):
                     yield name
 
+    def folders(self, parent: str) -> list[str]:
+        found = self._call(f"list {parent}", lambda: self._store.list_with_delimiter(parent))
+        return [f"{folder}/" for folder in found["common_prefixes"]]
+
+    def has(self, name: str) -> bool:
+        return self._size(name) is not None
+
+    def delete(self, name: str) -> None:
+        """Delete the object and any claim on its name. The store's answer alone is not trusted."""
+        size = self._size(name)
+        if size is None:
+            return
+        if size > LARGEST_SINGLE_PUT:
+            self.delete(_CLAIMS + name)
+        # Azure refuses an immutable blob with a 409, which obstore takes for a taken name.
+        with suppress(MissingObject, NameTaken):
+            self._call(f"delete {name}", lambda: self._store.delete(name), missing=MissingObject)
+        if self.has(name):
+            raise PassFailed(f"the sink {self} cannot delete {name}: the store has kept it")
+
+    def _size(self, name: str) -> int | None:
+        try:
+            found = self._call(
+                f"find {name}", lambda: self._store.head(name), missing=MissingObject
+            )
+        except MissingObject:
+            return None
+        return found["size"]
+
     def _create(self, name: str, data: bytes) -> None:
         try:
             self._call(f"take {name}", lambda: self._store.put(name, data, mode="create"))

@@ -109,6 +109,36 @@ class FolderSink:
                 if name.startswith(prefix) and not name.startswith(f"{_STAGING}/"):
                     yield name
 
+    def has(self, name: str) -> bool:
+        try:
+            (self.root / name).stat()
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise PassFailed(f"the sink {self} cannot find {name}: {error.strerror}") from None
+        return True
+
+    def folders(self, parent: str) -> list[str]:
+        try:
+            with os.scandir(self.root / parent) as found:
+                return [f"{parent}{each.name}/" for each in found if each.is_dir()]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise PassFailed(f"the sink {self} cannot list {parent}: {error.strerror}") from None
+
+    def delete(self, name: str) -> None:
+        path = self.root / name
+        try:
+            with suppress(FileNotFoundError):
+                path.unlink()
+                _sync(path.parent)
+        except OSError as error:
+            raise PassFailed(f"the sink {self} cannot delete {name}: {error.strerror}") from None
+        if path.parent != self.root:
+            with suppress(OSError):  # it goes only if it is empty
+                path.parent.rmdir()
+
     def _publish(self, staged: Path, name: str) -> None:
         try:
             os.link(staged, self.root / name)  # unlike a rename, this fails if the name is taken

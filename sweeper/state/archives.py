@@ -1,5 +1,6 @@
 """The catalog of archived objects. Each is recorded before it is written."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
@@ -45,6 +46,47 @@ def put(tx: Tx, entry: Entry) -> None:
 def of(tx: Tx, job: str, month: str | None = None) -> list[Entry]:
     query = archives.select().where(matching(archives, job=job, month=month))
     return tx.all(query.order_by(archives.c.name), Entry)
+
+
+def named(tx: Tx, job: str, names: Sequence[str]) -> list[Entry]:
+    query = archives.select().where(archives.c.job == job, archives.c.name.in_(names))
+    return tx.all(query, Entry)
+
+
+def names_in(tx: Tx, job: str, folder: str) -> set[str]:
+    """The names in one day's folder. Each begins with a ULID, and so with a 0."""
+    within = archives.c.name.between(f"{folder}0", f"{folder}1")
+    query = sa.select(archives.c.name).where(archives.c.job == job, within)
+    return set(tx.execute(query).scalars())
+
+
+def folders(tx: Tx, job: str) -> list[str]:
+    """The days' folders that have an object, with one index lookup for each."""
+    found: list[str] = []
+    query = first = sa.select(sa.func.min(archives.c.name)).where(archives.c.job == job)
+    while name := tx.scalar(query):
+        found.append(name.rpartition("/")[0] + "/")
+        query = first.where(archives.c.name > f"{found[-1]}1", archives.c.name > name)
+    return found
+
+
+def older(tx: Tx, job: str, month: str, cutoff: datetime, after: str, limit: int) -> list[Entry]:
+    """A page of the month's objects that were archived before `cutoff`, by name."""
+    query = archives.select().where(
+        matching(archives, job=job, month=month),
+        archives.c.archived_at < cutoff,
+        archives.c.name > after,
+    )
+    return tx.all(query.order_by(archives.c.name).limit(limit), Entry)
+
+
+def count_items(tx: Tx, job: str) -> int:
+    query = sa.select(sa.func.sum(archives.c["items"])).where(archives.c.job == job)
+    return int(tx.scalar(query) or 0)
+
+
+def remove(tx: Tx, job: str, names: Sequence[str]) -> None:
+    tx.remove(archives, [{"job": job, "name": name} for name in names])
 
 
 def first(tx: Tx, job: str) -> Entry | None:

@@ -45,6 +45,15 @@ def test_objects_are_put_once_read_back_and_listed(sink, tmp_path, monkeypatch):
     with pytest.raises(MissingObject):
         list(sink.read("a/none"))
 
+    assert (sink.folders("a/"), sink.folders("none/")) == (["a/k=x%2Fy/"], [])
+    for name in objects:
+        assert sink.has(name)
+        sink.delete(name)
+        sink.delete(name)
+        assert not sink.has(name)
+    assert list(sink.names("")) == []
+    sink.put("ab/large", other)  # its claim has gone too
+
 
 @one_layout
 def test_a_drain_works_with_write_only_keys(platform, drain, minio):

@@ -52,7 +52,7 @@ class Bucket:
             "Effect": "Allow",
             "Principal": {"AWS": ["*"]},
             "Action": actions,
-            "Resource": [f"arn:aws:s3:::{self.name}/*"],
+            "Resource": [f"arn:aws:s3:::{self.name}", f"arn:aws:s3:::{self.name}/*"],
         }
         self._put("?policy=", json.dumps({"Version": "2012-10-17", "Statement": [statement]}))
 

@@ -105,7 +105,19 @@ class JobApprovals:
         return approval
 
     def _describe(self, need: ApprovalNeed) -> str:
-        job, run, tallies = self.job, self.run, need.tallies
+        live = [tally for tally in need.tallies if not tally.in_archive]
+        changes = [self._describe_change(live, need.cutoff)] if live or not need.tallies else []
+        changes += [f"{t.verb} {t}, for good" for t in need.tallies if t.in_archive]
+        text = (
+            f"{self.job.name} would {', and '.join(changes)}."
+            f" It asks because {'; '.join(need.reasons)}."
+        )
+        if need.uncounted:
+            text += f" It leaves out the units that could not be counted: {len(need.uncounted)}."
+        return text
+
+    def _describe_change(self, tallies: list[Tally], cutoff: datetime) -> str:
+        job, run = self.job, self.run
         by_verb = defaultdict(list)
         for tally in tallies:
             if not tally.dependent:
@@ -119,10 +131,4 @@ class JobApprovals:
         }
         where = "".join(f" {word} {name}" for word, name in places.items() if name)
         undo = f"after archiving them to {job.archive}" if job.archive else "with no archive"
-        text = (
-            f"{job.name} would {what}{where}, up to the cutoff {instant(need.cutoff)}, {undo}."
-            f" It asks because {'; '.join(need.reasons)}."
-        )
-        if need.uncounted:
-            text += f" It leaves out the units that could not be counted: {len(need.uncounted)}."
-        return text
+        return f"{what}{where}, up to the cutoff {instant(cutoff)}, {undo}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import msgspec
 
@@ -9,6 +10,7 @@ from sweeper.errors import SweeperError, describe
 from sweeper.plain import LONGEST_LIST
 from sweeper.sinks import MissingObject
 from sweeper.state import incidents
+from sweeper.state.archives import Entry
 from sweeper.state.database import Tx
 from sweeper.state.runs import UnitError
 from sweeper.toolkit.archive.catalog import Catalog, Damaged
@@ -39,19 +41,19 @@ class Audit(msgspec.Struct):
 def audit(catalog: Catalog, selection: Selection) -> Audit:
     """Verify the selected objects, and the manifests too if everything is selected."""
     result, entries = Audit(), catalog.entries(selection)
-    for entry in entries:
-        with result.checking(entry.name):
-            if catalog.contains(entry, selection):
-                catalog.verify(entry)
-                result.verified += 1
+    missing = [entry for entry in entries if not _check_object(catalog, entry, selection, result)]
+    if missing:  # a pass may have expired them meanwhile
+        expected = {entry.name for entry in catalog.newest_first(selection)}
+        for entry in missing:
+            if entry.name in expected:
+                with result.checking(entry.name):
+                    catalog.verify(entry)
+                    result.verified += 1
     if selection == Selection():
         seen = {(entry.name, entry.sha256) for entry in entries}
         for name in catalog.manifests():
             with result.checking(name):
-                # A manifest may list objects that have gone from both the sink and the state.
-                for listed in catalog.read_manifest(name).objects:
-                    if (listed.name, listed.sha256) not in seen:
-                        catalog.verify(listed)
+                _check_manifest(catalog, name, seen)
                 result.manifests += 1
 
     if not (result.verified or result.manifests or result.error_count):
@@ -61,6 +63,27 @@ def audit(catalog: Catalog, selection: Selection) -> Audit:
         if catalog.state is None:
             raise SweeperError(f"{catalog.sink} has no such object, and there is no state to go by")
     return result
+
+
+def _check_object(catalog: Catalog, entry: Entry, selection: Selection, result: Audit) -> bool:
+    """Count the object as verified or damaged. Return False, counting nothing, if it is missing."""
+    with result.checking(entry.name):
+        try:
+            if catalog.contains(entry, selection):
+                catalog.verify(entry)
+                result.verified += 1
+        except MissingObject:
+            return False
+    return True
+
+
+def _check_manifest(catalog: Catalog, name: str, seen: set[tuple[str, str | None]]) -> None:
+    """A manifest may list objects that have gone from both the sink and the state."""
+    expired = cache(catalog.expired)
+    for listed in catalog.read_manifest(name).objects:
+        day = listed.name.rpartition("/")[0] + "/"
+        if (listed.name, listed.sha256) not in seen and listed.name not in expired(day):
+            catalog.verify(listed)
 
 
 def record(tx: Tx, job: str, result: Audit, selection: Selection) -> None:

@@ -6,7 +6,8 @@ sink, and failing that from its name, so the archive stays usable when the state
 
 import hashlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -17,7 +18,7 @@ from sweeper.engine.job import Job
 from sweeper.errors import Mistake, PassFailed
 from sweeper.ids import ulid_time
 from sweeper.retry import Retry
-from sweeper.sinks import Sink
+from sweeper.sinks import MissingObject, Sink
 from sweeper.state import archives
 from sweeper.state.archives import Entry
 from sweeper.state.database import State
@@ -26,6 +27,8 @@ from sweeper.toolkit.archive.restoring import Selection
 T = TypeVar("T")
 
 RECEIPT = ".receipt.json"
+EXPIRED = ".expired"  # an empty marker, which says that the object beside it may be gone
+PAGE = 500  # entries in one read of the state
 
 
 class Damaged(PassFailed):
@@ -69,19 +72,34 @@ class Catalog:
 
     def entries(self, selection: Selection) -> list[Entry]:
         """The objects that may contain selected items that were deleted, newest first."""
-        known = {entry.name: entry for entry in self._recorded()}
-        listed = set(self.sink.names(f"{self.job.name}/dt="))
-        unknown = {name.removesuffix(RECEIPT) for name in listed} - known.keys()
-        unrecorded = [
-            self._entry_from_sink(name, has_receipt=name + RECEIPT in listed) for name in unknown
-        ]
-        found = self._filter_by_origin(
-            list(known.values()), list(filter(None, unrecorded)), selection
-        )
-        chosen = [e for e in found if not e.is_void and selection.may_match(e)]
-        if selection.run and len({entry.run_id for entry in chosen}) > 1:
-            raise Mistake(f"more than one run matches {selection.run!r}")
-        return sorted(chosen, key=lambda entry: (entry.archived_at, entry.name), reverse=True)
+        return list(self.newest_first(selection))
+
+    def newest_first(self, selection: Selection, before: str | None = None) -> Iterator[Entry]:
+        """`entries`, read as they are needed. `before` is the name of an object to start after."""
+        found = (entry for entry, _ in self._scan(selection, before))
+        return self._choose(found, selection)
+
+    def days(self) -> list[str]:
+        """The folder of each day, in the sink or in the state, oldest first."""
+        found = set(self.sink.folders(f"{self.job.name}/"))
+        if self.state:
+            with self.state.read() as tx:
+                found.update(archives.folders(tx, self.job.name))
+        return sorted(folder for folder in found if folder.startswith(f"{self.job.name}/dt="))
+
+    def day_of(self, moment: datetime) -> str:
+        return f"{self.job.name}/dt={moment.astimezone(UTC).date()}/"
+
+    def expired(self, day: str) -> set[str]:
+        """The day's objects that have expired, and that a manifest or the state may still list."""
+        return expired_among(set(self.sink.names(day)))
+
+    def recorded(self, names: list[str]) -> list[Entry]:
+        """The entries that the state has of these objects."""
+        if self.state is None:
+            return []
+        with self.state.read() as tx:
+            return archives.named(tx, self.job.name, names)
 
     def contains(self, entry: Entry, selection: Selection) -> bool:
         """Whether a selected item in the object was deleted. This may read the object."""
@@ -127,27 +145,60 @@ class Catalog:
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return None
 
-    def _recorded(self) -> list[Entry]:
-        if self.state is None:
-            return []
-        with self.state.read() as tx:
-            return archives.of(tx, self.job.name)
+    def _scan(
+        self, selection: Selection, before: str | None = None
+    ) -> Iterator[tuple[Entry, bool]]:
+        """Each object of the selected days, newest first, and whether the state has it."""
+        for day in reversed(self.days()):
+            if selection.since and day < self.day_of(selection.since):
+                return
+            is_later = selection.until and day > self.day_of(selection.until)
+            if not (is_later or (before and day > before)):
+                yield from self._scan_day(day, before)
 
-    def _filter_by_origin(
-        self, recorded: list[Entry], unrecorded: list[Entry], wanted: Selection
-    ) -> list[Entry]:
-        """Keep all: it does no harm to list or verify another installation's objects."""
-        return recorded + unrecorded
+    def _scan_day(self, day: str, before: str | None) -> Iterator[tuple[Entry, bool]]:
+        listed = set(self.sink.names(day))
+        names = {name.removesuffix(RECEIPT) for name in listed if not name.endswith(EXPIRED)}
+        if self.state:
+            with self.state.read() as tx:
+                names |= archives.names_in(tx, self.job.name, day)
+        names -= expired_among(listed)
+        ordered = sorted((name for name in names if not before or name < before), reverse=True)
+        for start in range(0, len(ordered), PAGE):
+            page = ordered[start : start + PAGE]
+            recorded = {entry.name: entry for entry in self.recorded(page)}
+            for name in page:
+                if name in recorded:
+                    yield recorded[name], True
+                elif entry := self._entry_from_sink(name, has_receipt=name + RECEIPT in listed):
+                    yield entry, False
+
+    def _choose(self, found: Iterable[Entry], selection: Selection) -> Iterator[Entry]:
+        chosen = (entry for entry in found if not entry.is_void and selection.may_match(entry))
+        if not selection.run:
+            return chosen
+        of_run = list(chosen)
+        if len({entry.run_id for entry in of_run}) > 1:
+            raise Mistake(f"more than one run matches {selection.run!r}")
+        return iter(of_run)
 
     def _entry_from_sink(self, name: str, has_receipt: bool) -> Entry | None:
         archived_at = ulid_time(name.rpartition("/")[2].partition(".")[0])
         if archived_at is None:  # not one of ours
             return None
-        if has_receipt and (entry := self._read_json(name + RECEIPT, Entry)):
-            return msgspec.structs.replace(entry, name=name)
+        try:
+            if has_receipt and (entry := self._read_json(name + RECEIPT, Entry)):
+                return msgspec.structs.replace(entry, name=name)
+        except MissingObject:  # it has expired since it was listed
+            return None
         # An object describes itself, so it can be restored even if its receipt is damaged.
         return Entry(job=self.job.name, name=name, archived_at=archived_at)
 
 
 def manifest_name(job: str, month: str) -> str:
     return f"{job}/manifests/{month}.json"
+
+
+def expired_among(listed: set[str]) -> set[str]:
+    """The objects that have a marker and are gone. One that is still there has not expired."""
+    return {name.removesuffix(EXPIRED) for name in listed if name.endswith(EXPIRED)} - listed

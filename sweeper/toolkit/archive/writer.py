@@ -8,9 +8,9 @@ After a crash in between, the next pass finds the entry in `archive.without_rece
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from datetime import timedelta
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -43,6 +43,13 @@ _FOREIGN = (
 )
 
 
+class _Origin(msgspec.Struct):
+    """The job's first object under this state, which identifies the state."""
+
+    run_id: str | None
+    archived_at: datetime
+
+
 class Archive(Catalog):
     """A job's archive as a pass uses it: the `Catalog`, and the means to add to it."""
 
@@ -50,8 +57,16 @@ class Archive(Catalog):
         super().__init__(sweep.job, sweep.job_state.state, sweep.retry)
         self._sweep = sweep
         self._checksums = sweep.memo("sealed")  # of each month's manifest
+        self.expiring = sweep.memo("expiring")  # months whose records may list expired objects
         self._alarm = sweep.alarm("verification")
         self._failing = set(self._alarm.causes())
+
+    def entries(self, selection: Selection) -> list[Entry]:
+        """Leave out any other origin that wrote while this state did: it may be someone else's."""
+        found = list(self._scan(Selection()))
+        foreign = self._foreign_origins(found, selection)
+        ours = (entry for entry, is_recorded in found if is_recorded or entry.origin not in foreign)
+        return list(self._choose(ours, selection))
 
     def check_manifest(self) -> None:
         """Raise if the newest manifest is damaged. If it is missing, write it again."""
@@ -64,7 +79,11 @@ class Archive(Catalog):
                 try:
                     self.verify_checksum(manifest)
                 except MissingObject:
-                    self._write_manifest(month)
+                    if self.expiring.get(month) is None:
+                        self._write_manifest(month)
+                except Damaged:  # unless another shard has just replaced it
+                    if self._checksums.get(month) == manifest.sha256:
+                        raise
 
     def store(
         self,
@@ -82,9 +101,9 @@ class Archive(Catalog):
         size, sha256 = _measure(data)
         entry = Entry(
             job=self.job.name,
-            name=f"{self.job.name}/dt={now.date()}/{ulid(now)}{suffix}",
+            name=f"{self.day_of(now)}{ulid(now)}{suffix}",
             archived_at=now,
-            origin=self._origin,
+            origin=self._origin.run_id if self._origin else sweep.run.id,
             run_id=sweep.run.id,
             store=store,
             scope_id=scope_id,
@@ -129,32 +148,57 @@ class Archive(Catalog):
             return
         with sweep.job_state.read() as tx:
             months = set(archives.months(tx, self.job.name)) - self._checksums.all().keys()
+        months -= self.expiring.all().keys()
         current = archives.month_of(sweep.now() - _MONTH_ENDS_AFTER)
         units = [Unit(id=f"month {month}", target=month) for month in months if month < current]
         visit(sweep, units, self._finish_month)
 
-    def _filter_by_origin(
-        self, recorded: list[Entry], unrecorded: list[Entry], wanted: Selection
-    ) -> list[Entry]:
-        """Leave out any other origin that wrote while this state did: it may be someone else's."""
-        if wanted.any_origin or not recorded:
-            return recorded + unrecorded
-        since = min(entry.archived_at for entry in recorded)
-        ours = {None, *(entry.run_id for entry in recorded)}
-        foreign = {entry.origin for entry in unrecorded if entry.archived_at > since} - ours
+    def forget(self, month: str, expired: Collection[str]) -> None:
+        """Take expired objects out of the state and the month's manifest. It may be repeated."""
+        if self._origin:  # it must outlast the object that it is taken from
+            self._sweep.memo("origin").put({"first": msgspec.to_builtins(self._origin)})
+        had_manifest = self._remove_manifest(month, expired)
+        self._sweep.job_state.write(lambda tx: archives.remove(tx, self.job.name, list(expired)))
+        with self._sweep.job_state.read() as tx:
+            has_objects = month in archives.months(tx, self.job.name)
+        if had_manifest and has_objects:
+            self._write_manifest(month)
+
+    def _remove_manifest(self, month: str, expired: Collection[str]) -> bool:
+        """Remove the month's manifest if this state wrote it, and return whether it did."""
+        name, checksum = manifest_name(self.job.name, month), self._checksums.get(month)
+        is_ours = checksum is not None
+        with self._verifying(f"month {month}"), suppress(MissingObject):
+            self.verify_checksum(ListedObject(name, None, None, checksum))
+            is_ours |= any(each.name in expired for each in self.read_manifest(name).objects)
+        if is_ours:
+            self._checksums.remove([month])
+            self.sink.delete(name)
+        return is_ours
+
+    def _foreign_origins(
+        self, found: list[tuple[Entry, bool]], wanted: Selection
+    ) -> set[str | None]:
+        """The origins to leave out. The run is told of any that hold something wanted."""
+        if wanted.any_origin or not (first := self._origin):
+            return set()
+        unrecorded = [entry for entry, is_recorded in found if not is_recorded]
+        ours = {None, first.run_id, *(entry.run_id for entry, is_recorded in found if is_recorded)}
+        foreign = {e.origin for e in unrecorded if e.archived_at > first.archived_at} - ours
         others = {entry.origin for entry in unrecorded if wanted.may_match(entry)} - ours
         if others & foreign:
             self._sweep.units.add_error(str(self.sink), SweeperError(_FOREIGN))
         if others - foreign:
             self._sweep.warn("some objects are older than this state, and are taken as this job's")
-        return recorded + [entry for entry in unrecorded if entry.origin not in foreign]
+        return foreign
 
     @cached_property
-    def _origin(self) -> str | None:
-        """Identifies this state: the run that wrote the job's first object under it."""
+    def _origin(self) -> _Origin | None:
+        if saved := self._sweep.memo("origin").get("first"):
+            return msgspec.convert(saved, _Origin)
         with self._sweep.job_state.read() as tx:
             first = archives.first(tx, self.job.name)
-        return first.run_id if first else self._sweep.run.id
+        return _Origin(first.run_id, first.archived_at) if first else None
 
     def _write_manifest(self, month: str) -> None:
         with self._sweep.job_state.read() as tx:
