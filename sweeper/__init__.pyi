@@ -30,6 +30,7 @@ from .db.database import Database as Database
 from .db.dialects.base import NewRows as NewRows
 from .db.dialects.schema_editor import SchemaEditor as SchemaEditor
 from .db.dialects.schema_editor import SchemaObject as SchemaObject
+from .db.partitions import Partition as Partition
 from .db.table import Key as Key
 from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn
@@ -76,6 +77,7 @@ from .toolkit.archive.protection import protected as protected
 from .toolkit.archive.restoring import Restored as Restored
 from .toolkit.archive.restoring import Selection as Selection
 from .toolkit.archive.writer import Archive as Archive
+from .toolkit.batches import Batches as Batches
 from .toolkit.batches import OneByOne as OneByOne
 from .toolkit.batches import isolate as isolate
 from .toolkit.batches import unguarded as unguarded

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from sweeper import (
     Archive,
+    Batches,
     Change,
     Expiry,
     Key,
@@ -26,6 +28,7 @@ from sweeper import (
 from . import records
 from .advice import check
 from .archiving import ArchivingRemoval, recover_receipt
+from .partitions_drop import Drops
 from .removal import Removal
 from .restore import Restore
 from .settings import Retained, Settings
@@ -61,6 +64,7 @@ class Retention(Change[Store]):
         if self._archive:
             self._archive.check_manifest()
         self._pending = self._archive.without_receipt() if self._archive else []
+        self._drops = Drops(sweep, settings, report, self._archive)
         self._restored = protected(sweep)
         self._space = Space(sweep)
 
@@ -69,17 +73,20 @@ class Retention(Change[Store]):
         return _tallies(self.sweep, self._found.all)
 
     def units(self) -> list[Store]:
-        return [store for store in self._found.units if self._found.own[store.id].eligible]
+        found = self._found
+        return [s for s in found.units if found.own[s.id].eligible or self._drops.has_work(s)]
 
-    def batches(self, unit: Store) -> Iterator[RowBatches]:
+    def batches(self, unit: Store) -> Iterator[Batches[Any]]:
         sweep, survey = self.sweep, self._found.own[unit.id]
         remove = Removal(sweep, survey.deleter, self._report)
         if self._archive:
             remove = ArchivingRemoval(sweep, survey.deleter, self._report, unit, self._archive)
         self._space.track(unit, remove.deleted)
+        yield from self._drops.batches(unit, remove)
         yield RowBatches(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
         if survey.chains:
             yield _InOrder(sweep, survey, remove)
+        self._drops.drop_empty(unit, remove)
         remove.finish()
 
     def finish(self) -> None:
@@ -94,8 +101,9 @@ class Retention(Change[Store]):
     def _survey(self, store: Store) -> Survey:
         sweep, is_own = self.sweep, self.sweep.selects(store)
         table = self._settings.table_in(store, sweep.fleet.settings)
+        is_settled = is_own and self._drops.recover(store, table, self.cutoff)
         for entry in self._pending:
-            if self._archive and is_own and entry.store in store.names:
+            if self._archive and is_settled and entry.store in store.names:
                 recover_receipt(self._archive, entry, store, table)
         keys = [key for name in store.names for key in self._restored.get(name, ())]
         restored = {tuple(map(records.unpack, key)) for key in keys}
@@ -103,6 +111,7 @@ class Retention(Change[Store]):
         if is_own:
             _report_survey(sweep, survey, self._report)
             self._space.watch(store)
+            self._drops.count(survey, self.cutoff)
         return survey
 
 

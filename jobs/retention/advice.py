@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sweeper import Checkup, Descendants, Family, Rows, Store
 
 from .copying import Copier
+from .partitions import check_partitions
 from .referrers import Chains, cascade_refusal
 from .restorable import AVOID_TRIGGER, foreseen, require_restorable
 from .settings import Settings
@@ -28,6 +29,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
         with checkup.trying("correct `children` or `unlink`"):
             family = settings.family(store.tables, table)
             _check_family(checkup, settings, store, family)
+            if settings.partitions == "drop":
+                check_partitions(checkup, settings, store, family, cutoff)
             old = Rows(database, table, time.before(cutoff)).where(*settings.chosen)
             with checkup.trying("correct `where` or `age_sql`"):
                 old.count(0)

@@ -67,6 +67,19 @@ class ArchivingRemoval(Removal):
             self._move(batch, each) for each in portions(self._family, groups, _OBJECT_BYTES)
         )
 
+    def copy(self, keys: list[Key]) -> Iterator[Entry]:
+        """Archive rows of a table with no children, and delete none. The caller writes receipts.
+
+        It gives up at a row that names a large object, which can change while the row does not.
+        """
+        for portion in portions(self._family, [[key] for key in keys], _OBJECT_BYTES):
+            read = partial(self._copier.read, groups=portion.groups, room=1)
+            copy = self._store.database.in_utc().read(read)
+            if any(record.large_objects for record in copy.records.values()):
+                return
+            if copy.records:
+                yield self._store_object(copy)
+
     def finish(self) -> None:
         if self._was_failing and not self._has_failed:
             self._failing.remove([self._store.id])

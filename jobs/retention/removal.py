@@ -38,6 +38,10 @@ class Removal:
     def finish(self) -> None:
         """Call after the store's last batch."""
 
+    def count_dropped(self, rows: int) -> None:
+        """Count rows that went with their partition."""
+        self._count_table(self._family.root, rows)
+
     def _groups(self, batch: Chosen) -> list[Group]:
         if not self._family.internal:
             return [[key] for key in batch.keys]

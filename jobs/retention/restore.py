@@ -28,6 +28,8 @@ from . import records
 from .archiving import recover_receipt
 from .insertion import Destination, Taken
 from .live import are_present, compare
+from .partitions_journal import Journal
+from .partitions_restore import without_partition
 from .records import Header, Record
 from .settings import Settings
 
@@ -52,11 +54,16 @@ class Restore:
 
     def run(self) -> None:
         sweep = self._sweep
+        journal = Journal(sweep, self._archive)
+        if journal.has_attempts:
+            for store in self._stores.values():
+                journal.recover(store)
         for entry in self._archive.without_receipt():
             with suppress(SweeperError):  # its rows then count as deleted, which loses nothing
                 store = self._store(entry.store or "")
                 table = self._settings.table_in(store, sweep.fleet.settings)
-                recover_receipt(self._archive, entry, store, table)
+                if store not in journal:
+                    recover_receipt(self._archive, entry, store, table)
         entries = self._archive.entries(self._selection)
         sweep.units_total = len(entries)
         for entry in entries:
@@ -109,6 +116,7 @@ class Restore:
         sweep, report = self._sweep, self._report
         destination = self._destination(header)
         absent = self._absent(destination, header, chosen, overflow)
+        absent = self._with_partition(destination, header, absent)
         report.restorable += len(absent)
         if absent and not sweep.plan:
             sweep.permit(destroying=True)
@@ -120,6 +128,21 @@ class Restore:
                 self._insert(header, insert, [r for r in absent if r.orphaned == orphaned])
             report.protected_until = until if report.restored else None
             sweep.sleep(self._settings.batch_pause.total_seconds())
+
+    def _with_partition(
+        self, destination: Destination, header: Header, rows: list[Record]
+    ) -> list[Record]:
+        """The rows that some partition would take. The others fail, with what to create."""
+        if not rows or (table := destination.table(header.table)) is None:
+            return rows
+        homeless: set[int] = set()
+        for statement, some in without_partition(destination.database, table, rows).items():
+            homeless.update(map(id, some))
+            self._report.failed += len(some)
+            advice = f"create the partition that is missing, and restore again: {statement}"
+            self._sweep.note(advice)  # whole, since an error is cut short
+            self._sweep.units.add_error(_named(header, some[0]), SweeperError(advice))
+        return [record for record in rows if id(record) not in homeless]
 
     def _absent(
         self, destination: Destination, header: Header, chosen: list[Record], overflow: Overflow

@@ -1,7 +1,7 @@
 """Retention's settings and report."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import sqlalchemy as sa
 from msgspec import Meta, Struct, field
@@ -38,6 +38,7 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     children: list[Name | Child] = field(default_factory=list)
     cascade: bool = False
     unlink: list[Name] = field(default_factory=list)
+    partitions: Literal["keep", "drop"] = "keep"
     archive: SinkName | None = None
     keep_archive: RetentionPeriod | None = None
 
@@ -90,6 +91,13 @@ class TableCounts(Struct):
     unlinked: int = 0
 
 
+class PartitionCounts(Struct):
+    """How many partitions a pass could drop, and how many it did."""
+
+    eligible: int = 0
+    dropped: int = 0
+
+
 class Retained(Report):
     cutoff: datetime | None = None
     eligible: Level = None
@@ -97,6 +105,7 @@ class Retained(Report):
     deleted: Done = 0
     children_deleted: Count = 0
     tables: dict[str, TableCounts] = field(default_factory=dict)
+    partitions: PartitionCounts = field(default_factory=PartitionCounts)
     kept: dict[str, int] = field(default_factory=dict)
     oldest: datetime | None = None  # of the candidates, in a plan
     newest: datetime | None = None

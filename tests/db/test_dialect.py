@@ -570,3 +570,10 @@ def test_a_reader_of_our_own_database_does_not_block_a_writer(own, dialect, pare
         next(reading)
 
         assert impatient.change(sa.delete(parent.sql)) == 3
+
+
+def test_a_plain_table_has_no_partitions(database, dialect, parent):
+    if partitioner := dialect.partitioner(database):
+        assert partitioner.range_column(parent.qualified) is None
+        assert partitioner.partitions(parent.qualified) == []
+    assert (partitioner is None) == (dialect.name == "sqlite")

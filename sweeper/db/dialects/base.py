@@ -19,6 +19,7 @@ from sweeper.errors import SweeperError
 if TYPE_CHECKING:
     from sweeper.db.database import Database
     from sweeper.db.large_objects import LargeObjects
+    from sweeper.db.partitions import Partitioner
     from sweeper.db.rights import Lack, Privilege
     from sweeper.db.space import Storage
     from sweeper.db.sql import Condition, Expression
@@ -185,6 +186,10 @@ class Dialect(ABC):
     @abstractmethod
     def create_index(self, database: Database, table: TableInfo, columns: Sequence[str]) -> str:
         """The statement that adds an index with the least harm to the application."""
+
+    @abstractmethod
+    def partitioner(self, database: Database) -> Partitioner | None:
+        """What reads and drops its tables' partitions, or None if it has no partitions."""
 
     # Rights, judged without trying anything
 

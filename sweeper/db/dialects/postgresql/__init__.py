@@ -2,6 +2,7 @@
 
 from sweeper.db.dialects.postgresql.catalog import PostgresCatalog
 from sweeper.db.dialects.postgresql.connections import PostgresConnections
+from sweeper.db.dialects.postgresql.partitions import PostgresPartitions
 from sweeper.db.dialects.postgresql.relations import PostgresRelations
 from sweeper.db.dialects.postgresql.rights import PostgresRights
 from sweeper.db.dialects.postgresql.rows import PostgresRows
@@ -17,6 +18,7 @@ class Postgres(
     PostgresConnections,
     PostgresCatalog,
     PostgresRelations,
+    PostgresPartitions,
     PostgresRights,
     PostgresValues,
     PostgresRows,

@@ -1,5 +1,6 @@
 """SQLite."""
 
+from sweeper.db.database import Database
 from sweeper.db.dialects.sqlite.catalog import SQLiteCatalog
 from sweeper.db.dialects.sqlite.connections import SQLiteConnections
 from sweeper.db.dialects.sqlite.relations import SQLiteRelations
@@ -29,6 +30,9 @@ class SQLite(
     syntax = SYNTAX
     storage = SQLiteStorage()
     schema_editor = SQLiteSchemaEditor
+
+    def partitioner(self, database: Database) -> None:
+        return None
 
 
 DIALECT = SQLite()
