@@ -85,7 +85,7 @@ def test_each_fault_of_a_job_is_named_with_a_statement_that_fixes_it(platform):
         "column": (old | {"age_column": "dai"}, "did you mean 'day'"),
         "key": (old | {"table": "keyless", "age_column": "day"}, "a primary key"),
         "epoch": (old | {"age_column": "at"}, 'set time_format = "epoch_ms"'),
-        "cascade": (old | {"age_column": "day"}, "list notes under `children`"),
+        "cascade": (old | {"age_column": "day"}, "set `cascade = true`"),
         "where": (old | {"age_column": "day", "where": "nope = 1"}, "correct `where`"),
         "away": (old | {"age_column": "day", "database": "sqlite:///no.db"}, "does not exist"),
         "stamp": (drain, "drained_at holds numbers"),
