@@ -46,13 +46,13 @@ def test_pausing_deletes_waits_for_a_pruning_batch_and_lets_shipping_go_on(
     scope = platform.add_scope()
     scope.add_events(3, drained_at=OLD)
     drain.configure(prune_after="1d")
-    remove, waits = Pruner._remove, []
+    remove, waits = Pruner.apply, []
 
     def pause_in_mid_batch(*args):
         waits.append(platform.sweeper("pause", "--deletes", "--wait", "--timeout", "1ms"))
         return remove(*args)
 
-    monkeypatch.setattr(Pruner, "_remove", pause_in_mid_batch)
+    monkeypatch.setattr(Pruner, "apply", pause_in_mid_batch)
     monkeypatch.setattr("sweeper_jobs.event_drain.pruning._BATCH", 1)
     first = drain.run()
     assert (first.outcome, first.report["pruned"]) == ("ok", 1)
@@ -84,8 +84,8 @@ def test_an_access_log_with_no_payload_is_shipped_stamped_and_pruned(platform, d
 def test_a_slowed_drain_prunes_in_small_batches(platform, drain, monkeypatch):
     platform.add_scope().add_events(150, drained_at=OLD)
     drain.configure(prune_after="1d", holds={"replica_lag": "1s"})
-    remove, sizes = Pruner._remove, []
-    monkeypatch.setattr(Pruner, "_remove", lambda *args: sizes.append(remove(*args)) or sizes[-1])
+    remove, sizes = Pruner.apply, []
+    monkeypatch.setattr(Pruner, "apply", lambda *args: sizes.append(remove(*args)) or sizes[-1])
 
     assert (drain.run().outcome, sizes) == ("ok", [100, 50])
 
