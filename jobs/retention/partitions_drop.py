@@ -59,8 +59,7 @@ class Drops:
             old = OldPartitions(settings, store, settings.family(store.tables, table), cutoff)
             if pending := next((each for each in old.found if each.is_half_detached), None):
                 sweep.permit()
-                journal.record(store, pending, may_be_detached=True)
-                journal.recover(store)
+                journal.adopt(store, pending)
         return store not in journal
 
     def count(self, survey: Survey, cutoff: datetime) -> None:
@@ -208,6 +207,8 @@ class _Dropper:
 
     def _detach_and_drop(self, partition: Partition, stamp: tuple[int, str]) -> None:
         self._require_going(partition, stamp[0])
+        if self._archive and self._partitioner.stamp(partition) != stamp:  # spares an attach
+            raise _Abandoned("its rows changed meanwhile")
         self._require_permission()
         self._journal.record(self._store, partition, may_be_detached=True)
         self._partitioner.detach(partition, self._old.table.info.fingerprint)

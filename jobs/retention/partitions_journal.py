@@ -9,8 +9,8 @@ class Attempt(msgspec.Struct):
     """A drop that has begun."""
 
     partition: Partition
-    run_id: str
-    may_be_detached: bool = False
+    run_id: str | None  # the run whose objects without a receipt are copies of its rows
+    may_be_detached: bool
 
 
 class Journal:
@@ -30,7 +30,14 @@ class Journal:
         return bool(self._open)
 
     def record(self, store: Store, partition: Partition, *, may_be_detached: bool) -> None:
-        attempt = Attempt(partition, self._sweep.run.id, may_be_detached)
+        self._put(store, Attempt(partition, self._sweep.run.id, may_be_detached))
+
+    def adopt(self, store: Store, partition: Partition) -> None:
+        """Take over a partition that someone else left half detached, and attach it again."""
+        self._put(store, Attempt(partition, None, may_be_detached=True))
+        self.recover(store)
+
+    def _put(self, store: Store, attempt: Attempt) -> None:
         self._memo.put({store.id: msgspec.to_builtins(attempt)})
         self._open[store.id] = attempt
 
@@ -60,12 +67,14 @@ class Journal:
             try:
                 partitioner.attach(partition)
             except SweeperError as error:
+                statement = partitioner.attach_statement(partition)
+                self._sweep.note(f"to attach {partition.name} by hand: {statement}")
                 raise SweeperError(
                     f"{partition.name} is detached, with all its rows, and each pass will try to"
                     f" attach it again: {error}"
                 ) from None
             self._sweep.note(f"{partition.name} was attached again")
-        if self._archive and partitioner and partitioner.exists(partition):
+        if self._archive and attempt.run_id and partitioner and partitioner.exists(partition):
             for entry in self._archive.without_receipt():
                 if entry.run_id == attempt.run_id and entry.store in store.names:
                     self._archive.write_receipt(entry, range(entry.items or 0))

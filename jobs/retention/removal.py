@@ -39,8 +39,9 @@ class Removal:
         """Call after the store's last batch."""
 
     def count_dropped(self, rows: int) -> None:
-        """Count rows that went with their partition."""
+        """Count rows that went with their partition, and so left no free space in the table."""
         self._count_table(self._family.root, rows)
+        self.deleted[self._family.root] -= rows
 
     def _groups(self, batch: Chosen) -> list[Group]:
         if not self._family.internal:

@@ -72,5 +72,9 @@ class Partitioner(ABC):
         """Put a detached or half detached partition back."""
 
     @abstractmethod
+    def attach_statement(self, partition: Partition) -> str:
+        """The statement that attaches a detached partition."""
+
+    @abstractmethod
     def create_statement(self, table: str, name: str, lower: str | None, upper: str) -> str:
         """The statement that adds a partition for a range, for an operator to run."""

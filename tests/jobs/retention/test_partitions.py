@@ -105,6 +105,7 @@ def test_old_partitions_are_planned_dropped_and_restored(platform):
 def test_its_rows_count_against_the_guard(platform):
     log = Log(platform, max_share=0.5, archive=None)
     log.sql("insert into log select n, '2020-01-09' from generate_series(10, 2000) n")
+    log.sql("delete from feb")
     assert (platform.run("old").outcome, log.tables()) == ("blocked", set(RANGES))
 
 
@@ -174,20 +175,29 @@ def test_a_key_of_epoch_seconds(platform):
 @pytest.mark.parametrize(
     "change", ["update log set v = 'new' where id = 1", "insert into log values(0, '2020-01-09')"]
 )
-def test_a_row_written_after_the_copy_is_not_lost(platform, meanwhile, change):
-    log, before = Log(platform), []
+def test_a_row_written_just_before_the_detach_is_not_lost(platform, monkeypatch, change):
+    log, before, detach = Log(platform), [], partitions._Partitioner.detach
 
-    def write(_):
-        log.sql(change)
-        before.extend(log.sql("select * from log order by 1"))
+    def write_and_detach(*arguments):
+        if not before:
+            log.sql(change)
+            before.extend(log.sql("select * from log order by 1"))
+        detach(*arguments)
 
-    meanwhile(write)
+    monkeypatch.setattr(partitions._Partitioner, "detach", write_and_detach)
     assert "its rows changed" in said(platform.run("old"))
     platform.run("old")
     assert (log.tables(), log.ids()) == ({"rest"}, [5])
     log.sql("create table other partition of log default")
     assert counts(restore(platform)) == {"restored": len(before) - 1}
     assert log.sql("select * from log order by 1") == before
+
+
+def test_a_partition_with_a_large_object_is_emptied_by_row_first(platform):
+    log = Log(platform)
+    log.sql("alter table log add o oid; update log set o = lo_from_bytea(0, 'x') where id = 1")
+    run = platform.run("old")
+    assert (dropped(run), "dropped the partition jan, with 0 rows" in run.notes) == ((2, 4), True)
 
 
 def test_a_damaged_object_drops_nothing(platform, meanwhile):
@@ -233,10 +243,15 @@ def test_a_reader_of_a_table_that_it_refers_to_delays_only_the_drop(platform, mo
 
 def test_an_interrupted_concurrent_detach_is_finished(platform):
     log = Log(platform)
+    log.sql("create table young partition of log for values from ('2999-01-01') to (maxvalue)")
     log.detach_by_half("jan")
     assert "jan is half detached" in said(platform.run("old", "--dry-run"))
     run = platform.run("old")
     assert (dropped(run), run.report["archived"], log.tables()) == ((2, 4), 4, {"rest"})
+
+    log.fill()
+    log.detach_by_half("young")  # which is not the job's, and is not in its way
+    assert dropped(platform.run("old")) == (2, 4)
 
 
 STEPS = {

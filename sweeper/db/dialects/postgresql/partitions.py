@@ -152,9 +152,13 @@ class _Partitioner(Partitioner):
             sql.execute(db, f"ALTER TABLE {name} ADD CONSTRAINT {_OUR_CHECK} CHECK ({check})")
             self._hurry(
                 db,
-                f"ALTER TABLE {parent} ATTACH PARTITION {name} {partition.bound}",
+                self.attach_statement(partition),
                 f"ALTER TABLE {name} DROP CONSTRAINT {_OUR_CHECK}",
             )
+
+    def attach_statement(self, partition: Partition) -> str:
+        attach = f"ATTACH PARTITION {partition.qualified} {partition.bound}"
+        return f"ALTER TABLE {partition.parent} {attach}"
 
     def create_statement(self, table: str, name: str, lower: str | None, upper: str) -> str:
         start = "MINVALUE" if lower is None else f"'{lower}'"
