@@ -19,7 +19,7 @@ from sweeper.errors import Mistake, PassFailed
 from sweeper.ids import ulid_time
 from sweeper.retry import Retry
 from sweeper.sinks import MissingObject, Sink
-from sweeper.state import archives
+from sweeper.state import archives, memos
 from sweeper.state.archives import Entry
 from sweeper.state.database import State
 from sweeper.toolkit.archive.restoring import Selection
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 RECEIPT = ".receipt.json"
 EXPIRED = ".expired"  # an empty marker, which says that the object beside it may be gone
+EXPIRING = "expiring"  # the memo of the months whose records may list expired objects
 PAGE = 500  # entries in one read of the state
 
 
@@ -159,10 +160,15 @@ class Catalog:
     def _scan_day(self, day: str, before: str | None) -> Iterator[tuple[Entry, bool]]:
         listed = set(self.sink.names(day))
         names = {name.removesuffix(RECEIPT) for name in listed if not name.endswith(EXPIRED)}
+        expired = expired_among(listed)
         if self.state:
             with self.state.read() as tx:
-                names |= archives.names_in(tx, self.job.name, day)
-        names -= expired_among(listed)
+                months = memos.read(tx, self.job.name, EXPIRING)
+                in_state = archives.names_in(tx, self.job.name, day)
+            names |= in_state
+            if not any(day.startswith(f"{self.job.name}/dt={month}") for month in months):
+                expired -= in_state  # a refused delete left the marker, which excuses no loss
+        names -= expired
         ordered = sorted((name for name in names if not before or name < before), reverse=True)
         for start in range(0, len(ordered), PAGE):
             page = ordered[start : start + PAGE]

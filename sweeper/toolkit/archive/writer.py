@@ -25,6 +25,7 @@ from sweeper.sinks import MissingObject, NameTaken
 from sweeper.state import archives
 from sweeper.state.archives import Entry
 from sweeper.toolkit.archive.catalog import (
+    EXPIRING,
     RECEIPT,
     Catalog,
     Damaged,
@@ -57,7 +58,7 @@ class Archive(Catalog):
         super().__init__(sweep.job, sweep.job_state.state, sweep.retry)
         self._sweep = sweep
         self._checksums = sweep.memo("sealed")  # of each month's manifest
-        self.expiring = sweep.memo("expiring")  # months whose records may list expired objects
+        self.expiring = sweep.memo(EXPIRING)
         self._alarm = sweep.alarm("verification")
         self._failing = set(self._alarm.causes())
 

@@ -133,6 +133,9 @@ def test_a_refused_delete_is_an_error_and_hides_nothing(platform, site, monkeypa
     assert (run.code, run.report["expired"], len(stored(platform))) == (1, 0, 3)
     assert_all_agree(platform)
 
+    objects(platform)[0].unlink()
+    assert verify(platform)["error_count"] == 1
+
 
 @on_sqlite
 def test_the_guard_judges_expiry_with_the_deletes(platform, site):
