@@ -56,6 +56,28 @@ def delete_in_batches(url, cutoff, size):
         pass
 
 
+def archive_in_batches(url, cutoff, size, path):
+    import gzip
+
+    database, _ = connect(url)
+    oldest = f"SELECT id FROM audit WHERE at < '{cutoff}' ORDER BY at LIMIT {size}"
+    move = f"COPY (DELETE FROM audit WHERE id = ANY (ARRAY({oldest})) RETURNING *) TO STDOUT"
+    with gzip.open(path, "wb") as file:
+        while True:
+            with database.transaction(), database.cursor().copy(move) as copy:
+                if not file.write(b"".join(copy)):
+                    break
+
+
+def copy_from(url, path):
+    import gzip
+
+    database, _ = connect(url)
+    with gzip.open(path) as file, database.cursor().copy("COPY audit FROM STDIN") as copy:
+        while block := file.read(1 << 16):
+            copy.write(block)
+
+
 def delete_at_once(url, cutoff):
     database, mark = connect(url)
     database.execute(f"DELETE FROM log WHERE at < {mark}", [cutoff])

@@ -29,7 +29,7 @@ def unpaced(bench):
             partial(trial, database, old, in_batches),
         )
         work = f"retention of {old:,} rows, unpaced, {database.dialect}, beside a batched loop"
-        yield Comparison(work, *seconds, at_most=1.5)
+        yield Comparison(work, *seconds, at_most=1.3)
 
 
 def paced(bench):
