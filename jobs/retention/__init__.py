@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from sweeper import (
@@ -29,6 +30,8 @@ from . import records
 from .advice import check
 from .archiving import ArchivingRemoval, recover_receipt
 from .partitions_drop import Drops
+from .ranges import Ranges
+from .reading_ahead import ReadAhead
 from .removal import Removal
 from .restore import Restore
 from .settings import Retained, Settings
@@ -83,7 +86,7 @@ class Retention(Change[Store]):
             remove = ArchivingRemoval(sweep, survey.deleter, self._report, unit, self._archive)
         self._space.track(unit, remove.deleted)
         yield from self._drops.batches(unit, remove)
-        yield RowBatches(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
+        yield from self._unchained(survey, remove)
         if survey.chains:
             yield _InOrder(sweep, survey, remove)
         self._drops.drop_empty(unit, remove)
@@ -97,6 +100,18 @@ class Retention(Change[Store]):
         if self._archive:
             self._archive.write_manifests()
         self._space.settle()
+
+    def _unchained(self, survey: Survey, remove: Removal) -> Iterator[RowBatches]:
+        """The rows that no old row refers to, by the quickest way that suits the table."""
+        sweep, dialect = self.sweep, survey.store.database.dialect
+        may_overlap = not (self._settings.batch_pause or dialect.writes_are_exclusive)
+        if survey.is_plain and not self._archive:
+            yield Ranges(sweep, survey, remove)
+        elif survey.is_plain and may_overlap and isinstance(remove, ArchivingRemoval):
+            with ThreadPoolExecutor(1, "read-ahead") as reader:
+                yield ReadAhead(sweep, survey, remove, reader)
+        else:
+            yield RowBatches(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
 
     def _survey(self, store: Store) -> Survey:
         sweep, is_own = self.sweep, self.sweep.selects(store)

@@ -32,7 +32,7 @@ from .records import Header
 from .removal import Group, Removal
 from .restorable import nothing_else_lost
 from .settings import Retained
-from .weighing import Portion, portions
+from .weighing import Portion, is_within_share, portions
 
 # Before compression. A larger batch makes several objects, which is what bounds memory.
 _OBJECT_BYTES = 8 << 20
@@ -55,6 +55,8 @@ class ArchivingRemoval(Removal):
         self._was_failing = self._failing.get(store.id) is not None
         self._has_failed = False
         self._refused: set[Key] = set()
+        self.ahead: Copy | None = None  # the next batch, if it has been read already
+        self._seem_narrow = not self._family.links  # until a batch has a wide row
         self._commits_in_doubt = 0  # of the object at hand: sent, and never answered
 
     def __call__(self, batch: Chosen) -> int:
@@ -63,6 +65,10 @@ class ArchivingRemoval(Removal):
             groups = self._rehearse(batch, groups)
         if not groups:
             return 0
+        ahead, self.ahead = self.ahead, None
+        is_ahead = ahead and ahead.checksums.keys() == {group[0] for group in groups}
+        if copy := ahead if is_ahead else self.read_if_narrow(groups):
+            return self._move(batch, Portion(groups), copy)
         return sum(
             self._move(batch, each) for each in portions(self._family, groups, _OBJECT_BYTES)
         )
@@ -108,7 +114,18 @@ class ArchivingRemoval(Removal):
         keys = [key for key in batch.keys if key not in self._refused]
         return self._groups(batch.only(keys)) if keys else []
 
-    def _move(self, batch: Chosen, portion: Portion) -> int:
+    def read_if_narrow(self, groups: list[Group]) -> Copy | None:
+        """Copy a batch without weighing it first, unless a row is over its share of an object."""
+        if not self._seem_narrow:
+            return None
+        narrow = is_within_share(self._family.root, len(groups), _OBJECT_BYTES)
+        copy = self._store.database.in_utc().read(
+            lambda db: self._copier.read(db, groups, _OBJECT_BYTES, narrow)
+        )
+        self._seem_narrow = len(copy.checksums) == len(groups)
+        return copy if self._seem_narrow else None
+
+    def _move(self, batch: Chosen, portion: Portion, first: Copy | None = None) -> int:
         """Copy, store and delete one portion. Its large objects may make it several objects."""
         database, groups, gone = batch.database.in_utc(), portion.groups, 0
         while groups:
@@ -119,12 +136,13 @@ class ArchivingRemoval(Removal):
                     read = partial(
                         self._copier.spool, group=groups[0], spool=spool, step=portion.step
                     )
-                copy = database.read(read)
+                copy, first = first or database.read(read), None
                 self._leave(batch, copy.refused)
                 entry = self._store_object(copy) if copy.records else None
             if entry:
-                copied = [group for group in groups if group[0] in copy.records]
-                gone += self._delete_object(batch, entry, copy, copied, portion.step)
+                if len(copy.records) < sum(map(len, groups)):
+                    groups = [group for group in groups if group[0] in copy.records]
+                gone += self._delete_object(batch, entry, copy, groups, portion.step)
             groups = copy.unread
         return gone
 
@@ -181,6 +199,8 @@ class ArchivingRemoval(Removal):
         def write_receipt() -> None:
             if self._commits_in_doubt:
                 recover_receipt(self._archive, entry, self._store, self._family.root)
+            elif len(gone) == len(copy.records):
+                self._archive.write_receipt(entry, ())
             else:
                 stayed = (n for n, key in enumerate(copy.records) if key not in gone)
                 self._archive.write_receipt(entry, stayed)
@@ -270,11 +290,13 @@ def _delete_if_none_changed(
     batch: Chosen, copy: Copy, keys: list[Key], connection: sa.Connection
 ) -> Removed:
     """The quick way, for rows that nothing depends on: delete first, and check what went."""
-    root, width = batch.table, len(batch.key)
+    root = batch.table
     rows = batch if len(keys) == len(batch.keys) else batch.only(keys)
-    statement = rows.delete().returning(*root.of(root.key), *root.dialect.version(root))
-    gone = batch.database.tuples_on(connection, statement)
-    if len(gone) != len(keys) or any(copy.checksums[r[:width]] != checksum(r[-1]) for r in gone):
+    statement = rows.delete().returning(*root.dialect.version(root))
+    gone = [version for (version,) in batch.database.tuples_on(connection, statement)]
+    # One statement copied them all, so a row that has changed since has a version that none had.
+    copied = sum(map(copy.checksums.__getitem__, keys))
+    if len(gone) != len(keys) or sum(map(checksum, gone)) != copied:
         raise _Rollback
     removed = Removed(keys)
     removed.deleted[root] = len(keys)

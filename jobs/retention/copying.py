@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat
+from operator import itemgetter
 from typing import IO, Any
 
 import sqlalchemy as sa
@@ -46,10 +48,12 @@ class Copier:
         self._dead_ends = {t: dead_ends(t, tree) for t, tree in self._trees.items()}
         self._constraints = {t: relations.unenforced(database, t.info) for t in members}
 
-    def read(self, connection: sa.Connection, groups: Sequence[Group], room: float) -> Copy:
+    def read(
+        self, connection: sa.Connection, groups: Sequence[Group], room: float, *only: sql.Condition
+    ) -> Copy:
         """Copy these families, with about `room` bytes of large objects at most."""
         fetch = partial(self._database.tuples_on, connection)
-        return self._read(connection, groups, room, Copy(), lambda query: iter([fetch(query)]))
+        return self._read(connection, groups, room, Copy(), lambda q: iter([fetch(q)]), *only)
 
     def spool(self, connection: sa.Connection, group: Group, spool: IO[bytes], step: int) -> Copy:
         """Copy a group that is too large to hold. Its children go to `spool`, `step` at a time."""
@@ -85,17 +89,13 @@ class Copier:
         room: float,
         copy: Copy,
         fetch: Fetch,
+        *only: sql.Condition,
     ) -> Copy:
         may_name = any(layout.large_objects for layout in self.layouts.values())
         copy.numbers = defaultdict(set) if may_name and large_objects.exist(connection) else None
         going = Descendants.of_keys(self._family, [key for group in groups for key in group])
-        for key, row, place in self._rows(going, self._family.root, copy, fetch):
-            if key in copy.records:
-                copy.refused[key] = (
-                    f"two tables that make up {self._family.root} have its key;"
-                    " give each a job of its own"
-                )
-            copy.records[key] = Record(row, table=place)
+        for rows in fetch(self._query(going, self._family.root).where(*only)):
+            self._add_roots(rows, copy)
         for child in self._family.children:
             self._read_children(going, child, copy, fetch)
         self._read_unlinked(going, copy, fetch)
@@ -109,6 +109,15 @@ class Copier:
             for key in {key for group in left_out for key in group}:
                 copy.records.pop(key, None)
         return copy
+
+    def _add_roots(self, rows: Sequence[Any], copy: Copy) -> None:
+        root = self._family.root
+        for key, row, place in self._decode(root, rows, copy):
+            if key in copy.records:
+                copy.refused[key] = (
+                    f"two tables that make up {root} have its key; give each a job of its own"
+                )
+            copy.records[key] = Record(row, table=place)
 
     def _read_children(self, going: Descendants, child: Table, copy: Copy, fetch: Fetch) -> None:
         name = str(child)
@@ -134,16 +143,11 @@ class Copier:
                         record.unlinked.setdefault(name, []).append(values)
                 _flush(copy, lines)
 
-    def _rows(
-        self, going: Descendants, table: Table, copy: Copy, fetch: Fetch
-    ) -> Iterator[tuple[Key, Values, str | None]]:
-        for rows in fetch(self._query(going, table)):
-            yield from self._decode(table, rows, copy)
-
     def _query(self, going: Descendants, table: Table) -> sa.Select[*tuple[Any, ...]]:
         """The root's key, the row's version if it has one, its columns, and its heir's oid."""
         heir = [table.dialect.part_id(table)] if len(self._trees[table]) > 1 else []
-        columns = [*table.dialect.version(table), *table.of(table.info.columns), *heir]
+        values = [table.dialect.in_utc(table.sql.c[c.name], c) for c in table.info.columns]
+        columns = [*table.dialect.version(table), *values, *heir]
         return going.select(table, *columns).order_by(*table.of(table.key))
 
     def _decode(
@@ -154,16 +158,20 @@ class Copier:
         start = width + len(table.dialect.version(table))
         _add_to_checksums(copy.checksums, rows, width, is_version=start > width)
         names = list(layout.columns)
-        awkward = [c.name for c in table.info.columns if not table.dialect.reads_as_json(c)]
-        has_places = len(self._trees[table]) > 1 or self._dead_ends[table]
-        for row in rows:
-            key, values = row[:width], dict(zip(names, row[start:], strict=False))
-            for name in awkward:
-                values[name] = records.pack(values[name])
-            if copy.numbers is not None:
+        keys = [row[:width] for row in rows]
+        own = map(itemgetter(slice(start, None)), rows)
+        values = list(map(dict, map(zip, repeat(names), own)))
+        for name in [c.name for c in table.info.columns if not table.dialect.reads_as_json(c)]:
+            for row in values:
+                row[name] = records.pack(row[name])
+        if copy.numbers is not None:
+            for key, row in zip(keys, values, strict=True):
                 for name, plain_type in layout.large_objects.items():
-                    copy.numbers[key].update(large_objects.numbers(values[name], plain_type))
-            yield key, values, self._place(table, key, row[-1], copy) if has_places else None
+                    copy.numbers[key].update(large_objects.numbers(row[name], plain_type))
+        places: list[str | None] = [None] * len(rows)
+        if len(self._trees[table]) > 1 or self._dead_ends[table]:
+            places = [self._place(table, row[:width], row[-1], copy) for row in rows]
+        return zip(keys, values, places, strict=True)
 
     def _place(self, table: Table, key: Key, oid: object, copy: Copy) -> str | None:
         tree = self._trees[table]
@@ -191,9 +199,8 @@ class Copier:
                     copy.records[key].orphaned = True
 
 
-def checksum(version: str) -> int:
-    """What one row adds to its family's checksum. Text is hashed with a key, so it is sound."""
-    return hash(version)
+# What a row's version adds to its family's checksum. Text is hashed with a key, so it is sound.
+checksum: Callable[[str], int] = hash
 
 
 def _add_to_checksums(

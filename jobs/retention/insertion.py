@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from sweeper import Key, NewRows, SweeperError, Table, Tables, relations, sql
+from sweeper import (
+    Database,
+    Key,
+    NewRows,
+    SweeperError,
+    Table,
+    Tables,
+    cached_property,
+    relations,
+    sql,
+)
 
 from .contents import Contents
-from .records import Header, Layout, Record, Values, encode, unpack, unpacked
+from .live import select_in_utc
+from .records import Header, Layout, Record, Values, all_unpacked, encode, unpack
 from .relinking import relink
 
 _DISOWNED = "this role could not give a large object back to its owner, who may read and write it"
@@ -30,7 +40,8 @@ class _Target:
     oid: int | None  # its own `Part.oid`, if it has heirs
 
 
-class _Part(NamedTuple):
+@dataclass
+class _Part:
     """The rows that go into one table, each beside its family."""
 
     table: Table
@@ -39,6 +50,10 @@ class _Part(NamedTuple):
     unsure_oid: int | None
     families: list[Record]
     rows: list[Values]
+
+    @cached_property
+    def values(self) -> list[Key]:
+        return all_unpacked(map(dict.values, self.rows))
 
 
 class Destination:
@@ -49,9 +64,15 @@ class Destination:
         self._tables = tables
         self._header = header
         self._foreign = foreign  # it is not where the rows came from
+        self._found: dict[tuple[str | None, str], Table | None] = {}
 
     def table(self, layout: Layout) -> Table | None:
         """The live table. None if it is missing from a foreign database, where it will be made."""
+        name = layout.schema, layout.name
+        table = self._found[name] = self._found.get(name) or self._find(layout)
+        return table
+
+    def _find(self, layout: Layout) -> Table | None:
         anywhere = Tables(self.database, None, None)
         own = sql.quoted(self._tables.schema or layout.schema, layout.name)
         if not self._foreign:
@@ -107,7 +128,7 @@ class Destination:
         # Only now, since a child's trigger may touch a parent.
         with self.database.utc_block(connection):
             for part, keys in zip(parts, placed, strict=True):
-                for record, how in _alterations(connection, part, keys):
+                for record, how in _alterations(self.database, connection, part, keys):
                     altered.setdefault(id(record), (record, how))
         for name, (table, layout) in self._unlinked.items():
             rows = [row for record in records for row in record.unlinked.get(name, ())]
@@ -201,12 +222,11 @@ def _insert(connection: sa.Connection, parts: list[_Part]) -> list[list[Key]]:
 
 
 def _new_rows(part: _Part) -> NewRows:
-    table, rows = part.table, part.rows
+    table, rows, values = part.table, part.rows, part.values
     names = [name for name in rows[0] if not table.column(name).generated]
     if len(names) < len(rows[0]):
-        rows = [{name: row[name] for name in names} for row in rows]
+        values = all_unpacked([row[name] for name in names] for row in rows)
     returning = [*table.key, table.address] if table.has_null_keys else table.key
-    values = [unpacked(row.values()) for row in rows]
     return NewRows(table, [table.column(name) for name in names], values, returning)
 
 
@@ -219,24 +239,24 @@ def _routed(connection: sa.Connection, part: _Part) -> list[Key]:
 
 
 def _alterations(
-    connection: sa.Connection, part: _Part, placed: list[Key]
+    database: Database, connection: sa.Connection, part: _Part, placed: list[Key]
 ) -> Iterator[tuple[Record, str]]:
     """The families whose rows read back differently from the archive, each with how."""
     table, names = part.table, list(part.rows[0])
-    live = _read_back(connection, table, names, placed)
+    live = _read_back(database, connection, table, names, placed)
     unplaced: set[Key] = set()
     if part.unsure_oid:
         own = table.dialect.part_id(table) == sql.bind(part.unsure_oid)
-        unplaced = _read_back(connection, table, names, placed, own)
-    for family, row in zip(part.families, part.rows, strict=True):
-        values = unpacked(row.values())
+        unplaced = _read_back(database, connection, table, names, placed, own)
+    for family, values in zip(part.families, part.values, strict=True):
         if values not in live:
             yield family, f"a trigger or a column's type in {table} changed what was archived"
-        elif values in unplaced:
+        elif unplaced and values in unplaced:
             yield family, _UNPLACED.format(table)
 
 
 def _read_back(
+    database: Database,
     connection: sa.Connection,
     table: Table,
     names: list[str],
@@ -245,11 +265,13 @@ def _read_back(
 ) -> set[Key]:
     """The new rows after their triggers. One with NULL in its key is found by its address."""
     width = len(table.key)
-    keys = [row[:width] for row in placed if None not in row[:width]]
-    addresses = [row[width:] for row in placed if None in row[:width]]
-    query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(names))).where(*only)
+    keys, addresses = placed, []
+    if table.has_null_keys:
+        keys = [row[:width] for row in placed if None not in row[:width]]
+        addresses = [row[width:] for row in placed if None in row[:width]]
+    query = select_in_utc(table, names).where(*only)
     found: set[Key] = set()
     for columns, wanted in ((table.key, keys), ([table.address], addresses)):
         if wanted:
-            found.update(map(tuple, connection.execute(query.where(table.among(columns, wanted)))))
+            found.update(database.tuples_on(connection, query.where(table.among(columns, wanted))))
     return found

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -17,7 +18,7 @@ def compare(
 ) -> list[bool | None]:
     """For each archived row, whether the row that has its key is equal. None if there is none."""
     table.require(*layout.columns)
-    keys = [layout.key_of(record) for record in archived]
+    keys = records.all_unpacked(layout.keys_of(archived))
     chosen = table.among([table.column(name) for name in layout.key], keys)
 
     def transaction(connection: sa.Connection) -> list[bool | None]:
@@ -84,5 +85,11 @@ def _rows(
 ) -> Iterator[Values]:
     """The chosen rows, with only the columns that were archived."""
     names = list(layout.columns)
-    query = sa.select(*(table[name].label(f"c{n}") for n, name in enumerate(names)))
-    return (records.packed(names, row) for row in connection.execute(query.where(chosen)))
+    query = select_in_utc(table, names).where(chosen)
+    return (records.packed(names, row) for row in connection.execute(query))
+
+
+def select_in_utc(table: Table, names: list[str]) -> sa.Select[*tuple[Any, ...]]:
+    """Selects these columns as the archive has them, in a transaction that is in UTC."""
+    values = [table.dialect.in_utc(table[name], table.column(name)) for name in names]
+    return sa.select(*(value.label(f"c{n}") for n, value in enumerate(values)))

@@ -10,7 +10,7 @@ inherit. Version 3 adds unlinked rows, families that depend on each other, and o
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, Literal
 
 import msgspec
@@ -21,6 +21,7 @@ from sweeper import Damaged, Key, Table, large_objects, readable
 SUFFIX = ".ndjson.gz"
 _COMPRESSION = 1  # of isal's 0 to 3
 _UNREADABLE: Any = OSError, EOFError, isal_zlib.error, ValueError, RecursionError
+_PACKED = {dict}
 
 Version = Literal[1, 2, 3]
 Value = int | float | str | bool | dict[str, str] | None
@@ -48,6 +49,10 @@ class Layout(msgspec.Struct, omit_defaults=True):
 
     def key_of(self, record: "Record") -> Key:
         return unpacked([record.row[name] for name in self.key])
+
+    def keys_of(self, records: Sequence["Record"]) -> list[tuple[Value, ...]]:
+        """Each record's key, still packed."""
+        return list(zip(*([each.row[name] for each in records] for name in self.key), strict=True))
 
 
 class Header(msgspec.Struct, omit_defaults=True):
@@ -129,7 +134,17 @@ def pack(value: Any) -> Value:
 
 def unpacked(values: Iterable[Value]) -> tuple[Any, ...]:
     row = tuple(values)
-    return tuple(map(unpack, row)) if dict in map(type, row) else row
+    return tuple(map(unpack, row)) if _has_packed(row) else row
+
+
+def all_unpacked(rows: Iterable[Iterable[Value]]) -> list[tuple[Any, ...]]:
+    """As `unpacked` for each row, but quicker where none has anything packed."""
+    plain = list(map(tuple, rows))
+    return list(map(unpacked, plain)) if _has_packed(chain.from_iterable(plain)) else plain
+
+
+def _has_packed(values: Iterable[Value]) -> bool:
+    return not _PACKED.isdisjoint(map(type, values))
 
 
 def unpack(value: Value) -> Any:
@@ -212,6 +227,8 @@ def _check_record(header: Header, record: Record, is_overflow: bool) -> None:
         _check_rows(header.table, [record.row])
     elif record.of is None or not 0 <= record.of < header.rows:
         raise ValueError("an overflow line belongs to no row")
+    if not (record.children or record.child_tables or record.unlinked):
+        return
     for name, tables in record.child_tables.items():
         if len(tables) != len(record.children.get(name, ())):
             raise ValueError("a row's children and their tables do not match")
@@ -227,4 +244,5 @@ def _check_rows(layout: Layout, rows: list[Values]) -> None:
     for row in rows:
         if list(row) != names:
             raise ValueError(f"a row does not have the columns of {layout.name}")
-        unpacked(row.values())
+        if _has_packed(row.values()):
+            unpacked(row.values())

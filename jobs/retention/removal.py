@@ -29,11 +29,15 @@ class Removal:
             if self._family.links:
                 removed = self._deleter.write(lambda db: self._delete(db, batch, keys))
                 return self._count(removed)
-            gone = (batch if len(keys) == len(batch.keys) else batch.only(keys)).remove()
-            self._count_table(self._family.root, gone)
-            return gone
+            chosen = batch if len(keys) == len(batch.keys) else batch.only(keys)
+            return self.count_roots(chosen.remove())
 
         return self._isolating(batch, self._groups(batch), delete)
+
+    def count_roots(self, gone: int) -> int:
+        """Report rows that went with nothing else, and return how many."""
+        self._count_table(self._family.root, gone)
+        return gone
 
     def finish(self) -> None:
         """Call after the store's last batch."""

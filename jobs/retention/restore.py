@@ -1,8 +1,7 @@
 """Restores each selected row from the newest copy of it that was really deleted."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 from sweeper import (
@@ -10,7 +9,6 @@ from sweeper import (
     Damaged,
     Denied,
     Entry,
-    Key,
     MissingObject,
     Pass,
     PassFailed,
@@ -31,6 +29,7 @@ from .live import are_present, compare
 from .partitions_journal import Journal
 from .partitions_restore import without_partition
 from .records import Header, Record
+from .seen import SeenKeys
 from .settings import Settings
 
 Insert = Callable[[Sequence[Record]], list[tuple[Record, str]]]
@@ -48,11 +47,14 @@ class Restore:
         self._selection = selection
         self._report = report
         self._archive = Archive(sweep)
-        self._seen: dict[tuple[str, str], set[Key]] = defaultdict(set)
         self._met: set[str] = set()
         self._unread: dict[str | None, str] = {}  # by store, a newer object that could not be read
 
     def run(self) -> None:
+        with closing(SeenKeys()) as self._seen:
+            self._restore_objects()
+
+    def _restore_objects(self) -> None:
         sweep = self._sweep
         journal = Journal(sweep, self._archive)
         if journal.has_attempts:
@@ -90,23 +92,19 @@ class Restore:
             for line in overflow():
                 archived[line.of or 0].extend(line)
             header.overflow = 0
-        seen, kept, chosen = self._seen[header.store, header.table.name], set(entry.kept), []
-        for n, record in enumerate(archived):
-            if n in kept or not self._takes(entry, header, record):
-                continue
-            if (key := header.table.key_of(record)) in seen:
-                self._report.superseded += 1
-            else:
-                chosen.append(record)
-                seen.add(key)
+        kept = set(entry.kept)
+        taken = [record for n, record in enumerate(archived) if n not in kept]
+        if self._selection.filters_items:
+            taken = [record for record in taken if self._takes(entry, header, record)]
+        new = self._seen.add(header.store, header.table.name, header.table.keys_of(taken))
+        chosen = [taken[n] for n in new]
+        self._report.superseded += len(taken) - len(chosen)
         if chosen and (newer := self._unread.get(entry.store)):
             self._sweep.warn(f"{newer} could not be read, and may hold newer copies of these rows")
         if chosen:  # in one transaction, as they were deleted
             self._restore_rows(header, chosen, overflow)
 
     def _takes(self, entry: Entry, header: Header, record: Record) -> bool:
-        if not self._selection.filters_items:
-            return True
         fields = records.as_typed(header, record)
         if taken := self._selection.matches(entry, fields):
             self._met.update(self._selection.matched_keys(entry, fields))
@@ -121,7 +119,7 @@ class Restore:
         if absent and not sweep.plan:
             sweep.permit(destroying=True)
             destination.prepare()
-            keys = [[record.row[name] for name in header.table.key] for record in absent]
+            keys = header.table.keys_of(absent)
             until = protect(sweep, header.store, keys, self._settings.retain)
             insert = partial(destination.insert, overflow=overflow)
             for orphaned in (True, False):

@@ -77,6 +77,12 @@ class Survey:
             order=self._time.stored if indexed else None,
         )
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether every candidate may go, and nothing else happens when it does."""
+        is_narrowed = self._protected or self._settings.keep_newest
+        return not (is_narrowed or self.family.links or self.deleter.has_triggers)
+
     def narrow(self, batch: Chosen) -> Chosen:
         """A batch of candidates, without the rows that are restored, newest or referred to."""
         keys = [key for key in batch.keys if key not in self._protected]

@@ -23,14 +23,7 @@ class Portion(NamedTuple):
 
 def portions(family: Family, groups: Sequence[list[Key]], limit: int) -> Iterator[Portion]:
     """Runs of groups of `limit` bytes at most. A larger group is a portion by itself."""
-    database, root = family.tables.database, family.root
     going = Descendants.of_keys(family, [key for group in groups for key in group])
-    if not (family.children or family.unlinks):  # nearly always one portion, so try the total
-        total = sa.select(sa.func.sum(_size(root))).select_from(root.sql).where(going.roots)
-        if int(database.value(total) or 0) <= limit:
-            yield Portion(list(groups))
-            return
-
     weights, widest = _weigh(going)
     run: list[list[Key]] = []
     room = limit
@@ -46,6 +39,11 @@ def portions(family: Family, groups: Sequence[list[Key]], limit: int) -> Iterato
             room -= weight
     if run:
         yield Portion(run)
+
+
+def is_within_share(table: Table, rows: int, limit: int) -> sql.Condition:
+    """The rows so narrow that `rows` of them come to `limit` bytes at most."""
+    return _size(table) <= sql.bind(limit // rows)
 
 
 def _weigh(going: Descendants) -> tuple[Counter[Key], int]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -100,18 +101,37 @@ class Rows:
 
     def page(self, after: Key | None, limit: int) -> tuple[list[Key], Key | None]:
         """The keys of the next rows, and where the page after them starts."""
+        found = self.database.tuples(self._positions(after, limit, skip=0))
+        last, start = found[-1] if len(found) == limit else None, int(self.order is not None)
+        return [row[start:] for row in found], last
+
+    def end_of_page(self, after: Key | None, limit: int) -> Key | None:
+        """Where the page after the next starts, without reading keys. None if the next is short."""
+        found = self.database.tuples(self._positions(after, 1, skip=limit - 1))
+        return found[0] if found else None
+
+    def between(self, after: Key | None, last: Key) -> "Rows":
+        """The page that lies between two starts of pages, under the condition that a batch has."""
+        whole = self.condition if self.recheck is None else self.recheck
+        bounds = *self._after(after), ~sql.after(self._position, last)
+        return replace(self, condition=sa.and_(whole, *bounds), recheck=None)
+
+    @property
+    def _position(self) -> list[Expression]:
         key = self.table.of(self.key)
-        position = key if self.order is None else [self.order, *key]
-        read = list(position)
+        return key if self.order is None else [self.order, *key]
+
+    def _after(self, after: Key | None) -> list[Condition]:
+        keyed: list[Condition] = [part.is_not(None) for part in self.table.of(self.key)]
+        return keyed if after is None else [*keyed, sql.after(self._position, after)]
+
+    def _positions(self, after: Key | None, limit: int, skip: int) -> sa.Select[*tuple[Any, ...]]:
+        read = list(self._position)
         if self.order is not None and not self.table.dialect.compares_any_types:
             read[0] = sa.cast(self.order, sa.Text)  # which the driver need not convert to UTC
-        labelled = [part.label(f"p{n}") for n, part in enumerate(read)]
-        query = self.select(*labelled).where(*(part.is_not(None) for part in key))
-        if after is not None:
-            query = query.where(sql.after(position, after))
-        found = self.database.tuples(query.order_by(*position).limit(limit))
-        last, start = found[-1] if len(found) == limit else None, len(position) - len(key)
-        return [row[start:] for row in found], last
+        labelled = [part.label(f"p{n}") for n, part in enumerate(self._position if skip else read)]
+        query = self.select(*labelled).where(*self._after(after))
+        return query.order_by(*self._position).limit(limit).offset(skip or None)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import tempfile
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from tests.benchmarks.frame import BARE, Comparison, Figure, run_sweeper, time_python
@@ -147,7 +148,7 @@ def fill(database, old, children=(), per_parent=2, note=NARROW):
                 FROM generate_series(0, {size - 1}) n
             """)
         connection.execute("CREATE INDEX ON audit (at)")
-        for parent, child in zip(LEVELS, LEVELS[1 : len(children) + 1], strict=False):
+        for parent, child in pairwise(LEVELS[: len(children) + 1]):
             connection.execute(f"CREATE INDEX ON {child} (owner)")
             connection.execute(
                 f"ALTER TABLE {child} ADD FOREIGN KEY (owner) REFERENCES {parent} ON DELETE CASCADE"

@@ -253,6 +253,7 @@ def test_values_read_as_text(dialect, value_of):
 
     assert value_of("int", 7, dialect.as_text) == "7"
     assert value_of("timestamptz", instant, dialect.as_text) == instant
+    assert value_of("int", 7, dialect.in_utc) == 7
     assert value_of("boolean", True, dialect.as_text) == dialect.boolean_text(True)
     assert value_of("boolean", False, dialect.as_text) == dialect.boolean_text(False)
     assert value_of(BLOB[dialect.name], b"\0\xab", lambda v, _: dialect.as_hex(v)) == "00ab"

@@ -258,6 +258,10 @@ class Dialect(ABC):
         """How many bytes the driver reads for a value. None if its type is always small."""
 
     @abstractmethod
+    def in_utc(self, stored: Expression, column: Column) -> Expression:
+        """The column's own value, as is quickest to fetch in a transaction that is in UTC."""
+
+    @abstractmethod
     def reads_as_json(self, column: Column) -> bool:
         """Whether the driver gives only what JSON holds exactly: no bytes, and no infinity."""
 

@@ -1,7 +1,8 @@
 """Inserts any number of rows in one statement, with each table's as one JSON parameter."""
 
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from functools import cache
+from itertools import accumulate, chain, starmap
 
 import msgspec
 import sqlalchemy as sa
@@ -52,13 +53,19 @@ def _is_cast(column: Column) -> bool:
 
 
 def _as_json(new: NewRows) -> str:
-    names, rows = [f"c{n}" for n in range(len(new.columns))], new.rows
+    rows = new.rows
     if not _JSON_TYPES.issuperset(map(type, chain.from_iterable(rows))):
         rows = [tuple(map(_as_text, row)) for row in rows]
     try:
-        return msgspec.json.encode([dict(zip(names, row, strict=True)) for row in rows]).decode()
+        return msgspec.json.encode(list(starmap(_row_type(len(new.columns)), rows))).decode()
     except UnicodeError:
         raise Rejected(f"{new.table} cannot hold text that is not UTF-8") from None
+
+
+@cache
+def _row_type(width: int) -> type[msgspec.Struct]:
+    """Encodes as a dict would, and is several times quicker to make."""
+    return msgspec.defstruct("Row", [f"c{n}" for n in range(width)], gc=False)
 
 
 def _as_text(value: object) -> object:

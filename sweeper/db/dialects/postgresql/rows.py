@@ -1,9 +1,9 @@
 """Finds, locks and inserts rows in PostgreSQL."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
 from sweeper.db.database import Database
@@ -108,7 +108,7 @@ def _array(values: list[Any]) -> object:
     """Whole numbers and text as an array's literal, which psycopg takes far longer to write."""
     types = set(map(type, values))
     if types == {int}:
-        return "{" + json.dumps(values)[1:-1] + "}"
+        return "{" + msgspec.json.encode(values).decode()[1:-1] + "}"
     if types == {str}:
         escaped = [value.replace("\\", "\\\\").replace('"', '\\"') for value in values]
         return '{"' + '","'.join(escaped) + '"}'

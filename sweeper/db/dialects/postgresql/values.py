@@ -50,5 +50,9 @@ class PostgresValues(Dialect):
             stored if column.family == "bytes" else sa.cast(stored, sa.Text)
         )
 
+    def in_utc(self, stored: Expression, column: Column) -> Expression:
+        # The driver would call Python to bring each instant to UTC.
+        return sa.cast(stored, sa.Text) if column.family == "timestamptz" else stored
+
     def reads_as_json(self, column: Column) -> bool:
         return column.family not in ("bytes", "other")  # a domain may hide bytes

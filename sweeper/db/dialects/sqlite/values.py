@@ -43,5 +43,8 @@ class SQLiteValues(Dialect):
     def size(self, stored: Expression, column: Column) -> Expression:
         return sa.func.length(sa.cast(stored, Declared("BLOB")))
 
+    def in_utc(self, stored: Expression, column: Column) -> Expression:
+        return stored
+
     def reads_as_json(self, column: Column) -> bool:
         return False

@@ -1,0 +1,60 @@
+"""Deletes rows that nothing depends on by ranges, without reading their keys."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from sweeper import Key, Pass, Rejected, RowBatches, Rows
+
+from .removal import Removal
+from .survey import Survey
+
+
+class _Miscounted(Exception):
+    """Undoes a delete that took another number of rows than the guard gave."""
+
+
+class Ranges(RowBatches):
+    """Batches that are each one DELETE between two places in the table's order.
+
+    A range that does not hold exactly the rows that the guard gave, or that has a row which the
+    database refuses, is rolled back and goes by its keys, as does the last and shorter batch.
+    """
+
+    def __init__(self, sweep: Pass, survey: Survey, remove: Removal) -> None:
+        super().__init__(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
+        self._removal = remove
+        self._range: Rows | None = None
+
+    def page(self, after: Key | None, size: int) -> tuple[Sequence[Key], Key | None]:
+        """For a range, `size` empty keys stand in for its rows."""
+        self._range = None
+        if last := self.rows.end_of_page(after, size):
+            self._range, self._size = self.rows.between(after, last), size
+            return [()] * size, last
+        return super().page(after, size)
+
+    def prepare(self, keys: Sequence[Key]) -> Sequence[Key]:
+        return keys if self._range else super().prepare(keys)
+
+    def change(self, keys: Sequence[Key]) -> int:
+        if not (rows := self._range):
+            return super().change(keys)
+        if len(keys) == self._size and not self.sweep.paused_scopes:
+            with suppress(_Miscounted, Rejected):
+                rows.database.write(lambda connection: _delete(connection, rows, len(keys)))
+                return self._removal.count_roots(len(keys))
+        keys = super().prepare(rows.page(None, len(keys))[0])
+        return super().change(keys) if keys else 0
+
+    def count_unchanged(self, keys: Sequence[Key]) -> int:
+        if self._range:  # of which the guard may have given only some
+            return max(0, self._range.count() - (self._size - len(keys)))
+        return super().count_unchanged(keys)
+
+
+def _delete(connection: sa.Connection, rows: Rows, expected: int) -> None:
+    if connection.execute(rows.delete()).rowcount != expected:
+        raise _Miscounted
+    rows.database.confirm_unchanged(connection, rows.table)
