@@ -101,7 +101,8 @@ class Job:
 
     def __init__(self, bench, url):
         self.url, self._folder = url, Path(tempfile.mkdtemp(dir=bench.folder))
-        job = settings(url, archive="cold", cascade=True, batch_pause="0s", budget="1h")
+        keys = {"table": "audit", "cascade": True, "archive": "cold", "max_share": 1}
+        job = settings(url, batch_pause="0s", budget="1h", **keys)
         self._settings = job | {"sinks": {"cold": {"url": "cold"}}}
 
     def archive(self):

@@ -6,7 +6,7 @@ from datetime import timedelta
 import httpx
 import pytest
 
-from sweeper import Chosen
+from sweeper import Rows
 from tests.engine import toy
 from tests.engine.racing import die_at, race
 from tests.support import wait_until
@@ -368,13 +368,13 @@ def test_a_pass_deletes_no_further_batch_once_its_approval_is_withdrawn(
 ):
     platform.configure("old", batch=2, concurrency=1)
     answer(platform, "approve", id := ask(platform))
-    remove = Chosen.remove
+    delete = Rows.delete
 
     def withdraw_in_mid_batch(batch):
         platform.sweeper("approvals", id, "--withdraw")
-        return remove(batch)
+        return delete(batch)
 
-    monkeypatch.setattr(Chosen, "remove", withdraw_in_mid_batch)
+    monkeypatch.setattr(Rows, "delete", withdraw_in_mid_batch)
 
     run = platform.run("old")
 

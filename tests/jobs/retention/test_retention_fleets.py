@@ -3,7 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
-from sweeper.toolkit.rows import Rows
+from sweeper.toolkit.rows import Pass
 
 pytestmark = pytest.mark.every_layout
 
@@ -57,14 +57,14 @@ def test_shards_count_and_delete_each_row_once(platform, scopes):
 @pytest.mark.parametrize("job", ["old", "snapshot-sweep"])
 def test_a_scope_paused_in_mid_pass_loses_no_further_batch(platform, scopes, job, monkeypatch):
     platform.configure(job, batch=1)
-    page = Rows.page
+    may_destroy = Pass.may_destroy
 
     def pause_after_the_first_batch(*args):
         if left(scopes) == [ROWS - 1, ROWS, ROWS]:
             assert platform.sweeper("pause", job, "--scope", scopes[0].id).code == 0
-        return page(*args)
+        return may_destroy(*args)
 
-    monkeypatch.setattr(Rows, "page", pause_after_the_first_batch)
+    monkeypatch.setattr(Pass, "may_destroy", pause_after_the_first_batch)
 
     assert platform.run(job).error_count == 0
     assert left(scopes) == [ROWS - 1, 0, 0]
