@@ -27,7 +27,7 @@ from .db import samples as samples
 from .db import side_effects as side_effects
 from .db import sql as sql
 from .db.database import Database as Database
-from .db.dialects.base import NewRows as NewRows
+from .db.dialects.row_operations import NewRows as NewRows
 from .db.dialects.schema_editor import SchemaEditor as SchemaEditor
 from .db.dialects.schema_editor import SchemaObject as SchemaObject
 from .db.partitions import Partition as Partition

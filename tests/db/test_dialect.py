@@ -10,7 +10,7 @@ from sweeper.config.fleet import TableSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import dialects, large_objects, lexer, relations, rights, side_effects, sql
 from sweeper.db.database import ConnectionOptions, Database
-from sweeper.db.dialects.base import NewRows
+from sweeper.db.dialects.row_operations import NewRows
 from sweeper.db.table import Table
 from sweeper.errors import Locked, Rejected, SweeperError, Transient
 from sweeper.retry import Retry

@@ -7,7 +7,7 @@ from itertools import accumulate, chain, starmap
 import msgspec
 import sqlalchemy as sa
 
-from sweeper.db.dialects.base import NewRows
+from sweeper.db.dialects.row_operations import NewRows
 from sweeper.db.table import Key
 from sweeper.db.table_info import Column, listed
 from sweeper.errors import Rejected

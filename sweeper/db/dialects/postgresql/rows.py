@@ -7,9 +7,10 @@ import msgspec
 import sqlalchemy as sa
 
 from sweeper.db.database import Database
-from sweeper.db.dialects.base import Dialect, NewRows
+from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.postgresql import insertion
 from sweeper.db.dialects.postgresql.large_objects import PostgresLargeObjects
+from sweeper.db.dialects.row_operations import NewRows
 from sweeper.db.sql import Condition, Declared, Expression, bind, execute
 from sweeper.db.table import Key, Table
 from sweeper.db.table_info import Column

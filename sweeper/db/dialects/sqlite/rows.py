@@ -8,7 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from sweeper.db.database import Database
-from sweeper.db.dialects.base import Dialect, NewRows
+from sweeper.db.dialects.base import Dialect
+from sweeper.db.dialects.row_operations import NewRows
 from sweeper.db.sql import Condition, Expression, bind, execute
 from sweeper.db.table import Key, Table
 from sweeper.db.table_info import Column, is_utf8, listed
