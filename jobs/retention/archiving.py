@@ -259,10 +259,11 @@ class ArchivingRemoval(Removal):
 
     def _delete_only(self, db: sa.Connection, keys: list[Key], objects: set[int] | None) -> Removed:
         """Delete these families, and raise if anything else would go with them."""
-        removed = Removed(keys, unlinked=self._deleter.unlink(db, keys))
+        removed = Removed(keys)
         with ExitStack() as stack:
-            if self._deleter.has_triggers:
-                stack.enter_context(nothing_else_lost(db, self._family, removed.deleted, objects))
+            if self._deleter.has_triggers or self._family.unlinks:
+                stack.enter_context(nothing_else_lost(db, self._family, removed, objects))
+            removed.unlinked.update(self._deleter.unlink(db, keys))
             removed.deleted.update(self._deleter.delete(db, keys))
         return removed
 

@@ -14,7 +14,7 @@ from sweeper import Descendants, Family, Key, SweeperError, Table, large_objects
 
 from . import layouts, records
 from .records import Record, Values
-from .restorable import dead_ends, rejection
+from .restorable import dead_ends, rejection, unfindable
 
 Group = list[Key]
 Fetch = Callable[[sa.Select[*tuple[Any, ...]]], Iterator[Sequence[Any]]]
@@ -140,6 +140,8 @@ class Copier:
                 for row in rows:
                     if record := lines.get(row[:width]):
                         values = records.packed(names, row[width:])
+                        if any(values[column] is None for column in layout.key):
+                            copy.refused[row[:width]] = unfindable(link.child)
                         record.unlinked.setdefault(name, []).append(values)
                 _flush(copy, lines)
 

@@ -130,10 +130,18 @@ class Destination:
             for part, keys in zip(parts, placed, strict=True):
                 for record, how in _alterations(self.database, connection, part, keys):
                     altered.setdefault(id(record), (record, how))
+        self._relink(connection, records)
+        return altered
+
+    def relink(self, records: Sequence[Record]) -> None:
+        """For families that are back already: a row that referred to one may have come later."""
+        if any(record.unlinked for record in records):
+            self.database.write(lambda db: self._relink(db, records))
+
+    def _relink(self, connection: sa.Connection, records: Sequence[Record]) -> None:
         for name, (table, layout) in self._unlinked.items():
             rows = [row for record in records for row in record.unlinked.get(name, ())]
             relink(connection, table, layout, rows)
-        return altered
 
     def _parts(self, records: Sequence[Record], contents: Contents) -> list[_Part]:
         """The rows by the table that they go to, parents first, with their large objects made."""

@@ -1,12 +1,21 @@
 """Refuses to delete what an archive could not put back."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from sweeper import Database, Family, SweeperError, Table, large_objects, relations, side_effects
+from sweeper import (
+    Database,
+    Family,
+    Removed,
+    SweeperError,
+    Table,
+    large_objects,
+    relations,
+    side_effects,
+)
 
 AVOID_TRIGGER = (
     "list a table that loses rows under `children`, spare the rows with `where`, have the trigger"
@@ -59,6 +68,13 @@ def rejection(table: Table, constraint: str) -> str:
     )
 
 
+def unfindable(table: Table) -> str:
+    return (
+        f"a row of {table} that refers to it has NULL in its unique key, so a restore could not"
+        " find it to put the reference back; give that row a key"
+    )
+
+
 def foreseen(database: Database, family: Family) -> list[str]:
     """What the delete triggers seem to do that would fail a pass. Only the pass can be sure."""
     return [
@@ -71,25 +87,33 @@ def foreseen(database: Database, family: Family) -> list[str]:
 def nothing_else_lost(
     connection: sa.Connection,
     family: Family,
-    deleted: Mapping[Table, int],
+    removed: Removed,
     objects: Set[int] | None,
 ) -> Iterator[None]:
-    """Raise if the block removes or changes anything but the rows that it counts in `deleted`.
+    """Raise if the block removes or changes anything but the rows that it counts in `removed`.
 
     The large objects that were archived may go too, as they do under `lo_manage`. With None for
     `objects`, any may.
     """
-    with side_effects.counted(connection, [table.info for table in family.members]) as changed:
+    members, unlinks = [table.info for table in family.members], family.unlinks
+    cleared = {
+        link.child.info: [
+            c.name for k in unlinks if k.child is link.child for c in family.cleared(k)
+        ]
+        for link in unlinks
+    }
+    with side_effects.counted(connection, members, cleared) as changed:
         yield
-    own = Counter({str(table): rows for table, rows in deleted.items()})
+    own = Counter({str(t): rows for t, rows in (removed.deleted + removed.unlinked).items()})
     if objects is None:
         own[side_effects.LARGE_OBJECTS] = changed[side_effects.LARGE_OBJECTS]
     elif objects:
         left = large_objects.sizes(connection, objects)
         own[side_effects.LARGE_OBJECTS] = len(objects) - len(left)
     if others := sorted(name for name in {*changed, *own} if changed[name] != own[name]):
+        step = "unlinking or deleting" if unlinks else "deleting"
         raise SweeperError(
-            f"a trigger or rule on deleting from {family.root} removes or changes rows of"
+            f"a trigger or rule on {step} from {family.root} removes or changes rows of"
             f" {', '.join(others)}, which no restore could undo, so this batch was not deleted;"
             f" {AVOID_TRIGGER}"
         )

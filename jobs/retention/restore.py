@@ -162,6 +162,13 @@ class Restore:
         for record in broken:
             self._differs(header, record)
         self._report.present += len(equal) - len(broken)
+        unbroken = {id(record): record for record in equal}
+        for record in broken:
+            del unbroken[id(record)]
+        if header.unlinked and unbroken and not self._sweep.plan:
+            self._sweep.permit(destroying=True)
+            destination.prepare()
+            destination.relink(list(unbroken.values()))
         return absent
 
     def _differs(self, header: Header, record: Record) -> None:

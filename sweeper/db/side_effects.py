@@ -1,7 +1,7 @@
 """The rows that a delete removes or changes beside its own, through triggers and rules."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
 import sqlalchemy as sa
@@ -23,6 +23,13 @@ def foreseen(database: Database, tables: Sequence[TableInfo]) -> list[str]:
     return database.dialect.foresee_side_effects(database, tables)
 
 
-def counted(db: sa.Connection, tables: Sequence[TableInfo]) -> AbstractContextManager[Counter[str]]:
-    """Count by table all rows that are deleted or updated while the block deletes from `tables`."""
-    return dialects.of(db).count_changes(db, tables)
+def counted(
+    db: sa.Connection,
+    tables: Sequence[TableInfo],
+    updated: Mapping[TableInfo, list[str]] | None = None,
+) -> AbstractContextManager[Counter[str]]:
+    """Count by table all rows that are deleted or updated while the block deletes from `tables`.
+
+    `updated` names the columns that the block sets too.
+    """
+    return dialects.of(db).count_changes(db, tables, updated or {})

@@ -341,7 +341,7 @@ def test_it_knows_whether_ordering_by_address_needs_a_sort(database, dialect, pa
 
 def test_rows_are_found_by_a_query_for_their_keys(database, dialect, parent):
     some = sa.select(parent["id"].label("k")).where(parent["id"] > 1).correlate(None).subquery()
-    chosen = dialect.in_query(parent, sa.select(some.c.k))
+    chosen = dialect.selective(dialect.in_query(parent, sa.select(some.c.k)))
 
     assert (ids(database, parent, chosen), ids(database, parent, ~chosen)) == ([2, 3], [1])
 

@@ -64,6 +64,10 @@ class RowOperations(ABC):
         """The rows whose key the query gives, in a form that stays quick when negated."""
 
     @abstractmethod
+    def selective(self, condition: Condition) -> Condition:
+        """A join that few rows meet, so that its index is used even if it holds only NULL."""
+
+    @abstractmethod
     def children(
         self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
     ) -> Condition:
@@ -150,11 +154,12 @@ class RowOperations(ABC):
 
     @abstractmethod
     def count_changes(
-        self, db: sa.Connection, tables: Sequence[TableInfo]
+        self, db: sa.Connection, tables: Sequence[TableInfo], updated: Mapping[TableInfo, list[str]]
     ) -> AbstractContextManager[Counter[str]]:
         """Count by table all rows deleted or updated while the block deletes from `tables`.
 
-        The counts are there once the block has ended. A loss that cannot be counted shows as 1.
+        `updated` names the columns that it sets too. The counts are there once the block has ended.
+        A loss that cannot be counted shows as 1.
         """
 
     @abstractmethod

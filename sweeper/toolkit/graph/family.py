@@ -181,6 +181,14 @@ class Family:
                 raise SweeperError(
                     f"{own[0]} cannot be unlinked: it must allow NULL, and not be a child's key"
                 )
+        for link in self.unlinks:
+            cleared = self.cleared(link)
+            for onward in self._inbound(link.child):
+                if any(column in cleared for column in onward.referred):
+                    raise SweeperError(
+                        f"{link} cannot be unlinked, since {onward} refers to it;"
+                        f" list {link.child} under `children` instead"
+                    )
 
     def _parents_first(self, owning: list[Link]) -> tuple[list[Table], bool]:
         """The members in an order to insert them in, and whether their keys allow no such order."""

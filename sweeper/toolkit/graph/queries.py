@@ -132,7 +132,8 @@ class Descendants:
         tree = sa.select(found).cte(recursive=True)
         width = len(self.key) + len(table.identity)
         rest = iter(list(tree.c)[width:])
-        steps = [sa.and_(*link.joins([next(rest) for _ in link.pairs])) for link in loops]
+        joins = [link.joins([next(rest) for _ in link.pairs]) for link in loops]
+        steps = [sa.and_(*map(table.dialect.selective, each)) for each in joins]
         deeper = sa.select(*list(tree.c)[: len(self.key)], *columns[len(self.key) :])
         whole = tree.union(deeper.where(sa.or_(*steps)).correlate(None))
         return sa.select(*list(whole.c)[:width]).distinct().cte()

@@ -308,3 +308,17 @@ def test_a_row_with_no_children_that_changes_after_its_copy_stays(site, meanwhil
     run = site.run(archive="lake")
 
     assert (run.report["deleted"], run.report["kept"], site.left()) == (2, {"changed": 1}, [2])
+
+
+@pytest.mark.layouts(dialect="sqlite")
+def test_a_childs_key_to_itself_is_followed_by_its_index_even_if_always_null(site):
+    site.fill(1)
+    site.make(
+        f"create table posts (id int primary key, t int references t {CASCADE},"
+        f" answers int references posts {CASCADE})",
+        "create index by_answers on posts (answers)",
+        f"{series(30_000)} insert into posts select i, 1, null from n",
+        "analyze",
+    )
+
+    assert site.run("--dry-run", cascade=True).report["tables"]["posts"]["eligible"] == 30_000

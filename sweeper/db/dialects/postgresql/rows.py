@@ -47,6 +47,9 @@ class PostgresRows(Dialect):
         pairs = zip(query.selected_columns, table.of(table.key), strict=True)
         return query.where(*(one == other for one, other in pairs)).correlate(table.sql).exists()
 
+    def selective(self, condition: Condition) -> Condition:
+        return condition  # its statistics count NULL apart
+
     def children(
         self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
     ) -> Condition:

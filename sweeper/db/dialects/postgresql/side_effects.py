@@ -1,7 +1,7 @@
 """Finds what PostgreSQL's triggers and rules do on a delete, from its statistics and locks."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import sqlalchemy as sa
@@ -72,8 +72,10 @@ class PostgresSideEffects(Dialect):
 
     @contextmanager
     def count_changes(
-        self, db: sa.Connection, tables: Sequence[TableInfo]
+        self, db: sa.Connection, tables: Sequence[TableInfo], updated: Mapping[TableInfo, list[str]]
     ) -> Iterator[Counter[str]]:
+        tables = list(dict.fromkeys([*tables, *updated]))
+
         def counters() -> Counter[str]:
             found: Counter[str] = Counter()
             for place, name, rows in db.execute(_COUNTERS, _names(tables)):

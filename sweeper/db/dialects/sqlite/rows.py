@@ -40,6 +40,9 @@ class SQLiteRows(Dialect):
     def in_query(self, table: Table, query: sa.Select[*tuple[Any, ...]]) -> Condition:
         return sa.tuple_(*table.of(table.key)).in_(query)  # NOT EXISTS would be quadratic
 
+    def selective(self, condition: Condition) -> Condition:
+        return sa.func.likelihood(condition, sa.literal_column("0.0001"))
+
     def children(
         self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
     ) -> Condition:

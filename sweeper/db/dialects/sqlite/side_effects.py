@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -38,10 +38,10 @@ class SQLiteSideEffects(Dialect):
 
     @contextmanager
     def count_changes(
-        self, db: sa.Connection, tables: Sequence[TableInfo]
+        self, db: sa.Connection, tables: Sequence[TableInfo], updated: Mapping[TableInfo, list[str]]
     ) -> Iterator[Counter[str]]:
         changed: Counter[str] = Counter()
-        with _watching(driver_of(db), tables) as events:
+        with _watching(driver_of(db), tables, updated) as events:
             yield changed
         for name, seen in events.items():
             changed[name] = seen["DELETE"] + seen["UPDATE"]
@@ -50,7 +50,7 @@ class SQLiteSideEffects(Dialect):
     @contextmanager
     def count_losses(self, db: sa.Connection, table: TableInfo) -> Iterator[dict[str, int]]:
         losses: dict[str, int] = {}
-        with _watching(driver_of(db), [table]) as events:
+        with _watching(driver_of(db), [table], {}) as events:
             yield losses
         for name, seen in events.items():
             if seen["DELETE"]:
@@ -59,11 +59,14 @@ class SQLiteSideEffects(Dialect):
 
 @contextmanager
 def _watching(
-    driver: sqlite3.Connection, tables: Sequence[TableInfo]
+    driver: sqlite3.Connection, tables: Sequence[TableInfo], updated: Mapping[TableInfo, list[str]]
 ) -> Iterator[dict[str, Counter[str]]]:
     """Count each table's inserts, updates and deletes, by triggers that a rollback drops too."""
     writes = [write for table in tables for write in _on_delete(driver, table)]
-    written = {write.table for write in writes} | {table.name for table in tables}
+    for table, columns in updated.items():
+        nulls = ", ".join(f"{quoted(name)} = NULL" for name in columns)
+        writes += _writes(driver, f"UPDATE {quoted(table.name)} SET {nulls}")
+    written = {write.table for write in writes} | {table.name for table in [*tables, *updated]}
     names = sorted(name for name in written if _kind(driver, name) == "table")
     # REPLACE removes rows and fires no trigger, so such a table's rows are counted too.
     replacing = any(_may_replace(driver, write) for write in writes)
