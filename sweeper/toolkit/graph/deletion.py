@@ -97,8 +97,9 @@ class Deleter:
             nulls = dict.fromkeys(table.of(family.cleared(link)), sa.null())
             update = sa.update(table.sql).where(referring).values(nulls)
             unlinked[table] += table.dialect.modify(connection, update)
-            left = sa.select(sa.literal(1)).select_from(table.sql).where(referring)
-            if connection.scalar(left.limit(1)):
+            # With LIMIT 1, PostgreSQL expects an early match and compares every pair of rows.
+            left = sa.select(sa.func.count()).select_from(table.sql).where(referring)
+            if connection.scalar(left):
                 raise SweeperError(f"a trigger or policy kept {link} from being unlinked")
         return unlinked
 
