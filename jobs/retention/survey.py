@@ -153,8 +153,8 @@ class Survey:
                 rows = self._keep(rows, link.child.info.name, old.is_referenced(link))
         if cascading := [old.is_referenced(link) for link in family.external if link.cascades]:
             self._refuse_cascades(rows.where(sa.or_(*cascading)).count())
-        for child in self.deleter.scoped:
-            rows = self._keep(rows, child.info.name, old.has_foreign(child))
+        for link in self.deleter.scoped:
+            rows = self._keep(rows, link.child.info.name, old.has_foreign(link))
         if family.internal:
             self.chains = Chains(family, rows, self._time.instant)
             free, going = (

@@ -33,12 +33,13 @@ class Removed:
 class Deleter:
     """The steps of a delete: `lock`, find what is `deletable`, `unlink`, and `delete`.
 
-    With `by_scope`, a row stays if one of its children is another scope's.
+    With `by_scope`, a row stays if a row that would go with it or be unlinked is another scope's.
     """
 
     def __init__(self, family: Family, *, by_scope: bool) -> None:
         self.family = family
-        self.scoped = [child for child in family.children if by_scope and "scope_id" in child]
+        changing = [family.owning[child][0] for child in family.children] + family.unlinks
+        self.scoped = [link for link in changing if by_scope and "scope_id" in link.child]
         self._database = family.tables.database
 
     @cached_property

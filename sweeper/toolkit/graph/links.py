@@ -65,10 +65,14 @@ class Link:
         # The parent is on the left, since SQLite compares a key by the parent's collation.
         return [theirs == own for own, theirs in self.sides(referred)]
 
+    def lookups(self, referred: Sequence[Expression] = ()) -> list[Condition]:
+        """The joins, for finding the children of known parents by a column that is often NULL."""
+        return list(map(self.child.dialect.selective, self.joins(referred)))
+
     def children(self, parents: Condition, *columns: Expression) -> Query:
         """Columns of the rows that refer to these parents."""
         chosen = sa.select(*labelled("k", self.parent.of(self.referred))).where(parents).subquery()
-        joined = chosen.join(self.child.sql, sa.and_(*self.joins(list(chosen.c))))
+        joined = chosen.join(self.child.sql, sa.and_(*self.lookups(list(chosen.c))))
         return sa.select(*columns).select_from(joined)
 
     def has_parent(self, condition: Condition) -> Condition:

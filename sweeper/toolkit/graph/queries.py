@@ -60,7 +60,7 @@ class Descendants:
         """The root's key, and then these columns, for each row that refers to a member's."""
         targets = self.select(link.parent, *link.parent.of(link.referred)).subquery()
         key, referred = list(targets.c)[: len(self.key)], list(targets.c)[len(self.key) :]
-        source = targets.join(link.child.sql, sa.and_(*link.joins(referred)))
+        source = targets.join(link.child.sql, sa.and_(*link.lookups(referred)))
         return sa.select(*labelled("c", [*key, *columns])).select_from(source)
 
     def edges(self, link: Link) -> Query:
@@ -81,14 +81,17 @@ class Descendants:
     def is_referenced(self, link: Link) -> Condition:
         """The roots to whose family a row refers that is not part of it."""
         if link.child not in self.family.owning:
-            return self._exists(*link.joins(), *self._path(link.parent))
+            return self._exists(*link.lookups(), *self._path(link.parent))
         kept = list(self.edges(link).subquery().c)[: len(self.key)]
         return self.family.root.dialect.in_query(self.family.root, sa.select(*kept))
 
-    def has_foreign(self, child: Table) -> Condition:
-        """The roots that have a row of `child` whose `scope_id` is another scope's."""
-        foreign = ~child.matches("scope_id", self.family.root, "scope_id")
-        return self._exists(*self._path(child), foreign)
+    def has_foreign(self, link: Link) -> Condition:
+        """The roots whose delete would remove or unlink another scope's row of the link's child."""
+        child, root = link.child, self.family.root
+        if link in self.family.unlinks:
+            *key, scope = self.referring(link, child.id_text("scope_id")).subquery().c
+            return self._exists(*equal(key, self.key), scope != root.id_text("scope_id"))
+        return self._exists(*self._path(child), ~child.matches("scope_id", root, "scope_id"))
 
     def unlinked(self, link: Link) -> Condition:
         """The rows whose reference must be cleared: those that are not going themselves."""
@@ -132,8 +135,7 @@ class Descendants:
         tree = sa.select(found).cte(recursive=True)
         width = len(self.key) + len(table.identity)
         rest = iter(list(tree.c)[width:])
-        joins = [link.joins([next(rest) for _ in link.pairs]) for link in loops]
-        steps = [sa.and_(*map(table.dialect.selective, each)) for each in joins]
+        steps = [sa.and_(*link.lookups([next(rest) for _ in link.pairs])) for link in loops]
         deeper = sa.select(*list(tree.c)[: len(self.key)], *columns[len(self.key) :])
         whole = tree.union(deeper.where(sa.or_(*steps)).correlate(None))
         return sa.select(*list(whole.c)[:width]).distinct().cte()

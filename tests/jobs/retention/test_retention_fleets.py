@@ -176,3 +176,20 @@ def test_a_family_with_another_scopes_child_stays(platform):
 
     assert (report["deleted"], report["kept"]) == (2, {"notes": 1})
     assert db.values("docs", "id") == db.values("notes", "id") == [0]
+
+
+@pytest.mark.layouts("sqlite-shared", "postgres-shared")
+def test_another_scopes_row_is_not_unlinked(platform):
+    db, (one, other) = platform.directory, platform.add_scopes(2)
+    db.execute("CREATE TABLE docs (id int PRIMARY KEY, scope_id text, at text)")
+    db.execute("CREATE TABLE notes (id int PRIMARY KEY, scope_id text, doc int REFERENCES docs)")
+    for n, writer in enumerate([other.id, one.id]):
+        db.insert("docs", id=n, scope_id=one.id, at="2020-01-01T00:00:00Z")
+        db.insert("notes", id=n, scope_id=writer, doc=n)
+    keys = {"table": "docs", "age_column": "at", "retain": "30d", "unlink": ["notes"]}
+    platform.configure("old", kind="retention", mode="on", **keys)
+
+    run = platform.run("old")
+
+    assert (run.reason, run.report["kept"]) == (None, {"notes": 1})
+    assert db.execute("SELECT id, doc FROM notes ORDER BY id") == [(0, 0), (1, None)]
