@@ -11,14 +11,15 @@ import pytest
 from sweeper.db import dialects
 
 ROOT = Path(__file__).parents[2]
-# The demo plays the user's application, which has a SQLite database.
-EXEMPT = ("sweeper/db/dialects/", "sweeper/demo/")
+# The demo plays the user's application, which has a SQLite database. A restore keeps its own
+# temporary file in SQLite, whichever database the user has.
+EXEMPT = ("sweeper/db/dialects/", "sweeper/demo/", "jobs/retention/seen.py")
 MODULES = re.compile(r"sqlite3|psycopg|sqlalchemy\.dialects|sweeper\.db\.dialects\.(?!base|Dia)\w+")
 SQL = re.compile(
     r"\b(pg_[a-z]\w+|pragma_\w+|PRAGMA|sqlite_\w+|sqlstate|xmin|ctid|tableoid|to_reg\w+)\b"
 )
-# The name under which `side_effects.counted` reports large objects.
-ALLOWED = {"pg_largeobject_metadata"}
+# The name under which `side_effects.counted` reports large objects, and a product in a message.
+ALLOWED = {"pg_largeobject_metadata", "pg_partman"}
 
 
 def leaks(source):
@@ -92,6 +93,6 @@ print(url, type(dialects.named(url.dialect)).__name__, "psycopg" in sys.modules)
 
 
 def test_the_interface_has_no_default_but_what_follows_from_other_answers():
-    public = {name for name in vars(dialects.Dialect) if not name.startswith("_")}
+    public = {name for name in dir(dialects.Dialect) if not name.startswith("_")}
 
     assert public - dialects.Dialect.__abstractmethods__ == {"name", "is_file"}

@@ -81,7 +81,7 @@ def test_reconcile_writes_receipts_by_key(reconciled):
         assert seeks(plan) and not scanned(plan), f"{statement}\n{plan}"
 
 
-def test_retention_pages_by_the_index_on_time_and_deletes_by_key(platform):
+def test_retention_pages_and_deletes_through_an_index(platform):
     database = platform.create_database("app")
     sqlite = database.url.startswith("sqlite")
     declared = "text" if sqlite else "timestamptz"
@@ -101,4 +101,4 @@ def test_retention_pages_by_the_index_on_time_and_deletes_by_key(platform):
         assert "by_time" in plan and seeks(plan), plan
         assert not re.search(r"TEMP B-TREE FOR ORDER BY|(?<!Incremental )Sort  \(", plan), plan
     for _, plan in plans_of(plans, r'^DELETE FROM \S*log"'):
-        assert re.search("INTEGER PRIMARY KEY|log_pkey", plan), plan
+        assert re.search("INTEGER PRIMARY KEY|log_pkey|by_time", plan) and seeks(plan), plan

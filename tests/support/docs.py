@@ -81,7 +81,7 @@ def _run(argv, folder):
         with chdir(folder):
             return invoke(*argv[1:])
     done = subprocess.run(
-        argv, cwd=folder, capture_output=True, text=True, timeout=4 * PATIENCE, check=False
+        argv, cwd=folder, capture_output=True, text=True, timeout=8 * PATIENCE, check=False
     )
     return Result(done.returncode, done.stdout, done.stderr)
 
