@@ -99,7 +99,7 @@ class Retention(Change[Store]):
             report.backlog = max(0, (report.eligible or 0) - report.deleted)
         if self._archive:
             self._archive.write_manifests()
-        self._space.settle()
+        self._space.finish()
 
     def _unchained(self, survey: Survey, remove: Removal) -> Iterator[RowBatches]:
         """The rows that no old row refers to, by the quickest way that suits the table."""
@@ -116,9 +116,9 @@ class Retention(Change[Store]):
     def _survey(self, store: Store) -> Survey:
         sweep, is_own = self.sweep, self.sweep.selects(store)
         table = self._settings.table_in(store, sweep.fleet.settings)
-        is_settled = is_own and self._drops.recover(store, table, self.cutoff)
+        is_recovered = is_own and self._drops.recover(store, table, self.cutoff)
         for entry in self._pending:
-            if self._archive and is_settled and entry.store in store.names:
+            if self._archive and is_recovered and entry.store in store.names:
                 recover_receipt(self._archive, entry, store, table)
         keys = [key for name in store.names for key in self._restored.get(name, ())]
         restored = {tuple(map(records.unpack, key)) for key in keys}

@@ -18,7 +18,7 @@ _LITTLE, _MUCH = 1 << 20, 1 << 30  # between these, free space is worth a note f
 
 
 class Space:
-    """The free space of a pass's stores. `watch` and `track` them, and `settle` at the end."""
+    """The free space of a pass's stores. `watch` and `track` them, and `finish` at the end."""
 
     def __init__(self, sweep: Pass) -> None:
         self._sweep = sweep
@@ -35,7 +35,7 @@ class Space:
         """The caller will count in `deleted` the rows that it deletes from the store."""
         self._deleted.append((store, deleted))
 
-    def settle(self) -> None:
+    def finish(self) -> None:
         """Give back what can be, and note what is still free in the stores that lost most rows."""
         if self._sweep.plan:
             return
