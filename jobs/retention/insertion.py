@@ -19,7 +19,7 @@ from sweeper import (
 
 from .contents import Contents
 from .live import select_in_utc
-from .records import Header, Layout, Record, Values, all_unpacked, encode, unpack
+from .records import Header, Layout, Record, Values, all_unpacked, child_rows, unpack
 from .relinking import relink
 
 _DISOWNED = "this role could not give a large object back to its owner, who may read and write it"
@@ -162,12 +162,8 @@ class Destination:
         """Each row with its family. One that several families share comes with the first."""
         yield from ((self._root, record, record) for record in records if record.of is None)
         for name, target in self._children.items():
-            first: dict[bytes, Record] = {}
-            for record in records:
-                for child in record.rows_of(name):
-                    is_shared = target.layout.is_shared
-                    if not is_shared or first.setdefault(encode(child.row), record) is record:
-                        yield target, record, child
+            for record, child in child_rows(records, name, target.layout):
+                yield target, record, child
 
     def _target(self, layout: Layout) -> _Target:
         table = self._find_or_create(layout)

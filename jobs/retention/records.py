@@ -108,6 +108,17 @@ encode = _encoder.encode
 _decode_record = msgspec.json.Decoder(Record).decode
 
 
+def child_rows(
+    parents: Iterable[Record], name: str, layout: Layout
+) -> Iterator[tuple[Record, Record]]:
+    """Each row of a child table with its parent. One that several share comes with the first."""
+    first: dict[bytes, Record] = {}
+    for parent in parents:
+        for child in parent.rows_of(name):
+            if not layout.is_shared or first.setdefault(encode(child.row), parent) is parent:
+                yield parent, child
+
+
 def version(header: Header, records: Iterable[Record]) -> Version:
     """The lowest version that can hold the object."""
     if header.unlinked or header.is_tangled or header.overflow:

@@ -232,10 +232,7 @@ def _with_other_children(
     """Those with an archived child that is missing or changed."""
     broken = {}
     for name, layout in header.children.items():
-        pairs = [(parent, child) for parent in parents for child in parent.rows_of(name)]
-        if layout.is_shared:  # a row that is under several of them is there only once
-            first: dict[bytes, Record] = {}
-            pairs = [(p, c) for p, c in pairs if first.setdefault(records.encode(c.row), p) is p]
+        pairs = list(records.child_rows(parents, name, layout))
         if not pairs:
             continue
         children, present = [child for _, child in pairs], [False] * len(pairs)
