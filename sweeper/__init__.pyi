@@ -27,10 +27,10 @@ from .db import samples as samples
 from .db import side_effects as side_effects
 from .db import sql as sql
 from .db.database import Database as Database
+from .db.dialects.partitions import Partition as Partition
 from .db.dialects.row_operations import NewRows as NewRows
 from .db.dialects.schema_editor import SchemaEditor as SchemaEditor
 from .db.dialects.schema_editor import SchemaObject as SchemaObject
-from .db.partitions import Partition as Partition
 from .db.table import Key as Key
 from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn

@@ -4,12 +4,10 @@ import base64
 import os
 import re
 from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
 from pathlib import Path
-from typing import Protocol
 from urllib.parse import quote, unquote, urlsplit
 
+from sweeper.config.backends import BY_SCHEME, Backend
 from sweeper.errors import SweeperError
 from sweeper.redaction import conceal, sounds_secret
 
@@ -19,15 +17,6 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*(?::[0-9]+)?", re.ASCII)
 _LABEL = re.compile(r"[\w-]+", re.ASCII)
-
-
-class _Dialect(Protocol):
-    """What reading a URL needs of `sweeper.db.dialects.Dialect`."""
-
-    name: str
-    title: str
-    is_file: bool
-    schemas: object | None
 
 
 class DatabaseUrl:
@@ -44,19 +33,19 @@ class DatabaseUrl:
         text = text.strip()
         if _NOT_TEXT.search(text):
             raise ValueError("a database URL must be UTF-8, with no NUL character")
-        dialect, rest = _dialect_of(text), text.partition("://")[2]
-        if dialect is None:
+        backend, rest = _backend_of(text), text.partition("://")[2]
+        if backend is None:
             *others, last = dict.fromkeys(
-                form for known in reversed(_dialects().values()) for form in _forms(known)
+                form for known in BY_SCHEME.values() for form in _forms(known)
             )
             raise ValueError(f"a database URL starts with {', '.join(others)} or {last}")
-        if not dialect.is_file:
-            return cls(dialect.name, *_without_password(dialect.name, rest))
+        if not backend.is_file:
+            return cls(backend.name, *_without_password(backend.name, rest))
         if not rest.startswith("/") or rest in ("/", "/:memory:"):
-            raise ValueError(f"a {dialect.title} URL names a file: {' or '.join(_forms(dialect))}")
+            raise ValueError(f"a {backend.title} URL names a file: {' or '.join(_forms(backend))}")
         if re.search(r"\?\w+=", rest):  # they would become part of the file's name
-            raise ValueError(f"a {dialect.title} URL takes no options after the file's name")
-        return cls(dialect.name, os.path.normpath(os.path.join(folder, rest[1:])))  # noqa: PTH118
+            raise ValueError(f"a {backend.title} URL takes no options after the file's name")
+        return cls(backend.name, os.path.normpath(os.path.join(folder, rest[1:])))  # noqa: PTH118
 
     @property
     def file(self) -> Path | None:
@@ -70,33 +59,27 @@ class DatabaseUrl:
 
     def require_schemas(self, key: str) -> None:
         """Raise ValueError if the database has no schemas, which the config's `key` needs."""
-        dialect = _dialects()[self.dialect]
-        if dialect.schemas is None:
-            able = sorted({known.title for known in _dialects().values() if known.schemas})
-            raise ValueError(f"`{key}` needs {' or '.join(able)}; {dialect.title} has no schemas")
+        backend = BY_SCHEME[self.dialect]
+        if not backend.has_schemas:
+            able = sorted({known.title for known in BY_SCHEME.values() if known.has_schemas})
+            raise ValueError(f"`{key}` needs {' or '.join(able)}; {backend.title} has no schemas")
 
     @property
     def _is_file(self) -> bool:
-        return _dialects()[self.dialect].is_file
+        return BY_SCHEME[self.dialect].is_file
 
     def __str__(self) -> str:
         return f"{self.dialect}:///{self.address}" if self._is_file else self.address
 
 
-@cache
-def _dialects() -> dict[str, _Dialect]:
-    """By URL scheme. They are plug-ins that build on the config, so they are loaded by name."""
-    return dict(import_module("sweeper.db.dialects").by_scheme())
-
-
-def _dialect_of(url: str) -> _Dialect | None:
+def _backend_of(url: str) -> Backend | None:
     scheme = _SCHEME.match(url)
-    return _dialects().get(scheme["name"].lower()) if scheme else None
+    return BY_SCHEME.get(scheme["name"].lower()) if scheme else None
 
 
-def _forms(dialect: _Dialect) -> list[str]:
-    start = f"{dialect.name}://"
-    return [f"{start}/relative", f"{start}//absolute"] if dialect.is_file else [start]
+def _forms(backend: Backend) -> list[str]:
+    start = f"{backend.name}://"
+    return [f"{start}/relative", f"{start}//absolute"] if backend.is_file else [start]
 
 
 def _without_password(scheme: str, rest: str) -> tuple[str, str | None]:
@@ -163,8 +146,8 @@ def fill_path(template: str, values: Mapping[str, object]) -> str:
 
 def fill_url(template: str, values: Mapping[str, object]) -> str:
     """Fill a template for a URL. No value can change more than the part that it stands in."""
-    dialect = _dialect_of(template)
-    if dialect and dialect.is_file:
+    backend = _backend_of(template)
+    if backend and backend.is_file:
         url = fill_path(template.rstrip(), values)
         if url != url.rstrip():  # parsing would trim it, to the name of another scope's file
             raise SweeperError(f"{url!r} cannot name a store, as it ends in white space")

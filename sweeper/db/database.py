@@ -5,40 +5,22 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeVar
-from zoneinfo import ZoneInfo
+from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import dialects, times
 from sweeper.db.dialects import Dialect
+from sweeper.db.options import ConnectionOptions as ConnectionOptions
+from sweeper.db.protocols import Row as Row
 from sweeper.db.queue import WriteQueue
 from sweeper.db.table import Table
 from sweeper.db.table_info import TableInfo
 from sweeper.errors import SweeperError
-from sweeper.retry import Retry
 
 T = TypeVar("T")
-Row = Sequence[Any]
-
-
-@dataclass(frozen=True)
-class ConnectionOptions:
-    """The timeouts and restrictions of a database's connections."""
-
-    statement_timeout: float = 30
-    # Short, because the application's own statements queue up behind one that waits for a lock.
-    lock_timeout: float = 2
-    # How long a frozen process may sit on the locks of an open transaction.
-    idle_timeout: float = 60
-    read_only: bool = False
-    row_security: bool = False  # whether policies may hide rows; if not, they cause an error
-    time_zone: ZoneInfo | None = None  # of the tables whose mapping gives none
-    own: bool = False  # the state: it may be created, and its values are typed
-    retry: Retry = field(default_factory=Retry)
 
 
 class Database:
@@ -71,13 +53,13 @@ class Database:
         identity = self.dialect.identity
         return self.url.address == other.url.address or identity(self) == identity(other)
 
-    def in_schema(self, schema: str | None) -> "Database":
+    def in_schema(self, schema: str | None) -> Self:
         """A view of the database on which the user's SQL and triggers search `schema` first."""
         view = copy.copy(self)
         view.schema = schema
         return view
 
-    def in_utc(self) -> "Database":
+    def in_utc(self) -> Self:
         """A view that uses UTC and fixed styles. Not for the user's SQL or triggers."""
         view = copy.copy(self)
         view.uses_utc = True

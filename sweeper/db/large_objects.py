@@ -1,16 +1,14 @@
 """Large objects: values stored apart from their row, which holds only their number."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 
-import msgspec
 import sqlalchemy as sa
 
 from sweeper.db import dialects
 from sweeper.db.database import Database
-from sweeper.db.sql import Condition
-from sweeper.db.table import Table
+from sweeper.db.dialects.large_objects import LargeObject as LargeObject
+from sweeper.db.dialects.large_objects import LargeObjects
 from sweeper.db.table_info import TableInfo
 from sweeper.errors import SweeperError
 
@@ -20,39 +18,6 @@ MOST_BYTES = 64 << 20
 _NUMBER = re.compile(r"(?<=[{, ])\d+|^\d+")  # not the bounds in `[0:1]={7,8}`
 _is_number = re.compile(r"[1-9][0-9]{4,9}").fullmatch  # PostgreSQL numbers objects from 16384
 _LARGEST_OID = 2**32 - 1
-
-
-class LargeObject(msgspec.Struct, frozen=True):
-    """An object's content, and who may use it."""
-
-    content: bytes
-    owner: str
-    grants: list[tuple[str, str | None]]  # each privilege with its role, or None for PUBLIC
-
-
-class LargeObjects(ABC):
-    """What a dialect with large objects implements. The functions below describe the rest."""
-
-    @abstractmethod
-    def written_with_row(self, table: Table, column: str, numbers: Iterable[int]) -> Condition:
-        """The rows whose text names one of the objects, and whose transaction also wrote it."""
-
-    @abstractmethod
-    def exist(self, connection: sa.Connection) -> bool: ...
-
-    @abstractmethod
-    def columns(self, database: Database, info: TableInfo) -> dict[str, str]: ...
-
-    @abstractmethod
-    def sizes(self, connection: sa.Connection, wanted: Iterable[int]) -> dict[int, int | None]: ...
-
-    @abstractmethod
-    def read(self, connection: sa.Connection, wanted: Iterable[int]) -> dict[int, LargeObject]: ...
-
-    @abstractmethod
-    def create(
-        self, connection: sa.Connection, copy: LargeObject, number: int
-    ) -> tuple[int, bool]: ...
 
 
 def supported(connection: sa.Connection) -> bool:

@@ -8,9 +8,8 @@ import sqlalchemy as sa
 
 from sweeper.db import dialects
 from sweeper.db.database import Database
+from sweeper.db.dialects.large_objects import LARGE_OBJECTS as LARGE_OBJECTS
 from sweeper.db.table_info import TableInfo
-
-LARGE_OBJECTS = "pg_largeobject_metadata"  # the name under which `counted` counts them
 
 
 def possible(database: Database, tables: Sequence[TableInfo]) -> bool:

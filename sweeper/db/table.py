@@ -1,18 +1,16 @@
 """One of the user's tables, whose columns are looked up by Sweeper's names for them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import sqlalchemy as sa
 
 from sweeper.config.fleet import Status, TableSettings
 from sweeper.db import dialects, zones
+from sweeper.db.protocols import Key as Key
 from sweeper.db.sql import Condition, Expression, Untyped, fragment
 from sweeper.db.table_info import Column, TableInfo, quoted
 from sweeper.db.times import TimeColumn
 from sweeper.errors import SweeperError, suggest
-
-Key = tuple[Any, ...]
 
 _ABSENT = Column("NULL", "text", "text", nullable=True)
 
@@ -81,7 +79,7 @@ class Table:
     def _time(self, stored: Expression, column: Column) -> TimeColumn:
         info, given = self.info, self.settings.time_zone
         zone = given.key if given else zones.infer(info, column)
-        doubt = None if given else zones.doubt(info, column)
+        doubt = None if given else zones.doubt(info, column, is_file=self.dialect.is_file)
         return self.dialect.time_column(stored, column, self.settings.time_format, zone, doubt)
 
     def spellings(self, status: Status) -> list[str]:

@@ -9,7 +9,6 @@ from functools import cache
 from io import BytesIO
 from zoneinfo import ZoneInfo, available_timezones
 
-from sweeper.db import dialects
 from sweeper.db.table_info import Column, TableInfo
 from sweeper.errors import UnknownZone
 
@@ -61,7 +60,7 @@ def infer(info: TableInfo, column: Column) -> str:
     return _zone_in_default(column) or info.zone
 
 
-def doubt(info: TableInfo, column: Column) -> str | None:
+def doubt(info: TableInfo, column: Column, *, is_file: bool) -> str | None:
     """Explain why the zone that `infer` gives could delete rows early, or return None."""
     zone = infer(info, column)
     rivals: list[str | None] = list(info.rival_zones)
@@ -71,7 +70,7 @@ def doubt(info: TableInfo, column: Column) -> str | None:
         # Many frameworks write UTC, whatever the database's zone.
         rivals += [*map(_zone_in_default, info.columns), "UTC"]
         # A file has no zone, so an application may write that of the machine they share.
-        if dialects.named(info.dialect).is_file and max(time.timezone, time.altzone) > 0:
+        if is_file and max(time.timezone, time.altzone) > 0:
             rivals.append(HOST_ZONE)
     if _find(zone) is None:
         rivals = ["UTC"]

@@ -73,7 +73,7 @@ def ids(database, table, condition):
 
 
 def test_the_suite_runs_on_every_dialect():
-    assert {dialect.name for dialect in dialects.by_scheme().values()} == BLOB.keys()
+    assert {dialect.name for dialect in dialects.by_name().values()} == BLOB.keys()
 
 
 def test_a_url_a_connection_and_a_table_lead_to_the_same_dialect(database, dialect, parent):

@@ -1,4 +1,4 @@
-"""Only `sweeper/db/dialects` knows which database it has."""
+"""Only `sweeper/db/dialects` and the list of URL schemes know which databases there are."""
 
 import ast
 import re
@@ -8,13 +8,21 @@ from pathlib import Path
 
 import pytest
 
+from sweeper.config.backends import BY_SCHEME
 from sweeper.db import dialects
 
 ROOT = Path(__file__).parents[2]
 # The demo plays the user's application, which has a SQLite database. A restore keeps its own
 # temporary file in SQLite, whichever database the user has.
-EXEMPT = ("sweeper/db/dialects/", "sweeper/demo/", "jobs/retention/seen.py")
-MODULES = re.compile(r"sqlite3|psycopg|sqlalchemy\.dialects|sweeper\.db\.dialects\.(?!base|Dia)\w+")
+EXEMPT = (
+    "sweeper/db/dialects/",
+    "sweeper/config/backends.py",
+    "sweeper/demo/",
+    "jobs/retention/seen.py",
+)
+MODULES = re.compile(
+    r"sqlite3|psycopg|sqlalchemy\.dialects|sweeper\.db\.dialects\.(sqlite|postgresql)"
+)
 SQL = re.compile(
     r"\b(pg_[a-z]\w+|pragma_\w+|PRAGMA|sqlite_\w+|sqlstate|xmin|ctid|tableoid|to_reg\w+)\b"
 )
@@ -35,7 +43,7 @@ def leaks(source):
             found += SQL.findall(node.attr)
         elif isinstance(node, ast.Constant) and node not in docstrings:
             text = str(node.value)
-            if text.lower() in dialects.by_scheme() or MODULES.match(text):
+            if text.lower() in BY_SCHEME or MODULES.match(text):
                 found.append(text)
             found += SQL.findall(text)
     return set(found) - ALLOWED
@@ -74,16 +82,19 @@ def python(code, *arguments):
     return done.stdout.split()
 
 
-def test_one_new_file_adds_a_dialect_and_reading_a_url_imports_no_driver(tmp_path):
+def test_a_new_file_and_its_schemes_add_a_dialect_and_finding_it_imports_no_driver(tmp_path):
     (tmp_path / "third.py").write_text(
+        "from sweeper.config.backends import BY_SCHEME\n"
         "from sweeper.db.dialects.postgresql import Postgres\n"
-        "class Third(Postgres): schemes = ('third', 'alias')\n"
+        "class Third(Postgres): backend = BY_SCHEME['alias']\n"
         "DIALECT = Third()\n"
     )
     code = """
 import pathlib, sys
 from sweeper import DatabaseUrl
+from sweeper.config.backends import BY_SCHEME, Backend
 from sweeper.db import dialects
+BY_SCHEME["third"] = BY_SCHEME["alias"] = Backend("third", "Third", is_file=False, has_schemas=True)
 dialects.__path__.append(sys.argv[1])
 url = DatabaseUrl.parse("alias://app:secret@db/shop", pathlib.Path())
 print(url, type(dialects.named(url.dialect)).__name__, "psycopg" in sys.modules)
@@ -95,4 +106,11 @@ print(url, type(dialects.named(url.dialect)).__name__, "psycopg" in sys.modules)
 def test_the_interface_has_no_default_but_what_follows_from_other_answers():
     public = {name for name in dir(dialects.Dialect) if not name.startswith("_")}
 
-    assert public - dialects.Dialect.__abstractmethods__ == {"name", "is_file"}
+    assert public - dialects.Dialect.__abstractmethods__ == {"name", "title", "is_file"}
+
+
+def test_every_backend_has_a_dialect_that_agrees_with_it():
+    assert {dialect.backend for dialect in dialects.by_name().values()} == {*BY_SCHEME.values()}
+    for dialect in dialects.by_name().values():
+        assert dialect.backend.has_schemas == (dialect.schemas is not None)
+        assert dialect.backend.is_file == bool(dialect.file_suffixes)

@@ -105,7 +105,7 @@ def test_the_text_that_is_tokenized_grows_linearly(unit, monkeypatch):
 def test_plain_sql_in_the_config_does_not_import_the_tokenizer():
     where = "\"Status\" IN ('a', ')') AND (n > 1)"
     script = (
-        "import sys, sweeper; from sweeper.db import dialects; dialects.by_scheme();"
+        "import sys, sweeper; from sweeper.db import dialects; dialects.by_name();"
         f" print(sweeper.sql.is_balanced({where!r}), 'sqlglot' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"

@@ -1,7 +1,8 @@
 """The databases that Sweeper can work on.
 
-To add one, put a module here that subclasses `Dialect` and names an instance `DIALECT`. Every such
-module is imported when the first URL is read, so it must import its driver only when it connects.
+To add one, put a module here that subclasses `Dialect` and names an instance `DIALECT`, and list
+its URL schemes in `sweeper.config.backends`. Every such module is imported when any dialect is
+first needed, so it must import its driver only when it connects.
 """
 
 import pkgutil
@@ -14,16 +15,16 @@ from sweeper.db.dialects.base import Dialect as Dialect
 
 
 @cache
-def by_scheme() -> dict[str, Dialect]:
-    """Each URL scheme with its dialect."""
+def by_name() -> dict[str, Dialect]:
+    """Every dialect, by its name."""
     modules = [import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)]
     dialects: list[Dialect] = [module.DIALECT for module in modules if hasattr(module, "DIALECT")]
-    return {scheme: dialect for dialect in dialects for scheme in dialect.schemes}
+    return {dialect.name: dialect for dialect in dialects}
 
 
 def named(name: str) -> Dialect:
     """The dialect that a URL, a table or an archive names."""
-    return by_scheme()[name]
+    return by_name()[name]
 
 
 def of(connection: sa.Connection) -> Dialect:

@@ -1,28 +1,25 @@
 """The interface that each database implements."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from sweeper.config.backends import Backend
+from sweeper.db.dialects.partitions import Partitioner
+from sweeper.db.dialects.rights import Lack, Privilege
 from sweeper.db.dialects.row_operations import RowOperations
 from sweeper.db.dialects.schema_editor import SchemaEditor
+from sweeper.db.dialects.space import Storage
 from sweeper.db.lexer import Syntax
+from sweeper.db.protocols import DatabaseLike
+from sweeper.db.sql import Expression
 from sweeper.db.table_info import Column, TableInfo
+from sweeper.db.times import TimeColumn
 from sweeper.errors import SweeperError
-
-if TYPE_CHECKING:
-    from sweeper.db.database import Database
-    from sweeper.db.partitions import Partitioner
-    from sweeper.db.rights import Lack, Privilege
-    from sweeper.db.space import Storage
-    from sweeper.db.sql import Expression
-    from sweeper.db.times import TimeColumn
 
 
 class CatalogQueries(NamedTuple):
@@ -70,32 +67,32 @@ class Dialect(RowOperations):
     Nothing here has a default, so the type checker lists whatever a new dialect has left out.
     """
 
-    # URLs
+    # The sort of database
 
     @property
     @abstractmethod
-    def schemes(self) -> tuple[str, ...]:
-        """What its URLs may start with. The first is its `name`, and SQLAlchemy's for it."""
+    def backend(self) -> Backend:
+        """The sort of database that it serves."""
 
     @property
     def name(self) -> str:
-        """Its name in stored data, such as an archive's header."""
-        return self.schemes[0]
+        """Its name in URLs and in stored data."""
+        return self.backend.name
 
     @property
-    @abstractmethod
     def title(self) -> str:
         """Its name in messages."""
+        return self.backend.title
+
+    @property
+    def is_file(self) -> bool:
+        """Whether a database is a file on this host, and not on a server."""
+        return self.backend.is_file
 
     @property
     @abstractmethod
     def file_suffixes(self) -> tuple[str, ...]:
         """What a database's files add to the path in its URL. A server has none."""
-
-    @property
-    def is_file(self) -> bool:
-        """Whether a database is a file on this host, and not on a server."""
-        return bool(self.file_suffixes)
 
     # Connections and transactions
 
@@ -104,7 +101,7 @@ class Dialect(RowOperations):
         """An engine for its driver, with these options of `sa.create_engine`."""
 
     @abstractmethod
-    def connect(self, database: Database) -> Any:
+    def connect(self, database: DatabaseLike) -> Any:
         """Open a connection of the driver's."""
 
     @property
@@ -113,7 +110,7 @@ class Dialect(RowOperations):
         """Whether a write transaction keeps all other writers out of the whole database."""
 
     @abstractmethod
-    def begin(self, database: Database, db: sa.Connection, *, write: bool, ddl: bool) -> None:
+    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> None:
         """Start a transaction with the database's timeouts, schema and time zone."""
 
     @abstractmethod
@@ -130,7 +127,7 @@ class Dialect(RowOperations):
         """The base class of the driver's errors."""
 
     @abstractmethod
-    def translate(self, database: Database, error: BaseException) -> SweeperError:
+    def translate(self, database: DatabaseLike, error: BaseException) -> SweeperError:
         """Turn the driver's error into ours, which quotes no statement, value or secret."""
 
     # The user's SQL, and changes of schema
@@ -147,7 +144,7 @@ class Dialect(RowOperations):
     # The catalog
 
     @abstractmethod
-    def table_info(self, database: Database, name: str, schema: str | None) -> TableInfo | None:
+    def table_info(self, database: DatabaseLike, name: str, schema: str | None) -> TableInfo | None:
         """Describe a table or a view, or return None if there is none."""
 
     @abstractmethod
@@ -165,40 +162,40 @@ class Dialect(RowOperations):
         """Where it lists its schemas, or None if it has no schemas."""
 
     @abstractmethod
-    def type_facts(self, database: Database, column: Column) -> TypeFacts:
+    def type_facts(self, database: DatabaseLike, column: Column) -> TypeFacts:
         """Look through a column's type, such as a domain, to what it allows."""
 
     @abstractmethod
-    def reuses_ids(self, database: Database, table: TableInfo, column: Column) -> bool:
+    def reuses_ids(self, database: DatabaseLike, table: TableInfo, column: Column) -> bool:
         """Whether it may give a deleted row's automatic id to a new row."""
 
     @abstractmethod
-    def create_index(self, database: Database, table: TableInfo, columns: Sequence[str]) -> str:
+    def create_index(self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]) -> str:
         """The statement that adds an index with the least harm to the application."""
 
     @abstractmethod
-    def partitioner(self, database: Database) -> Partitioner | None:
+    def partitioner(self, database: DatabaseLike) -> Partitioner | None:
         """What reads and drops its tables' partitions, or None if it has no partitions."""
 
     # Rights, judged without trying anything
 
     @abstractmethod
-    def lacks_to_write(self, database: Database) -> Iterable[Lack]:
+    def lacks_to_write(self, database: DatabaseLike) -> Iterable[Lack]:
         """What prevents any write at all."""
 
     @abstractmethod
     def lacks_on_table(
-        self, database: Database, table: TableInfo, privilege: Privilege, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, privilege: Privilege, columns: Sequence[str]
     ) -> Iterable[Lack]:
         """What else prevents using the privilege on the table, or on those of its columns."""
 
     @abstractmethod
-    def lacks_to_create(self, database: Database, schema: str | None) -> Iterable[Lack]:
+    def lacks_to_create(self, database: DatabaseLike, schema: str | None) -> Iterable[Lack]:
         """What else prevents creating a table."""
 
     @abstractmethod
     def change_obstacle(
-        self, database: Database, table: TableInfo, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]
     ) -> Lack | None:
         """What would fail any update of the columns or, given none, any delete."""
 
@@ -262,11 +259,11 @@ class Dialect(RowOperations):
         """How it measures free space and gives it back."""
 
     @abstractmethod
-    def identity(self, database: Database) -> object:
+    def identity(self, database: DatabaseLike) -> object:
         """A value that is equal only for the same database, by whatever URL it is reached."""
 
     @abstractmethod
-    def replica_lag(self, database: Database) -> float:
+    def replica_lag(self, database: DatabaseLike) -> float:
         """The seconds by which the slowest replica is behind. Raises if that cannot be told."""
 
     @abstractmethod
@@ -282,5 +279,5 @@ class Dialect(RowOperations):
         """Keep other workers from migrating the state until this write transaction ends."""
 
     @abstractmethod
-    def unblock_readers(self, database: Database) -> None:
+    def unblock_readers(self, database: DatabaseLike) -> None:
         """Set up our own database so that readers and writers never wait for each other."""

@@ -1,28 +1,23 @@
 """The part of a dialect that finds, changes and restores the user's rows."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from sweeper.db.dialects.large_objects import LargeObjects
+from sweeper.db.protocols import AnyTable, DatabaseLike, Key, TableLike
+from sweeper.db.sql import Condition, Expression
 from sweeper.db.table_info import Column, TableInfo
-
-if TYPE_CHECKING:
-    from sweeper.db.database import Database
-    from sweeper.db.large_objects import LargeObjects
-    from sweeper.db.sql import Condition, Expression
-    from sweeper.db.table import Key, Table
 
 
 class NewRows(NamedTuple):
     """Rows to insert into one table."""
 
-    table: Table
+    table: TableLike
     columns: Sequence[Column]
     rows: Sequence[Key]
     returning: Sequence[Column]
@@ -44,15 +39,15 @@ class RowOperations(ABC):
         """Whether rows can be read in order of their address without a sort."""
 
     @abstractmethod
-    def version(self, table: Table) -> list[Expression]:
+    def version(self, table: TableLike) -> list[Expression]:
         """Text that changes whenever a row does, as a list that is empty if it keeps none."""
 
     @abstractmethod
-    def part_id(self, table: Table) -> Expression:
+    def part_id(self, table: TableLike) -> Expression:
         """The `relations.Part.oid` of the table that holds a row. NULL with no inheritance."""
 
     @abstractmethod
-    def among(self, table: Table, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
+    def among(self, table: TableLike, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
         """The rows with exactly these keys, which may outnumber the limit on parameters."""
 
     @abstractmethod
@@ -60,7 +55,7 @@ class RowOperations(ABC):
         """Whether `text` is one of `texts`, however many they are."""
 
     @abstractmethod
-    def in_query(self, table: Table, query: sa.Select[*tuple[Any, ...]]) -> Condition:
+    def in_query(self, table: TableLike, query: sa.Select[*tuple[Any, ...]]) -> Condition:
         """The rows whose key the query gives, in a form that stays quick when negated."""
 
     @abstractmethod
@@ -69,14 +64,14 @@ class RowOperations(ABC):
 
     @abstractmethod
     def children(
-        self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
+        self, child: TableLike, pairs: Sequence[tuple[Expression, ...]], parents: Condition
     ) -> Condition:
         """The rows that refer to `parents`. Each pair is a child's column and then a parent's."""
 
     # Changing rows
 
     @abstractmethod
-    def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
+    def lock_rows(self, db: sa.Connection, table: TableLike, rows: Callable[[], Condition]) -> None:
         """Until this write transaction ends, let nothing else change the rows or refer to them.
 
         `rows` is called only if they need a lock, since a condition on many keys is slow to make.
@@ -88,8 +83,8 @@ class RowOperations(ABC):
 
     @abstractmethod
     def delete_together(
-        self, db: sa.Connection, rows: Mapping[Table, Condition]
-    ) -> dict[Table, int]:
+        self, db: sa.Connection, rows: Mapping[AnyTable, Condition]
+    ) -> dict[AnyTable, int]:
         """Delete rows that may refer to each other, children first, and count each table's."""
 
     @abstractmethod
@@ -112,7 +107,7 @@ class RowOperations(ABC):
         """Whether a `ddl` transaction can insert a row that breaks a foreign key."""
 
     @abstractmethod
-    def insert_obstacle(self, database: Database, table: Table) -> str | None:
+    def insert_obstacle(self, database: DatabaseLike, table: TableLike) -> str | None:
         """Why no insert of ours could run, such as a function that only the application defines."""
 
     @abstractmethod
@@ -125,7 +120,7 @@ class RowOperations(ABC):
 
     @abstractmethod
     def restored_type(
-        self, database: Database, source: str, spelling: str, fallback: str
+        self, database: DatabaseLike, source: str, spelling: str, fallback: str
     ) -> str | None:
         """The type for a new column whose values the dialect `source` held as `spelling`.
 
@@ -145,11 +140,13 @@ class RowOperations(ABC):
         """Whether a DELETE on a view can work with no trigger."""
 
     @abstractmethod
-    def has_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> bool:
+    def has_side_effects(self, database: DatabaseLike, tables: Sequence[TableInfo]) -> bool:
         """Whether deleting from the tables fires a trigger or a rule."""
 
     @abstractmethod
-    def foresee_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> list[str]:
+    def foresee_side_effects(
+        self, database: DatabaseLike, tables: Sequence[TableInfo]
+    ) -> list[str]:
         """The other tables whose rows such a delete seems to remove or change."""
 
     @abstractmethod

@@ -1,17 +1,14 @@
 """The interface through which a transaction changes tables, and learns what it changed."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-if TYPE_CHECKING:
-    from sweeper.db.table import Table
+from sweeper.db.protocols import TableLike
 
 
 class SchemaObject(NamedTuple):
@@ -65,15 +62,15 @@ class SchemaEditor(ABC):
         """Find what the block changes. The result is filled in when the block ends."""
 
     @abstractmethod
-    def lock(self, table: Table) -> None:
+    def lock(self, table: TableLike) -> None:
         """Keep everyone else from the table until the transaction ends."""
 
     @abstractmethod
-    def key_width(self, table: Table) -> int | None:
+    def key_width(self, table: TableLike) -> int | None:
         """How many columns the table's primary key has now."""
 
     @abstractmethod
-    def widen_key(self, table: Table, key: Sequence[str], column: str, value: str) -> None:
+    def widen_key(self, table: TableLike, key: Sequence[str], column: str, value: str) -> None:
         """Make `key` the primary key: the old key's columns, and the text column `column`.
 
         That column is added if need be, and set to the SQL `value` without firing triggers. The

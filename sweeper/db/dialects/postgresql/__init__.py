@@ -1,5 +1,6 @@
 """PostgreSQL."""
 
+from sweeper.config.backends import POSTGRESQL
 from sweeper.db.dialects.postgresql.catalog import PostgresCatalog
 from sweeper.db.dialects.postgresql.connections import PostgresConnections
 from sweeper.db.dialects.postgresql.partitions import PostgresPartitions
@@ -27,8 +28,7 @@ class Postgres(
 ):
     """A PostgreSQL server, reached directly or through PgBouncer."""
 
-    schemes = ("postgresql", "postgres")
-    title = "PostgreSQL"
+    backend = POSTGRESQL
     file_suffixes = ()
     syntax = Syntax(('"',), dollar_quotes=True, escape_strings=True, nested_comments=True)
     storage = PostgresStorage()

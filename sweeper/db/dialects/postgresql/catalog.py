@@ -4,8 +4,8 @@ import msgspec
 import sqlalchemy as sa
 
 from sweeper.db import zones
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import Column, Family, TableInfo, quoted, split_name, unless_null
 from sweeper.errors import SweeperError
 
@@ -85,7 +85,7 @@ _FAMILIES: dict[str, Family] = {
 
 
 class PostgresCatalog(Dialect):
-    def table_info(self, database: Database, name: str, schema: str | None) -> TableInfo | None:
+    def table_info(self, database: DatabaseLike, name: str, schema: str | None) -> TableInfo | None:
         own_schema, table = split_name(name)
         if own_schema and schema is not None:  # every scope would work on the one table
             raise SweeperError(f"{name} names a schema, but [fleet] gives each scope its own")

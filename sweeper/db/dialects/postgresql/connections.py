@@ -6,9 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.postgresql.rights import BYPASS_POLICIES
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import quoted
 from sweeper.errors import Denied, Locked, Rejected, SweeperError, TimedOut, Transient
 
@@ -52,12 +52,12 @@ class PostgresConnections(Dialect):
     def create_engine(self, **options: Any) -> sa.Engine:
         return sa.create_engine("postgresql+psycopg://", use_native_hstore=False, **options)
 
-    def connect(self, database: Database) -> Any:
+    def connect(self, database: DatabaseLike) -> Any:
         from sweeper.db.dialects.postgresql import driver
 
         return driver.connect(database)
 
-    def begin(self, database: Database, db: sa.Connection, *, write: bool, ddl: bool) -> None:
+    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> None:
         driver: Any = db.connection.dbapi_connection
         driver.read_only = None if write else True
         options = database.options
@@ -79,7 +79,7 @@ class PostgresConnections(Dialect):
     def fetch(self, db: sa.Connection, run: Callable[[], list[Any]]) -> list[Any]:
         return run()
 
-    def translate(self, database: Database, error: BaseException) -> SweeperError:
+    def translate(self, database: DatabaseLike, error: BaseException) -> SweeperError:
         import psycopg
 
         url, code = database.url, getattr(error, "sqlstate", None) or ""

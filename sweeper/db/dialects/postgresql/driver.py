@@ -12,7 +12,7 @@ from psycopg.abc import Buffer, PQGen
 from psycopg.adapt import AdaptersMap, Loader
 from psycopg.types.string import TextLoader
 
-from sweeper.db.database import Database
+from sweeper.db.protocols import DatabaseLike
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _INSTANT = re.compile(r"(\d{4,})(-\d\d-\d\d \d\d:\d\d:\d\d)(\.\d+)?([+-][\d:]+)(
 _CALENDAR_REPEATS = 400  # years
 
 
-def connect(database: Database) -> psycopg.Connection[Any]:
+def connect(database: DatabaseLike) -> psycopg.Connection[Any]:
     connection = _Connection.connect(
         database.url.address,
         password=database.url.password,

@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from sweeper.db.dialects.row_operations import NewRows
-from sweeper.db.table import Key
+from sweeper.db.protocols import Key
 from sweeper.db.table_info import Column, listed
 from sweeper.errors import Rejected
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 import msgspec
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
-from sweeper.db.large_objects import LargeObject, LargeObjects
+from sweeper.db.dialects.large_objects import LargeObject, LargeObjects
+from sweeper.db.protocols import DatabaseLike, TableLike
 from sweeper.db.sql import Condition, execute
-from sweeper.db.table import Table
 from sweeper.db.table_info import TableInfo, quoted
 from sweeper.errors import SweeperError
 
@@ -47,7 +46,7 @@ class PostgresLargeObjects(LargeObjects):
     def exist(self, connection: sa.Connection) -> bool:
         return connection.scalar(sa.select(_OBJECTS.c.oid).limit(1)) is not None
 
-    def columns(self, database: Database, info: TableInfo) -> dict[str, str]:
+    def columns(self, database: DatabaseLike, info: TableInfo) -> dict[str, str]:
         found = {column.name: "text" for column in info.columns if column.type == "text"}
         names = {"name": quoted(info.schema, info.name)}
         for name, listed, nested in database.rows(_COLUMNS, names):
@@ -59,7 +58,7 @@ class PostgresLargeObjects(LargeObjects):
             found[name] = "oid[]" if listed else "oid"
         return found
 
-    def written_with_row(self, table: Table, column: str, numbers: Iterable[int]) -> Condition:
+    def written_with_row(self, table: TableLike, column: str, numbers: Iterable[int]) -> Condition:
         return sa.and_(
             _OBJECTS.c.oid.in_([sa.literal_column(str(number)) for number in numbers]),
             sa.cast(_OBJECTS.c.oid, sa.Text) == table.sql.c[column],

@@ -12,11 +12,11 @@ from typing import Literal
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from sweeper.db import dialects, sql
-from sweeper.db.database import Database
+from sweeper.db import sql
 from sweeper.db.dialects.base import Dialect
-from sweeper.db.partitions import Partition, Partitioner, Stamp
-from sweeper.db.rights import Lack
+from sweeper.db.dialects.partitions import Partition, Partitioner, Stamp
+from sweeper.db.dialects.rights import Lack
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import TableInfo, quoted, split_name
 from sweeper.errors import Locked, SweeperError, TimedOut
 
@@ -80,12 +80,13 @@ _OUR_CHECK = quoted("sweeper_bound")
 
 
 class PostgresPartitions(Dialect):
-    def partitioner(self, database: Database) -> Partitioner:
-        return _Partitioner(database)
+    def partitioner(self, database: DatabaseLike) -> Partitioner:
+        return _Partitioner(self, database)
 
 
 class _Partitioner(Partitioner):
-    def __init__(self, database: Database) -> None:
+    def __init__(self, dialect: Dialect, database: DatabaseLike) -> None:
+        self._dialect = dialect
         self._database = database.in_utc()  # the text of a bound follows the zone and the style
 
     def range_column(self, table: str) -> str | None:
@@ -122,13 +123,13 @@ class _Partitioner(Partitioner):
 
     def detach(self, partition: Partition, fingerprint: str) -> None:
         parent, database = partition.parent, self._database
-        info = database.table_info(parent, None)
+        info = self._dialect.table_info(database, parent, None)
         with database.transaction(write=True) as db:
             self._hurry(
                 db,
                 f"LOCK ONLY {parent} IN ACCESS EXCLUSIVE MODE",
                 f"LOCK {partition.qualified} IN ACCESS EXCLUSIVE MODE",
-                lambda: _require_same(db, partition, info, fingerprint),
+                lambda: self._require_same(db, partition, info, fingerprint),
                 f"ALTER TABLE {parent} DETACH PARTITION {partition.qualified}",
             )
 
@@ -165,6 +166,13 @@ class _Partitioner(Partitioner):
         new = quoted(split_name(table)[0], name)
         return f"CREATE TABLE {new} PARTITION OF {table} FOR VALUES FROM ({start}) TO ('{upper}')"
 
+    def _require_same(
+        self, db: sa.Connection, partition: Partition, table: TableInfo | None, fingerprint: str
+    ) -> None:
+        is_same = table and self._dialect.fingerprint(db, table) == fingerprint
+        if not is_same or _partitions(db, partition.parent, partition.oid) != [partition]:
+            raise SweeperError(f"{partition.name} or its table was altered during the pass")
+
     def _hurry(self, db: sa.Connection, *steps: Step) -> None:
         """Take steps whose locks hold others up. A try that is kept waiting lets them all go."""
         database, options = self._database, self._database.options
@@ -174,7 +182,7 @@ class _Partitioner(Partitioner):
                     _take(db, steps, options.lock_timeout * share, options.lock_timeout)
                 return
             except sa.exc.DBAPIError as error:
-                ours = database.dialect.translate(database, error.orig or error)
+                ours = self._dialect.translate(database, error.orig or error)
                 if not isinstance(ours, Locked | TimedOut):
                     raise
             if options.retry.shutdown.wait(options.lock_timeout * _WAITS[0]):
@@ -192,14 +200,6 @@ def _take(db: sa.Connection, steps: Sequence[Step], wait: float, total: float) -
             sql.execute(db, step)
         else:
             step()
-
-
-def _require_same(
-    db: sa.Connection, partition: Partition, table: TableInfo | None, fingerprint: str
-) -> None:
-    is_same = table and dialects.of(db).fingerprint(db, table) == fingerprint
-    if not is_same or _partitions(db, partition.parent, partition.oid) != [partition]:
-        raise SweeperError(f"{partition.name} or its table was altered during the pass")
 
 
 def _partitions(db: sa.Connection, table: str, oid: int | None = None) -> list[Partition]:

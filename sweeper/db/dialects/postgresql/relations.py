@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import CatalogQueries, Dialect, SchemaCatalog, TypeFacts
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import Column, TableInfo, quoted
 
 # The table, with its partitions and the tables that inherit from it.
@@ -93,15 +93,15 @@ class PostgresRelations(Dialect):
         has_table="oid IN (SELECT relnamespace FROM pg_class WHERE relname = {})",
     )
 
-    def type_facts(self, database: Database, column: Column) -> TypeFacts:
+    def type_facts(self, database: DatabaseLike, column: Column) -> TypeFacts:
         if _USUAL_TYPE.fullmatch(column.type):  # saves a query for each store
             return TypeFacts(forbids_null=False, can_hold_time=True)
         return TypeFacts(*database.rows(_TYPE_FACTS, {"name": column.type})[0])
 
-    def reuses_ids(self, database: Database, table: TableInfo, column: Column) -> bool:
+    def reuses_ids(self, database: DatabaseLike, table: TableInfo, column: Column) -> bool:
         return False
 
-    def create_index(self, database: Database, table: TableInfo, columns: Sequence[str]) -> str:
+    def create_index(self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]) -> str:
         # PostgreSQL finds a free name itself, and cannot index a partitioned table concurrently.
         name = quoted(table.schema, table.name)
         ((partitioned,),) = database.rows(_IS_PARTITIONED, {"name": name})

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
-from sweeper.db.rights import Lack, Privilege
+from sweeper.db.dialects.rights import Lack, Privilege
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import TableInfo, quoted
 
 BYPASS_POLICIES = "give the role BYPASSRLS, or set row_security = true if it sees every row anyway"
@@ -36,13 +36,13 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_reg
 
 
 class PostgresRights(Dialect):
-    def lacks_to_write(self, database: Database) -> Iterator[Lack]:
+    def lacks_to_write(self, database: DatabaseLike) -> Iterator[Lack]:
         if database.value(_READ_ONLY):
             fix = "connect to the primary, with default_transaction_read_only off"
             yield Lack(f"{database.url} takes no writes", fix)
 
     def lacks_on_table(
-        self, database: Database, table: TableInfo, privilege: Privilege, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, privilege: Privilege, columns: Sequence[str]
     ) -> Iterator[Lack]:
         name = quoted(table.schema, table.name)
         whole = _ON_TABLE.get(privilege, "has_table_privilege(oid, :privilege)")
@@ -60,7 +60,7 @@ class PostgresRights(Dialect):
             yield Lack(f"the role {role} may not {privilege} {table}", f"{fix} TO {quoted(role)}")
 
     def change_obstacle(
-        self, database: Database, table: TableInfo, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]
     ) -> Lack | None:
         name = quoted(table.schema, table.name)
         query = _UNMET_PUBLICATION.bindparams(name=name, updates=bool(columns))
@@ -71,7 +71,7 @@ class PostgresRights(Dialect):
             )
         return None
 
-    def lacks_to_create(self, database: Database, schema: str | None) -> Iterator[Lack]:
+    def lacks_to_create(self, database: DatabaseLike, schema: str | None) -> Iterator[Lack]:
         ((role, name, allowed),) = database.rows(_ON_SCHEMA, {"schema": schema})
         if not allowed:
             yield Lack(

@@ -6,13 +6,12 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.postgresql import insertion
 from sweeper.db.dialects.postgresql.large_objects import PostgresLargeObjects
 from sweeper.db.dialects.row_operations import NewRows
+from sweeper.db.protocols import AnyTable, DatabaseLike, Key, TableLike
 from sweeper.db.sql import Condition, Declared, Expression, bind, execute
-from sweeper.db.table import Key, Table
 from sweeper.db.table_info import Column
 
 _UNIQUE_OR_EXCLUDED = ("23505", "23P01")
@@ -24,13 +23,13 @@ class PostgresRows(Dialect):
     foreign_keys_are_optional = False
     large_objects = PostgresLargeObjects()
 
-    def version(self, table: Table) -> list[Expression]:
+    def version(self, table: TableLike) -> list[Expression]:
         return [sa.cast(sa.literal_column(f"{table.qualified}.xmin"), sa.Text)]
 
-    def part_id(self, table: Table) -> Expression:
+    def part_id(self, table: TableLike) -> Expression:
         return sa.literal_column(f"{table.qualified}.tableoid::int8")
 
-    def among(self, table: Table, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
+    def among(self, table: TableLike, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
         arrays = [
             sa.cast(bind(_array([key[n] for key in keys])), Declared(column.type + "[]"))
             for n, column in enumerate(columns)
@@ -42,7 +41,7 @@ class PostgresRows(Dialect):
     def text_among(self, text: Expression, texts: Sequence[str]) -> Condition:
         return text == sa.any_(bind(list(texts)))
 
-    def in_query(self, table: Table, query: sa.Select[*tuple[Any, ...]]) -> Condition:
+    def in_query(self, table: TableLike, query: sa.Select[*tuple[Any, ...]]) -> Condition:
         # NOT IN would be quadratic once its set outgrows memory.
         pairs = zip(query.selected_columns, table.of(table.key), strict=True)
         return query.where(*(one == other for one, other in pairs)).correlate(table.sql).exists()
@@ -51,12 +50,12 @@ class PostgresRows(Dialect):
         return condition  # its statistics count NULL apart
 
     def children(
-        self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
+        self, child: TableLike, pairs: Sequence[tuple[Expression, ...]], parents: Condition
     ) -> Condition:
         own, theirs = zip(*pairs, strict=True)
         return sa.tuple_(*own).in_(sa.select(*theirs).where(parents).correlate(None))
 
-    def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
+    def lock_rows(self, db: sa.Connection, table: TableLike, rows: Callable[[], Condition]) -> None:
         query = sa.select(sa.literal(1)).select_from(table.sql).where(rows())
         db.execute(sa.select(sa.func.count()).select_from(query.with_for_update().subquery()))
 
@@ -64,8 +63,8 @@ class PostgresRows(Dialect):
         return db.execute(statement).rowcount
 
     def delete_together(
-        self, db: sa.Connection, rows: Mapping[Table, Condition]
-    ) -> dict[Table, int]:
+        self, db: sa.Connection, rows: Mapping[AnyTable, Condition]
+    ) -> dict[AnyTable, int]:
         """Foreign keys are checked when a statement ends, so one statement does it all."""
         deletes = {table: sa.delete(table.sql).where(going) for table, going in rows.items()}
         if len(deletes) == 1:  # a table with a rule cannot be changed in a WITH
@@ -89,7 +88,7 @@ class PostgresRows(Dialect):
         changes = {name: new.excluded[name] for name in updated}
         return new.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
 
-    def insert_obstacle(self, database: Database, table: Table) -> None:
+    def insert_obstacle(self, database: DatabaseLike, table: TableLike) -> None:
         return None  # every function lives in the server
 
     def insert_new(self, db: sa.Connection, inserts: Sequence[NewRows]) -> list[list[Key]] | None:
@@ -101,7 +100,7 @@ class PostgresRows(Dialect):
             raise
 
     def restored_type(
-        self, database: Database, source: str, spelling: str, fallback: str
+        self, database: DatabaseLike, source: str, spelling: str, fallback: str
     ) -> str | None:
         if source != self.name:
             return None

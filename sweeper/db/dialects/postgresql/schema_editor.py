@@ -3,20 +3,15 @@
 Every catalog is read through an index, so the cost does not grow with the number of schemas.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from sweeper.db.dialects.schema_editor import SchemaChanges, SchemaEditor, SchemaObject
+from sweeper.db.protocols import TableLike
 from sweeper.db.sql import execute, quoted
 from sweeper.errors import SweeperError
-
-if TYPE_CHECKING:
-    from sweeper.db.table import Table
 
 # Extensions' objects are left out: an extension is installed once in a database, not in each store.
 # So are columns' own sequences, whose names PostgreSQL chooses, and partitions that the file does
@@ -163,14 +158,14 @@ class PostgresSchemaEditor(SchemaEditor):
     def _extensions(self) -> set[str]:
         return set(self.db.scalars(_EXTENSIONS, {"schema": quoted(self.schema)}))
 
-    def lock(self, table: Table) -> None:
+    def lock(self, table: TableLike) -> None:
         execute(self.db, f"LOCK TABLE {table.qualified} IN ACCESS EXCLUSIVE MODE")
 
-    def key_width(self, table: Table) -> int | None:
+    def key_width(self, table: TableLike) -> int | None:
         width: int | None = self.db.scalar(_KEY_WIDTH, {"table": table.qualified})
         return width
 
-    def widen_key(self, table: Table, key: Sequence[str], column: str, value: str) -> None:
+    def widen_key(self, table: TableLike, key: Sequence[str], column: str, value: str) -> None:
         constraints = self.db.execute(_KEY_CONSTRAINTS, {"table": table.qualified}).all()
         primary = next(quoted(name) for sort, _, name, _ in constraints if sort == "p")
         inbound = [

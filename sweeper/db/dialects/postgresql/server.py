@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
+from sweeper.db.protocols import DatabaseLike
 from sweeper.errors import SweeperError
 
 _MIGRATION_LOCK = 0x5357_4545_5045_52  # "SWEEPER"
@@ -23,10 +23,10 @@ FROM pg_stat_replication
 
 
 class PostgresServer(Dialect):
-    def identity(self, database: Database) -> object:
+    def identity(self, database: DatabaseLike) -> object:
         return database.value(_IDENTITY)
 
-    def replica_lag(self, database: Database) -> float:
+    def replica_lag(self, database: DatabaseLike) -> float:
         with database.transaction(write=False) as db:
             connected, visible, lag = db.execute(_REPLICA_LAG).one()
         if visible < connected:
@@ -49,5 +49,5 @@ class PostgresServer(Dialect):
     def lock_migrations(self, db: sa.Connection) -> None:
         db.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
 
-    def unblock_readers(self, database: Database) -> None:
+    def unblock_readers(self, database: DatabaseLike) -> None:
         """They never wait for each other."""

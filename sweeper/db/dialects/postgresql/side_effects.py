@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from sweeper.db import lexer
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
-from sweeper.db.side_effects import LARGE_OBJECTS
+from sweeper.db.dialects.large_objects import LARGE_OBJECTS
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import TableInfo, quoted
 from sweeper.errors import SweeperError
 
@@ -60,10 +60,12 @@ JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
 class PostgresSideEffects(Dialect):
     deletes_through_views = True
 
-    def has_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> bool:
+    def has_side_effects(self, database: DatabaseLike, tables: Sequence[TableInfo]) -> bool:
         return bool(database.rows(_BODIES, _names(tables)))
 
-    def foresee_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> list[str]:
+    def foresee_side_effects(
+        self, database: DatabaseLike, tables: Sequence[TableInfo]
+    ) -> list[str]:
         # This goes by the text of the triggers, so it misses dynamic SQL.
         bodies = database.rows(_BODIES, _names(tables))
         targets = [target for (body,) in bodies for target in _targets(body, self.syntax)]

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
-from sweeper.db.space import FreeSpace, Storage
-from sweeper.db.table import Table
+from sweeper.db.dialects.space import FreeSpace, Storage
+from sweeper.db.protocols import AnyTable, DatabaseLike, TableLike
 
 _SAMPLE_BYTES = 8 << 20
 # The bytes of the table and of those that inherit from it: in all, and of the rows' own pages.
@@ -18,17 +17,19 @@ SELECT coalesce(sum(pg_table_size(id)), 0), coalesce(sum(pg_relation_size(id)), 
 
 
 class PostgresStorage(Storage):
-    def free_space(self, database: Database, deleted: Mapping[Table, int]) -> list[FreeSpace]:
+    def free_space(
+        self, database: DatabaseLike, deleted: Mapping[AnyTable, int]
+    ) -> list[FreeSpace]:
         return [_estimate(database, table, rows) for table, rows in deleted.items() if rows]
 
-    def spare_pages(self, database: Database) -> None:
+    def spare_pages(self, database: DatabaseLike) -> None:
         """Only a rewrite of the table gives them back."""
 
-    def release(self, database: Database, pages: int) -> int:
+    def release(self, database: DatabaseLike, pages: int) -> int:
         return 0
 
 
-def _estimate(database: Database, table: Table, deleted: int) -> FreeSpace:
+def _estimate(database: DatabaseLike, table: TableLike, deleted: int) -> FreeSpace:
     """The deleted rows' share of the table. Those that are left are counted in a sample."""
     ((size, heap),) = database.rows(_SIZES, {"name": table.qualified})
     free = 0

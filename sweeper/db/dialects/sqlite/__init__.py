@@ -1,6 +1,6 @@
 """SQLite."""
 
-from sweeper.db.database import Database
+from sweeper.config.backends import SQLITE
 from sweeper.db.dialects.sqlite.catalog import SQLiteCatalog
 from sweeper.db.dialects.sqlite.connections import SQLiteConnections
 from sweeper.db.dialects.sqlite.relations import SQLiteRelations
@@ -11,6 +11,7 @@ from sweeper.db.dialects.sqlite.side_effects import SQLiteSideEffects
 from sweeper.db.dialects.sqlite.space import SQLiteStorage
 from sweeper.db.dialects.sqlite.syntax import SYNTAX
 from sweeper.db.dialects.sqlite.values import SQLiteValues
+from sweeper.db.protocols import DatabaseLike
 
 
 class SQLite(
@@ -24,14 +25,13 @@ class SQLite(
 ):
     """A database in a file. It has one writer at a time, and any column can hold any value."""
 
-    schemes = ("sqlite",)
-    title = "SQLite"
+    backend = SQLITE
     file_suffixes = ("", "-wal", "-shm", "-journal")
     syntax = SYNTAX
     storage = SQLiteStorage()
     schema_editor = SQLiteSchemaEditor
 
-    def partitioner(self, database: Database) -> None:
+    def partitioner(self, database: DatabaseLike) -> None:
         return None
 
 

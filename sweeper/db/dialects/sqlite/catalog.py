@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from sweeper.db import zones
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.sqlite.connections import driver_of
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import Column, Family, TableInfo, split_name, unless_null
 
 # Thousands of stores share a few table definitions, so each definition is inspected only once.
@@ -25,7 +25,7 @@ WHERE is_own OR type = 'table' AND sql LIKE '%references%'
 
 
 class SQLiteCatalog(Dialect):
-    def table_info(self, database: Database, name: str, schema: str | None) -> TableInfo | None:
+    def table_info(self, database: DatabaseLike, name: str, schema: str | None) -> TableInfo | None:
         if name.startswith(('"', "main.")):
             name = split_name(name)[1]
         return database.read(lambda db: _table_info(driver_of(db), name))

@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.sqlite import times
+from sweeper.db.protocols import DatabaseLike
 from sweeper.errors import Locked, Rejected, SweeperError, TimedOut
 
 # Some tens of milliseconds of work. Each look at the clock has to take Python's lock.
@@ -27,7 +27,7 @@ class SQLiteConnections(Dialect):
     def create_engine(self, **options: Any) -> sa.Engine:
         return sa.create_engine("sqlite://", **options)
 
-    def connect(self, database: Database) -> sqlite3.Connection:
+    def connect(self, database: DatabaseLike) -> sqlite3.Connection:
         options = database.options
         # Without `mode=rw`, a mistyped path would become an empty database.
         uri = f"file:{quote(database.url.address)}?mode={'rwc' if options.own else 'rw'}"
@@ -46,7 +46,7 @@ class SQLiteConnections(Dialect):
             connection.execute("PRAGMA query_only = ON")
         return connection
 
-    def begin(self, database: Database, db: sa.Connection, *, write: bool, ddl: bool) -> None:
+    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> None:
         driver = driver_of(db)
         deadline = time.monotonic() + database.options.statement_timeout
         driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
@@ -72,7 +72,7 @@ class SQLiteConnections(Dialect):
             driver.text_factory = lenient
         return run()
 
-    def translate(self, database: Database, error: BaseException) -> SweeperError:
+    def translate(self, database: DatabaseLike, error: BaseException) -> SweeperError:
         url, code = database.url, getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_CANTOPEN and not Path(url.address).exists():
             return SweeperError(f"{url} does not exist")

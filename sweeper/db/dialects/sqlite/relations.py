@@ -7,12 +7,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from sweeper.db import rights
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import CatalogQueries, Dialect, TypeFacts
+from sweeper.db.dialects.rights import Lack, Privilege, on_path
 from sweeper.db.dialects.sqlite.connections import driver_of
 from sweeper.db.lexer import bare
-from sweeper.db.rights import Lack, Privilege
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import Column, TableInfo, quoted
 
 _QUERIES = CatalogQueries(
@@ -51,33 +50,33 @@ class SQLiteRelations(Dialect):
     catalog = _QUERIES
     schemas = None
 
-    def type_facts(self, database: Database, column: Column) -> TypeFacts:
+    def type_facts(self, database: DatabaseLike, column: Column) -> TypeFacts:
         return TypeFacts(forbids_null=False, can_hold_time=True)
 
-    def reuses_ids(self, database: Database, table: TableInfo, column: Column) -> bool:
+    def reuses_ids(self, database: DatabaseLike, table: TableInfo, column: Column) -> bool:
         is_row_id = table.primary_key == (column.name,) and column.type.upper() == "INTEGER"
         if not is_row_id:
             return False
         definitions = database.rows(_DEFINITION, {"name": table.name})
         return not any(_NEVER_REUSES.search(bare(text, self.syntax)) for (text,) in definitions)
 
-    def create_index(self, database: Database, table: TableInfo, columns: Sequence[str]) -> str:
+    def create_index(self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]) -> str:
         name = quoted("_".join([table.name, *columns, "idx"]))
         return f"CREATE INDEX {name} ON {quoted(table.name)} ({', '.join(map(quoted, columns))})"
 
-    def lacks_to_write(self, database: Database) -> Iterator[Lack]:
+    def lacks_to_write(self, database: DatabaseLike) -> Iterator[Lack]:
         path = Path(database.url.address)
         if path.exists():
-            yield from rights.on_path(path)
-        yield from rights.on_path(path.parent)  # its journal goes there
+            yield from on_path(path)
+        yield from on_path(path.parent)  # its journal goes there
 
     def lacks_on_table(
-        self, database: Database, table: TableInfo, privilege: Privilege, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, privilege: Privilege, columns: Sequence[str]
     ) -> Iterable[Lack]:
         return ()  # there are no roles
 
     def change_obstacle(
-        self, database: Database, table: TableInfo, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]
     ) -> Lack | None:
         name, nulls = quoted(table.name), ", ".join(f"{quoted(each)} = NULL" for each in columns)
         change = f"UPDATE {name} SET {nulls}" if columns else f"DELETE FROM {name}"
@@ -96,5 +95,5 @@ class SQLiteRelations(Dialect):
 
         return database.read(compile_change)
 
-    def lacks_to_create(self, database: Database, schema: str | None) -> Iterable[Lack]:
+    def lacks_to_create(self, database: DatabaseLike, schema: str | None) -> Iterable[Lack]:
         return ()

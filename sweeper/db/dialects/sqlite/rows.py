@@ -7,11 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.row_operations import NewRows
+from sweeper.db.protocols import AnyTable, DatabaseLike, Key, TableLike
 from sweeper.db.sql import Condition, Expression, bind, execute
-from sweeper.db.table import Key, Table
 from sweeper.db.table_info import Column, is_utf8, listed
 
 _MOST_VALUES = 30_000  # under the limit on one statement's parameters
@@ -24,34 +23,34 @@ class SQLiteRows(Dialect):
     foreign_keys_are_optional = True
     large_objects = None
 
-    def version(self, table: Table) -> list[Expression]:
+    def version(self, table: TableLike) -> list[Expression]:
         return []
 
-    def part_id(self, table: Table) -> Expression:
+    def part_id(self, table: TableLike) -> Expression:
         return sa.null()
 
-    def among(self, table: Table, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
+    def among(self, table: TableLike, columns: Sequence[Column], keys: Sequence[Key]) -> Condition:
         left = sa.tuple_(*table.of(columns)) if len(columns) > 1 else table.of(columns)[0]
         return left.in_(_set_of(keys, len(columns)))
 
     def text_among(self, text: Expression, texts: Sequence[str]) -> Condition:
         return text.in_(_set_of([(each,) for each in texts], 1))
 
-    def in_query(self, table: Table, query: sa.Select[*tuple[Any, ...]]) -> Condition:
+    def in_query(self, table: TableLike, query: sa.Select[*tuple[Any, ...]]) -> Condition:
         return sa.tuple_(*table.of(table.key)).in_(query)  # NOT EXISTS would be quadratic
 
     def selective(self, condition: Condition) -> Condition:
         return sa.func.likelihood(condition, sa.literal_column("0.0001"))
 
     def children(
-        self, child: Table, pairs: Sequence[tuple[Expression, ...]], parents: Condition
+        self, child: TableLike, pairs: Sequence[tuple[Expression, ...]], parents: Condition
     ) -> Condition:
         # A foreign key compares by the parent's collation, where IN would by the child's.
         key = child.of([child.address] if child.has_null_keys else child.key)
         joins = [theirs == own for own, theirs in pairs]
         return sa.tuple_(*key).in_(sa.select(*key).where(parents, *joins).correlate(None))
 
-    def lock_rows(self, db: sa.Connection, table: Table, rows: Callable[[], Condition]) -> None:
+    def lock_rows(self, db: sa.Connection, table: TableLike, rows: Callable[[], Condition]) -> None:
         """A write transaction has locked the whole file already."""
 
     def modify(self, db: sa.Connection, statement: sa.Update | sa.Delete) -> int:
@@ -59,8 +58,8 @@ class SQLiteRows(Dialect):
         return int(db.execute(sa.select(sa.func.changes())).scalar_one())
 
     def delete_together(
-        self, db: sa.Connection, rows: Mapping[Table, Condition]
-    ) -> dict[Table, int]:
+        self, db: sa.Connection, rows: Mapping[AnyTable, Condition]
+    ) -> dict[AnyTable, int]:
         execute(db, _DEFER_KEYS)
         # Counted apart, since a row that a cascade takes first is in no statement's count.
         counts = {t: sa.select(sa.func.count()).select_from(t.sql).where(rows[t]) for t in rows}
@@ -85,7 +84,7 @@ class SQLiteRows(Dialect):
         changes = {name: new.excluded[name] for name in updated}
         return new.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
 
-    def insert_obstacle(self, database: Database, table: Table) -> str | None:
+    def insert_obstacle(self, database: DatabaseLike, table: TableLike) -> str | None:
         def compile_insert(db: sa.Connection) -> str | None:
             try:
                 execute(db, f"EXPLAIN INSERT INTO {table.qualified} DEFAULT VALUES")
@@ -102,7 +101,9 @@ class SQLiteRows(Dialect):
         placed = [list(_insert(db, new)) for new in inserts]
         return placed if list(map(len, placed)) == [len(new.rows) for new in inserts] else None
 
-    def restored_type(self, database: Database, source: str, spelling: str, fallback: str) -> str:
+    def restored_type(
+        self, database: DatabaseLike, source: str, spelling: str, fallback: str
+    ) -> str:
         return ""  # a column with no type keeps every value as it is
 
 

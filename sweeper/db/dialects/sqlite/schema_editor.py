@@ -1,22 +1,18 @@
 """Changes SQLite tables. A key cannot be altered, so its table is rebuilt from its definition."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import sqlalchemy as sa
 
 from sweeper.db import lexer
 from sweeper.db.dialects.schema_editor import SchemaEditor
 from sweeper.db.dialects.sqlite.syntax import SYNTAX
+from sweeper.db.protocols import TableLike
 from sweeper.db.sql import execute, quoted
 from sweeper.errors import SweeperError, Unsupported
-
-if TYPE_CHECKING:
-    from sweeper.db.table import Table
 
 _DEFINITIONS = sa.text(
     "SELECT sql FROM sqlite_master WHERE tbl_name = :table COLLATE NOCASE AND sql IS NOT NULL"
@@ -62,14 +58,14 @@ class SQLiteSchemaEditor(SchemaEditor):
     def watch(self) -> NoReturn:
         raise Unsupported("SQLite has no schemas")
 
-    def lock(self, table: Table) -> None:
+    def lock(self, table: TableLike) -> None:
         """BEGIN IMMEDIATE has locked the whole database already."""
 
-    def key_width(self, table: Table) -> int | None:
+    def key_width(self, table: TableLike) -> int | None:
         width: int | None = self.db.scalar(_KEY_WIDTH, {"table": table.info.name})
         return width
 
-    def widen_key(self, table: Table, key: Sequence[str], column: str, value: str) -> None:
+    def widen_key(self, table: TableLike, key: Sequence[str], column: str, value: str) -> None:
         """The rows wait in `<table>_new` while the table is made again under its own name.
 
         Renaming a new table into place would trip over whatever names the old one: views, other

@@ -5,16 +5,16 @@ from os.path import realpath
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
+from sweeper.db.protocols import DatabaseLike
 from sweeper.errors import SweeperError
 
 
 class SQLiteServer(Dialect):
-    def identity(self, database: Database) -> object:
+    def identity(self, database: DatabaseLike) -> object:
         return realpath(database.url.address)
 
-    def replica_lag(self, database: Database) -> float:
+    def replica_lag(self, database: DatabaseLike) -> float:
         raise SweeperError("SQLite has no replicas")
 
     def now(self, db: sa.Connection) -> datetime:
@@ -26,7 +26,7 @@ class SQLiteServer(Dialect):
     def lock_migrations(self, db: sa.Connection) -> None:
         """A write transaction has locked the whole file already."""
 
-    def unblock_readers(self, database: Database) -> None:
+    def unblock_readers(self, database: DatabaseLike) -> None:
         def switch(db: sa.Connection) -> None:
             db.exec_driver_sql("PRAGMA journal_mode = WAL").all()
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.sqlite.connections import driver_of
 from sweeper.db.dialects.sqlite.syntax import SYNTAX
 from sweeper.db.lexer import bare
+from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import TableInfo, quoted
 
 _WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
@@ -30,10 +30,12 @@ class _Write(NamedTuple):
 class SQLiteSideEffects(Dialect):
     deletes_through_views = False
 
-    def has_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> bool:
+    def has_side_effects(self, database: DatabaseLike, tables: Sequence[TableInfo]) -> bool:
         return database.read(lambda db: any(_on_delete(driver_of(db), table) for table in tables))
 
-    def foresee_side_effects(self, database: Database, tables: Sequence[TableInfo]) -> list[str]:
+    def foresee_side_effects(
+        self, database: DatabaseLike, tables: Sequence[TableInfo]
+    ) -> list[str]:
         return database.read(lambda db: _foreseen(driver_of(db), tables))
 
     @contextmanager

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from sweeper.db.database import Database
+from sweeper.db.dialects.space import FreeSpace, Storage
 from sweeper.db.dialects.sqlite.connections import driver_of
-from sweeper.db.space import FreeSpace, Storage
-from sweeper.db.table import Table
+from sweeper.db.protocols import AnyTable, DatabaseLike
 
 _INCREMENTAL = 2
 _PAGES = sa.text("""
@@ -22,16 +21,18 @@ _LATER = "Later passes will give it back, as PRAGMA incremental_vacuum would now
 
 
 class SQLiteStorage(Storage):
-    def free_space(self, database: Database, deleted: Mapping[Table, int]) -> list[FreeSpace]:
+    def free_space(
+        self, database: DatabaseLike, deleted: Mapping[AnyTable, int]
+    ) -> list[FreeSpace]:
         ((free, pages, page_size, mode),) = database.rows(_PAGES)
         advice = _LATER if mode == _INCREMENTAL else _VACUUM
         return [FreeSpace(database.url.address, free * page_size, pages * page_size, False, advice)]
 
-    def spare_pages(self, database: Database) -> int | None:
+    def spare_pages(self, database: DatabaseLike) -> int | None:
         ((free, _, _, mode),) = database.rows(_PAGES)
         return free if mode == _INCREMENTAL else None
 
-    def release(self, database: Database, pages: int) -> int:
+    def release(self, database: DatabaseLike, pages: int) -> int:
         def vacuum(db: sa.Connection) -> int:
             before = db.execute(_PAGES).one()
             driver = driver_of(db)

@@ -2,11 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from sweeper.db.database import Database
-    from sweeper.db.table import Table
+from sweeper.db.protocols import AnyTable, DatabaseLike
 
 
 class FreeSpace(NamedTuple):
@@ -23,13 +21,15 @@ class Storage(ABC):
     """A dialect's ways to measure free space and to give it back."""
 
     @abstractmethod
-    def free_space(self, database: "Database", deleted: Mapping["Table", int]) -> list[FreeSpace]:
+    def free_space(
+        self, database: DatabaseLike, deleted: Mapping[AnyTable, int]
+    ) -> list[FreeSpace]:
         """What is free after so many rows were deleted from each table."""
 
     @abstractmethod
-    def spare_pages(self, database: "Database") -> int | None:
+    def spare_pages(self, database: DatabaseLike) -> int | None:
         """How many free pages `release` could give back. None if it never can."""
 
     @abstractmethod
-    def release(self, database: "Database", pages: int) -> int:
+    def release(self, database: DatabaseLike, pages: int) -> int:
         """Give back at most so many pages in one short transaction, and return their bytes."""

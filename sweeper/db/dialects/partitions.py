@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from sweeper.db.rights import Lack
+from sweeper.db.dialects.rights import Lack
 
 # A count of rows, and a sum that differs once any of them has changed, come or gone.
 Stamp = tuple[int, str]
