@@ -31,9 +31,9 @@ def require_restorable(database: Database, family: Family) -> None:
                 f"{link.child} has no unique key, by which a restore could find its unlinked rows"
             )
     for table in family.members:
-        if obstacle := table.dialect.insert_obstacle(database, table):
+        if obstacle := table.dialect.change_obstacle(database, table.info, "INSERT"):
             raise SweeperError(
-                f"a restore could not insert into {table} ({obstacle}); change the trigger or"
+                f"a restore could not insert into {table} ({obstacle.text}); change the trigger or"
                 " check that needs it, or remove `archive`"
             )
         large_objects.columns(database, table.info)  # raises for those that it cannot reach

@@ -428,7 +428,6 @@ def test_new_rows_are_inserted_exactly_and_over_nothing(database, dialect):
             lambda db: dialect.insert_new(db, [NewRows(table, table.info.columns, rows, table.key)])
         )
 
-    assert dialect.insert_obstacle(database, table) is None
     assert insert((1, "é %s ?"), (2, None)) == [[(1,), (2,)]]
     assert insert((1, "other")) is None
     assert dict(database.tuples(sa.select(*table.of(table.info.columns)))) == {1: "é %s ?", 2: None}

@@ -106,7 +106,8 @@ print(url, type(dialects.named(url.dialect)).__name__, "psycopg" in sys.modules)
 def test_the_interface_has_no_default_but_what_follows_from_other_answers():
     public = {name for name in dir(dialects.Dialect) if not name.startswith("_")}
 
-    assert public - dialects.Dialect.__abstractmethods__ == {"name", "title", "is_file"}
+    derived = {"name", "title", "is_file", "insert_if_absent", "upsert"}
+    assert public - dialects.Dialect.__abstractmethods__ == derived
 
 
 def test_every_backend_has_a_dialect_that_agrees_with_it():

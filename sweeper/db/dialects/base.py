@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from sweeper.config.backends import Backend
 from sweeper.db.dialects.partitions import Partitioner
-from sweeper.db.dialects.rights import Lack, Privilege
+from sweeper.db.dialects.rights import Lack, Privilege, Verb
 from sweeper.db.dialects.row_operations import RowOperations
 from sweeper.db.dialects.schema_editor import SchemaEditor
 from sweeper.db.dialects.space import Storage
@@ -195,9 +195,9 @@ class Dialect(RowOperations):
 
     @abstractmethod
     def change_obstacle(
-        self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, verb: Verb, columns: Sequence[str] = ()
     ) -> Lack | None:
-        """What would fail any update of the columns or, given none, any delete."""
+        """What would fail any such statement, whatever its rows. An UPDATE sets `columns`."""
 
     # Values in SQL
 

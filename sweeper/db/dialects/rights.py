@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+Verb = Literal["INSERT", "UPDATE", "DELETE"]
 Privilege = Literal["SELECT", "INSERT", "UPDATE", "DELETE", "ALTER"]
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import sqlalchemy as sa
 
@@ -21,6 +21,17 @@ class NewRows(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Key]
     returning: Sequence[Column]
+
+
+class InsertOnConflict(Protocol):
+    """What SQLAlchemy's INSERTs for each database share, though they have no common base for it."""
+
+    @property
+    def excluded(self) -> sa.ColumnCollection[str, Any]: ...
+
+    def on_conflict_do_nothing(self) -> sa.Insert: ...
+
+    def on_conflict_do_update(self, *, index_elements: Any, set_: Any) -> sa.Insert: ...
 
 
 class RowOperations(ABC):
@@ -92,12 +103,18 @@ class RowOperations(ABC):
         """Fire now the triggers that wait for the commit."""
 
     @abstractmethod
+    def insert(self, table: sa.TableClause) -> InsertOnConflict:
+        """SQLAlchemy's INSERT for this database, which can take an ON CONFLICT clause."""
+
     def insert_if_absent(self, table: sa.TableClause) -> sa.Insert:
         """An INSERT that skips a row if one of its unique values is taken."""
+        return self.insert(table).on_conflict_do_nothing()
 
-    @abstractmethod
     def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:
         """An INSERT that sets the `updated` columns instead where the primary key is taken."""
+        new = self.insert(table)
+        changes = {name: new.excluded[name] for name in updated}
+        return new.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
 
     # Restoring rows
 
@@ -105,10 +122,6 @@ class RowOperations(ABC):
     @abstractmethod
     def foreign_keys_are_optional(self) -> bool:
         """Whether a `ddl` transaction can insert a row that breaks a foreign key."""
-
-    @abstractmethod
-    def insert_obstacle(self, database: DatabaseLike, table: TableLike) -> str | None:
-        """Why no insert of ours could run, such as a function that only the application defines."""
 
     @abstractmethod
     def insert_new(self, db: sa.Connection, inserts: Sequence[NewRows]) -> list[list[Key]] | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 
 from sweeper.db.dialects.base import Dialect
-from sweeper.db.dialects.rights import Lack, Privilege
+from sweeper.db.dialects.rights import Lack, Privilege, Verb
 from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import TableInfo, quoted
 
@@ -60,10 +60,12 @@ class PostgresRights(Dialect):
             yield Lack(f"the role {role} may not {privilege} {table}", f"{fix} TO {quoted(role)}")
 
     def change_obstacle(
-        self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, verb: Verb, columns: Sequence[str] = ()
     ) -> Lack | None:
+        if verb == "INSERT":  # it needs no replica identity
+            return None
         name = quoted(table.schema, table.name)
-        query = _UNMET_PUBLICATION.bindparams(name=name, updates=bool(columns))
+        query = _UNMET_PUBLICATION.bindparams(name=name, updates=verb == "UPDATE")
         if publication := database.value(query):
             return Lack(
                 f"it is in the publication {publication}, and has no replica identity",

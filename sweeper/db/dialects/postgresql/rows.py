@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.postgresql import insertion
 from sweeper.db.dialects.postgresql.large_objects import PostgresLargeObjects
-from sweeper.db.dialects.row_operations import NewRows
+from sweeper.db.dialects.row_operations import InsertOnConflict, NewRows
 from sweeper.db.protocols import AnyTable, DatabaseLike, Key, TableLike
 from sweeper.db.sql import Condition, Declared, Expression, bind, execute
 from sweeper.db.table_info import Column
@@ -76,20 +76,10 @@ class PostgresRows(Dialect):
     def check_deferred(self, db: sa.Connection) -> None:
         execute(db, "SET CONSTRAINTS ALL IMMEDIATE")
 
-    def insert_if_absent(self, table: sa.TableClause) -> sa.Insert:
+    def insert(self, table: sa.TableClause) -> InsertOnConflict:
         from sqlalchemy.dialects.postgresql import insert
 
-        return insert(table).on_conflict_do_nothing()
-
-    def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:
-        from sqlalchemy.dialects.postgresql import insert
-
-        new = insert(table)
-        changes = {name: new.excluded[name] for name in updated}
-        return new.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
-
-    def insert_obstacle(self, database: DatabaseLike, table: TableLike) -> None:
-        return None  # every function lives in the server
+        return insert(table)
 
     def insert_new(self, db: sa.Connection, inserts: Sequence[NewRows]) -> list[list[Key]] | None:
         try:

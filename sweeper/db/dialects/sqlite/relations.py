@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from sweeper.db.dialects.base import CatalogQueries, Dialect, TypeFacts
-from sweeper.db.dialects.rights import Lack, Privilege, on_path
+from sweeper.db.dialects.rights import Lack, Privilege, Verb, on_path
 from sweeper.db.dialects.sqlite.connections import driver_of
 from sweeper.db.lexer import bare
 from sweeper.db.protocols import DatabaseLike
@@ -76,17 +76,21 @@ class SQLiteRelations(Dialect):
         return ()  # there are no roles
 
     def change_obstacle(
-        self, database: DatabaseLike, table: TableInfo, columns: Sequence[str]
+        self, database: DatabaseLike, table: TableInfo, verb: Verb, columns: Sequence[str] = ()
     ) -> Lack | None:
         name, nulls = quoted(table.name), ", ".join(f"{quoted(each)} = NULL" for each in columns)
-        change = f"UPDATE {name} SET {nulls}" if columns else f"DELETE FROM {name}"
+        change = {
+            "INSERT": f"INSERT INTO {name} DEFAULT VALUES",
+            "UPDATE": f"UPDATE {name} SET {nulls} WHERE random()",
+            # With no WHERE, a delete would empty the indexes without working out their keys.
+            "DELETE": f"DELETE FROM {name} WHERE random()",
+        }[verb]
 
         def compile_change(db: sa.Connection) -> Lack | None:
             driver = driver_of(db)
             driver.execute("PRAGMA foreign_keys = ON")  # as in a write, so cascades compile too
             try:
-                # With no WHERE, a delete would empty the indexes without working out their keys.
-                driver.execute(f"EXPLAIN {change} WHERE random()").close()
+                driver.execute(f"EXPLAIN {change}").close()
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_ERROR:
                     raise

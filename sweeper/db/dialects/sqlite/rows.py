@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sweeper.db.dialects.base import Dialect
-from sweeper.db.dialects.row_operations import NewRows
+from sweeper.db.dialects.row_operations import InsertOnConflict, NewRows
 from sweeper.db.protocols import AnyTable, DatabaseLike, Key, TableLike
 from sweeper.db.sql import Condition, Expression, bind, execute
 from sweeper.db.table_info import Column, is_utf8, listed
@@ -72,29 +72,10 @@ class SQLiteRows(Dialect):
     def check_deferred(self, db: sa.Connection) -> None:
         """No trigger waits for the commit."""
 
-    def insert_if_absent(self, table: sa.TableClause) -> sa.Insert:
+    def insert(self, table: sa.TableClause) -> InsertOnConflict:
         from sqlalchemy.dialects.sqlite import insert
 
-        return insert(table).on_conflict_do_nothing()
-
-    def upsert(self, table: sa.Table, updated: Sequence[str]) -> sa.Insert:
-        from sqlalchemy.dialects.sqlite import insert
-
-        new = insert(table)
-        changes = {name: new.excluded[name] for name in updated}
-        return new.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
-
-    def insert_obstacle(self, database: DatabaseLike, table: TableLike) -> str | None:
-        def compile_insert(db: sa.Connection) -> str | None:
-            try:
-                execute(db, f"EXPLAIN INSERT INTO {table.qualified} DEFAULT VALUES")
-            except sa.exc.OperationalError as error:
-                if not str(error.orig).startswith(("no such", "unknown function")):
-                    raise
-                return str(error.orig)
-            return None
-
-        return database.read(compile_insert)
+        return insert(table)
 
     def insert_new(self, db: sa.Connection, inserts: Sequence[NewRows]) -> list[list[Key]] | None:
         execute(db, _DEFER_KEYS)
