@@ -10,11 +10,9 @@ from sweeper import (
     Batches,
     Change,
     Expiry,
-    Key,
     Kind,
     Pass,
     Restored,
-    RowBatches,
     Selection,
     Space,
     Store,
@@ -29,6 +27,7 @@ from sweeper import (
 from . import records
 from .advice import check
 from .archiving import ArchivingRemoval, recover_receipt
+from .batches import InOrder, OldRows
 from .partitions_drop import Drops
 from .ranges import Ranges
 from .reading_ahead import ReadAhead
@@ -37,22 +36,6 @@ from .restore import Restore
 from .settings import Retained, Settings
 from .suggestion import suggest
 from .survey import Survey
-
-
-class _InOrder(RowBatches):
-    """The rows that other old rows refer to, each after those that do."""
-
-    def __init__(self, sweep: Pass, survey: Survey, remove: Removal) -> None:
-        super().__init__(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
-        self._groups = survey.chains.groups if survey.chains else []
-
-    def page(self, after: Key | None, size: int) -> tuple[list[Key], Key | None]:
-        keys: list[Key] = []
-        (position,) = after or (0,)
-        while position < len(self._groups) and len(keys) < size:
-            keys += self._groups[position]
-            position += 1
-        return keys, (position,) if position < len(self._groups) else None
 
 
 class Retention(Change[Store]):
@@ -88,7 +71,7 @@ class Retention(Change[Store]):
         yield from self._drops.batches(unit, remove)
         yield from self._unchained(survey, remove)
         if survey.chains:
-            yield _InOrder(sweep, survey, remove)
+            yield InOrder(sweep, survey, remove)
         self._drops.drop_empty(unit, remove)
         remove.finish()
 
@@ -101,7 +84,7 @@ class Retention(Change[Store]):
             self._archive.write_manifests()
         self._space.finish()
 
-    def _unchained(self, survey: Survey, remove: Removal) -> Iterator[RowBatches]:
+    def _unchained(self, survey: Survey, remove: Removal) -> Iterator[OldRows]:
         """The rows that no old row refers to, by the quickest way that suits the table."""
         sweep, dialect = self.sweep, survey.store.database.dialect
         may_overlap = not (self._settings.batch_pause or dialect.writes_are_exclusive)
@@ -111,7 +94,7 @@ class Retention(Change[Store]):
             with ThreadPoolExecutor(1, "read-ahead") as reader:
                 yield ReadAhead(sweep, survey, remove, reader)
         else:
-            yield RowBatches(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
+            yield OldRows(sweep, survey, remove)
 
     def _survey(self, store: Store) -> Survey:
         sweep, is_own = self.sweep, self.sweep.selects(store)

@@ -29,17 +29,13 @@ from . import layouts, records
 from .copying import Copier, Copy, checksum
 from .live import compare
 from .records import Header
-from .removal import Group, Removal
+from .removal import Group, Removal, Rollback
 from .restorable import nothing_else_lost
 from .settings import Retained
 from .weighing import Portion, is_within_share, portions
 
 # Before compression. A larger batch makes several objects, which is what bounds memory.
 _OBJECT_BYTES = 8 << 20
-
-
-class _Rollback(Exception):
-    """Undoes the transaction that it is raised in."""
 
 
 class ArchivingRemoval(Removal):
@@ -102,10 +98,10 @@ class ArchivingRemoval(Removal):
             if keys := self._deletable(connection, batch, keys):
                 self._delete_only(connection, keys, None)
                 batch.database.dialect.check_deferred(connection)
-            raise _Rollback
+            raise Rollback
 
         def delete(keys: list[Key]) -> int:
-            with suppress(_Rollback):
+            with suppress(Rollback):
                 self._deleter.write(partial(transaction, keys))
             return 0
 
@@ -235,7 +231,7 @@ class ArchivingRemoval(Removal):
         root = self._family.root
         is_simple = not (self._family.links or copy.numbers or self._deleter.has_triggers)
         if is_simple and root.dialect.version(root):
-            with suppress(_Rollback):
+            with suppress(Rollback):
                 return commit(partial(_delete_if_none_changed, batch, copy, keys))
         return commit(partial(self._delete_unchanged, batch, copy, keys, step))
 
@@ -298,7 +294,7 @@ def _delete_if_none_changed(
     # One statement copied them all, so a row that has changed since has a version that none had.
     copied = sum(map(copy.checksums.__getitem__, keys))
     if len(gone) != len(keys) or sum(map(checksum, gone)) != copied:
-        raise _Rollback
+        raise Rollback
     removed = Removed(keys)
     removed.deleted[root] = len(keys)
     return removed

@@ -92,4 +92,4 @@ def _rows(
 def select_in_utc(table: Table, names: list[str]) -> sa.Select[*tuple[Any, ...]]:
     """Selects these columns as the archive has them, in a transaction that is in UTC."""
     values = [table.dialect.in_utc(table[name], table.column(name)) for name in names]
-    return sa.select(*(value.label(f"c{n}") for n, value in enumerate(values)))
+    return sa.select(*sql.labelled("c", values))

@@ -5,17 +5,14 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from sweeper import Key, Pass, Rejected, RowBatches, Rows
+from sweeper import Key, Pass, Rejected, Rows
 
-from .removal import Removal
+from .batches import OldRows
+from .removal import Removal, Rollback
 from .survey import Survey
 
 
-class _Miscounted(Exception):
-    """Undoes a delete that took another number of rows than the guard gave."""
-
-
-class Ranges(RowBatches):
+class Ranges(OldRows):
     """Batches that are each one DELETE between two places in the table's order.
 
     A range that does not hold exactly the rows that the guard gave, or that has a row which the
@@ -23,7 +20,7 @@ class Ranges(RowBatches):
     """
 
     def __init__(self, sweep: Pass, survey: Survey, remove: Removal) -> None:
-        super().__init__(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
+        super().__init__(sweep, survey, remove)
         self._removal = remove
         self._range: Rows | None = None
 
@@ -42,7 +39,7 @@ class Ranges(RowBatches):
         if not (rows := self._range):
             return super().change(keys)
         if len(keys) == self._size and not self.sweep.paused_scopes:
-            with suppress(_Miscounted, Rejected):
+            with suppress(Rollback, Rejected):
                 rows.database.write(lambda connection: _delete(connection, rows, len(keys)))
                 return self._removal.count_roots(len(keys))
         keys = super().prepare(rows.page(None, len(keys))[0])
@@ -56,5 +53,5 @@ class Ranges(RowBatches):
 
 def _delete(connection: sa.Connection, rows: Rows, expected: int) -> None:
     if connection.execute(rows.delete()).rowcount != expected:
-        raise _Miscounted
+        raise Rollback
     rows.database.confirm_unchanged(connection, rows.table)

@@ -4,22 +4,23 @@ from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 
-from sweeper import Key, Pass, RowBatches, SweeperError
+from sweeper import Key, Pass, SweeperError
 
 from .archiving import ArchivingRemoval
+from .batches import OldRows
 from .copying import Copy
 from .survey import Survey
 
 _Page = tuple[Sequence[Key], Key | None, Copy | None]
 
 
-class ReadAhead(RowBatches):
+class ReadAhead(OldRows):
     """Takes a second connection. An early copy is safe, since the delete checks every row."""
 
     def __init__(
         self, sweep: Pass, survey: Survey, remove: ArchivingRemoval, reader: Executor
     ) -> None:
-        super().__init__(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
+        super().__init__(sweep, survey, remove)
         self._removal = remove
         self._reader = reader
         self._next: dict[tuple[Key | None, int], Future[_Page]] = {}

@@ -53,7 +53,7 @@ class Chains:
         """The newest first, since that is the end from which a chain can go."""
         width, rows = len(going.key), self._rows
         edges = going.edges(link).subquery()
-        labels = [column.label(f"k{n}") for n, column in enumerate([*going.key, self._time])]
+        labels = sql.labelled("k", [*going.key, self._time])
         *key, time = rows.select(*labels).subquery().c
         same = [one == other for one, other in zip(key, edges.c, strict=False)]
         newest = [column.desc() for column in (time, *key)]

@@ -12,6 +12,10 @@ from .settings import Retained
 Group = list[Key]
 
 
+class Rollback(Exception):
+    """Undoes the transaction that it is raised in."""
+
+
 class Removal:
     """Deletes a store's batches with no archive."""
 

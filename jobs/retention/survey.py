@@ -187,7 +187,7 @@ class Survey:
             theirs = sa.select(*groups).where(table.among(table.key, near)).correlate(None)
             loose = [group.is_(None) for group in groups if table.column(group.key or "").nullable]
             ranked = ranked.where(sa.or_(sa.tuple_(*groups).in_(theirs), *loose))
-        labelled = [part.label(f"k{n}") for n, part in enumerate(key)]
+        labelled = sql.labelled("k", key)
         ranks = ranked.select(*labelled, rank.label("place")).correlate(None).subquery()
         *keys, place = ranks.c
         newest = sa.select(*keys).where(place <= self._settings.keep_newest)

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sweeper.config.fleet import TimeFormat
 from sweeper.db import times
 from sweeper.db.database import Database, Row
-from sweeper.db.sql import Expression, bind
+from sweeper.db.sql import Expression, bind, labelled
 from sweeper.db.table import Table
 from sweeper.db.table_info import Column
 
@@ -76,7 +76,7 @@ class Sample:
         self.table = table
         columns = table.info.columns
         cut = [table.dialect.sample(table.sql.c[c.name], c, _LONGEST_VALUE) for c in columns]
-        values = [value.label(f"c{n}") for n, value in enumerate(cut)]
+        values = labelled("c", cut)
         query = sa.select(*values).select_from(table.sql)
         rows = list(database.rows(query.limit(ROWS + 1)))
         self.whole = len(rows) <= ROWS

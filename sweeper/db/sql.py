@@ -1,6 +1,6 @@
 """Builds SQL for the user's tables, whatever their column types, and wraps the user's own SQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -45,6 +45,11 @@ def after(columns: Sequence[Expression], values: Sequence[object]) -> Condition:
     if len(columns) == 1:
         return columns[0] > bound[0]
     return sa.tuple_(*columns) > sa.tuple_(*bound)
+
+
+def labelled(prefix: str, columns: Iterable[Expression]) -> list[sa.Label[Any]]:
+    """The columns under names that cannot clash, for a subquery or a result."""
+    return [column.label(f"{prefix}{n}") for n, column in enumerate(columns)]
 
 
 def execute(connection: sa.Connection, statement: str) -> None:

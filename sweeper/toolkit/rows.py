@@ -129,7 +129,7 @@ class Rows:
         read = list(self._position)
         if self.order is not None and not self.table.dialect.compares_any_types:
             read[0] = sa.cast(self.order, sa.Text)  # which the driver need not convert to UTC
-        labelled = [part.label(f"p{n}") for n, part in enumerate(self._position if skip else read)]
+        labelled = sql.labelled("p", self._position if skip else read)
         query = self.select(*labelled).where(*self._after(after))
         return query.order_by(*self._position).limit(limit).offset(skip or None)
 

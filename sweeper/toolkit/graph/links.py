@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sweeper.db.relations import ForeignKey
-from sweeper.db.sql import Condition, Expression
+from sweeper.db.sql import Condition, Expression, labelled
 from sweeper.db.table import Table
 from sweeper.db.table_info import Column
 from sweeper.errors import SweeperError
@@ -82,11 +82,6 @@ class Link:
     def _can_compare(self, own: Column, theirs: Column) -> bool:
         is_alike = own.family == theirs.family or self.child.dialect.compares_any_types
         return is_alike or not self.is_declared
-
-
-def labelled(prefix: str, columns: Iterable[Expression]) -> list[sa.Label[Any]]:
-    """The columns under names that cannot clash, for a subquery or a result."""
-    return [column.label(f"{prefix}{n}") for n, column in enumerate(columns)]
 
 
 def equal(one: Iterable[Expression], other: Iterable[Expression]) -> list[Condition]:

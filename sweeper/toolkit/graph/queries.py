@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from sweeper.db.sql import Condition, Expression
+from sweeper.db.sql import Condition, Expression, labelled
 from sweeper.db.table import Key, Table
 from sweeper.toolkit.graph.family import Family
-from sweeper.toolkit.graph.links import Link, Query, equal, labelled
+from sweeper.toolkit.graph.links import Link, Query, equal
 from sweeper.toolkit.rows import Rows
 
 
