@@ -76,6 +76,18 @@ def test_later_passes_reuse_the_request_unchanged(platform, scopes):
     assert len(job_status(platform)["incidents"]) == 1
 
 
+def test_a_blocked_run_shows_the_command_that_releases_it(platform, scopes):
+    blocked = platform.sweeper("run", "old")
+    [approval] = platform.sweeper("approvals", "--json").lines
+    command = f"sweeper approve {approval['id']}\n"
+    assert command in blocked.stdout
+    assert command in platform.sweeper("show", approval["run_id"]).stdout
+
+    assert platform.sweeper("reject", approval["id"]).code == 0
+    rejected = platform.sweeper("run", "old")
+    assert (rejected.code, "sweeper approve" in rejected.stdout) == (4, False)
+
+
 def test_the_first_answer_wins_and_every_attempt_is_kept(platform, scopes, monkeypatch):
     digest = look(platform, id := ask(platform))["digest"]
     for bad in (["--comment", "x" * 1001], ["--comment", "\0"], ["--digest", ""]):

@@ -214,8 +214,11 @@ class Guard:
             return None
         if approval is None:
             return why
-        status = decisions.decision(approval) if approval.answer else "open"
-        return f"approval {approval.id} is {status}: {why}"
+        if approval.answer:
+            return f"approval {approval.id} is {decisions.decision(approval)}: {why}"
+        # Not by `note`, which drops a line once a large fleet's notes have filled the list.
+        self._sweep.run.notes.append(f"to let it go ahead: sweeper approve {approval.id}")
+        return f"approval {approval.id} is open: {why}"
 
     def _uncounted_since(self, approval: Approval) -> set[str]:
         """The units that were counted for the request, and could not be in this pass."""
