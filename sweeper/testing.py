@@ -49,8 +49,8 @@ class Bench(ExitStack):
         (chosen,) = choose(self._jobs, [job], narrowed=scope is not None or tenant is not None)
         request = Request(trigger="manual", actor="test", plan=plan, scope=scope, tenant=tenant)
         with patch.object(clock, "read", lambda connection: self.now()):
-            (run,) = self._runner.run_by_hand(chosen, request, wait=False, until_done=False)
-        return run
+            (finished,) = self._runner.run_by_hand(chosen, request, wait=False, until_done=False)
+        return finished.run
 
 
 class _NoWaiting(threading.Event):

@@ -1,7 +1,7 @@
 """Reports. The type of a field says which metric it feeds."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
 from enum import Enum, auto
 from functools import cache
@@ -40,10 +40,11 @@ Oldest = Annotated[datetime | None, Role.OLDEST]
 
 
 class Report(msgspec.Struct, kw_only=True):
-    """What a pass found and did. Every field has a default, and may itself be a `Report`.
+    """What a pass found and did. Every field has a default, and may itself be a `Report`."""
 
-    A kind whose work has an end may add a field `complete`, and set it to False until then.
-    """
+    # A kind whose work has an end sets this to False until then, and `--until-done` fails on that.
+    # While it is unset, the stored report leaves it out.
+    complete: bool | msgspec.UnsetType = msgspec.UNSET
 
     def add(self, field: str, count: int = 1) -> None:
         """Add to a figure, from any thread."""
@@ -55,11 +56,6 @@ def as_stored(report: Report) -> dict[str, Any]:
     """The report as a run keeps it: plain data, with short lists and no secrets."""
     stored: dict[str, Any] = redacted(plain(report, LONGEST_LIST))
     return stored
-
-
-def is_incomplete(stored: Mapping[str, Any] | None) -> bool:
-    """Whether a stored report says that its job's work has not reached its end."""
-    return stored is not None and stored.get("complete") is False
 
 
 def findings(report: Report) -> dict[str, Any]:

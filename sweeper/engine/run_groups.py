@@ -14,11 +14,12 @@ from sweeper.ids import ulid
 from sweeper.state import parents, runs
 from sweeper.state.database import State, StateDown
 from sweeper.state.runs import Outcome, Run
+from sweeper.telemetry.events import Finished
 
 
 def run_together(
     runner: Runner, jobs: Sequence[Job], request: Request, wait: bool, until_done: bool
-) -> Iterator[Run]:
+) -> Iterator[Finished]:
     """The passes of each job in turn. One job alone needs no parent."""
     last: dict[str, Run] = {}
     parent = _start(runner.state, jobs, request) if len(jobs) > 1 else None
@@ -28,9 +29,9 @@ def run_together(
         )
     with renewing(runner.state, partial(_renew, runner.state, parent)) if parent else nullcontext():
         for job in jobs:
-            for run in runner.run_by_hand(job, request, wait, until_done):
-                last[job.name] = run
-                yield run
+            for finished in runner.run_by_hand(job, request, wait, until_done):
+                last[job.name] = finished.run
+                yield finished
     if parent:
         with suppress(StateDown), runner.state.write() as tx:
             parents.end(tx, parent, *_outcome(last.values()))

@@ -54,11 +54,11 @@ class Runner:
 
     def run_by_hand(
         self, job: Job, request: Request, wait: bool, until_done: bool
-    ) -> Iterator[Run]:
+    ) -> Iterator[Finished]:
         """Run one pass in this process, or with `until_done` as many as make progress."""
         while True:
             last = self._run_once(job, request, wait)
-            yield last.run
+            yield last
             worth_repeating = last.progress and last.run.outcome in ("ok", "partial", "blocked")
             if not (until_done and last.run.more and worth_repeating and not last.run.plan):
                 return
@@ -201,7 +201,8 @@ class Runner:
             return Finished(run)
         result = sweep.report
         progress = sweep.advanced or sweep.units.first_tries > 0 or report.done(result) > 0
-        event = Finished(run, report.items(result), progress, report.findings(result))
+        incomplete = result.complete is False
+        event = Finished(run, report.items(result), progress, report.findings(result), incomplete)
         return self._announce(event)
 
     def _announce(self, event: Finished) -> Finished:

@@ -9,7 +9,7 @@ import msgspec
 
 from sweeper.engine.context import Pass
 from sweeper.engine.job import Job
-from sweeper.engine.report import Report, is_incomplete, items
+from sweeper.engine.report import Report, items
 from sweeper.engine.requests import Request
 from sweeper.engine.run_groups import run_together
 from sweeper.engine.runner import Runner
@@ -19,6 +19,7 @@ from sweeper.service.requests import PassOptions
 from sweeper.service.session import Session
 from sweeper.state import runs
 from sweeper.state.runs import Outcome, Run
+from sweeper.telemetry.events import Finished
 from sweeper.telemetry.logs import RunLog
 from sweeper.worker.signals import shutdown_on_signal
 
@@ -78,7 +79,7 @@ def run_jobs(
     until_done: bool = False,
 ) -> Summary:
     """Run the jobs in turn and send their notifications. SIGTERM or SIGINT stops them cleanly."""
-    last: dict[str, Run] = {}
+    last: dict[str, Finished] = {}
     with shutdown_on_signal() as shutdown:
         if progress := display.progress:
             runner = Runner(
@@ -89,12 +90,13 @@ def run_jobs(
         else:
             runner = Runner(session.state, shutdown, [RunLog()])
         for finished in run_together(runner, jobs, request, wait, until_done):
-            display.finished(finished)
-            last[finished.job] = finished
+            display.finished(finished.run)
+            last[finished.run.job] = finished
         if not request.plan:
             send_notifications(session, shutdown)
-    incomplete = [run for run in last.values() if is_incomplete(run.report)]
-    return Summary(runs.worst(last.values()), incomplete if until_done else [])
+    incomplete = [finished.run for finished in last.values() if finished.incomplete]
+    outcome = runs.worst([finished.run for finished in last.values()])
+    return Summary(outcome, incomplete if until_done else [])
 
 
 def _progress(sweep: Pass, report: Report) -> Progress:

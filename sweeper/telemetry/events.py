@@ -14,6 +14,7 @@ class Finished:
     items: Mapping[str, float] = field(default_factory=dict)
     progress: bool = False
     findings: Mapping[str, object] = field(default_factory=dict)  # to tell idle passes apart
+    incomplete: bool = False  # its report says that the job's work has not reached its end
 
 
 Listener = Callable[[Finished], None]
