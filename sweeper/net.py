@@ -142,7 +142,7 @@ class _OriginClient:
         self.aborted = False
         self._socket: socket.socket | None = None
         self.client = httpx.Client(
-            verify=_tls_context(),
+            verify=_tls_context(trusting=not origin.startswith("http://")),
             follow_redirects=False,
             # A connection may serve many tenants, so it must not carry one's cookies to the next.
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
@@ -187,5 +187,6 @@ def _keep_connection(connection: _OriginClient) -> None:
 
 
 @cache
-def _tls_context() -> ssl.SSLContext:
-    return ssl.create_default_context()
+def _tls_context(*, trusting: bool) -> ssl.SSLContext:
+    """Loading the system's certificates is slow, so plain HTTP gets a context that trusts none."""
+    return ssl.create_default_context() if trusting else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
