@@ -1,6 +1,5 @@
 """Events in any object store: as compressed objects, in Hive-style folders."""
 
-import gzip
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,13 +8,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
+from isal import igzip
+
 from sweeper.config.sinks import SinkSettings
 from sweeper.errors import PassFailed
 from sweeper.ids import ulid
 from sweeper.sinks.base import EventSink, Labels, MissingObject, NameTaken, Producer, SinkDriver
 
-# Within a tenth of the default level's size on events, in under half its time.
-_COMPRESSION = 3
+# Of isal's 0 to 3. On events, 3 takes three times as long and saves a hundredth of the size.
+_COMPRESSION = 2
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_SEGMENT = 200  # a file system allows a name 255 bytes
 
@@ -74,7 +75,7 @@ class ObjectEventSink:
     def _encode(self, lines: list[bytes]) -> tuple[str, bytes]:
         if self._driver.settings.format == "parquet":
             return "parquet", self._producer.to_parquet(lines)
-        return "ndjson.gz", gzip.compress(b"\n".join([*lines, b""]), _COMPRESSION, mtime=0)
+        return "ndjson.gz", igzip.compress(b"\n".join([*lines, b""]), _COMPRESSION, mtime=0)
 
     def _put(self, folder: str, suffix: str, data: bytes) -> str:
         now = self._producer.sweep.now()
