@@ -87,6 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # run as a program, so process-wide settings are ours to change
         # Imports and batches make objects by the thousand, and few of them are garbage in cycles.
         gc.set_threshold(50_000)
+        gc.freeze()  # restarts the counts, or start-up would soon set off a deeper collection
         atexit.register(gc.freeze)
         end_on_signal(signal.SIGTERM)
     try:
