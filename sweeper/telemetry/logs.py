@@ -4,10 +4,8 @@ import json
 import logging
 import sys
 import threading
-from collections.abc import MutableMapping
-from typing import Any
-
-import structlog
+import traceback
+from datetime import UTC, datetime
 
 from sweeper.plain import plain, redacted
 from sweeper.telemetry.events import Finished
@@ -15,39 +13,44 @@ from sweeper.telemetry.events import Finished
 _lock = threading.Lock()
 
 
-class _StandardError:
-    def write(self, line: str) -> None:
-        with _lock:
-            print(line, file=sys.stderr, flush=True)
-
-    debug = info = warning = error = critical = exception = write
-
-
-def _render(logger: object, method: str, event: MutableMapping[str, Any]) -> str:
-    return json.dumps(redacted(plain(dict(event))))
+def _write(level: str, event: str, /, **fields: object) -> None:
+    """Log one line, with its secrets masked."""
+    timestamp = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    line = fields | {"event": event, "level": level, "timestamp": timestamp}
+    text = json.dumps(redacted(plain(line)))
+    with _lock:
+        print(text, file=sys.stderr, flush=True)
 
 
-log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
-    _StandardError(),
-    processors=[
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,
-        _render,
-    ],
-    wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-)
+class _Log:
+    def info(self, event: str, **fields: object) -> None:
+        _write("info", event, **fields)
+
+    def warning(self, event: str, **fields: object) -> None:
+        _write("warning", event, **fields)
+
+    def error(self, event: str, **fields: object) -> None:
+        _write("error", event, **fields)
+
+    def exception(self, event: str, **fields: object) -> None:
+        """Log an error with the traceback of the exception that is being handled."""
+        self.error(event, **fields, exception=traceback.format_exc().rstrip())
+
+
+log = _Log()
 
 
 class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         fields = {"logger": record.name, "message": record.getMessage()}
-        log.log(record.levelno, "library.message", **fields, exc_info=record.exc_info)
+        if record.exc_info:
+            fields["exception"] = logging.Formatter().formatException(record.exc_info)
+        _write(record.levelname.lower(), "library.message", **fields)
 
 
 def capture_libraries() -> None:
     """Have libraries' warnings arrive as JSON, and redacted, like every other line."""
-    logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[_Forward(logging.INFO)], force=True)
     logging.captureWarnings(True)
 
 
@@ -66,7 +69,7 @@ class RunLog:
         if repeats and run.trigger == "schedule":
             return
         fine = run.outcome in ("ok", "planned") and not run.warnings
-        level = logging.ERROR if run.outcome in ("failed", "lost") else logging.WARNING
+        level = "error" if run.outcome in ("failed", "lost") else "warning"
         fields = {name: value for name, value in plain(run).items() if value not in (None, [])}
         fields["run_id"], fields["sweep"] = fields.pop("id"), fields.pop("job")
-        log.log(logging.INFO if fine else level, "pass.finished", **fields)
+        _write("info" if fine else level, "pass.finished", **fields)
