@@ -61,7 +61,7 @@ class Archiving(Change[Owner]):
         owners = list(filter(sweep.selects, self._all_owners))
         self._archive.check_manifest()
         self._recover(owners)
-        expiry = FileExpiry(sweep, self._settings, self._owners)
+        expiry = FileExpiry(sweep, self._settings, self._owners, report)
         expiry.tidy()
         moved = [owner for owner in owners if owner.id in closed_since and owner.has_storage]
         self._reopen([owner for owner in moved if not self._is_closed(owner)], closed_since)

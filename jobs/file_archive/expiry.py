@@ -8,14 +8,14 @@ from sweeper import Entry, Expiry, Pass, Tally, Unit, instant
 
 from .owners import Owners
 from .restoring import CLOSED_SINCE, EXPIRED_UNTIL
-from .settings import Settings
+from .settings import Moved, Settings
 
 
 class FileExpiry(Expiry):
     """An `Expiry` that knows about owners."""
 
-    def __init__(self, sweep: Pass, settings: Settings, owners: Owners) -> None:
-        super().__init__(sweep, settings.keep_archive, "files")
+    def __init__(self, sweep: Pass, settings: Settings, owners: Owners, report: Moved) -> None:
+        super().__init__(sweep, settings.keep_archive, "files", report)
         self._keeps_for_ever = settings.keep_archive is None
         self._owners = owners
         self._reopened: set[str] = set()

@@ -115,7 +115,7 @@ class Retention(Change[Store]):
 
 def run(sweep: Pass, settings: Settings, report: Retained) -> None:
     retention = Retention(sweep, settings, report)
-    expiry = Expiry(sweep, settings.keep_archive, "rows")
+    expiry = Expiry(sweep, settings.keep_archive, "rows", report)
     expiry.tidy()
     guarded(sweep, retention, expiry)
     expiry.finish()

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from sweeper.caching import cached_property
 from sweeper.config.duration import RetentionPeriod
@@ -31,18 +31,28 @@ from sweeper.toolkit.batches import Batches, unguarded
 from sweeper.toolkit.guarded import Change
 
 
+class ExpiryReport(Protocol):
+    """The fields that an `Expiry` fills in its job's report."""
+
+    expirable: int | None
+    expired: int
+
+
 class Expiry(Change[Unit]):
     """Expires old objects. Call `tidy`, give it to `guarded` with the other work, then `finish`.
 
-    The job's report needs the fields `expirable` and `expired`, which count `items`, a plural.
+    It counts `items`, a plural, in `report`.
     """
 
     every_shard = True  # `units` gives each month to the shard that writes its manifest
 
-    def __init__(self, sweep: Pass, keep: RetentionPeriod | None, items: str) -> None:
+    def __init__(
+        self, sweep: Pass, keep: RetentionPeriod | None, items: str, report: ExpiryReport
+    ) -> None:
         # An approval has one cutoff, which must stay that of the job's other work.
         super().__init__(sweep, sweep.guard.as_of)
         self.what = f"archived {items}"
+        self._report = report
         # An object may hold the rows of many scopes, so a narrowed pass expires none.
         self._before = keep.before(sweep.guard.as_of) if keep and not sweep.run.narrowed else None
         self._eligible: Counter[str] = Counter()  # by month
@@ -76,7 +86,7 @@ class Expiry(Change[Unit]):
                         self._eligible[month] += _size(entry)
         for reason, count in kept.items():
             sweep.note(f"{count} {self.what} stay past `keep_archive`: {reason}")
-        sweep.report.add("expirable", sum(n for m, n in self._eligible.items() if self._owns(m)))
+        self._report.expirable = sum(n for m, n in self._eligible.items() if self._owns(m))
 
         # A month goes whole, so its own share is never too large.
         parts = {
@@ -108,7 +118,8 @@ class Expiry(Change[Unit]):
             archive.sink.delete(entry.name)
         self.sweep.advanced = True
         if is_there:
-            self.sweep.report.add("expired", _size(entry))
+            with self.sweep.lock:
+                self._report.expired += _size(entry)
 
     def tidy(self) -> None:
         """Remove what still names the objects that this pass, or one that died, has expired."""
