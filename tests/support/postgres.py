@@ -36,6 +36,7 @@ class Postgres:
     def __init__(self, port):
         self.port = port
         self._databases = []
+        self._connection = None  # kept open, since connecting costs as much as most statements
 
     @classmethod
     @contextmanager
@@ -70,8 +71,12 @@ class Postgres:
         self._process = self._launch()
         wait_until(lambda: self._process.poll() is not None or self._answers())
         assert self._process.poll() is None, self._log.read_text()
+        # A first visit writes the catalog's cache file, which each new database then starts with.
+        psycopg.connect(self.url("template1")).close()
 
     def _stop(self, signum):
+        if self._connection:
+            self._connection.close()
         self._process.send_signal(signum)
         self._process.wait()
 
@@ -80,8 +85,9 @@ class Postgres:
 
     def execute(self, statement):
         """Run a statement that belongs to no one database, such as CREATE ROLE."""
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(statement)
+        if self._connection is None or self._connection.closed:
+            self._connection = psycopg.connect(self.url(), autocommit=True)
+        self._connection.execute(statement)
 
     def create_database(self, name=None, template=None):
         """The URL of a new database: empty, or a copy of the one that `template` names."""
