@@ -60,12 +60,12 @@ def base(scratch, as_root, buildah):
 
 
 def index_options(folder):
-    """Options that make pip in the build reach the index as pip on this host does."""
+    """Options that make pip in the build reach the index as on this host, and compile nothing."""
     listed = run(ROOT / ".tools/bin/pip", "config", "list").splitlines()
     pairs = sorted((line.split("=", 1) for line in listed), reverse=True)  # ":env:" last, to win
     settings = {key.rpartition(".")[2]: ast.literal_eval(value) for key, value in pairs}
     lines = [f"{key} = {settings[key]}" for key in INDEX_SETTINGS if key in settings]
-    (folder / "pip.conf").write_text("\n".join(["[global]", *lines]))
+    (folder / "pip.conf").write_text("\n".join(["[global]", "compile = no", *lines]))
     options = [f"--secret=id=pip.conf,src={folder}/pip.conf"]
     if cert := settings.get("cert"):
         options.append(f"--volume={cert}:{cert}:ro")

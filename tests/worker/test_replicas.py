@@ -28,7 +28,7 @@ def skewed(hours):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_three_workers_with_skewed_clocks_run_each_of_100_slots_once(platform, app, either_route):
+def test_three_workers_with_skewed_clocks_run_each_of_100_slots_once(platform, app, bouncer):
     first, step = datetime(2040, 1, 1, tzinfo=UTC), timedelta(milliseconds=100)
     slots = [first + n * step for n in range(100)]
     stop_the_clock(platform.state, first)
