@@ -4,7 +4,6 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from sweeper import Pass
 from tests.support import Reply
 
 JOB = "scope-schedules"
@@ -34,9 +33,9 @@ def ran(scope, at, operation="digest"):
 
 
 @pytest.fixture
-def frozen(platform, monkeypatch):
+def frozen(platform):
     now = platform.now().replace(microsecond=0)
-    monkeypatch.setattr(Pass, "now", lambda self: now)
+    platform.freeze(now)
     return now
 
 
