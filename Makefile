@@ -20,8 +20,8 @@ install: $(INSTALLED) ## Install the locked dependencies and the sweeper into .v
 demo: install ## Build a sample platform in ./sweeper-demo and sweep it
 	$(BIN)/sweeper demo
 
-test: install ## Run the quick tests; ARGS goes to pytest, and ARGS=--full adds the slow ones
-	$(BIN)/pytest -n $(WORKERS) --dist loadgroup $(ARGS)
+test: install ## Run the quick tests; ARGS goes to pytest instead of --quick, and ARGS=--full runs all
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup $(or $(ARGS),--quick)
 
 bench: install ## Measure speed beside baselines; ARGS as in ARGS="retention --scale 0.1"
 	$(UV) sync --locked --quiet --inexact --group bench --python $(PYTHON)

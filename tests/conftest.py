@@ -41,6 +41,7 @@ START_WITH_A_STATE = ("tests/engine/", "tests/fleet/", "tests/jobs/", "tests/sin
 
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run each test on only one database")
     parser.addoption("--full", action="store_true", help="also run the slow tests")
     parser.addoption(
         "--every-layout",

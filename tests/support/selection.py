@@ -1,10 +1,11 @@
 """Which layouts a test runs on.
 
 A test runs on one layout of each database. Its name picks them, so a suite meets every layout
-though no one test does. There are two exceptions:
+though no one test does. There are three exceptions:
 
 - In the suites of `ONE_DATABASE`, a test runs on only one of the two, unless it is slow, names its
   layouts, or itself has SQL, rival processes or a question about the layout.
+- With `--quick`, a test runs on PostgreSQL only if it has no SQLite layout.
 - With `--full`, a test that is marked `every_layout` runs on them all. On a module, the mark
   applies to the tests that ask about the layout.
 
@@ -54,6 +55,8 @@ def layouts_for(metafunc):
     number = zlib.crc32(test.name.encode())
     groups = [[each for each in layouts if each.dialect == dialect] for dialect in TYPES]
     pair = [group[number % len(group)] for group in groups if group]
+    if option("quick"):
+        return pair[:1]
     if option("every_layout") or not test.nodeid.startswith(ONE_DATABASE):
         return pair
     if asks or _HAS_SQL_OR_RIVALS.search(source) or "slow" in marks or "layouts" in own_marks:
