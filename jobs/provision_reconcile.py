@@ -1,14 +1,13 @@
 """Provisions a scope again wherever its running version is not its provisioned one."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import sqlalchemy as sa
 from msgspec import Meta, field
 
 from sweeper import (
     Backlog,
-    Checkup,
     Count,
     Done,
     HookSettings,
@@ -25,6 +24,9 @@ from sweeper import (
     sql,
     visit,
 )
+
+if TYPE_CHECKING:  # it brings much of the toolkit with it, which a pass does not need
+    from sweeper import Checkup
 
 
 class Settings(JobSettings, frozen=True, kw_only=True):
@@ -82,7 +84,7 @@ def run(sweep: Pass, settings: Settings, report: ReconcileReport) -> None:
     report.backing_off = visited.backing_off
 
 
-def _behind(sweep: Pass | Checkup, among: sql.Condition) -> Iterator[Scope]:
+def _behind(sweep: "Pass | Checkup", among: sql.Condition) -> Iterator[Scope]:
     """The scopes that need provisioning, each with its running version as its target."""
     directory = sweep.fleet.directory
     scopes, verticals = directory.scopes, directory.tables.optional("verticals")
@@ -115,7 +117,7 @@ def _write_receipt(sweep: Pass, receipt: sa.Update, scope: Scope) -> None:
         raise SweeperError("it was provisioned, but the directory has no row to take the receipt")
 
 
-def check(checkup: Checkup, settings: Settings) -> None:
+def check(checkup: "Checkup", settings: Settings) -> None:
     directory = checkup.fleet.directory
     list(_behind(checkup, sa.false()))  # checks every table and column, and reads no row
     checkup.may(directory.database, directory.scopes, "UPDATE", "provisioned_version_id")
