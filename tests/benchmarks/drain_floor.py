@@ -4,13 +4,13 @@ The raw driver, no validation, one gzip stream and one UPDATE. It writes the swe
 durably, but would stamp a row that was committed while it ran, so it is only a yardstick.
 """
 
-import gzip
 import os
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+from isal import igzip
 
 SELECT = """
     SELECT id, type, schema_version, {occurred_at}, tenant_id, scope_id, CAST(actor AS text),
@@ -60,7 +60,7 @@ def drain(url, path):
     connection, cursor = select(url)
     encode, raw = msgspec.json.Encoder().encode_lines, msgspec.Raw
     with path.open("wb") as file:
-        with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=3) as stream:
+        with igzip.IGzipFile(fileobj=file, mode="wb", compresslevel=2) as stream:
             while rows := cursor.fetchmany(5000):
                 events = [
                     Event(*r[:6], raw(r[6]), Entity(r[7], r[8]), r[9], raw(r[10]), *r[11:])
