@@ -104,6 +104,7 @@ def test_the_proposed_jobs_delete_only_disposable_rows(platform):
         assert database.values(table, "id") == [2], table
 
 
+@pytest.mark.slow
 def test_unsure_jobs_work_once_uncommented_and_protected_tables_get_none(platform):
     database = own_database(platform, f"{PRECIOUS};{UNSURE}")
 

@@ -432,6 +432,7 @@ def test_shards_that_race_share_one_count(platform, scopes):
     assert len(continuations(platform)) == 1
 
 
+@pytest.mark.slow
 def test_answers_that_race_have_one_winner(platform, scopes):
     id = ask(platform)
 
@@ -458,6 +459,7 @@ def test_an_answer_that_races_the_deadline_wins_or_is_refused(platform, scopes):
     ]
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_a_decision_with_its_effects_or_neither(platform, scopes):
     id = ask(platform)
 

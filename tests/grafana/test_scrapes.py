@@ -41,6 +41,7 @@ def test_a_failed_pass_shows_until_the_next_one(platform):
 
 
 @pytest.mark.layouts("postgres-shared")
+@pytest.mark.slow
 def test_10_and_10_000_tenants_have_the_same_series(platform, app):
     platform.configure("provision-reconcile", hook={"url": app.url}, batch=5)
     app.respond = lambda request: Reply(400)

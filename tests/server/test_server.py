@@ -59,6 +59,7 @@ def test_metrics_count_passes_and_show_the_state(platform, app):
 
 
 @pytest.mark.layouts("postgres-shared")
+@pytest.mark.slow
 def test_without_its_state_a_worker_is_alive_and_unready_until_it_returns(platform, app, postgres):
     toy.add(platform, app, every="1000d")
     name = platform.state.url.rpartition("/")[2]

@@ -200,6 +200,7 @@ def test_a_delivery_runs_once_across_replicas_and_is_logged(platform, app):
 
 
 @toy.ONE_STATE
+@pytest.mark.slow
 def test_a_delivery_refused_by_a_full_queue_can_be_sent_again(platform, app):
     toy.add(platform, app, dawdles=True)
     _, api = start(platform)
