@@ -25,7 +25,7 @@ from sweeper.errors import Mistake, describe, suggest
 
 T = TypeVar("T")
 
-SECTIONS = ("state", "fleet", "sinks", "jobs", "api", "webhooks", "channels")
+SECTIONS = ("state", "worker", "fleet", "sinks", "jobs", "api", "webhooks", "channels")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
@@ -39,7 +39,7 @@ class ConfigFile:
             raise Mistake(
                 f"there is no config file {path}; name one with -c, or try `sweeper demo`"
             )
-        text = read_text(path)
+        self.text = text = read_text(path)
         try:
             self._document = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -19,6 +19,7 @@ from sweeper.config.section import Headers, Section
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.size import Size
 from sweeper.config.state import StateSettings
+from sweeper.config.worker import WorkerSettings
 
 Schema = dict[str, Any]
 
@@ -33,6 +34,7 @@ def config_schema(kinds: Mapping[str, type[JobSettings]]) -> Schema:
     del state["required"]  # the file supplies a default `url`
     sections = {
         "state": state,
+        "worker": _table(WorkerSettings),
         "fleet": _table(FleetSettings),
         "sinks": _named(_table(SinkSettings)),
         "jobs": _named(_ref("job")) | {"properties": {kind: _named_after(kind) for kind in kinds}},

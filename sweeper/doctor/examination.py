@@ -9,6 +9,7 @@ from sweeper.config.channels import load_channels
 from sweeper.config.file import ConfigFile
 from sweeper.config.jobs import JobSettings
 from sweeper.config.section import SinkName
+from sweeper.config.worker import load_worker
 from sweeper.doctor import environment
 from sweeper.engine.holds.checks import HoldMonitor
 from sweeper.engine.job import Job
@@ -53,7 +54,7 @@ def _check_config(findings: Findings, config: Path) -> list[Job]:
         jobs = list(load_jobs(file).values())
         if not jobs:
             findings.add("problem", f"{config} has no job", "add one, as [jobs.NAME]")
-    for load in (load_callers, load_channels, ConfigFile.state):
+    for load in (load_callers, load_channels, load_worker, ConfigFile.state):
         with findings.trying(_EDIT):
             load(file)
     if not findings.all:
