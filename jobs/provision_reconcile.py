@@ -82,6 +82,18 @@ def run(sweep: Pass, settings: Settings, report: ReconcileReport) -> None:
     report.backlog = visited.total - report.reconciled
     report.deferred = report.backlog - report.failed - report.unsupported.count
     report.backing_off = visited.backing_off
+    if not report.reconciled and (visited.failed or visited.backing_off):
+        _find_healthy(sweep)
+
+
+def _find_healthy(sweep: Pass) -> None:
+    """One scope that is up to date makes the pass `partial`, where it would be `failed`."""
+    behind = {scope.id for scope in _behind(sweep, sweep.narrowing)}
+    directory = sweep.fleet.directory
+    for scope in directory.select(directory.callable, sweep.narrowing):
+        if scope.id not in behind and sweep.selects(scope):
+            sweep.units.succeed(scope)
+            return
 
 
 def _behind(sweep: "Pass | Checkup", among: sql.Condition) -> Iterator[Scope]:

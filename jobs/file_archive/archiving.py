@@ -67,6 +67,9 @@ class Archiving(Change[Owner]):
         self._reopen([owner for owner in moved if not self._is_closed(owner)], closed_since)
 
         guarded(sweep, self, expiry)
+        for owner in owners:
+            if not (owner.problem or self._eligible[owner.id] or sweep.stopped):
+                sweep.units.succeed(owner)
         expiry.finish()
         report.backlog = (report.eligible or 0) - report.archived
         self._check_cap()

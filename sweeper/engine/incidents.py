@@ -13,11 +13,12 @@ _TRIES = 3  # failures in a row after which a unit begins an incident
 _NAMED = 3  # units that its message names
 
 
-def after_pass(tx: Tx, run: Run) -> None:
+def after_pass(tx: Tx, run: Run, *, cut_short: bool = True) -> None:
     """Update the job's failure streak and incidents, in the transaction that ends a pass."""
-    if run.whole and run.outcome in ("failed", "lost"):
+    # Units back off by themselves, and a pause for their sake would stop the healthy ones too.
+    if run.whole and cut_short and run.outcome in ("failed", "lost"):
         _count_failure(tx, run)
-    elif run.whole and run.outcome in ("ok", "partial", "blocked"):
+    elif run.whole and run.outcome in ("ok", "partial", "failed", "blocked"):
         streaks.forget(tx, run.job, run.part)
     if not run.plan:
         _watch_units(tx, run)

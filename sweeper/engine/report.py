@@ -84,6 +84,10 @@ def done(report: Report) -> int:
     return sum(value for _, value in _values(report, Role.DONE))
 
 
+def counts_done(report: Report) -> bool:
+    return Role.DONE in _roles(type(report)).values()
+
+
 def measures(report: Report) -> Measures:
     backlogs = [value for _, value in _values(report, Role.BACKLOG)]
     return Measures(

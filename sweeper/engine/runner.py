@@ -59,7 +59,9 @@ class Runner:
         while True:
             last = self._run_once(job, request, wait)
             yield last
-            worth_repeating = last.progress and last.run.outcome in ("ok", "partial", "blocked")
+            worth_repeating = last.progress and (
+                last.run.outcome == "blocked" or not last.cut_short
+            )
             if not (until_done and last.run.more and worth_repeating and not last.run.plan):
                 return
             request = request.within(lineage.after(last.run))
@@ -201,8 +203,14 @@ class Runner:
             return Finished(run)
         result = sweep.report
         progress = sweep.advanced or sweep.units.first_tries > 0 or report.done(result) > 0
-        incomplete = result.complete is False
-        event = Finished(run, report.items(result), progress, report.findings(result), incomplete)
+        event = Finished(
+            run,
+            report.items(result),
+            progress,
+            report.findings(result),
+            incomplete=result.complete is False,
+            cut_short=sweep.stopping.cut_short,
+        )
         return self._announce(event)
 
     def _announce(self, event: Finished) -> Finished:
@@ -233,7 +241,8 @@ def _set_outcome(sweep: Pass) -> None:
     if stop and stop.outcome:
         run.outcome, run.reason = stop.outcome, stop.reason
     elif run.error_count or units.waiting:
-        run.outcome, run.reason = "partial", _shortfall(run.error_count, units.waiting)
+        run.outcome = "failed" if _all_work_failed(sweep) else "partial"
+        run.reason = _shortfall(run.error_count, units.waiting)
     elif sweep.guard.blocked:
         run.outcome, run.reason = "blocked", sweep.guard.blocked
     else:
@@ -244,8 +253,19 @@ def _set_outcome(sweep: Pass) -> None:
         sweep.note(f"stopped at its budget of {sweep.job.settings.budget}")
 
 
+def _all_work_failed(sweep: Pass) -> bool:
+    """Whether a pass with failures got nothing done, and found no unit healthy."""
+    units = sweep.units
+    if sweep.advanced or report.done(sweep.report):
+        return False
+    if report.counts_done(sweep.report) and not sweep.plan:
+        return not units.any_succeeded(without_errors=True)
+    # Nothing counts the items that succeed, so only whole units can tell.
+    return bool(units.failed or units.waiting) and not units.any_succeeded(without_errors=False)
+
+
 def _shortfall(failed: int, waiting: list[str]) -> str:
-    """Why a run is partial. It names a waiting unit, since the run's errors do not."""
+    """Why a run is no success. It names a waiting unit, since the run's errors do not."""
     parts = [f"failed: {failed}"] if failed else []
     if waiting:
         first = abridged(redact(waiting[0]), _LONGEST_NAME) + (", …" if waiting[1:] else "")
@@ -267,6 +287,7 @@ def _record(sweep: Pass, keeper: LeaseKeeper) -> None:
             break
         except StateDown as error:
             if keeper.lapsed or sweep.retry.shutdown.wait(_POLL):
+                sweep.abort(error)
                 run.outcome, run.reason = "failed", describe(error)
                 break
     run.finished_at = sweep.now()
@@ -280,6 +301,6 @@ def _store_outcome(tx: Tx, sweep: Pass) -> None:
         sweep.guard.finish(tx)
     if run.whole:
         health.record(tx, run, report.measures(sweep.report))
-    incidents.after_pass(tx, run)
+    incidents.after_pass(tx, run, cut_short=sweep.stopping.cut_short)
     if stop and stop.resumable:
         scheduling.continue_in_next_pass(tx, run)

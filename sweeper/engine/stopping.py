@@ -59,6 +59,11 @@ class StopController:
         self._read_at = -math.inf
         self._lock = threading.Lock()
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether anything but its budget has stopped the pass."""
+        return _priority(self.stop) > _priority(OUT_OF_BUDGET)
+
     def check(self, *, budget: bool, fresh: bool = False) -> None:
         """Raise `Stopped` if the pass must not go on. Without `budget`, work under way may end."""
         if self._retry.shutdown.is_set():

@@ -28,6 +28,8 @@ class UnitTracker:
         self._now = now
         self._met: dict[str, UnitFailure | None] = {}
         self._succeeded: set[str] = set()
+        self._with_errors: set[str] = set()  # units in which some item failed
+        self._current = threading.local()  # its `unit` is the id that this thread works on
         self._lock = threading.RLock()
         with job_state.read() as tx:
             self._known = {failure.unit: failure for failure in unit_failures.of(tx, run.job)}
@@ -55,15 +57,16 @@ class UnitTracker:
         lost run, and then for the units that were under way, until they succeed.
         """
         watched = self._last_was_lost or ((known := self.last_failure(unit)) and known.fatal)
-        if not watched:
-            yield
-            return
-        run = self._run.id
-        self._job_state.write(lambda tx: unit_failures.begin_attempt(tx, run, unit.id, unit.target))
+        run, write = self._run.id, self._job_state.write
+        if watched:
+            write(lambda tx: unit_failures.begin_attempt(tx, run, unit.id, unit.target))
+        self._current.unit = unit.id
         try:
             yield
         finally:
-            self._job_state.write(lambda tx: unit_failures.end_attempts(tx, run, unit.id))
+            self._current.unit = None
+            if watched:
+                write(lambda tx: unit_failures.end_attempts(tx, run, unit.id))
 
     def expect(self, unit: Unit) -> None:
         """Say that a counted unit has work, so that its failure ends only once that succeeds."""
@@ -72,8 +75,12 @@ class UnitTracker:
             self._succeeded.discard(unit.id)
 
     def succeed(self, unit: Unit) -> None:
-        if unit.id in self._known:
-            self._succeeded.add(unit.id)
+        """Say that the unit's work is done, or that it has none."""
+        self._succeeded.add(unit.id)
+
+    def any_succeeded(self, *, without_errors: bool) -> bool:
+        succeeded = self._succeeded - self.failed
+        return bool(succeeded - self._with_errors if without_errors else succeeded)
 
     def fail(self, unit: Unit, error: BaseException) -> None:
         """Count a try against the unit, once a pass."""
@@ -85,7 +92,7 @@ class UnitTracker:
             self.first_tries += self.last_failure(unit) is None
             if not unsupported:
                 self.can_retry |= self.last_failure(unit) is None
-                self.add_error(unit.id, error)
+                self._list_error(unit.id, error)
         self._job_state.write(
             lambda tx: unit_failures.record(
                 tx, self._run.job, unit.id, unit.target, message, unsupported=unsupported
@@ -94,6 +101,11 @@ class UnitTracker:
 
     def add_error(self, what: str, error: BaseException) -> None:
         """Put an error in the run, which is then no success, without any backoff."""
+        if unit := getattr(self._current, "unit", None):
+            self._with_errors.add(unit)
+        self._list_error(what, error)
+
+    def _list_error(self, what: str, error: BaseException) -> None:
         with self._lock:
             self._run.error_count += 1
             if len(self._run.errors) < LONGEST_LIST:
@@ -108,7 +120,8 @@ class UnitTracker:
 
     def finish(self, tx: Tx, saw_every_unit: bool) -> None:
         """Forget the failures of units that succeeded, have a new target, or need no more work."""
-        over = self._succeeded | {unit for unit, last in self._met.items() if last is None}
+        over = self._succeeded & self._known.keys()
+        over |= {unit for unit, last in self._met.items() if last is None}
         if saw_every_unit:
             over |= {unit for unit in self._known.keys() - self._met if self._run.part.owns(unit)}
         unit_failures.forget(tx, self._run.job, over - self.failed)

@@ -15,6 +15,7 @@ class Finished:
     progress: bool = False
     findings: Mapping[str, object] = field(default_factory=dict)  # to tell idle passes apart
     incomplete: bool = False  # its report says that the job's work has not reached its end
+    cut_short: bool = True  # by more than its budget: a failure of the whole pass, a hold, a signal
 
 
 Listener = Callable[[Finished], None]

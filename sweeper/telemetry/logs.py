@@ -62,7 +62,7 @@ class RunLog:
 
     def __call__(self, event: Finished) -> None:
         run = event.run
-        idle = not event.progress and not run.errors and run.outcome in ("ok", "planned", "partial")
+        idle = not (event.progress or event.cut_short or run.errors or run.outcome == "blocked")
         summary = (run.outcome, run.reason, run.warnings, event.findings) if idle else None
         repeats = idle and self._last_idle.get((run.job, run.part)) == summary
         self._last_idle[run.job, run.part] = summary

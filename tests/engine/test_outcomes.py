@@ -132,7 +132,7 @@ def test_until_done_ends_on_a_unit_that_keeps_failing(platform, app):
 
     passes = platform.passes("toy", "--until-done")
 
-    assert ([run.outcome for run in passes], passes[-1].code) == (["partial"] * 2, 1)
+    assert ([run.outcome for run in passes], passes[-1].code) == (["partial", "failed"], 1)
 
 
 def test_under_until_done_the_last_pass_gives_the_exit_code(platform, app):
@@ -152,7 +152,7 @@ def test_over_several_jobs_a_failure_outranks_a_hold_and_stops_no_other_job(plat
 
     result = platform.sweeper("run", "off", "bad", "good", "--json")
 
-    assert [run["outcome"] for run in result.lines] == ["held", "partial", "ok"]
+    assert [run["outcome"] for run in result.lines] == ["held", "failed", "ok"]
     assert result.code == 1
     assert platform.sweeper("run", "good", "off").code == 3
     everything = platform.sweeper("run", "--all", "--json").lines
@@ -245,3 +245,13 @@ def test_a_plan_or_a_narrowed_pass_does_not_hide_that_the_last_pass_failed(platf
         return platform.sweeper("status", "--json").json["jobs"][0]["last_pass_failed"]
 
     assert [failed("--dry-run"), failed("--scope", scope.id), failed()] == [True, True, False]
+
+
+def test_a_pass_in_which_every_unit_fails_or_waits_is_failed_but_pauses_nothing(platform, app):
+    toy.add(platform, app, pause_after=1)
+    refuse(app, "abc")
+
+    runs = [*platform.passes("toy", "--until-done"), platform.run("toy")]
+
+    assert [(run.outcome, run.error_count) for run in runs] == [("failed", n) for n in (3, 3, 0)]
+    assert toy.status(platform)["last_completed_at"] is None

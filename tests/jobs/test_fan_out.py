@@ -112,7 +112,7 @@ def test_an_unreachable_unit_is_counted_as_such_and_never_as_zero(platform, app)
     run = fan_out(platform)
 
     counts = [run.report[name] for name in ("unreachable", "failed", "unsupported", "counts")]
-    assert (run.outcome, counts) == ("partial", [1, 1, 1, {}])
+    assert (run.outcome, counts) == ("failed", [1, 1, 1, {}])
     app.respond = lambda request: None
     platform.advance(timedelta(hours=2))
     assert fan_out(platform).outcome == "ok"
@@ -169,7 +169,7 @@ def test_a_query_is_run_as_written_and_can_only_read(platform, app):
         (f"WITH gone AS ({delete}) SELECT * FROM gone", None, "failed", ""),
         (endless, None, "failed", "more than 100000 rows"),
         ("SELECT 1 AS id", ["name"], "failed", "no column 'name'"),
-        ("SELECT 1 AS id UNION ALL SELECT 1", None, "partial", "2 rows have this key"),
+        ("SELECT 1 AS id UNION ALL SELECT 1", None, "failed", "2 rows have this key"),
     ]:
         platform.configure(JOB, query=query, key=key)
         run = platform.run(JOB)

@@ -95,6 +95,7 @@ def restoring(job: Job, selection: Selection) -> Job:
         except Exception as error:
             alarm.sound(what, f"{what} failed: {describe(error)}")
             raise
+        sweep.advanced |= bool(report.present)  # so an error beside them is not all of the work
         if errors := sweep.run.errors:
             alarm.sound(what, f"{what} failed at {errors[0].unit}: {errors[0].error}")
         elif not sweep.stopped:
