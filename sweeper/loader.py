@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 from sweeper.config.file import ConfigFile
@@ -54,7 +56,7 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
 
 
 def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) -> list[Job]:
-    """The named jobs, or else all that are not off, with migrations first and each `after` met."""
+    """The named jobs, or else all that can run: migrations first, and each after what it needs."""
     for name in names or ():
         if name not in jobs:
             raise Mistake(f"there is no job {name!r}{suggest(name, jobs)}")
@@ -63,8 +65,10 @@ def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) ->
     else:
         chosen = [job for job in jobs.values() if job.settings.mode != "off"]
         chosen.sort(key=lambda job: not job.migrates)
-        ordered = dict.fromkeys(name for job in chosen for name in _chain(jobs, job.name)[::-1])
-        chosen = [jobs[name] for name in ordered if jobs[name].settings.mode != "off"]
+        ordered: dict[str, Job] = {}
+        for job in chosen:
+            _add_in_order(ordered, job)
+        chosen = [job for job in ordered.values() if not _is_off(job)]
     if not chosen:
         raise Mistake("the config has no job to run")
     for job in chosen:
@@ -139,23 +143,35 @@ def _check_job(file: ConfigFile, job: Job) -> None:
             raise file.mistake(key, f"{hook.call} is async; wrap it in a plain function")
 
 
-def _chain(jobs: dict[str, Job], name: str) -> list[str]:
-    """The job, the one that it comes `after`, and so on, until the end or a repeat."""
-    chain = [name]
-    while (earlier := jobs[chain[-1]].settings.after) in jobs and earlier not in chain:
-        chain.append(earlier)
-    return chain
+def _add_in_order(ordered: dict[str, Job], job: Job) -> None:
+    """Add the job, after those that it waits for."""
+    if job.name not in ordered:
+        for name in job.waits_for.values():
+            _add_in_order(ordered, job.configured[name])
+        ordered[job.name] = job
+
+
+def _is_off(job: Job) -> bool:
+    """Whether the job is off, or follows one that is."""
+    leader = job.settings.follows
+    return job.settings.mode == "off" or bool(leader and _is_off(job.configured[leader]))
 
 
 def _check_order(file: ConfigFile, jobs: dict[str, Job]) -> None:
+    links: dict[str, dict[str, str]] = {name: {} for name in jobs}
     for name, job in jobs.items():
-        key, after, chain = f"jobs.{name}.after", job.settings.after, _chain(jobs, name)
-        if after and after not in jobs:
-            raise file.mistake(key, f"there is no job {after!r}{suggest(after, jobs)}")
-        if jobs[chain[-1]].settings.after == name:
-            raise file.mistake(
-                key, f"a cycle, so none could start: {' after '.join([*chain, name])}"
-            )
+        for key, other in job.waits_for.items():
+            if other not in jobs:
+                problem = f"there is no job {other!r}{suggest(other, jobs)}"
+                raise file.mistake(f"jobs.{name}.{key}", problem)
+            links[name][other] = key
+    try:
+        TopologicalSorter(links).prepare()
+    except CycleError as error:
+        first, second, *_ = cycle = error.args[1][::-1]
+        steps = " ".join(f"{links[name][other]} {other}" for name, other in pairwise(cycle))
+        problem = f"a cycle, so none could start: {first} {steps}"
+        raise file.mistake(f"jobs.{first}.{links[first][second]}", problem) from None
 
 
 def _check_monopolies(file: ConfigFile, jobs: dict[str, Job]) -> None:

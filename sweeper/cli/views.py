@@ -100,8 +100,8 @@ def _backlog(job: JobStatus, view: Overview) -> int | str | None:
 
 
 def _next(job: JobStatus, view: Overview) -> str | None:
-    if job.holds:
-        return job.holds[0].name
+    if held := [hold.name for hold in job.holds if hold.name != "hours"]:
+        return held[0]
     due = job.next_due_at and job.next_due_at <= view.now
     return "due" if due else relative(job.next_due_at, view.now)
 

@@ -9,6 +9,7 @@ from msgspec import Meta, field
 
 from sweeper.config.duration import Duration, Period
 from sweeper.config.fleet import FleetSettings, TableSettings, TimeFormat
+from sweeper.config.hours import Hours
 from sweeper.config.schedule import Cron, Every, Schedule
 from sweeper.config.section import UTC_ZONE, Name, Section
 from sweeper.config.size import Size
@@ -37,6 +38,8 @@ class JobSettings(Section, frozen=True, kw_only=True):
     kind: str = ""
     every: Period | None = None
     cron: str | None = None
+    follows: Name | None = None
+    hours: str | None = None
     timezone: ZoneInfo = UTC_ZONE
     mode: Mode = "on"
     budget: Period = Period(minutes=5)
@@ -54,6 +57,10 @@ class JobSettings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.every and self.cron is not None:
             raise ValueError("`cron` and `every` cannot both be set")
+        if self.follows and (self.every or self.cron is not None):
+            raise ValueError("`follows` takes the place of a schedule; remove `every` or `cron`")
+        if self.hours is not None:
+            Hours.parse(str(self.hours), self.timezone.key)
         if self.every and self.every.months:
             raise ValueError('`every` must be a fixed length; for months use `cron`, as "@monthly"')
         if self.cron is not None:

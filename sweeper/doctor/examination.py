@@ -1,7 +1,6 @@
 """Runs `sweeper doctor`'s checks: the config, the state, and each job with all that it uses."""
 
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 
 from sweeper.config.api import load_callers
@@ -9,8 +8,9 @@ from sweeper.config.channels import load_channels
 from sweeper.config.file import ConfigFile
 from sweeper.config.jobs import JobSettings
 from sweeper.config.section import SinkName
+from sweeper.config.urls import DatabaseUrl
 from sweeper.config.worker import load_worker
-from sweeper.doctor import environment
+from sweeper.doctor import environment, timing
 from sweeper.engine.holds.checks import HoldMonitor
 from sweeper.engine.job import Job
 from sweeper.loader import load_jobs
@@ -23,7 +23,7 @@ _EDIT = "correct that in the config, or in the environment that it reads"
 def examine(config: Path) -> list[Finding]:
     """Run every check. The findings are grouped by subject, with the jobs last."""
     findings = Findings()
-    jobs = _check_config(findings, config)
+    jobs, state = _check_config(findings, config)
     headroom = max((job.settings.headroom for job in jobs), default=JobSettings().headroom)
     environment.check_temporary_folder(findings.about("temporary folder"), headroom)
     for job in jobs:
@@ -31,7 +31,8 @@ def examine(config: Path) -> list[Finding]:
         if job.settings.mode == "off":
             own.add("ok", "it is off, and was not checked")
             continue
-        _show_schedule(own, job.settings)
+        timing.show_schedule(own, job)
+        timing.check_can_run(own, job, state)
         _check_job(own, job)
         _check_holds(own, job)
         for name in job.settings.find(SinkName):
@@ -43,13 +44,13 @@ def examine(config: Path) -> list[Finding]:
     )
 
 
-def _check_config(findings: Findings, config: Path) -> list[Job]:
+def _check_config(findings: Findings, config: Path) -> tuple[list[Job], DatabaseUrl | None]:
     """Load each section on its own, so that a mistake in one hides none in another."""
-    file, jobs = None, []
+    file, jobs, state = None, [], None
     with findings.trying("correct the file, or have `sweeper init DATABASE_URL` write one"):
         file = ConfigFile(config)
     if file is None:
-        return []
+        return [], None
     with findings.trying(_EDIT):
         jobs = list(load_jobs(file).values())
         if not jobs:
@@ -60,21 +61,9 @@ def _check_config(findings: Findings, config: Path) -> list[Job]:
     if not findings.all:
         findings.add("ok", f"{config} is valid")
     with findings.trying(_EDIT):
-        environment.check_state(findings.about("state"), file.state().url)
-    return jobs
-
-
-def _show_schedule(findings: Findings, settings: JobSettings) -> None:
-    schedule, mode = settings.schedule, f'mode = "{settings.mode}"'
-    if schedule is None:
-        findings.add("ok", f"{mode}; with no `every` or `cron`, it runs only when asked")
-        return
-    moment = datetime.now(UTC)
-    slots = [moment := schedule.after(moment) for _ in range(3)]
-    shown = ", ".join(
-        f"{slot.astimezone(settings.timezone):%Y-%m-%d %H:%M:%S %Z}" for slot in slots
-    )
-    findings.add("ok", f"{mode}, {schedule}; next at {shown}").next = slots
+        state = file.state().url
+        environment.check_state(findings.about("state"), state)
+    return jobs, state
 
 
 def _check_job(findings: Findings, job: Job) -> None:

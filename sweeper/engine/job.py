@@ -9,6 +9,7 @@ import msgspec
 
 from sweeper.caching import cached_property
 from sweeper.config.fleet import FleetSettings, TableSettings, TableSpec
+from sweeper.config.hours import Hours
 from sweeper.config.jobs import DestructiveSettings, JobSettings
 from sweeper.config.section import UTC_ZONE, Headers, Section, SinkName
 from sweeper.db.database import ConnectionOptions
@@ -49,6 +50,12 @@ class Job:
         return bool(self.fleet.locating_columns) or not self.migrates
 
     @property
+    def waits_for(self) -> dict[str, str]:
+        """The jobs that must run before this one, by the key that names each."""
+        keys = {"follows": self.settings.follows, "after": self.settings.after}
+        return {key: name for key, name in keys.items() if name}
+
+    @property
     def archive(self) -> str | None:
         """The name of the sink that it archives to."""
         return next(self.settings.find(SinkName), None) if self.restore else None
@@ -73,6 +80,7 @@ class Job:
         )
 
     def record(self, *, served: bool = False) -> JobRecord:
+        hours, zone = self.settings.hours, self.settings.timezone.key
         return JobRecord(
             name=self.name,
             kind=self.settings.kind,
@@ -82,6 +90,8 @@ class Job:
             budget=self.settings.budget.total_seconds(),
             destroys=self.settings.destroys,
             filters_by_scope=self.filters_by_scope,
+            follows=self.settings.follows,
+            hours=Hours.parse(hours, zone) if hours else None,
             after=self.settings.after,
             pause_after=self.settings.pause_after,
             start_delay=self.settings.start_delay.total_seconds(),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import incidents, lineage, report, scheduling
+from sweeper.engine import following, incidents, lineage, report, scheduling
 from sweeper.engine.approvals import decisions
 from sweeper.engine.context import Pass
 from sweeper.engine.holds import checks
@@ -114,7 +114,7 @@ class Runner:
         try:
             self.state.prepare(create=True)
             with self.state.write() as tx:
-                jobs.register(tx, job.record())
+                following.register(tx, job)
             tidy(self.state)  # there may be no worker to do it
             while not (finished := self._try_by_hand(job, request, wait)):
                 self.shutdown.wait(_POLL)
@@ -135,7 +135,7 @@ class Runner:
             if wait:
                 span = timedelta() if lease or run.finished else _YIELD_FOR
                 jobs.await_turn(tx, job.name, span, urgent=run.restores and not run.plan)
-        return self._carry_out(job, run, lease)
+        return self._carry_out(job, run, lease, by_hand=True)
 
     def _monitor_of(self, job: Job) -> HoldMonitor:
         known = self._monitors.get(job.name)
@@ -145,20 +145,27 @@ class Runner:
         self, tx: Tx, job: Job, run: Run, readings: Readings, wait: bool
     ) -> tuple[Run, Lease | None]:
         """Start the run, or end it as refused. With `wait`, a busy job does neither."""
+        is_preview = run.plan
         run.plan |= job.settings.mode == "plan" and not run.restores
         refusal = self._refusal(tx, job, run, readings)
+        if not (refusal or is_preview) and (why := following.refusal(tx, job, run)):
+            refusal = "held", why
         if refusal is None:
             if not (run.plan or run.restores):
                 decisions.expire(tx, job)
                 run = decisions.continuation(tx, run)
+            if not is_preview:
+                run = following.take_over(tx, job, run)
             return run, scheduling.start(tx, run, self.state.settings.lease)
         if refusal[0] != "busy" or not wait:
             runs.end(tx, run, *refusal)
         return run, None
 
-    def _carry_out(self, job: Job, run: Run, lease: Lease | None) -> Finished | None:
+    def _carry_out(
+        self, job: Job, run: Run, lease: Lease | None, by_hand: bool = False
+    ) -> Finished | None:
         if lease:
-            return self._perform(job, run, lease)
+            return self._perform(job, run, lease, by_hand)
         return self._announce(Finished(run)) if run.finished else None
 
     def _refusal(
@@ -190,10 +197,12 @@ class Runner:
                 jobs.lock(tx, job)
                 yield tx
 
-    def _perform(self, job: Job, run: Run, lease: Lease) -> Finished:
+    def _perform(self, job: Job, run: Run, lease: Lease, by_hand: bool) -> Finished:
         keeper = LeaseKeeper(self.state, lease)
         with keeper.kept():
             sweep = Pass(job, run, keeper, self.shutdown, self._monitor_of(job))
+            if by_hand:  # it may have taken over an approval's continuation
+                sweep.stopping.ignore_hours()
             with self._watcher(sweep, sweep.report):
                 _work(sweep)
             _set_outcome(sweep)
@@ -293,6 +302,12 @@ def _record(sweep: Pass, keeper: LeaseKeeper) -> None:
     run.finished_at = sweep.now()
 
 
+def _did_its_work(sweep: Pass) -> bool:
+    """Whether the pass came to the end of its work, and any failures were only a part of it."""
+    left = sweep.stopped or sweep.more or sweep.report.complete is False
+    return sweep.run.outcome in ("ok", "partial") and not left
+
+
 def _store_outcome(tx: Tx, sweep: Pass) -> None:
     run, stop = sweep.run, sweep.stopping.stop
     runs.end(tx, run, run.outcome, run.reason)
@@ -301,6 +316,9 @@ def _store_outcome(tx: Tx, sweep: Pass) -> None:
         sweep.guard.finish(tx)
     if run.whole:
         health.record(tx, run, report.measures(sweep.report))
+        if _did_its_work(sweep):
+            health.mark_completed(tx, run)
+        following.after_pass(tx, sweep.job, run)
     incidents.after_pass(tx, run, cut_short=sweep.stopping.cut_short)
     if stop and stop.resumable:
         scheduling.continue_in_next_pass(tx, run)

@@ -2,11 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from sweeper.engine import incidents, lineage
+from sweeper.engine import following, incidents, lineage
 from sweeper.engine.holds import checks
 from sweeper.engine.holds.checks import Readings
-from sweeper.engine.requests import Request
-from sweeper.state import jobs, leases, pauses, runs, slots, unit_failures, workers
+from sweeper.engine.requests import LONGEST_QUEUE, Request
+from sweeper.state import health, jobs, leases, pauses, runs, slots, unit_failures, workers
 from sweeper.state.database import Tx
 from sweeper.state.jobs import JobRecord
 from sweeper.state.leases import Lease
@@ -19,18 +19,32 @@ _HEAD_START = timedelta(seconds=2)
 
 def next_runs(tx: Tx, job: JobRecord, worker: str, readings: Readings, *, lock: bool) -> list[Run]:
     """The runs that a worker should start: none while a manual run waits, else a request, else
-    the due slots. A held request is returned, to end as `held`; a held slot stays due.
+    the due slots. A held request that need not wait is returned, to end as `held`; a held slot
+    stays due.
     """
     if jobs.is_awaited(tx, job.name):
         return []
-    if queued := runs.queue(tx, job.name, 1, lock=lock):
-        return queued
+    for request in runs.queue(tx, job.name, LONGEST_QUEUE):
+        if not _must_wait(tx, job, request, readings):
+            run = runs.get(tx, request.id, lock=True) if lock else request
+            if run and run.outcome == "queued":  # it may have been cancelled just now
+                return [run]
     due = _due(tx, job)
     if not due:
         return []
     ready = [_run(tx, job, shard, due[shard], worker) for shard in _open_to(tx, job, due, worker)]
     held = ready and checks.find(tx, job, ready[0], pauses.in_force(tx), readings)
     return [] if held else ready
+
+
+def _must_wait(tx: Tx, job: JobRecord, run: Run, readings: Readings) -> bool:
+    """Whether a queued run stays queued: a follower's for any hold, an approval's for `hours`."""
+    if not run.automatic or job.mode == "off":
+        return False
+    found = checks.find(tx, job, run, pauses.in_force(tx), readings)
+    if run.trigger == "follows":
+        return bool(found) or following.is_reserved(tx, run)
+    return any(hold.name == "hours" for hold in found)
 
 
 def conflicting_lease(tx: Tx, job: str, shard: Shard) -> Lease | None:
@@ -55,6 +69,8 @@ def mark_lost(tx: Tx, job: str) -> list[Run]:
             run.more = True
             lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
             continue_in_next_pass(tx, run)
+            if run.whole:
+                health.completes_round(tx, run, succeeded=False)
     for run in lost:
         incidents.after_pass(tx, run)
     return lost

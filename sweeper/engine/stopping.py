@@ -77,6 +77,9 @@ class StopController:
         if self.stop and (budget or self.stop is not OUT_OF_BUDGET):
             raise Stopped
 
+    def ignore_hours(self) -> None:
+        self._job.hours = None
+
     def request_stop(self, stop: Stop) -> None:
         """Keep this reason, unless an earlier one is at least as important."""
         if _priority(stop) > _priority(self.stop):

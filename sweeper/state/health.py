@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import groupby
 
 import msgspec
+import sqlalchemy as sa
 
 from sweeper.state.database import Tx, matching
 from sweeper.state.runs import Run
@@ -43,15 +44,29 @@ def record(tx: Tx, run: Run, measures: Measures) -> None:
         row["last_success_at"] = tx.now
     if row:
         tx.put(health, [{**run.part.key(run.job), **row}])
-    if completed:
-        first = matching(health, **run.part.key(run.job)) & health.c.first_completed_at.is_(None)
-        tx.execute(health.update().where(first).values(first_completed_at=tx.now))
+
+
+def mark_completed(tx: Tx, run: Run) -> None:
+    """Record that the run's shard has done its work once, which is what `after` waits for."""
+    first = matching(health, **run.part.key(run.job)) & health.c.first_completed_at.is_(None)
+    tx.execute(health.update().where(first).values(first_completed_at=tx.now))
 
 
 def first_completed(tx: Tx, job: str) -> datetime | None:
-    """When every shard of the job had first completed a pass."""
-    sets = [[r.first_completed_at or r.last_completed_at for r in rows] for rows in _sets(tx, job)]
+    """When every shard of the job had first done its work."""
+    sets = [[row.first_completed_at for row in rows] for rows in _sets(tx, job)]
     return min((max(filter(None, times)) for times in sets if all(times)), default=None)
+
+
+def completes_round(tx: Tx, run: Run, *, succeeded: bool) -> bool:
+    """Record how a shard's pass ended. True once the last pass of each has succeeded anew."""
+    own = matching(health, **run.part.key(run.job))
+    tx.execute(health.update().where(own).values(round_done=succeeded))
+    done = matching(health, job=run.job, shards=run.shards, round_done=True)
+    if tx.scalar(sa.select(sa.func.count()).where(done)) < run.shards:
+        return False
+    tx.execute(health.update().where(done).values(round_done=False))
+    return True
 
 
 def read(tx: Tx, job: str) -> Health:
@@ -69,7 +84,9 @@ def read(tx: Tx, job: str) -> Health:
 
 
 def _sets(tx: Tx, job: str) -> list[list[_Row]]:
-    rows = tx.all(health.select().where(health.c.job == job).order_by(health.c.shards), _Row)
+    # Only these columns, since `doctor` reads a state that it may not migrate.
+    query = sa.select(*(health.c[name] for name in _Row.__struct_fields__))
+    rows = tx.all(query.where(health.c.job == job).order_by(health.c.shards), _Row)
     grouped = [list(group) for _, group in groupby(rows, lambda row: row.shards)]
     return [group for group in grouped if len(group) == group[0].shards]
 

@@ -13,7 +13,7 @@ from sweeper.state.pauses import Pause
 from sweeper.state.tables import holds
 
 LOADS = ("cpu_throttled", "loop_lag", "replica_lag", "sql")
-HOLDS = ("off", "paused", "after", "start_delay", "disk", *LOADS)
+HOLDS = ("off", "paused", "after", "start_delay", "disk", *LOADS, "hours")
 # How long a measured hold lasts once its observer has stopped confirming it.
 SHELF_LIFE = timedelta(seconds=15)
 
@@ -32,7 +32,13 @@ def from_state(
     off = [Hold("off", f'{job.name} has mode = "off"')] if job.mode == "off" else []
     destroys = job.destroys and job.mode == "on"
     stopping = [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope)]
-    return off + stopping + _waiting(tx, job, worker)
+    return off + stopping + _waiting(tx, job, worker) + _outside_hours(tx, job)
+
+
+def _outside_hours(tx: Tx, job: JobRecord) -> list[Hold]:
+    if job.hours is None or tx.now in job.hours:
+        return []
+    return [Hold("hours", f"hours: outside {job.hours} until {instant(job.hours.opens(tx.now))}")]
 
 
 def _waiting(tx: Tx, job: JobRecord, worker: str | None) -> list[Hold]:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 import sqlalchemy as sa
 
+from sweeper.config.hours import Hours
 from sweeper.config.schedule import Schedule
 from sweeper.state.database import Tx
 from sweeper.state.tables import jobs
@@ -22,11 +23,28 @@ class JobRecord(msgspec.Struct, kw_only=True):
     budget: float  # seconds
     destroys: bool
     filters_by_scope: bool | None = None
+    follows: str | None = None
+    hours: Hours | None = None
     after: str | None = None
     start_delay: float | None = None  # seconds
     pause_after: int | None = None
     since: datetime | None = None  # when it took on this mode and schedule
     served: bool = False  # by workers, rather than by `sweeper run` alone
+
+    def free_from(self, due: datetime, now: datetime) -> datetime:
+        """From when its `hours` let a pass that is `due` start, unbroken until now.
+
+        A time in the past says since when it has been due and free to run.
+        """
+        return max(due, self.hours.opens(max(due, now))) if self.hours else due
+
+    @property
+    def timing(self) -> str | None:
+        """When workers start it, in words. None if they do so only when asked."""
+        start = f"follows {self.follows}" if self.follows else self.schedule
+        if start and self.hours:
+            return f"{start}, hours {self.hours}"
+        return str(start) if start else None
 
 
 def register(tx: Tx, record: JobRecord) -> None:
@@ -45,6 +63,12 @@ def register(tx: Tx, record: JobRecord) -> None:
 def lock(tx: Tx, name: str) -> JobRecord:
     """Take the job's row until the transaction ends. Claims on one job queue up here."""
     return tx.all(jobs.select().where(jobs.c.name == name).with_for_update(), JobRecord)[0]
+
+
+def lock_followers(tx: Tx, name: str) -> list[JobRecord]:
+    """Lock the jobs that follow this one and are not off."""
+    query = jobs.select().where(jobs.c.follows == name, jobs.c.mode != "off", ~jobs.c.retired)
+    return tx.all(query.order_by(jobs.c.name).with_for_update(), JobRecord)
 
 
 def await_turn(tx: Tx, name: str, span: timedelta, urgent: bool) -> None:

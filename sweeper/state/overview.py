@@ -73,7 +73,7 @@ def overview(state: State) -> Overview:
 
 def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatus:
     measured = health.read(tx, job.name)
-    due = slots.next_due(tx, job).values()
+    due = slots.first_due(tx, job)
     open_ended = [
         p.since for p in paused if not p.until and p.stops(job.name, job.destroys, p.scope)
     ]
@@ -85,7 +85,7 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
         job=job.name,
         kind=job.kind,
         mode=job.mode,
-        schedule=str(job.schedule) if job.schedule else None,
+        schedule=job.timing,
         shards=job.shards,
         budget_seconds=job.budget,
         holds=holds.from_state(tx, job, paused) + holds.measured(tx, job.name),
@@ -93,8 +93,8 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
         running=[lease.run_id for lease in leases.live(tx, job.name)],
         last_run=_last_run(tx, job.name, for_health=False),
         last_pass_failed=last_real.outcome in ("failed", "lost") if last_real else None,
-        next_due_at=min(due) if due and job.mode != "off" else None,
-        success_due_at=_success_due(job, measured.last_success_at),
+        next_due_at=job.free_from(due, tx.now) if due and job.mode != "off" else None,
+        success_due_at=_success_due(tx, job, measured.last_success_at),
         failing_units=failing,
         failing_since=failing_since,
         quarantined_events=quarantined,
@@ -114,8 +114,17 @@ def _last_run(tx: Tx, job: str, for_health: bool) -> runs.Run | None:
     return next((run for run in passes if run and run.outcome not in ("ok", "planned")), newest)
 
 
-def _success_due(job: jobs.JobRecord, last_success: datetime | None) -> datetime | None:
-    if job.mode != "on" or job.schedule is None or job.since is None:
+def _success_due(tx: Tx, job: jobs.JobRecord, last_success: datetime | None) -> datetime | None:
+    if job.mode != "on" or job.since is None:
         return None
-    slot = job.schedule.after(max(job.since, last_success or job.since))
-    return slot + timedelta(seconds=job.budget)
+    since = max(job.since, last_success or job.since)
+    if job.follows:
+        due = runs.first_followed(tx, job.name, since)
+    else:
+        due = job.schedule.after(since) if job.schedule else None
+    if due is None:
+        return None
+    start, budget = job.free_from(due, due), timedelta(seconds=job.budget)
+    if job.hours and start + budget > (closes := job.hours.closes(start)):
+        start = job.hours.opens(closes)  # the pass may be stopped, and end in the next window
+    return start + budget

@@ -32,6 +32,7 @@ _WORST_FIRST: tuple[Outcome, ...] = (
     *("queued", "running", "ok", "planned"),
 )
 _SCHEDULED = ("schedule", "follow-up")
+_AUTOMATIC = (*_SCHEDULED, "follows", "approval")
 NO_JOB = "(jobs)"  # the job of a parent run
 # The root request key, also of a run that was stored without one.
 ROOT = sa.func.coalesce(runs.c.root_request_key, runs.c.id)
@@ -102,11 +103,16 @@ class Run(msgspec.Struct, kw_only=True):
     @property
     def obeys_pauses(self) -> bool:
         """False for a restore, and for a manual plan, so that one can pause and then preview."""
-        return not self.restores and (not self.plan or self.scheduled)
+        return not self.restores and (not self.plan or self.automatic)
 
     @property
     def scheduled(self) -> bool:
         return self.trigger in _SCHEDULED
+
+    @property
+    def automatic(self) -> bool:
+        """Whether Sweeper chooses when it runs, since nobody has asked for a pass now."""
+        return self.trigger in _AUTOMATIC
 
     @property
     def finished(self) -> bool:
@@ -204,7 +210,7 @@ def last_pass(
 
     `for_health` also skips narrowed passes and the plans that someone asked for.
     """
-    unasked = ~runs.c.plan | runs.c.trigger.in_(_SCHEDULED)
+    unasked = ~runs.c.plan | runs.c.trigger.in_(_AUTOMATIC)
     whole = (runs.c.scope.is_(None), runs.c.tenant.is_(None), unasked) if for_health else ()
     query = runs.select().where(
         matching(runs, **(shard.key(job) if shard else {"job": job})),
@@ -214,6 +220,21 @@ def last_pass(
         *whole,
     )
     return tx.first(query.order_by(runs.c.id.desc()).limit(1), Run)
+
+
+def last_child(tx: Tx, parent: str, job: str) -> Run | None:
+    """The job's pass that ended last under a parent."""
+    query = runs.select().where(matching(runs, parent=parent, job=job))
+    return tx.first(query.order_by(runs.c.finished_at.desc(), runs.c.id.desc()).limit(1), Run)
+
+
+def first_followed(tx: Tx, job: str, since: datetime | None) -> datetime | None:
+    """When `follows` first queued a run of the job from `since` on."""
+    query = sa.select(runs.c.requested_at).where(matching(runs, job=job, trigger="follows"))
+    if since:
+        query = query.where(runs.c.id >= ulid_floor(since), runs.c.requested_at >= since)
+    found: datetime | None = tx.scalar(query.order_by(runs.c.id).limit(1))
+    return found
 
 
 def cancel(tx: Tx, run_id: str, actor: str) -> Run:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import datetime
 
+from sweeper.state import runs
 from sweeper.state.database import Tx
 from sweeper.state.jobs import JobRecord
 from sweeper.state.shards import Shard
@@ -26,6 +27,13 @@ def next_due(tx: Tx, job: JobRecord) -> dict[Shard, datetime]:
         last = max(filter(None, [*over, taken[shard.of].get(shard.number)]), default=None)
         due[shard] = first if last is None else max(first, job.schedule.after(last))
     return due
+
+
+def first_due(tx: Tx, job: JobRecord) -> datetime | None:
+    """The job's first slot not yet taken, or when a follower's oldest waiting run was queued."""
+    if job.follows:
+        return min((run.requested_at for run in runs.queue(tx, job.name, 1)), default=None)
+    return min(next_due(tx, job).values(), default=None)
 
 
 def unfinished(tx: Tx, job: str) -> dict[Shard, str | None]:

@@ -64,6 +64,8 @@ jobs = _table(
     Column("after", Text),
     Column("start_delay", Float),
     Column("pause_after", Integer),
+    Column("follows", Text),
+    Column("hours", JSON),
 )
 
 workers = _table(
@@ -102,6 +104,7 @@ health = _table(
     Column("oldest_pending_at", Instant),
     Column("levels", JSON),
     Column("first_completed_at", Instant),
+    Column("round_done", Boolean),
 )
 
 runs = _table(

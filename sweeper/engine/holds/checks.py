@@ -46,7 +46,8 @@ class Readings:
 def find(tx: Tx, job: JobRecord, run: Run, paused: list[Pause], readings: Readings) -> list[Hold]:
     """Every hold on the run's job, whether or not it stops this run."""
     found = holds.from_state(tx, job, paused, run.scope, run.actor) + readings.holds
-    return [hold for hold in found if run.scheduled or hold.name != "start_delay"]
+    applies = {"start_delay": run.scheduled, "hours": run.automatic}
+    return [hold for hold in found if applies.get(hold.name, True)]
 
 
 def first_stopping(run: Run, found: list[Hold]) -> Hold | None:
