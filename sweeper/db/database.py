@@ -1,7 +1,6 @@
 """A database: its connections, and transactions that time out and are retried."""
 
 import copy
-import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -14,6 +13,8 @@ from sweeper.config.urls import DatabaseUrl
 from sweeper.db import dialects, times
 from sweeper.db.dialects import Dialect
 from sweeper.db.options import ConnectionOptions as ConnectionOptions
+from sweeper.db.options import Rank as Rank
+from sweeper.db.pool import Pool, Prepare
 from sweeper.db.protocols import Row as Row
 from sweeper.db.queue import WriteQueue
 from sweeper.db.table import Table
@@ -37,8 +38,8 @@ class Database:
         self.dialect = dialects.named(url.dialect)
         self.schema: str | None = None
         self.uses_utc = options.own
-        self._pool = self._new_pool() if pooled else None
-        self._kept: dict[int, sa.Connection | None] = {}  # by thread
+        self._rank = Rank.STATE if options.own else Rank.WORK
+        self._pool = Pool(url, options, lasting=pooled)
         exclusive = self.dialect.writes_are_exclusive
         self._writers = WriteQueue(url, 2 * options.lock_timeout) if exclusive else None
 
@@ -65,6 +66,12 @@ class Database:
         view.uses_utc = True
         return view
 
+    def at_rank(self, rank: Rank) -> Self:
+        """A view whose transactions wait for a connection at this rank."""
+        view = copy.copy(self)
+        view._rank = rank
+        return view
+
     def utc_block(self, connection: sa.Connection) -> AbstractContextManager[None]:
         """As `in_utc`, for part of a transaction."""
         return self.dialect.utc_block(connection)
@@ -89,35 +96,21 @@ class Database:
         """
         if write and self.options.read_only:
             raise SweeperError(f"a plan tried to write to {self.url}")
-        _connecting.set(self)
         turn = self._writers.turn() if write and self._writers else nullcontext()
-        try:
-            with turn, self._lend() as connection, connection.begin():
-                self.dialect.begin(self, connection, write=write, ddl=ddl)
-                yield connection
-        except sa.exc.DBAPIError as error:
-            if error.connection_invalidated:  # the pool's others are most likely dead too
-                self.close()
-            ours = self._translate(error.orig or error)
-            places = getattr(error, "__notes__", [])  # such as a migration's file and line
-            ours.args = (": ".join([*places, str(ours)]),)
-            raise ours from None
-        except self.dialect.driver_error as error:
-            raise self._translate(error) from None
 
-    @contextmanager
-    def kept_open(self) -> Iterator[None]:
-        """Share one connection between this thread's transactions, if there is no pool."""
-        thread = threading.get_ident()
-        if self._pool or thread in self._kept:
-            yield
-            return
-        self._kept[thread] = None
-        try:
-            yield
-        finally:
-            if connection := self._kept.pop(thread):
-                connection.close()
+        def begin(connection: sa.Connection) -> bool:
+            connection.begin()
+            return self.dialect.begin(self, connection, write=write, ddl=ddl)
+
+        with turn, self._lend(begin) as connection:
+            begun = connection.get_transaction()
+            assert begun
+            with begun:
+                yield connection
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Meanwhile, keep connections between transactions even if it is not `pooled`."""
+        return self._pool.kept_open()
 
     def read(self, action: Callable[[sa.Connection], T]) -> T:
         """Run `action` in a transaction of its own, and again after a transient error."""
@@ -164,8 +157,7 @@ class Database:
 
     def close(self) -> None:
         """Close the pool's connections. A later transaction opens new ones."""
-        if self._pool:
-            self._pool.dispose()
+        self._pool.close()
 
     def _transact(self, action: Callable[[sa.Connection], T], write: bool, ddl: bool = False) -> T:
         def attempt() -> T:
@@ -183,32 +175,23 @@ class Database:
 
         return self.dialect.fetch(connection, run)
 
-    def _lend(self) -> AbstractContextManager[sa.Connection]:
-        """This thread's kept connection if it is free, or else another one."""
-        thread = threading.get_ident()
-        if thread in self._kept:
-            kept = self._kept[thread] = self._kept[thread] or self._connection()
-            if not kept.in_transaction():
-                return nullcontext(kept)
-        return self._connection()
+    @contextmanager
+    def _lend(self, prepare: Prepare) -> Iterator[sa.Connection]:
+        """Borrow a connection, and raise the driver's errors as ours."""
+        try:
+            with self._pool.lend(self._rank, self._connection, prepare) as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            ours = self._translate(error.orig or error)
+            places = getattr(error, "__notes__", [])  # such as a migration's file and line
+            ours.args = (": ".join([*places, str(ours)]),)
+            raise ours from None
+        except self.dialect.driver_error as error:
+            raise self._translate(error) from None
 
     def _connection(self) -> sa.Connection:
-        engine = _engine(self.dialect)
-        if self._pool is None:
-            return engine.connect()
-        if engine.dialect.server_version_info is None:  # it learns that from its own first one
-            engine.connect().close()
-        return sa.Connection(engine, self._pool.connect())
-
-    def _new_pool(self) -> sa.Pool:
-        return sa.QueuePool(
-            self._connect,
-            pool_size=8,
-            max_overflow=-1,  # a job's `concurrency` is the limit
-            use_lifo=True,
-            pre_ping=self.options.own and not self.url.file,
-            dialect=_engine(self.dialect).dialect,
-        )
+        _connecting.set(self)
+        return _engine(self.dialect).connect()
 
     def _connect(self) -> Any:
         return self.dialect.connect(self)

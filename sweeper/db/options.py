@@ -1,9 +1,20 @@
 """The options of a database's connections."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from zoneinfo import ZoneInfo
 
 from sweeper.retry import Retry
+
+
+class Rank(IntEnum):
+    """A transaction's claim on a server's connections. Each has one that no lower rank can take."""
+
+    WORK = 0
+    NESTED = 1  # inside another transaction, or a hold's probe
+    STATE = 2
+    LEASE = 3
 
 
 @dataclass(frozen=True)
@@ -20,3 +31,6 @@ class ConnectionOptions:
     time_zone: ZoneInfo | None = None  # of the tables whose mapping gives none
     own: bool = False  # the state: it may be created, and its values are typed
     retry: Retry = field(default_factory=Retry)
+    job: str | None = None  # whose connections they are
+    # Called each second of a wait for a connection. It ends the wait by raising.
+    while_waiting: Callable[[], None] = lambda: None

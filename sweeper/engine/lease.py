@@ -42,7 +42,7 @@ class LeaseKeeper:
 
     def _renew(self) -> None:
         asked = time.monotonic()
-        with self.state.write() as tx:
+        with self.state.renewal() as tx:
             leases.renew(tx, self.lease, self.state.settings.lease)
         self._renewed = asked
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sweeper.caching import cached_property
 from sweeper.config.state import StateSettings
 from sweeper.db import dialects
-from sweeper.db.database import ConnectionOptions, Database
+from sweeper.db.database import ConnectionOptions, Database, Rank
 from sweeper.disk import make_private_file
 from sweeper.errors import (
     Denied,
@@ -118,10 +118,14 @@ class State:
             self._database.dialect.unblock_readers(self._database)
 
     def read(self) -> AbstractContextManager[Tx]:
-        return self._transaction(write=False)
+        return self._transaction(self._database, write=False)
 
     def write(self) -> AbstractContextManager[Tx]:
-        return self._transaction(write=True)
+        return self._transaction(self._database, write=True)
+
+    def renewal(self) -> AbstractContextManager[Tx]:
+        """A short write that keeps something from expiring. A connection is reserved for these."""
+        return self._transaction(self._database.at_rank(Rank.LEASE), write=True)
 
     def watch(self, look: Callable[[Tx], T], done: Callable[[T], bool], timeout: timedelta) -> T:
         """Poll with `look` until its result is `done` or time runs out, and return that result."""
@@ -137,12 +141,12 @@ class State:
         self._database.close()
 
     @contextmanager
-    def _transaction(self, write: bool) -> Iterator[Tx]:
+    def _transaction(self, database: Database, write: bool) -> Iterator[Tx]:
         if file := self.settings.url.file:  # its driver would make it readable by all
             with suppress(OSError):  # opening it will say what is wrong
                 make_private_file(file)
         try:
-            with self._database.transaction(write=write) as connection:
+            with database.transaction(write=write) as connection:
                 yield Tx(connection)
         except SweeperError as error:
             if type(error) in (SweeperError, Transient, Locked, TimedOut, Denied, Rejected):

@@ -62,7 +62,7 @@ def listening(event, listener):
 @contextmanager
 def watching_connections(postgres):
     """Yields a list that gains the sweeper's server processes at each of its commits."""
-    query = "SELECT pid FROM pg_stat_activity WHERE application_name = 'sweeper'"
+    query = "SELECT pid FROM pg_stat_activity WHERE application_name LIKE 'sweeper%'"
     samples, lock = [], threading.Lock()
 
     def sample(connection):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from sweeper.config.backends import Backend
+from sweeper.config.urls import DatabaseUrl
 from sweeper.db.dialects.partitions import Partitioner
 from sweeper.db.dialects.rights import Lack, Privilege, Verb
 from sweeper.db.dialects.row_operations import RowOperations
@@ -104,14 +105,29 @@ class Dialect(RowOperations):
     def connect(self, database: DatabaseLike) -> Any:
         """Open a connection of the driver's."""
 
+    @abstractmethod
+    def servers(self, url: DatabaseUrl) -> list[str]:
+        """The addresses at which the URL's server may be. A file has none."""
+
+    @abstractmethod
+    def close_and_wait(self, db: sa.Connection) -> None:
+        """Close a connection, and wait a moment for the server to stop counting it."""
+
+    @abstractmethod
+    def idle_for(self, driver: Any) -> float:
+        """The seconds since a server last worked for a driver's connection. Any thread may ask."""
+
     @property
     @abstractmethod
     def writes_are_exclusive(self) -> bool:
         """Whether a write transaction keeps all other writers out of the whole database."""
 
     @abstractmethod
-    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> None:
-        """Start a transaction with the database's timeouts, schema and time zone."""
+    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> bool:
+        """Start a transaction with the database's timeouts, schema and time zone.
+
+        Return False if it is to write and the server takes no writes, as after a failover.
+        """
 
     @abstractmethod
     def utc_block(self, db: sa.Connection) -> AbstractContextManager[None]:

@@ -1,11 +1,13 @@
 """PostgreSQL's transactions and errors. No setting outlives its transaction, for PgBouncer."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 
+from sweeper.config.urls import DatabaseUrl
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.postgresql.rights import BYPASS_POLICIES
 from sweeper.db.protocols import DatabaseLike
@@ -22,7 +24,8 @@ _PERMANENT_AT_CONNECT = ("authentication failed", "does not exist", "no password
 # The zone, the order of dates and the style of intervals give the user's SQL its meaning, so they
 # stay as the database, the role or the URL has them. `ISO` only says how dates are printed.
 _SETTINGS = """
-SELECT set_config('statement_timeout', %s, true), set_config('lock_timeout', %s, true),
+SELECT current_setting('transaction_read_only'),
+    set_config('statement_timeout', %s, true), set_config('lock_timeout', %s, true),
     set_config('idle_in_transaction_session_timeout', %s, true),
     set_config('DateStyle', coalesce(%s::text, current_setting('DateStyle')), true),
     set_config('extra_float_digits', '3', true),
@@ -57,7 +60,20 @@ class PostgresConnections(Dialect):
 
         return driver.connect(database)
 
-    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> None:
+    def servers(self, url: DatabaseUrl) -> list[str]:
+        from sweeper.db.dialects.postgresql.addresses import Address
+
+        return Address(url.address).servers
+
+    def close_and_wait(self, db: sa.Connection) -> None:
+        driver: Any = db.connection.dbapi_connection
+        with driver.awaiting_exit():
+            db.close()
+
+    def idle_for(self, driver: Any) -> float:
+        return max(0.0, time.monotonic() - float(driver.idle_since))
+
+    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> bool:
         driver: Any = db.connection.dbapi_connection
         driver.read_only = None if write else True
         options = database.options
@@ -65,9 +81,11 @@ class PostgresConnections(Dialect):
         limits = [f"{round(t * 1000)}ms" for t in timeouts]
         schema = database.schema and quoted(database.schema)
         dates = None if ddl else "ISO"  # a migration may turn dates into text, and we read none
-        db.exec_driver_sql(_SETTINGS, (*limits, dates, str(options.row_security), schema))
+        settings = (*limits, dates, str(options.row_security), schema)
+        read_only = db.exec_driver_sql(_SETTINGS, settings).scalar() == "on"
         if database.uses_utc:
             db.exec_driver_sql(_SET_STYLES, _UTC_STYLES)
+        return not (write and read_only)
 
     @contextmanager
     def utc_block(self, db: sa.Connection) -> Iterator[None]:

@@ -1,10 +1,14 @@
 """Connects with psycopg. It is slow to import, so this module is loaded only when needed."""
 
 import math
+import os
 import re
+import socket
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import psycopg
@@ -12,11 +16,13 @@ from psycopg.abc import Buffer, PQGen
 from psycopg.adapt import AdaptersMap, Loader
 from psycopg.types.string import TextLoader
 
+from sweeper.db.dialects.postgresql.addresses import Address
 from sweeper.db.protocols import DatabaseLike
 
 T = TypeVar("T")
 
 _CONNECT_TIMEOUT = 5
+_EXIT_TIMEOUT = 0.5
 # The server enforces the statement timeout. This is how much longer we wait for a frozen one.
 _GRACE = 2
 _TYPES_WITH_INSTANTS = ("timestamptz", "tstzrange", "tstzmultirange")
@@ -25,28 +31,60 @@ _CALENDAR_REPEATS = 400  # years
 
 
 def connect(database: DatabaseLike) -> psycopg.Connection[Any]:
-    connection = _Connection.connect(
+    address = Address(database.url.address)
+    options: dict[str, Any] = address.name_option(database.options.job) | address.trust_options()
+    attempt = partial(
+        _Connection.connect,
         database.url.address,
         password=database.url.password,
         context=None if database.options.own else _text_adapters(),
         prepare_threshold=None,  # PgBouncer would send a prepared name to the wrong server
         connect_timeout=_CONNECT_TIMEOUT,
         client_encoding="UTF8",
-        fallback_application_name="sweeper",
+        **options,
     )
+    connection = _to_primary(attempt) if address.leaves_host_open else attempt()
     # Under a stricter default, a statement would not see what committed while it waited.
     connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
     connection.answer_timeout = database.options.statement_timeout + _GRACE
     return connection
 
 
+def _to_primary(attempt: Callable[..., "_Connection"]) -> "_Connection":
+    """Connect to the host that takes writes, or else to any. libpq would take the first."""
+    try:
+        return attempt(target_session_attrs="read-write")
+    except psycopg.OperationalError as error:
+        if "session is read-only" not in str(error):
+            raise
+    return attempt()
+
+
 class _Connection(psycopg.Connection[Any]):
     """A connection that gives up on a server that has stopped answering."""
 
     answer_timeout = math.inf
+    idle_since = math.inf  # on the monotonic clock
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
-        return super().wait(self._timed(gen), *args, **kwargs)
+        self.idle_since = math.inf
+        try:
+            return super().wait(self._timed(gen), *args, **kwargs)
+        finally:
+            self.idle_since = time.monotonic()
+
+    @contextmanager
+    def awaiting_exit(self) -> Iterator[None]:
+        """After the block, wait for the server to hang up, as it does once its process is gone."""
+        if self.closed:
+            yield
+            return
+        with socket.socket(fileno=os.dup(self.fileno())) as copy:
+            yield
+            with suppress(OSError):
+                copy.settimeout(_EXIT_TIMEOUT)
+                while copy.recv(4096):
+                    pass
 
     def _timed(self, operation: PQGen[T]) -> PQGen[T]:
         """The operation with a deadline. psycopg resumes it often, even if nothing has arrived."""

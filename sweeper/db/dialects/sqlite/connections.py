@@ -11,13 +11,15 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
+from sweeper.config.urls import DatabaseUrl
 from sweeper.db.dialects.base import Dialect
 from sweeper.db.dialects.sqlite import times
 from sweeper.db.protocols import DatabaseLike
-from sweeper.errors import Locked, Rejected, SweeperError, TimedOut
+from sweeper.errors import Locked, Mistake, Rejected, SweeperError, TimedOut
 
 # Some tens of milliseconds of work. Each look at the clock has to take Python's lock.
 _STEPS_BETWEEN_CHECKS = 2_000_000
+_OLDEST = (3, 35)  # the first with RETURNING
 
 
 class SQLiteConnections(Dialect):
@@ -28,6 +30,11 @@ class SQLiteConnections(Dialect):
         return sa.create_engine("sqlite://", **options)
 
     def connect(self, database: DatabaseLike) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < _OLDEST:
+            raise Mistake(
+                f"{database.url} needs SQLite 3.35 or newer, and this Python has"
+                f" {sqlite3.sqlite_version}; use a newer build of Python, or Sweeper's image"
+            )
         options = database.options
         # Without `mode=rw`, a mistyped path would become an empty database.
         uri = f"file:{quote(database.url.address)}?mode={'rwc' if options.own else 'rw'}"
@@ -46,7 +53,16 @@ class SQLiteConnections(Dialect):
             connection.execute("PRAGMA query_only = ON")
         return connection
 
-    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> None:
+    def servers(self, url: DatabaseUrl) -> list[str]:
+        return []
+
+    def close_and_wait(self, db: sa.Connection) -> None:
+        db.close()
+
+    def idle_for(self, driver: Any) -> float:
+        return 0
+
+    def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> bool:
         driver = driver_of(db)
         deadline = time.monotonic() + database.options.statement_timeout
         driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
@@ -55,6 +71,7 @@ class SQLiteConnections(Dialect):
             driver.execute(f"PRAGMA foreign_keys = {'OFF' if ddl else 'ON'}")
             # A reader that turns writer fails at once, whatever the timeout.
             driver.execute("BEGIN IMMEDIATE")
+        return True
 
     def utc_block(self, db: sa.Connection) -> AbstractContextManager[None]:
         return nullcontext()  # a connection has no time zone
