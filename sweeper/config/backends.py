@@ -15,4 +15,4 @@ class Backend(NamedTuple):
 SQLITE = Backend("sqlite", "SQLite", is_file=True, has_schemas=False)
 POSTGRESQL = Backend("postgresql", "PostgreSQL", is_file=False, has_schemas=True)
 
-BY_SCHEME = {"sqlite": SQLITE, "postgresql": POSTGRESQL, "postgres": POSTGRESQL}
+BY_SCHEME = {"sqlite": SQLITE} | dict.fromkeys(["postgresql", "postgres", "postgis"], POSTGRESQL)

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from sweeper.caching import cached_property
+from sweeper.config import libpq
 from sweeper.config.backends import BY_SCHEME, Backend
 from sweeper.errors import SweeperError
 from sweeper.redaction import conceal, sounds_secret
 
 _SCHEME = re.compile(r"(?P<name>[a-z]+)(?:\+\w+)?://", re.I)
-_QUERY = re.compile(r"\?(?=[a-z_]+=[^@]*$|[a-z_]+=[^/]*$)")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*(?::[0-9]+)?", re.ASCII)
@@ -33,6 +34,7 @@ class DatabaseUrl:
         text = text.strip()
         if _NOT_TEXT.search(text):
             raise ValueError("a database URL must be UTF-8, with no NUL character")
+        text = libpq.as_url(text)
         backend, rest = _backend_of(text), text.partition("://")[2]
         if backend is None:
             *others, last = dict.fromkeys(
@@ -40,7 +42,7 @@ class DatabaseUrl:
             )
             raise ValueError(f"a database URL starts with {', '.join(others)} or {last}")
         if not backend.is_file:
-            return cls(backend.name, *_without_password(backend.name, rest))
+            return cls(backend.name, *libpq.parse(rest))
         if not rest.startswith("/") or rest in ("/", "/:memory:"):
             raise ValueError(f"a {backend.title} URL names a file: {' or '.join(_forms(backend))}")
         if re.search(r"\?\w+=", rest):  # they would become part of the file's name
@@ -51,6 +53,16 @@ class DatabaseUrl:
     def file(self) -> Path | None:
         """The database's file, or None if it is on a server."""
         return Path(self.address) if self._is_file else None
+
+    @cached_property
+    def conninfo(self) -> str:
+        """A server's address, with only the options that its driver knows."""
+        return libpq.conninfo(self.address)
+
+    @cached_property
+    def search_path(self) -> str | None:
+        """The schemas in which a server is to look for names, if the URL gives them."""
+        return libpq.search_path(self.address)
 
     @property
     def is_missing_file(self) -> bool:
@@ -80,20 +92,6 @@ def _backend_of(url: str) -> Backend | None:
 def _forms(backend: Backend) -> list[str]:
     start = f"{backend.name}://"
     return [f"{start}/relative", f"{start}//absolute"] if backend.is_file else [start]
-
-
-def _without_password(scheme: str, rest: str) -> tuple[str, str | None]:
-    rest, *query = _QUERY.split(rest, maxsplit=1)
-    login, _, place = rest.rpartition("@")  # the last, since a password may hold one too
-    user, _, password = login.partition(":")
-    options = []
-    for option in query[0].split("&") if query else []:
-        if option.startswith("password="):
-            password = option.removeprefix("password=")
-        else:
-            options.append(option)
-    address = f"{scheme}://" + (f"{quote(unquote(user), safe='')}@" if user else "") + place
-    return address + ("?" + "&".join(options) if options else ""), unquote(password) or None
 
 
 def check_http_url(url: str) -> None:
@@ -146,6 +144,7 @@ def fill_path(template: str, values: Mapping[str, object]) -> str:
 
 def fill_url(template: str, values: Mapping[str, object]) -> str:
     """Fill a template for a URL. No value can change more than the part that it stands in."""
+    template = libpq.as_url(template)
     backend = _backend_of(template)
     if backend and backend.is_file:
         url = fill_path(template.rstrip(), values)

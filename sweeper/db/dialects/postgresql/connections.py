@@ -31,7 +31,8 @@ SELECT current_setting('transaction_read_only'),
     set_config('extra_float_digits', '3', true),
     set_config('jit', 'off', true), set_config('cursor_tuple_fraction', '1', true),
     set_config('row_security', %s, true), set_config('search_path',
-        concat_ws(', ', %s::text, nullif(current_setting('search_path'), '')), true)
+        concat_ws(', ', %s::text, coalesce(%s::text, nullif(current_setting('search_path'), ''))),
+        true)
 """
 _STYLES = """
 SELECT current_setting('TimeZone'), current_setting('DateStyle'), current_setting('IntervalStyle')
@@ -63,7 +64,7 @@ class PostgresConnections(Dialect):
     def servers(self, url: DatabaseUrl) -> list[str]:
         from sweeper.db.dialects.postgresql.addresses import Address
 
-        return Address(url.address).servers
+        return Address(url.conninfo).servers
 
     def close_and_wait(self, db: sa.Connection) -> None:
         driver: Any = db.connection.dbapi_connection
@@ -79,9 +80,9 @@ class PostgresConnections(Dialect):
         options = database.options
         timeouts = options.statement_timeout, options.lock_timeout, options.idle_timeout
         limits = [f"{round(t * 1000)}ms" for t in timeouts]
-        schema = database.schema and quoted(database.schema)
+        path = database.schema and quoted(database.schema), database.url.search_path
         dates = None if ddl else "ISO"  # a migration may turn dates into text, and we read none
-        settings = (*limits, dates, str(options.row_security), schema)
+        settings = (*limits, dates, str(options.row_security), *path)
         read_only = db.exec_driver_sql(_SETTINGS, settings).scalar() == "on"
         if database.uses_utc:
             db.exec_driver_sql(_SET_STYLES, _UTC_STYLES)
@@ -104,8 +105,7 @@ class PostgresConnections(Dialect):
         details = error.diag if code and isinstance(error, psycopg.Error) else None
         # The primary message alone: the detail quotes the row's values.
         problem = str(details.message_primary if details else error)
-        # libpq quotes a URL that it cannot parse, and a store's must not be printed.
-        message = f"{url}: {problem.replace(url.address, str(url))}"
+        message = f"{url}: {problem}"
         if code == _QUERY_CANCELED:
             return TimedOut(message)
         if code == _LOCK_NOT_AVAILABLE:

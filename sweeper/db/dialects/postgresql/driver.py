@@ -31,11 +31,11 @@ _CALENDAR_REPEATS = 400  # years
 
 
 def connect(database: DatabaseLike) -> psycopg.Connection[Any]:
-    address = Address(database.url.address)
+    address = Address(database.url.conninfo)
     options: dict[str, Any] = address.name_option(database.options.job) | address.trust_options()
     attempt = partial(
         _Connection.connect,
-        database.url.address,
+        database.url.conninfo,
         password=database.url.password,
         context=None if database.options.own else _text_adapters(),
         prepare_threshold=None,  # PgBouncer would send a prepared name to the wrong server
