@@ -6,10 +6,12 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from sweeper.config.file import ConfigFile
 from sweeper.config.fleet import DIRECTORY_TABLES, FleetSettings, TableSpec
 from sweeper.config.hooks import HookSettings
+from sweeper.config.jobs import JobSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import sql
@@ -29,6 +31,7 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
         kind_name = file.convert(f"jobs.{name}.kind", table.get("kind", name), str)
         kind = _kind(file, f"jobs.{name}.kind", kind_name)
         settings = file.convert(f"jobs.{name}", table | {"kind": kind_name}, kind.settings)
+        _check_zone(file, name, table, settings)
         specs |= {spec.name: spec for spec in kind.tables}
         jobs[name] = Job(
             name,
@@ -126,6 +129,13 @@ def _kind(file: ConfigFile, key: str, name: str) -> Kind[Any, Any]:
     if not isinstance(kind, Kind):
         raise file.mistake(key, f"{name} is not a sweeper.Kind")
     return kind
+
+
+def _check_zone(file: ConfigFile, job: str, table: dict[str, Any], settings: JobSettings) -> None:
+    """Refuse a `timezone` that the prefix of `cron` has overridden."""
+    key, used = f"jobs.{job}.timezone", settings.timezone
+    if "timezone" in table and file.convert(key, table["timezone"], ZoneInfo).key != used.key:
+        raise file.mistake(key, f"`cron` begins with another zone, {used}; keep one of the two")
 
 
 def _check_job(file: ConfigFile, job: Job) -> None:

@@ -9,14 +9,14 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import inspect
 
 from sweeper.config.duration import Duration
 from sweeper.config.interpolation import interpolate
-from sweeper.config.section import Headers, SinkName
+from sweeper.config.section import Headers, SinkName, time_zone
 from sweeper.config.size import Size
 from sweeper.config.state import StateSettings
 from sweeper.config.text import read_text
@@ -26,6 +26,7 @@ from sweeper.errors import Mistake, describe, suggest
 T = TypeVar("T")
 
 SECTIONS = ("state", "worker", "fleet", "sinks", "jobs", "api", "webhooks", "channels")
+DEEPEST = 32
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
@@ -35,22 +36,21 @@ class ConfigFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.folder = path.absolute().parent
-        if not path.exists():
+        if not os.path.lexists(path):
             raise Mistake(
                 f"there is no config file {path}; name one with -c, or try `sweeper demo`"
             )
-        self.text = text = read_text(path)
+        text = read_text(path)
         try:
             self._document = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise Mistake(
-                f"{path}: not valid TOML: {error}{_lookalike(text, str(error))}"
-            ) from None
+        except Exception as error:  # it lets Python's own limits through, on digits and on depth
+            raise Mistake(f"{path}: not valid TOML: {_unreadable(text, error)}") from None
         for name, section in self._document.items():
             if name not in SECTIONS:
                 raise self.mistake(name, f"unknown section{suggest(name, SECTIONS)}")
             if not isinstance(section, dict):
                 raise self.mistake(name, f"expected a table, as in [{name}]")
+            self._check_limits(name, section, depth=1)
 
     def mistake(self, key: str, problem: str) -> Mistake:
         return Mistake(f"{self.path}: {key}: {problem}")
@@ -85,6 +85,8 @@ class ConfigFile:
             return msgspec.convert(value, settings, strict=False, dec_hook=self._decode)
         except msgspec.ValidationError as error:
             raise self.invalid(key, error) from None
+        except Exception as error:  # from a check of the settings, such as one of a path
+            raise self.mistake(key, describe(error)) from None
 
     def invalid(self, key: str, error: Exception) -> Mistake:
         """The mistake for an error that the validation of the table at `key` raised."""
@@ -102,9 +104,22 @@ class ConfigFile:
         except (Exception, SystemExit) as error:
             raise self.mistake(key, f"cannot load {reference}: {describe(error)}") from None
 
-    def _prepare(self, key: str, value: Any, expected: inspect.Type | None) -> Any:
+    def _check_limits(self, key: str, value: object, depth: int) -> None:
+        """Refuse what the reader lets through, but no message, path or database could hold."""
+        if depth > DEEPEST:
+            raise self.mistake(key, f"tables and lists may be nested at most {DEEPEST} deep")
+        if isinstance(value, dict):
+            for name, item in value.items():
+                self._check_limits(f"{key}.{name}", item, depth + 1)
+        elif isinstance(value, list):
+            for position, item in enumerate(value):
+                self._check_limits(f"{key}[{position}]", item, depth + 1)
+        elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+            raise self.mistake(key, "a whole number must fit in 64 bits")
+
+    def _prepare(self, key: str, value: Any, declared: inspect.Type | None) -> Any:
         """Interpolate, and catch misspellings while the choices are known."""
-        expected = _narrow(expected, value)
+        expected = _narrow(declared, value)
         if isinstance(value, dict):
             return {
                 name: self._prepare(f"{key}.{name}", item, self._field(key, name, expected))
@@ -115,10 +130,16 @@ class ConfigFile:
             return [self._prepare(f"{key}[{n}]", item, each) for n, item in enumerate(value)]
         if isinstance(value, str):
             try:
-                value = interpolate(value, self.folder)
+                value = self._resolve(key, value, declared)
             except Mistake as error:
                 raise self.mistake(key, str(error)) from None
+            if "\0" in str(value):
+                raise self.mistake(key, "it holds a NUL character")
         return self._choice(key, value, expected)
+
+    def _resolve(self, key: str, text: str, expected: inspect.Type | None) -> Any:
+        """The value of a string, which may hold references."""
+        return interpolate(text, self.folder)
 
     def _choice(self, key: str, value: Any, expected: inspect.Type | None) -> Any:
         """The word that `value` spells in any case, if only certain words are allowed."""
@@ -153,10 +174,22 @@ class ConfigFile:
         if wanted is Path:
             return self.folder / os.path.expanduser(value)  # noqa: PTH111 (Path's raises)
         if wanted is ZoneInfo:
-            return _zone(value)
+            return time_zone(value)
         if wanted is SinkName and value not in self.names("sinks"):
             raise ValueError(f"there is no [sinks.{value}]{suggest(value, self.names('sinks'))}")
         return wanted(value)
+
+
+def _unreadable(text: str, error: Exception) -> str:
+    """Why the reader refused `text`."""
+    if isinstance(error, tomllib.TOMLDecodeError):
+        return f"{error}{_lookalike(text, str(error))}"
+    if isinstance(error, RecursionError):
+        return "its tables or lists are nested too deep"
+    if isinstance(error, ValueError) and (number := re.search(r"[0-9_]{640}", text)):
+        line = text.count("\n", 0, number.start()) + 1
+        return f"a whole number must fit in 64 bits (at line {line})"
+    return describe(error)
 
 
 def _lookalike(text: str, error: str) -> str:
@@ -178,16 +211,6 @@ def _narrow(expected: inspect.Type | None, value: object) -> inspect.Type | None
     }
     wanted = fitting.get(type(value), (inspect.LiteralType,))
     return next((member for member in expected.types if isinstance(member, wanted)), None)
-
-
-def _zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        zones = {zone.lower(): zone for zone in available_timezones()}
-        if name.lower() in zones:
-            return ZoneInfo(zones[name.lower()])
-        raise ValueError(f'{name!r} is not a time zone, such as "Europe/Berlin"') from None
 
 
 def _explain(key: str, message: str) -> tuple[str, str]:

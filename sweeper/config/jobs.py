@@ -6,7 +6,9 @@ from typing import Annotated, ClassVar, Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Meta, field
+from msgspec.structs import force_setattr
 
+from sweeper.config.cron import plain, split_zone
 from sweeper.config.duration import Duration, Period
 from sweeper.config.fleet import FleetSettings, TableSettings, TimeFormat
 from sweeper.config.hours import Hours
@@ -55,6 +57,8 @@ class JobSettings(Section, frozen=True, kw_only=True):
     headroom: Size = Size(256 << 20)
 
     def __post_init__(self) -> None:
+        if zone := split_zone(self.cron or "")[0]:
+            force_setattr(self, "timezone", zone)
         if self.every and self.cron is not None:
             raise ValueError("`cron` and `every` cannot both be set")
         if self.follows and (self.every or self.cron is not None):
@@ -64,12 +68,12 @@ class JobSettings(Section, frozen=True, kw_only=True):
         if self.every and self.every.months:
             raise ValueError('`every` must be a fixed length; for months use `cron`, as "@monthly"')
         if self.cron is not None:
-            Cron(self.cron, self.timezone.key)
+            Cron(plain(self.cron), self.timezone.key)
 
     @property
     def schedule(self) -> Schedule | None:
         if self.cron is not None:
-            return Cron(self.cron, self.timezone.key)
+            return Cron(plain(self.cron), self.timezone.key)
         return Every(timedelta(seconds=self.every.total_seconds())) if self.every else None
 
     @property

@@ -6,18 +6,10 @@ from zoneinfo import ZoneInfo
 import msgspec
 from cronsim import CronSim, CronSimError
 
+from sweeper.config.cron import without_nickname
 from sweeper.config.duration import Duration
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 class Every(msgspec.Struct, frozen=True, tag=True):
@@ -75,7 +67,7 @@ class Cron(msgspec.Struct, frozen=True, tag=True):
         return next(self._slots(moment, reverse)).astimezone(UTC)
 
     def _slots(self, moment: datetime, reverse: bool) -> CronSim:
-        expression = _NICKNAMES.get(self.expression.strip().lower(), self.expression)
+        expression = without_nickname(self.expression)
         return CronSim(expression, moment.astimezone(ZoneInfo(self.zone)), reverse=reverse)
 
     def __str__(self) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import Annotated, TypeVar
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
 from msgspec import Meta
@@ -14,6 +14,17 @@ T = TypeVar("T")
 Name = Annotated[str, Meta(min_length=1)]
 
 UTC_ZONE = ZoneInfo("UTC")
+
+
+def time_zone(name: str) -> ZoneInfo:
+    """The zone with an IANA name, in any case. Raises ValueError."""
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        zones = {zone.lower(): zone for zone in available_timezones()}
+        if name.lower() in zones:
+            return ZoneInfo(zones[name.lower()])
+        raise ValueError(f'{name!r} is not a time zone, such as "Europe/Berlin"') from None
 
 
 class SinkName(str):
