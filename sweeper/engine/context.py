@@ -319,7 +319,12 @@ class Pass:
 
     def _open_fleet(self) -> Fleet:
         job, access = self.job, self.job.access(self.retry, read_only=self.plan)
+        access = replace(access, while_waiting=self._while_waiting)
         return Fleet(job.fleet, job.settings, job.tables, job.folder, access, self._unmigrated)
+
+    def _while_waiting(self) -> None:
+        self.note("waited for a connection, because of `max_connections` under [worker]")
+        self.stopping.check(budget=False)
 
     def _unmigrated(self) -> set[str]:
         with self.job_state.read() as tx:

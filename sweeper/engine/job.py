@@ -77,6 +77,7 @@ class Job:
             row_security=settings.row_security,
             time_zone=settings.time_zone if isinstance(settings, DestructiveSettings) else None,
             retry=retry,
+            job=self.name,
         )
 
     def record(self, *, served: bool = False) -> JobRecord:

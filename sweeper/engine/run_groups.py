@@ -56,7 +56,7 @@ def _start(state: State, jobs: Sequence[Job], request: Request) -> Run | None:
 
 
 def _renew(state: State, parent: Run) -> None:
-    with state.write() as tx:
+    with state.renewal() as tx:
         parents.renew(tx, parent.id, state.settings.lease)
 
 

@@ -7,6 +7,8 @@ from functools import partial
 
 import msgspec
 
+from sweeper.config.worker import load_worker
+from sweeper.db import servers
 from sweeper.engine.context import Pass
 from sweeper.engine.job import Job
 from sweeper.engine.report import Report, items
@@ -80,7 +82,8 @@ def run_jobs(
 ) -> Summary:
     """Run the jobs in turn and send their notifications. SIGTERM or SIGINT stops them cleanly."""
     last: dict[str, Finished] = {}
-    with shutdown_on_signal() as shutdown:
+    limit = load_worker(session.file).max_connections
+    with shutdown_on_signal() as shutdown, servers.limited_to(limit):
         if progress := display.progress:
             runner = Runner(
                 session.state,

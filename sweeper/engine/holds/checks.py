@@ -13,7 +13,7 @@ from pathlib import Path
 from sweeper import background
 from sweeper.config.section import SinkName
 from sweeper.config.size import Size
-from sweeper.db.database import Database
+from sweeper.db.database import Database, Rank
 from sweeper.disk import free_space
 from sweeper.engine import incidents
 from sweeper.engine.holds import probes
@@ -142,7 +142,8 @@ class HoldMonitor:
         url = job.settings.only_database or (job.fleet and job.fleet.directory)
         assert url
         access = replace(job.access(Retry(), read_only=True), statement_timeout=_STATEMENT_TIMEOUT)
-        return Database(url, access, pooled=False)
+        # Behind the passes, a probe would time out and hold its job.
+        return Database(url, access, pooled=False).at_rank(Rank.NESTED)
 
 
 def _late(what: str, read: Callable[[], float], limit: timedelta) -> str | None:
