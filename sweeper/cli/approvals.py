@@ -103,7 +103,9 @@ def _show_answer_and_exit(answered: "Answered", as_json: bool) -> None:
 def _next_step(answered: "Answered") -> str:
     approval = answered.approval
     if answered.served:
-        return f"a worker will take the continuation, run {approval.continuation}"
+        until = answered.held_until
+        when = f", when the job's hours begin at {instant(until)}" if until else ""
+        return f"a worker will take the continuation, run {approval.continuation}{when}"
     command = ["sweeper", "run", approval.job, "--until-done"]
     for option, value in {"--scope": approval.scope, "--tenant": approval.tenant}.items():
         command += [option, value] if value else []

@@ -6,6 +6,7 @@ from functools import partial
 
 import msgspec
 
+from sweeper.engine import following
 from sweeper.engine.job import Job
 from sweeper.engine.lease import renewing
 from sweeper.engine.requests import Request
@@ -29,12 +30,26 @@ def run_together(
         )
     with renewing(runner.state, partial(_renew, runner.state, parent)) if parent else nullcontext():
         for job in jobs:
-            for finished in runner.run_by_hand(job, request, wait, until_done):
+            own = _request_for(runner.state, job, jobs, request)
+            if own is None:
+                continue
+            for finished in runner.run_by_hand(job, own, wait, until_done):
                 last[job.name] = finished.run
                 yield finished
     if parent:
         with suppress(StateDown), runner.state.write() as tx:
             parents.end(tx, parent, *_outcome(last.values()))
+
+
+def _request_for(state: State, job: Job, jobs: Sequence[Job], request: Request) -> Request | None:
+    """Under `--shard` a follower runs whole, and only in the process whose shard ended last."""
+    follows_one = any(other.name == job.settings.follows for other in jobs)
+    if request.shards == 1 or not follows_one or request.plan or request.scope or request.tenant:
+        return request
+    with suppress(StateDown), state.read() as tx:
+        if following.queued(tx, job.name):
+            return msgspec.structs.replace(request, shard=0, shards=1)
+    return None
 
 
 def _start(state: State, jobs: Sequence[Job], request: Request) -> Run | None:

@@ -111,6 +111,13 @@ def test_run_all_runs_a_follower_once_and_only_after_an_ok_pass(platform, app):
     assert app.scope_ids.count("t") == 1
 
 
+def test_run_all_by_shards_runs_a_follower_once_and_whole(platform):
+    runs = [run for shard in ("0/2", "1/2") for run in platform.passes("--all", "--shard", shard)]
+
+    assert [(run.job, run.shards) for run in runs] == [("first", 2), ("first", 2), ("toy", 1)]
+    assert queued(platform) == []
+
+
 @pytest.mark.slow
 @pytest.mark.layouts("postgres-shared")
 def test_replicas_leave_a_follower_to_run_all_until_it_is_killed(platform, app):

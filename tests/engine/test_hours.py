@@ -153,7 +153,8 @@ def test_an_approved_deletion_waits_for_the_window_unless_run_by_hand(platform, 
     platform.configure("toy", kind="retention", database=shop.url, mode="on", hours=NIGHT, **old)
     go_to(platform, "01 12:00")
     assert platform.run("toy").outcome == "blocked"
-    platform.sweeper("approve", toy.status(platform)["approvals"][0]["id"])
+    answered = platform.sweeper("approve", toy.status(platform)["approvals"][0]["id"], "--json")
+    assert answered.json["held_until"].startswith("2040-01-02T01:00:00")
     assert toy.look(platform) is None
 
     if not by_hand:

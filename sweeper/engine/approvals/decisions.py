@@ -54,12 +54,13 @@ class Answered(msgspec.Struct):
     approval: Approval
     waiting: bool  # its continuation has yet to start
     served: bool  # some live worker serves the job
+    held_until: datetime | None = None  # when the job's `hours` next let a worker start it
 
 
 def answer(tx: Tx, abbreviation: str, reply: Reply) -> Answered:
     """Record an answer. The first one wins; a later one is logged too, and does not raise."""
     found = approvals.find(tx, abbreviation)
-    jobs.lock(tx, found.job)
+    job = jobs.lock(tx, found.job)
     approval = approvals.lock(tx, found.id)
     reply = msgspec.structs.replace(reply, comment=reply.comment and redact(reply.comment))
     ignored = _why_ignored(tx, approval, reply)
@@ -77,7 +78,8 @@ def answer(tx: Tx, abbreviation: str, reply: Reply) -> Answered:
     )
     approvals.log(tx, attempt)
     served = any(approval.job in worker.jobs for worker in workers.alive(tx))
-    return Answered(attempt, approval, bool(_queued_continuation(tx, approval)), served)
+    waiting, start = bool(_queued_continuation(tx, approval)), job.free_from(tx.now, tx.now)
+    return Answered(attempt, approval, waiting, served, start if start > tx.now else None)
 
 
 def decision(approval: Approval) -> str:
