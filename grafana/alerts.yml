@@ -27,7 +27,7 @@ groups:
           summary: No sweeper worker can read the state, so no job runs.
           runbook: docs/runbooks.md#sweeperstatedown
 
-      # Only a scheduled job in mode "on" has a time by which a success is due.
+      # Only a job in mode "on" that starts unasked has such a time, which allows for its `hours`.
       - alert: SweeperJobOverdue
         expr: |
           time() - max by (namespace, job, sweep) (sweeper_success_due_timestamp_seconds) > 0
@@ -40,6 +40,7 @@ groups:
           runbook: docs/runbooks.md#sweeperjoboverdue
 
       # Waiting for tomorrow's slot is no fault: a pass must have left the item, or be overdue.
+      # A job with `hours` gets the first hour of them to catch up.
       - alert: SweeperBacklogOld
         expr: |
           time() - max by (namespace, job, sweep) (sweeper_oldest_pending_timestamp_seconds) > 3600
@@ -49,6 +50,7 @@ groups:
           )
           and on (namespace, job, sweep) sweeper_job_info{mode="on"}
           unless on (namespace, job, sweep) sweeper_held{reason="paused"} == 1
+          unless on (namespace, job, sweep) max_over_time(sweeper_held{reason="hours"}[1h]) == 1
         for: 15m
         labels:
           severity: warning
@@ -68,10 +70,12 @@ groups:
           summary: "{{ $labels.sweep }} has a unit that has been failing for over an hour."
           runbook: docs/runbooks.md#sweeperunitsfailing
 
-      # A delay ends by itself, and an operator chose the other two.
+      # A delay ends by itself, and an operator chose the other two. Outside its `hours` a job
+      # would not run anyway.
       - alert: SweeperJobHeld
         expr: |
           max by (namespace, job, sweep, reason) (sweeper_held{reason!~"off|paused|start_delay"}) == 1
+          unless on (namespace, job, sweep) sweeper_held{reason="hours"} == 1
         for: 1h
         labels:
           severity: warning

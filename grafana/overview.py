@@ -4,17 +4,18 @@ from grafana.layout import Rows, graph, tiles
 from grafana.queries import WORKERS, age, gauge, items, levels, rate
 
 _PAUSED = gauge("held", 'reason="paused"') + " == 1"
+_CLOSED = gauge("held", 'reason="hours"') + " == 1"
 
 # A job shows the first of these that is true of it.
 VERDICTS = [
     ("Off", "gray", gauge("job_info", 'mode="off"')),
     ("Paused", "blue", _PAUSED),
-    ("Held", "yellow", gauge("held") + " == 1"),
+    ("Held", "yellow", gauge("held", 'reason!="hours"') + " == 1"),
     ("Needs approval", "orange", gauge("open_approvals") + " > 0"),
     ("Pass failed", "red", gauge("last_pass_failed") + " == 1"),
     ("Units failing", "orange", gauge("failing_units") + " > 0"),
     ("Overdue", "red", age("success_due") + " > 60"),
-    ("Old backlog", "orange", age("oldest_pending") + " > 3600"),
+    ("Old backlog", "orange", age("oldest_pending") + f" > 3600 unless {_CLOSED}"),
     ("New quarantine", "yellow", age("last_quarantined") + " < 3600"),
     ("Plan only", "purple", gauge("job_info", 'mode="plan"')),
     ("OK", "green", gauge("last_success_timestamp_seconds")),

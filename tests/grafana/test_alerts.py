@@ -11,6 +11,8 @@ from tests.support import Reply
 HOUR = 60  # times are in minutes, and a series has a sample every five
 ON, PLAN = {'job_info{mode="on"}': 1}, {'job_info{mode="plan"}': 1}
 PAUSED = {'held{reason="paused"}': 1}
+CLOSED = {'held{reason="hours"}': 1}
+OPENS_AT_1H = {'held{reason="hours"}': "1x11 0x100"}
 DUE = {"success_due_timestamp_seconds": 3600}
 PENDING = {"oldest_pending_timestamp_seconds": 0}
 LEFT = PENDING | {"last_completed_timestamp_seconds": 3700}
@@ -30,7 +32,12 @@ CASES = {
         ({"state_up": "1 0 1 1"}, 10, False),
         ({"state_up": 0, 'state_up{pod="well"}': 1}, 10, False),
     ],
-    "SweeperJobOverdue": [(DUE, 90, True), (DUE, 70, False), (DUE | PAUSED, 90, False)],
+    "SweeperJobOverdue": [
+        (DUE, 90, True),
+        (DUE, 70, False),
+        (DUE | PAUSED, 90, False),
+        (DUE | CLOSED, 90, True),
+    ],
     "SweeperBacklogOld": [
         (ON | LEFT, 90, True),
         (ON | PENDING | DUE, 90, True),
@@ -38,6 +45,9 @@ CASES = {
         (ON | LEFT, 50, False),
         (ON | LEFT | PAUSED, 90, False),
         (PLAN | LEFT, 90, False),
+        (ON | LEFT | CLOSED, 5 * HOUR, False),
+        (ON | LEFT | OPENS_AT_1H, 2 * HOUR, False),
+        (ON | LEFT | OPENS_AT_1H, 3 * HOUR, True),
     ],
     "SweeperUnitsFailing": [
         (ON | FAILING, 90, True),
@@ -50,6 +60,9 @@ CASES = {
         ({'held{reason="disk"}': 1}, 50, False),
         ({'held{reason="disk"}': 0}, 70, False),
         (PAUSED, 70, False),
+        (CLOSED, 5 * HOUR, False),
+        ({'held{reason="replica_lag"}': 1} | CLOSED, 5 * HOUR, False),
+        ({'held{reason="replica_lag"}': 1} | OPENS_AT_1H, 130, True),
     ],
     "SweeperNewQuarantine": [
         ({"last_quarantined_timestamp_seconds": 0}, 10, True),
