@@ -4,20 +4,18 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from obstore import exceptions
-from obstore.store import from_url
 
 from sweeper.config.sinks import SinkSettings
-from sweeper.errors import PassFailed, Transient, suggest
-from sweeper.redaction import conceal, sounds_secret
+from sweeper.errors import PassFailed, Transient
 from sweeper.retry import Retry
 from sweeper.sinks.base import CHUNK, Diagnosis, MissingObject, NameTaken, Sink
+from sweeper.sinks.bucket_options import check_option, open_store
 from sweeper.sinks.objects import ObjectStoreDriver
 
 T = TypeVar("T")
@@ -26,19 +24,6 @@ _CLAIMS = ".claims/"
 # A conditional put is one request, from memory. A larger file goes in parts.
 LARGEST_SINGLE_PUT = 32 << 20
 _MOST_PARTS = 10_000
-
-# obstore's names, without those that would change the bucket or switch off conditional puts.
-_CLIENT_OPTIONS = ("allow_http", "proxy_url", "root_certificate")
-_OPTIONS = {
-    "s3": "endpoint region access_key_id secret_access_key session_token role_arn"
-    " role_session_name web_identity_token_file sts_endpoint virtual_hosted_style_request"
-    " request_payer s3_express checksum_algorithm server_side_encryption sse_kms_key_id"
-    " sse_bucket_key_enabled sse_customer_key_base64 unsigned_payload skip_signature",
-    "gs": "base_url service_account service_account_key application_credentials bearer_token"
-    " skip_signature",
-    "az": "endpoint account_name account_key sas_key token client_id client_secret tenant_id"
-    " authority_host federated_token_file use_azure_cli use_emulator skip_signature",
-}
 
 
 class BucketDriver(ObjectStoreDriver):
@@ -55,7 +40,7 @@ class BucketDriver(ObjectStoreDriver):
                 f"`url` must look like {settings.scheme}://bucket/prefix; keys belong in `options`"
             )
         for option, value in settings.options.items():
-            self._check_option(option, str(value))
+            check_option(settings.scheme, option, str(value))
 
     def open_objects(self, retry: Retry) -> Sink:
         return BucketSink(self.settings, retry)
@@ -69,18 +54,6 @@ class BucketDriver(ObjectStoreDriver):
             return Diagnosis("warning" if harmless else "problem", str(error), fix)
         return Diagnosis("ok", f"{self.settings.url} can be listed; no write was tried")
 
-    def _check_option(self, name: str, value: str) -> None:
-        """Refuse a wrong option, and keep a secret one out of all output."""
-        known = [*_OPTIONS[self.settings.scheme].split(), *_CLIENT_OPTIONS]
-        if name not in known:
-            raise ValueError(f"`options.{name}` is not an option{suggest(name, known)}")
-        if name in ("endpoint", "base_url") and not value.startswith(("http://", "https://")):
-            raise ValueError(f"`options.{name}` must begin with http:// or https://")
-        if sounds_secret(name) and value.lower() not in ("true", "false"):
-            conceal(value)
-            # A SAS is a query, whose signature may be quoted alone.
-            conceal(value.rpartition("sig=")[2].partition("&")[0])
-
 
 class BucketSink:
     """Stores objects in a bucket, through obstore."""
@@ -88,19 +61,8 @@ class BucketSink:
     def __init__(self, settings: SinkSettings, retry: Retry) -> None:
         self._url = settings.url
         self._retry = retry
-        timeout = timedelta(seconds=settings.timeout.total_seconds())
-        config: Any = dict(settings.options)
-        # Plain HTTP is only ever used for an endpoint that the operator spelt with http://.
-        client: Any = {"allow_http": True, "timeout": timeout}
-        client |= {name: config.pop(name) for name in _CLIENT_OPTIONS if name in config}
         try:
-            self._store = from_url(
-                settings.url,
-                config=config,
-                client_options=client,
-                # Its one retry saves a long upload from starting again for one part.
-                retry_config={"max_retries": 1, "retry_timeout": timeout},
-            )
+            self._store = open_store(settings)
         except (exceptions.BaseError, ValueError, OSError) as error:
             raise PassFailed(f"the sink {self} cannot be opened: {_cause(error)}") from None
 
@@ -148,8 +110,7 @@ class BucketSink:
             return
         if size > LARGEST_SINGLE_PUT:
             self.delete(_CLAIMS + name)
-        # Azure refuses an immutable blob with a 409, which obstore takes for a taken name.
-        with suppress(MissingObject, NameTaken):
+        with suppress(MissingObject):
             self._call(f"delete {name}", lambda: self._store.delete(name), missing=MissingObject)
         if self.has(name):
             raise PassFailed(f"the sink {self} cannot delete {name}: the store has kept it")
@@ -206,7 +167,9 @@ class BucketSink:
         def attempt() -> T:
             try:
                 return action()
-            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError) as error:
+                if _is_another_conflict(error):
+                    raise Transient(f"{cannot}: {_cause(error)}") from None
                 raise NameTaken(f"{cannot}: the name is taken") from None
             except (exceptions.NotFoundError, FileNotFoundError) as error:
                 raise missing(f"{cannot}: {_cause(error)}") from None
@@ -219,6 +182,11 @@ class BucketSink:
             return self._retry(attempt) if retry else attempt()
         except Transient as error:
             raise PassFailed(str(error)) from None
+
+
+def _is_another_conflict(error: Exception) -> bool:
+    """obstore takes any 409 for a taken name, though only Azure's `BlobAlreadyExists` is one."""
+    return "409 Conflict" in str(error) and "BlobAlreadyExists" not in str(error)
 
 
 def _cause(error: Exception) -> str:
