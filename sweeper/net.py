@@ -16,6 +16,7 @@ import msgspec
 
 from sweeper.background import within
 from sweeper.errors import SweeperError, TimedOut, Transient
+from sweeper.proxies import proxy_for
 from sweeper.redaction import redact
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def request(
     """
     import httpx
 
-    host = urlsplit(url).netloc.rpartition("@")[2]  # paths and queries can hold secrets
+    host = _host(url)
     waits = httpx.Timeout(timeout, connect=connect or timeout)
     connection = _take_connection(f"{urlsplit(url).scheme}://{host}")
 
@@ -87,8 +88,8 @@ def request(
                 extensions={"trace": connection.note_socket},
             ) as r:
                 answer = Answer(host, r.status_code, _read(r, host, limit))
-        except (httpx.ConnectTimeout, httpx.ConnectError) as error:
-            raise Transient(f"{host} is unreachable: {error}") from None
+        except (httpx.ConnectTimeout, httpx.ConnectError, *connection.proxy_errors) as error:
+            raise Transient(f"{host} is unreachable{connection.route}: {error}") from None
         except (httpx.NetworkError, httpx.RemoteProtocolError) as error:
             raise Unanswered(f"{host} is unreachable: {error}") from None
         except httpx.TimeoutException:
@@ -106,6 +107,11 @@ def request(
         raise
     finally:
         _keep_connection(connection)
+
+
+def _host(url: str) -> str:
+    """The host and port alone, since the rest of a URL can hold secrets."""
+    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 def _read(response: "httpx.Response", host: str, limit: int) -> bytes:
@@ -141,7 +147,16 @@ class _OriginClient:
         self.origin = origin
         self.aborted = False
         self._socket: socket.socket | None = None
+        proxy = proxy_for(origin)
+        self.route = f" through the proxy {_host(proxy)}" if proxy else ""
+        self.proxy_errors: list[type[Exception]] = [httpx.ProxyError]
+        if proxy and proxy.lower().startswith("socks"):
+            from socksio import SOCKSError
+
+            self.proxy_errors.append(SOCKSError)  # httpx lets it through
         self.client = httpx.Client(
+            proxy=proxy,
+            trust_env=False,
             verify=_tls_context(trusting=not origin.startswith("http://")),
             follow_redirects=False,
             # A connection may serve many tenants, so it must not carry one's cookies to the next.

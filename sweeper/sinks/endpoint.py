@@ -13,6 +13,7 @@ from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import check_http_url
 from sweeper.errors import PassFailed, SweeperError, Transient
 from sweeper.plain import instant
+from sweeper.proxies import proxy_for
 from sweeper.retry import Retry
 from sweeper.sinks.base import Diagnosis, EventSink, Labels, Producer, SinkDriver
 
@@ -46,16 +47,17 @@ class HttpDriver(SinkDriver):
         return HttpEventSink(self, producer)
 
     def diagnose(self, job: str, retry: Retry, *, must_read: bool) -> Diagnosis:
-        from urllib.request import getproxies, proxy_bypass  # too slow to import for every pass
-
         url = urlsplit(self.settings.url)
         port = url.port or (443 if url.scheme == "https" else 80)
         place = f"{url.hostname}:{port}"
         try:
+            proxied = proxy_for(self.settings.url) is not None
+        except SweeperError as error:
+            return Diagnosis("problem", str(error), "correct the worker's environment")
+        try:
             socket.create_connection((url.hostname, port), _CONNECT_TIMEOUT).close()
         except (OSError, UnicodeError) as error:
             # A pass may still get there, through a proxy.
-            proxied = url.scheme in getproxies() and not proxy_bypass(place)
             return Diagnosis(
                 "warning" if proxied else "problem",
                 f"{place} cannot be reached: {error}",
