@@ -63,7 +63,7 @@ def completes_round(tx: Tx, run: Run, *, succeeded: bool) -> bool:
     own = matching(health, **run.part.key(run.job))
     tx.execute(health.update().where(own).values(round_done=succeeded))
     done = matching(health, job=run.job, shards=run.shards, round_done=True)
-    if tx.scalar(sa.select(sa.func.count()).where(done)) < run.shards:
+    if tx.scalar(sa.select(sa.func.count()).where(done)) != run.shards:
         return False
     tx.execute(health.update().where(done).values(round_done=False))
     return True
