@@ -395,7 +395,7 @@ def test_an_app_that_is_down_fails_its_scopes(platform):
 
         run = reconcile(platform)
 
-    assert (run.outcome, run.report["failed"], receipt(scope)) == ("partial", 1, "v1")
+    assert (run.outcome, run.report["failed"], receipt(scope)) == ("failed", 1, "v1")
 
 
 @one_layout
@@ -449,7 +449,7 @@ def test_a_failing_scope_is_tried_again_at_once_and_then_backs_off(platform, app
 
     assert [run.more for run in (first, second, third)] == [True, False, False]
     assert first.report == second.report == report(behind=1, failed=1)
-    assert (third.outcome, third.report) == ("partial", report(1, deferred=1, backing_off=1))
+    assert (third.outcome, third.report) == ("failed", report(1, deferred=1, backing_off=1))
     assert len(app.requests) == 2
 
     answer(app, 400, [])

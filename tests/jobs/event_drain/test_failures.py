@@ -50,7 +50,7 @@ def test_a_row_that_could_not_be_stamped_ships_again_with_the_same_id(platform, 
 
     run = drain.run()
 
-    assert run.outcome == ("failed" if platform.layout.shared else "partial")
+    assert run.outcome == "failed"
     assert "no stamps" in str(run)
     assert drain.shipped() == pending(scope) == ids
 
@@ -87,7 +87,7 @@ def test_a_store_that_keeps_failing_backs_off_unless_it_is_named(platform, drain
     aside.rename(scope.store.path)
 
     waiting = drain.run()
-    assert (waiting.outcome, waiting.more, drain.shipped()) == ("partial", False, [])
+    assert (waiting.outcome, waiting.more, drain.shipped()) == ("failed", False, [])
 
     drain.run("--scope", scope.id)
     assert (drain.shipped(), drain.run().outcome) == ([event], "ok")

@@ -85,7 +85,7 @@ def test_a_row_with_no_id_never_ships_since_it_could_not_be_stamped(platform, dr
     drain.run()
     run = drain.run()
 
-    assert (run.outcome, run.report["backlog"], run.more) == ("partial", 2, False)
+    assert (run.outcome, run.report["backlog"], run.more) == ("failed", 2, False)
     assert "id or key is NULL" in str(run.errors) and drain.shipped() == [1]
 
 

@@ -212,7 +212,7 @@ def test_a_store_that_cannot_be_read_keeps_its_entries(platform, drain, scope):
 
     run = drain.run()
 
-    assert (run.outcome, run.report["quarantined"]) == ("partial", 1)
+    assert (run.outcome, run.report["quarantined"]) == ("failed", 1)
     assert list(drain.quarantined()) == [event]
 
 

@@ -177,7 +177,7 @@ def test_a_failing_app_backs_off_and_a_spent_budget_leaves_more(
 ):
     events = [served.add(scope) for _ in range(2)]
     app.respond = lambda request: Reply(500)
-    assert [drain.run().outcome for _ in range(3)] == ["partial"] * 3
+    assert [drain.run().outcome for _ in range(3)] == ["failed"] * 3
     assert len(app.requests) == 2
 
     app.respond = served
@@ -194,7 +194,7 @@ def test_an_app_that_takes_no_marks_fails_its_scope(drain, app, served, scope):
     run = drain.run()
 
     assert (run.report["shipped"], run.report["backlog"], len(drain.shipped())) == (0, None, 1)
-    assert run.outcome == "partial" and "takes no marks" in str(run.errors)
+    assert run.outcome == "failed" and "takes no marks" in str(run.errors)
 
 
 def test_shards_share_the_scopes(platform, drain, served):
