@@ -18,7 +18,7 @@ U = TypeVar("U", bound=Unit)
 Order = Callable[[Unit], Any]
 
 # Read from the state once in a pass, however many visits it makes.
-_starting_places: WeakKeyDictionary[Pass, str] = WeakKeyDictionary()
+_owed: WeakKeyDictionary[Pass, set[str]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -52,18 +52,19 @@ def visit(
 ) -> Visit[U]:
     """Call `work` for at most `limit` of this pass's units, skipping those that are backing off.
 
-    With no `order`, the next pass resumes a visit that was cut short. It returns normally even when
-    the pass has to stop, so that the caller can complete its report.
+    With no `order`, or with `least_recently_tried`, the next pass resumes a visit that was cut
+    short. It returns normally even when the pass has to stop, so that the caller can complete its
+    report.
     """
     visitor = _Visitor(sweep, work)
     ready = visitor.select_ready(units, every_shard)
-    key = order or visitor.rotation_order
+    key = order or _Round(sweep)
     window = sorted(ready, key=key) if limit is None else heapq.nsmallest(max(limit, 1), ready, key)
     visitor.run(window[:limit])
     if limit != 0 and visitor.pending:
         sweep.more = True
-    if order is None and visitor.last_begun and sweep.stopped:
-        _save_place(sweep, _sort_key(visitor.last_begun.id))
+    if isinstance(key, _Round) and visitor.begun and visitor.ready != visitor.begun:
+        key.carry_over(visitor.ready, visitor.begun)
     return visitor.result
 
 
@@ -73,54 +74,61 @@ def visit_in_rounds(
     """Like `visit`, for units that are still there after their work succeeds.
 
     Each gets one turn in a round, which may take several passes. A pass with `--scope` or
-    `--tenant` saves no position, so it visits all of its units.
+    `--tenant` is no part of a round, so it visits all of its units.
     """
-    visitor = _Visitor(sweep, work)
-    rest = sorted(
-        visitor.select_ready(units, lambda unit: False), key=lambda unit: _sort_key(unit.id)
-    )
-    window = rest
-    if not sweep.run.narrowed:
-        rest = [unit for unit in rest if _sort_key(unit.id) > _starting_place(sweep)] or rest
-        window = rest[:limit]
-    visitor.run(window)
-    if visitor.last_begun:
-        last = visitor.last_begun if sweep.stopped else window[-1]
-        place = "" if last is rest[-1] else _sort_key(last.id)
-        sweep.more |= bool(place)
-        if place != _starting_place(sweep):
-            _save_place(sweep, place)
+    visitor, this_round = _Visitor(sweep, work), _Round(sweep)
+    ready = sorted(visitor.select_ready(units, lambda unit: False), key=this_round)
+    owed = [unit for unit in ready if unit.id in this_round.owed] or ready
+    visitor.run(ready if sweep.run.narrowed else owed[:limit])
+    if visitor.begun:
+        left = {unit.id for unit in owed if unit.scope_id not in sweep.paused_scopes}
+        left -= visitor.begun
+        sweep.more |= bool(left)
+        this_round.save(left)
     return visitor.result
 
 
+class _Round:
+    """An order in which the units that an earlier pass did not reach come first.
+
+    A unit that arrives later waits for the next round, so no stream of new ones can starve the
+    old. A position among the ids would not do, since new ids can keep falling just ahead of it.
+    """
+
+    def __init__(self, sweep: Pass, then: Order = lambda unit: 0) -> None:
+        self._sweep, self._then = sweep, then
+        self._memo, self._key = sweep.memo("round"), str(sweep.run.part)
+        if sweep not in _owed:
+            _owed[sweep] = set() if sweep.run.narrowed else set(self._memo.get(self._key) or ())
+        self.owed = _owed[sweep]
+
+    def __call__(self, unit: Unit) -> tuple[bool, Any, str]:
+        return unit.id not in self.owed, self._then(unit), _sort_key(unit.id)
+
+    def carry_over(self, ready: set[str], begun: set[str]) -> None:
+        """Save what is left of this round, or else of the next, which the pass has started on."""
+        self.save((ready & self.owed) - begun or ready - (begun - self.owed))
+
+    def save(self, left: set[str]) -> None:
+        if self._sweep.run.whole and left != self.owed:
+            with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
+                self._memo.put({self._key: list(left)})
+
+
 def least_recently_tried(sweep: Pass) -> Order:
-    """An order with units that have not failed first, so that failing ones cannot starve them."""
+    """An order by rounds. In each, units that have not failed go before those that have."""
 
-    def key(unit: Unit) -> tuple[float, str]:
+    def tried_at(unit: Unit) -> float:
         last_failure = sweep.units.last_failure(unit)
-        return last_failure.tried_at.timestamp() if last_failure else 0, _sort_key(unit.id)
+        return last_failure.tried_at.timestamp() if last_failure else 0
 
-    return key
+    return _Round(sweep, then=tried_at)
 
 
 def from_random_start(units: Sequence[Unit]) -> Order:
     """An order by id that starts at a random unit and wraps round."""
     start = _sort_key(random.choice(units).id) if units else ""
     return lambda unit: (_sort_key(unit.id) < start, _sort_key(unit.id))
-
-
-def _starting_place(sweep: Pass) -> str:
-    """The sort key of the unit after which to start, as an earlier pass saved it."""
-    if sweep not in _starting_places:
-        _starting_places[sweep] = sweep.memo("place").get(str(sweep.run.part)) or ""
-    return _starting_places[sweep]
-
-
-def _save_place(sweep: Pass, sort_key: str) -> None:
-    """Have the next pass start after this unit."""
-    if sweep.run.whole:
-        with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
-            sweep.memo("place").put({str(sweep.run.part): sort_key})
 
 
 def _sort_key(unit: str) -> str:
@@ -134,7 +142,8 @@ class _Visitor(Generic[U]):
     def __init__(self, sweep: Pass, work: Callable[[U], object]) -> None:
         self.result: Visit[U] = Visit()
         self.pending = 0  # ready and not yet tried, not counting those known to be unsupported
-        self.last_begun: U | None = None
+        self.ready: set[str] = set()  # the ids of the units that may be tried
+        self.begun: set[str] = set()
         self._sweep = sweep
         self._work = work
         self._lock = threading.Lock()
@@ -149,11 +158,9 @@ class _Visitor(Generic[U]):
                 self.result.backing_off += 1
             elif unit.scope_id not in paused and unit.id not in sweep.units.failed:
                 self.pending += self._is_pending(unit)
+                self.ready.add(unit.id)
                 sweep.units.expect(unit)
                 yield unit
-
-    def rotation_order(self, unit: Unit) -> tuple[bool, str]:
-        return _sort_key(unit.id) <= _starting_place(self._sweep), _sort_key(unit.id)
 
     def run(self, window: list[U]) -> None:
         """Work on these units. One that was in progress when a process died goes last, alone."""
@@ -190,12 +197,12 @@ class _Visitor(Generic[U]):
             while queue:
                 try:
                     # The first unit ignores the budget, or a short budget would allow no work.
-                    self._sweep.stopping.check(budget=bool(self.last_begun) or self._sweep.stopped)
+                    self._sweep.stopping.check(budget=bool(self.begun) or self._sweep.stopped)
                 except Stopped:
                     return None
                 unit = queue.popleft()
                 if unit.scope_id not in self._sweep.paused_scopes:
-                    self.last_begun = unit
+                    self.begun.add(unit.id)
                     return unit
                 self.pending -= self._is_pending(unit)
         return None
