@@ -1,5 +1,6 @@
 """Keeps the state from growing without end."""
 
+from sweeper.engine import failing
 from sweeper.engine.approvals import decisions
 from sweeper.engine.incidents import dismiss, watch_pauses
 from sweeper.engine.requests import LONGEST_QUEUE
@@ -20,6 +21,14 @@ from sweeper.state.database import State, Tx
 
 
 def tidy(state: State) -> bool:
+    """A worker's round: prune, and look for overdue jobs. False if there is more to prune."""
+    is_pruned = prune(state)
+    if is_pruned:
+        failing.watch(state)
+    return is_pruned
+
+
+def prune(state: State) -> bool:
     """One bounded round of pruning. False if it should be called again soon."""
     with state.write() as tx:
         workers.prune(tx)

@@ -2,15 +2,13 @@
 
 from collections.abc import Collection
 
+from sweeper.engine import failing
 from sweeper.errors import NotFound
-from sweeper.state import holds, incidents, jobs, leases, pauses, streaks, unit_failures, workers
+from sweeper.state import holds, incidents, jobs, leases, pauses, streaks, workers
 from sweeper.state.database import Tx
 from sweeper.state.incidents import Incident
 from sweeper.state.pauses import Pause
 from sweeper.state.runs import Run
-
-_TRIES = 3  # failures in a row after which a unit begins an incident
-_NAMED = 3  # units that its message names
 
 
 def after_pass(tx: Tx, run: Run, *, cut_short: bool = True) -> None:
@@ -20,8 +18,8 @@ def after_pass(tx: Tx, run: Run, *, cut_short: bool = True) -> None:
         _count_failure(tx, run)
     elif run.whole and run.outcome in ("ok", "partial", "failed", "blocked"):
         streaks.forget(tx, run.job, run.part)
-    if not run.plan:
-        _watch_units(tx, run)
+    if not run.restores and (run.automatic or not run.plan):
+        failing.after_pass(tx, run, cut_short=cut_short)
 
 
 def watch_disk(tx: Tx, job: str) -> bool:
@@ -73,18 +71,9 @@ def _count_failure(tx: Tx, run: Run) -> None:
     )
     pauses.put(tx, pause)
     streaks.forget(tx, run.job, run.part)
+    incidents.end(tx, run.job, "failing", None, "pause_after has paused the job")
     incidents.begin(tx, run.job, "paused", "", str(pause), run.id)
 
 
 def _pause_of(tx: Tx, job: str) -> Pause | None:
     return next((p for p in pauses.in_force(tx) if (p.target, p.job) == ("job", job)), None)
-
-
-def _watch_units(tx: Tx, run: Run) -> None:
-    count, some = unit_failures.persistent(tx, run.job, _TRIES, _NAMED)
-    if not some:
-        incidents.end(tx, run.job, "units", "", "no unit keeps failing any more")
-        return
-    named = "; ".join(f"{failure.unit}: {failure.error}" for failure in some)
-    message = f"units that have failed {_TRIES} times running: {count}. {named}"
-    incidents.begin(tx, run.job, "units", "", message, run.id)

@@ -2,15 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 
-from sweeper.engine import following, incidents, lineage, report, scheduling
+from sweeper.engine import failing, following, incidents, lineage, report, scheduling
 from sweeper.engine.approvals import decisions
 from sweeper.engine.context import Pass
 from sweeper.engine.holds import checks
 from sweeper.engine.holds.checks import HoldMonitor, Readings
-from sweeper.engine.housekeeping import tidy
+from sweeper.engine.housekeeping import prune
 from sweeper.engine.job import Job
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.report import Report
@@ -115,9 +115,12 @@ class Runner:
             self.state.prepare(create=True)
             with self.state.write() as tx:
                 following.register(tx, job)
-            tidy(self.state)  # there may be no worker to do it
+            prune(self.state)  # there may be no worker to do it
             while not (finished := self._try_by_hand(job, request, wait)):
                 self.shutdown.wait(_POLL)
+            if finished.run.plan and not request.plan:  # the job is in plan mode: it is no preview
+                with suppress(StateDown), self.state.write() as tx:
+                    failing.after_pass(tx, finished.run, cut_short=finished.cut_short)
             return finished
         except StateDown as error:
             run = request.run(job.record(), now := datetime.now(UTC))

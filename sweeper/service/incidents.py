@@ -3,10 +3,10 @@
 from threading import Event
 
 from sweeper.config.channels import load_channels
-from sweeper.engine import incidents
+from sweeper.engine import failing, incidents
 from sweeper.errors import SweeperError
 from sweeper.service.session import Session
-from sweeper.state import notifications
+from sweeper.state import notifications, workers
 from sweeper.state.incidents import Incident
 from sweeper.state.notifications import Account
 
@@ -29,6 +29,9 @@ def send_notifications(session: Session, shutdown: Event) -> None:
     try:
         with session.write() as tx:
             incidents.dismiss_all_but(tx, session.file.names("jobs"))
+            has_workers = bool(workers.alive(tx))
+        if not has_workers:
+            failing.watch(session.state)
         Notifier(session.state, load_channels(session.file), shutdown).flush()
     except SweeperError as error:
         session.warn(f"no notifications were sent, since {error}")

@@ -15,7 +15,7 @@ from sweeper.state.tables import dispatches, incidents, notifications
 Event = Literal["began", "reminder", "ended"]
 
 # The topics that any job can have. A kind may add its own.
-TOPICS = ("blocked", "verification", "disk", "restore", "units", "paused")
+TOPICS = ("blocked", "verification", "disk", "restore", "failing", "units", "paused")
 REMIND_EVERY = timedelta(hours=6)
 _LONGEST_MESSAGE = 2000
 _PRUNE_BATCH = 500

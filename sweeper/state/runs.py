@@ -185,6 +185,7 @@ def history(
     outcome: str | None = None,
     since: datetime | None = None,
     before: str | None = None,
+    shard: Shard | None = None,
     limit: int = 50,
     summary: bool = False,
 ) -> list[Run]:
@@ -198,6 +199,8 @@ def history(
     )
     if since:
         query = query.where(runs.c.requested_at >= since)
+    if shard:
+        query = query.where(matching(runs, shards=shard.of, shard=shard.number))
     if before:
         query = query.where(runs.c.id < before)
     return tx.all(query.order_by(runs.c.id.desc()).limit(limit), Run)

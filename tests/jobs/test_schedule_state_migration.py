@@ -69,9 +69,8 @@ def leftover(store):
     return f"{store.layout.table(TABLE)}_new"
 
 
-def assert_failed(platform, run):
-    """A shared store is the job's only one, so with it the whole pass fails."""
-    assert (run.code, run.outcome) == (1, "failed" if platform.layout.shared else "partial")
+def assert_failed(run):
+    assert (run.code, run.outcome) == (1, "failed")
 
 
 # The new table
@@ -279,7 +278,7 @@ def test_a_foreign_key_that_the_new_key_would_break_fails_the_store(platform, st
 
     run = platform.run(JOB)
 
-    assert_failed(platform, run)
+    assert_failed(run)
     assert "children" in str(run)
     assert (contents(store), len(store.rows("children"))) == (before, 1)
 
@@ -339,7 +338,7 @@ def test_a_kind_column_that_means_something_else_is_not_overwritten(platform, st
     store.execute("ALTER TABLE schedule_state ADD kind text DEFAULT 'cron'")
     before = contents(store)
 
-    assert_failed(platform, platform.run(JOB))
+    assert_failed(platform.run(JOB))
     assert contents(store) == before
 
 
@@ -358,7 +357,7 @@ def test_a_table_with_neither_key_is_refused(platform, store, key):
     recreate(store, f"(scope_id text, schedule_op text, last_status text{key})")
     before = contents(store)
 
-    assert_failed(platform, platform.run(JOB))
+    assert_failed(platform.run(JOB))
     assert contents(store) == before
 
 
@@ -407,7 +406,7 @@ def test_a_leftover_that_holds_the_only_rows_fails_the_store_and_is_kept(platfor
 
     run = platform.run(JOB)
 
-    assert_failed(platform, run)
+    assert_failed(run)
     assert leftover(store) in str(run)
     assert len(store.rows(leftover(store))) == 2
 
@@ -447,7 +446,7 @@ def test_postgresql_gives_up_on_a_lock_rather_than_stall_the_app(platform, store
         execute("SELECT * FROM schedule_state")
         run = platform.run(JOB)
 
-    assert_failed(platform, run)
+    assert_failed(run)
     assert "lock" in str(run)
     assert platform.run(JOB).report == report(migrated=1, rows=2)
 
