@@ -42,6 +42,7 @@ class Drain:
     def run(self) -> None:
         sweep = self._sweep
         outboxes = {outbox.store.id: outbox for outbox in self._outboxes()}
+        sweep.progress.expect(None)  # a store has as many turns as it needs
         with closing(self._shipper):
             self._rounds(outboxes)
         if self._report.shipped and self._shipper.verified:

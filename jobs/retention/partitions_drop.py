@@ -147,7 +147,6 @@ class _Dropper:
             if not stamp[0] and self._sweep.may_destroy():
                 with unguarded(self._sweep, "the partition has no rows"):
                     self.drop(partition, stamp, remove)
-                self._sweep.save_progress()
 
     def drop(self, partition: Partition, stamp: tuple[int, str], remove: Removal) -> int:
         """Drop it if its rows keep this stamp, and return how many they were."""

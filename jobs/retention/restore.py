@@ -67,7 +67,7 @@ class Restore:
                 if store not in journal:
                     recover_receipt(self._archive, entry, store, table)
         entries = self._archive.entries(self._selection)
-        sweep.units_total = len(entries)
+        sweep.progress.expect(len(entries))
         for entry in entries:
             sweep.checkpoint()
             try:
@@ -78,7 +78,7 @@ class Restore:
                 sweep.units.add_error(entry.name, error)
                 if isinstance(error, Damaged | MissingObject):
                     self._unread.setdefault(entry.store, entry.name)
-            sweep.units_seen += 1
+            sweep.progress.add(1)
         self._selection.report_missing_keys(sweep, self._met)
 
     def _restore_object(self, entry: Entry) -> None:

@@ -17,10 +17,10 @@ def progress_bar(read_progress: Callable[[], Progress]) -> Iterator[None]:
     def render() -> RenderableType:
         progress = read_progress()
         # One unit, such as a shared store, has no steps to show, so its bar pulses.
-        total = progress.units_total if progress.units_total > 1 else None
+        total = progress.total if progress.total > 1 else None
         counts = ", ".join(f"{name} {n:,}" for name, n in progress.counts.items() if n)
         line = Table.grid(padding=(0, 1))
-        line.add_row(Text(progress.job), ProgressBar(total, progress.units_seen, 30), Text(counts))
+        line.add_row(Text(progress.job), ProgressBar(total, progress.done, 30), Text(counts))
         return line
 
     with Live(get_renderable=render, console=Console(stderr=True), transient=True):

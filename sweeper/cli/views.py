@@ -32,6 +32,8 @@ def show_run(run: Run, *, detailed: bool = False) -> None:
     took = f" in {_took(run)}" if _took(run) else ""
     say(f"{run.job}: {run.outcome}{took}" + (f" ({run.reason})" if run.reason else ""))
     facts = [("run", run.id), *(_details(run) if detailed else []), *_flatten(run.report or {})]
+    if run.outcome in ("running", "lost") and (progress := _progress(run)):
+        facts.append(("progress", progress))
     if run.more:
         facts.append(("more", "work is left for another pass"))
     facts += [("note", note) for note in run.notes] + [("warning", w) for w in run.warnings]
@@ -110,6 +112,9 @@ def _remarks(job: JobStatus, view: Overview) -> Iterator[str]:
     serving = {w.settings[job.job]: w.id for w in view.workers if job.job in w.settings}
     if len(serving) > 1:
         yield f"its settings differ between the workers {' and '.join(serving.values())}"
+    for each in job.under_way:
+        if so_far := _so_far(each):
+            yield f"run {each.id} so far: {so_far}"
     yield from (hold.reason for hold in job.holds if hold.name not in ("off", "paused"))
     yield from (f"incident ({it.topic}): {it.message}" for it in job.incidents)
     for it in job.approvals:
@@ -119,6 +124,25 @@ def _remarks(job: JobStatus, view: Overview) -> Iterator[str]:
         yield from (f"its last run had a warning: {warning}" for warning in run.warnings)
         if run.outcome in ("failed", "lost") or (run.outcome == "blocked" and not job.approvals):
             yield f"its last run ended {run.outcome}: {run.reason}"
+
+
+def _so_far(run: Run) -> str:
+    """A running pass's progress, and the numbers of its report that are not zero."""
+    figures = _flatten(run.report or {})
+    counts = [f"{name} {value}" for name, value in figures if value.isdigit() and value != "0"]
+    return "; ".join(filter(None, [_progress(run), ", ".join(counts)]))
+
+
+def _progress(run: Run) -> str | None:
+    progress = run.progress
+    if progress is None or progress.done is None:
+        return None
+    parts = [f"{progress.done}" + (" done" if progress.total is None else f" of {progress.total}")]
+    if progress.per_second:
+        parts.append(f"{progress.per_second:.10g} a second")
+    if progress.finish_at and not run.finished:
+        parts.append(f"finishing at {instant(progress.finish_at)[:19]}Z")
+    return ", ".join(parts)
 
 
 def _took(run: Run) -> str | None:

@@ -23,7 +23,7 @@ from sweeper.engine.holds.checks import HoldMonitor
 from sweeper.engine.job import Job
 from sweeper.engine.job_state import Alarm, JobState, Memo, Quarantine
 from sweeper.engine.lease import LeaseKeeper
-from sweeper.engine.report import as_stored
+from sweeper.engine.progress import Meter
 from sweeper.engine.scoping import ScopeFilter
 from sweeper.engine.stopping import StopController
 from sweeper.engine.units import UnitTracker
@@ -36,11 +36,9 @@ from sweeper.redaction import redact
 from sweeper.retry import Retry
 from sweeper.sinks.base import EventSink, Producer, Sink, SinkDriver
 from sweeper.sinks.endpoint import Endpoint
-from sweeper.state import attachments, leases, runs, unmigrated
+from sweeper.state import attachments, leases, unmigrated
 from sweeper.state.leases import LeaseLost
 from sweeper.state.runs import Run
-
-_SAVE_EVERY = 1.0  # seconds, so that short passes and small batches cost no extra commits
 
 
 class Pass:
@@ -63,8 +61,7 @@ class Pass:
         self.started_at = run.started_at
         self._keeper = keeper
         self._marked_destroying = settings.destroys
-        self._began = self._saved = time.monotonic()
-        self._saving = threading.Lock()
+        self._began = time.monotonic()
         budget = math.inf if run.restores else settings.budget.total_seconds()
         self.retry = Retry(self._began + budget, shutdown)
 
@@ -78,8 +75,7 @@ class Pass:
 
         self.more = False  # set it when work is left that another pass could do now
         self.advanced = False  # set it for progress that no `Done` field of the report shows
-        self.units_seen = 0  # with the total, for the progress bar
-        self.units_total = 0
+        self.progress = Meter(keeper, self.report, self.now)
         self.lock = threading.RLock()  # for what units' threads share
 
     @contextmanager
@@ -151,16 +147,8 @@ class Pass:
             raise LeaseLost
 
     def save_progress(self) -> None:
-        """Store the report so far, so that the run keeps it if the process is killed.
-
-        Call it after each batch, outside any transaction. It writes at most once a second.
-        """
-        with self._saving:
-            if time.monotonic() - self._saved < _SAVE_EVERY:
-                return
-            self._saved, so_far = time.monotonic(), as_stored(self.report)
-            with suppress(PassFailed):  # the next checkpoint finds the state down or the lease lost
-                self.job_state.write(lambda tx: runs.save_report(tx, self.run.id, so_far))
+        """Store the report so far, unless that was done in the last second, as it is unasked."""
+        self.progress.save()
 
     def sleep(self, seconds: float) -> None:
         """Wait, but not past a signal or the budget."""

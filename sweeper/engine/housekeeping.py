@@ -19,12 +19,13 @@ from sweeper.state import (
 )
 from sweeper.state.database import State, Tx
 
+_FULL_BATCH = 500  # the smallest of those that are pruned in
+
 
 def tidy(state: State) -> bool:
     """A worker's round: prune, and look for overdue jobs. False if there is more to prune."""
     is_pruned = prune(state)
-    if is_pruned:
-        failing.watch(state)
+    failing.watch(state)
     return is_pruned
 
 
@@ -42,13 +43,13 @@ def prune(state: State) -> bool:
         names = jobs.names(tx)
     with state.write() as tx:
         before = state.settings.keep_runs.before(tx.now)
-        pruned = deliveries.prune(tx, before) + incidents.prune(tx, before)
+        pruned = [deliveries.prune(tx, before), incidents.prune(tx, before)]
     for job in [*names, runs.NO_JOB]:
         with state.write() as tx:
-            pruned += runs.prune(tx, job, before)
+            pruned.append(runs.prune(tx, job, before))
     with state.write() as tx:
         attachments.prune(tx)
-    return not pruned
+    return max(pruned) < _FULL_BATCH
 
 
 def _retire(tx: Tx, job: str) -> None:

@@ -159,6 +159,7 @@ class Runner:
                 run = decisions.continuation(tx, run)
             if not is_preview:
                 run = following.take_over(tx, job, run)
+            run.progress = runs.Progress()
             return run, scheduling.start(tx, run, self.state.settings.lease)
         if refusal[0] != "busy" or not wait:
             runs.end(tx, run, *refusal)
@@ -206,7 +207,7 @@ class Runner:
             sweep = Pass(job, run, keeper, self.shutdown, self._monitor_of(job))
             if by_hand:  # it may have taken over an approval's continuation
                 sweep.stopping.ignore_hours()
-            with self._watcher(sweep, sweep.report):
+            with self._watcher(sweep, sweep.report), sweep.progress.saving():
                 _work(sweep)
             _set_outcome(sweep)
             _record(sweep, keeper)
@@ -248,7 +249,7 @@ def _work(sweep: Pass) -> None:
 
 def _set_outcome(sweep: Pass) -> None:
     run, stop, units = sweep.run, sweep.stopping.stop, sweep.units
-    run.report = report.as_stored(sweep.report)
+    run.report, run.progress = report.as_stored(sweep.report), sweep.progress.read(finished=True)
     run.more = sweep.more or units.can_retry or (stop is not None and stop.outcome != "failed")
     if stop and stop.outcome:
         run.outcome, run.reason = stop.outcome, stop.reason

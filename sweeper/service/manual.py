@@ -31,8 +31,8 @@ class Progress:
     """How far a running pass has got."""
 
     job: str
-    units_seen: int
-    units_total: int
+    done: int
+    total: int
     counts: dict[str, float]
 
 
@@ -103,4 +103,5 @@ def run_jobs(
 
 
 def _progress(sweep: Pass, report: Report) -> Progress:
-    return Progress(sweep.job.name, sweep.units_seen, sweep.units_total, items(report))
+    so_far = sweep.progress.read()
+    return Progress(sweep.job.name, so_far.done or 0, so_far.total or 0, items(report))

@@ -1,7 +1,9 @@
 """The status of every job, as `sweeper status`, the API and the metrics show it."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -39,6 +41,8 @@ class JobStatus(health.Health, kw_only=True):
     holds: list[Hold]
     paused_since: datetime | None  # when the oldest open-ended pause on it began
     running: list[str]
+    under_way: list[runs.Run]  # those runs, each with its report so far
+    progress: runs.Progress | None  # theirs together
     last_run: runs.Run | None
     last_pass_failed: bool | None  # plans and narrowed passes by hand do not count
     next_due_at: datetime | None
@@ -80,6 +84,8 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
     failing, failing_since = unit_failures.count(tx, job.name)
     quarantined, last_quarantined_at = quarantine.count(tx, job.name)
     last_real = _last_run(tx, job.name, for_health=True)
+    running = [lease.run_id for lease in leases.live(tx, job.name)]
+    under_way = [run for id in running if (run := runs.get(tx, id))]
     return JobStatus(
         **msgspec.structs.asdict(measured),
         job=job.name,
@@ -90,7 +96,9 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
         budget_seconds=job.budget,
         holds=holds.from_state(tx, job, paused) + holds.measured(tx, job.name),
         paused_since=min(open_ended, default=None),
-        running=[lease.run_id for lease in leases.live(tx, job.name)],
+        running=running,
+        under_way=under_way,
+        progress=_together([run.progress or runs.Progress() for run in under_way]),
         last_run=_last_run(tx, job.name, for_health=False),
         last_pass_failed=last_real.outcome in ("failed", "lost") if last_real else None,
         next_due_at=job.free_from(due, tx.now) if due and job.mode != "off" else None,
@@ -102,6 +110,19 @@ def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatu
         approvals=approvals.live(tx, job.name),
         incidents=incidents.current(tx, job.name),
     )
+
+
+def _together(shards: list[runs.Progress]) -> runs.Progress | None:
+    """A figure is known only if it is for each of the passes."""
+
+    def combined(name: str, combine: Callable[[list[Any]], Any]) -> Any:
+        values = [getattr(progress, name) for progress in shards]
+        return None if None in values else combine(values)
+
+    if not shards:
+        return None
+    sums = {name: combined(name, sum) for name in ("done", "total", "per_second")}
+    return runs.Progress(**sums, finish_at=combined("finish_at", max))
 
 
 def _last_run(tx: Tx, job: str, for_health: bool) -> runs.Run | None:

@@ -48,6 +48,15 @@ class UnitError(msgspec.Struct):
     error: str
 
 
+class Progress(msgspec.Struct):
+    """How far a pass has got, in items or in units. What is unknown is None."""
+
+    done: int | None = None
+    total: int | None = None
+    per_second: float | None = None
+    finish_at: datetime | None = None  # at that rate, whatever the budget
+
+
 class Run(msgspec.Struct, kw_only=True):
     """The record of one pass, or of a request for one."""
 
@@ -74,6 +83,7 @@ class Run(msgspec.Struct, kw_only=True):
     finished_at: datetime | None = None
     cancelled_by: str | None = None
     report: dict[str, Any] | None = None
+    progress: Progress | None = None
     error_count: int = 0
     errors: list[UnitError] = []
     warnings: list[str] = []
@@ -128,8 +138,9 @@ def save(tx: Tx, run: Run) -> None:
     tx.put(runs, [_row(run)], keep=["cancelled_by"])
 
 
-def save_report(tx: Tx, run_id: str, report: dict[str, Any]) -> None:
-    tx.execute(runs.update().where(runs.c.id == run_id).values(report=report))
+def save_progress(tx: Tx, run_id: str, report: dict[str, Any], progress: Progress) -> None:
+    this = runs.update().where(runs.c.id == run_id)
+    tx.execute(this.values(report=report, progress=msgspec.to_builtins(progress)))
 
 
 def add(tx: Tx, run: Run) -> Run:
@@ -153,7 +164,9 @@ def queue(tx: Tx, job: str, limit: int, *, lock: bool = False) -> list[Run]:
 
 
 def _row(run: Run) -> dict[str, Any]:
-    return msgspec.structs.asdict(run) | {"errors": msgspec.to_builtins(run.errors)}
+    nested = {"errors": run.errors, "progress": run.progress}
+    row: dict[str, Any] = msgspec.structs.asdict(run) | msgspec.to_builtins(nested)
+    return row
 
 
 def end(tx: Tx, run: Run, outcome: Outcome, reason: str | None) -> Run:

@@ -136,6 +136,7 @@ runs = _table(
     Column("root_request_key", Text),
     Column("caused_by", Text),
     Column("parent", Text),
+    Column("progress", JSON),
     Index("sweeper_runs_by_parent", "parent"),
     Index("sweeper_runs_by_root", "root_request_key", "id"),
     Index("sweeper_runs_by_key", "job", "idempotency_key", unique=True),

@@ -55,6 +55,14 @@ _GAUGES = {
     ),
 }
 
+# Each gauge that is one field of the progress of a job's passes under way.
+_PROGRESS = {
+    "progress_done": ("done", "Items or units that the passes under way have done."),
+    "progress_expected": ("total", "Items or units that they have to do in all."),
+    "progress_per_second": ("per_second", "Items or units that they do in a second."),
+    "progress_finish_timestamp_seconds": ("finish_at", "When they would finish at that rate."),
+}
+
 
 class Metrics:
     """A worker's Prometheus registry. Call it with each run that ends."""
@@ -136,6 +144,11 @@ def _gauges(view: Overview, topics: Mapping[str, Sequence[str]]) -> Iterator[Gau
         yield _gauge(name, description, ["sweep"], {(j.job,): getattr(j, field) for j in jobs})
     running = {(job.job,): len(job.running) for job in jobs}
     yield _gauge("running_passes", "Passes under way.", ["sweep"], running)
+    for name, (field, description) in _PROGRESS.items():
+        progress = {(j.job,): getattr(j.progress, field) for j in jobs if j.progress}
+        yield _gauge(name, description, ["sweep"], progress)
+    so_far = _reports_so_far(view)
+    yield _gauge("progress_report", "A number in their reports so far.", ["sweep", "field"], so_far)
     held = {(j.job, name): any(h.name == name for h in j.holds) for j in jobs for name in HOLDS}
     yield _gauge("held", "Whether the job is held for this reason.", ["sweep", "reason"], held)
     incidents = {
@@ -164,6 +177,17 @@ def _gauges(view: Overview, topics: Mapping[str, Sequence[str]]) -> Iterator[Gau
     )
     levels = {(j.job, field): value for j in jobs for field, value in (j.levels or {}).items()}
     yield _gauge("report_level", "A level in the last report.", ["sweep", "field"], levels)
+
+
+def _reports_so_far(view: Overview) -> dict[tuple[str, str], float]:
+    """Only the top level of each report, since the names in a dict may be without bound."""
+    sums: dict[tuple[str, str], float] = {}
+    for job in view.jobs:
+        for run in job.under_way:
+            for field, value in (run.report or {}).items():
+                if type(value) in (int, float):
+                    sums[job.job, field] = sums.get((job.job, field), 0) + value
+    return sums
 
 
 def _gauge(

@@ -139,6 +139,8 @@ def in_batches(sweep: Pass, unit: Unit | None, batches: Batches[K]) -> Iterator[
             sweep.note(f"batches on {batches} were made smaller after a timeout")
             continue
 
+        if is_guarded:
+            sweep.progress.add(changed)
         yield changed
         if following is None:
             return

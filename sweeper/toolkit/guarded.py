@@ -2,7 +2,7 @@
 
 A kind says what it would change, and how to change one batch. `guarded` does the rest:
 
-    count -> guard -> visit each unit -> paced batches, with progress saved
+    count -> guard -> visit each unit -> paced batches
 """
 
 from abc import ABC, abstractmethod
@@ -47,12 +47,18 @@ def guarded(sweep: Pass, *changes: Change[Any]) -> None:
     """Count all the changes, have the guard judge them together, and make them in order."""
     tallies: list[Tally] = []
     cutoff = sweep.guard.as_of
+    if not sweep.plan:  # in which the count is all the work
+        sweep.progress.expect(None)
     for change in changes:
         own = change.count()
         tallies += own
         if any(tally.eligible for tally in own):
             cutoff = min(cutoff, change.cutoff)
     sweep.guard.check(cutoff, *tallies)
+    if sweep.plan or sweep.run.shards > 1:  # the guard's count is not what this pass will change
+        sweep.progress.expect_units()
+    else:
+        sweep.progress.expect(sweep.guard.allowed)
     for change in changes:
         _make(sweep, change)
 
@@ -65,4 +71,4 @@ def _make(sweep: Pass, change: Change[U]) -> None:
 def _make_in_unit(sweep: Pass, change: Change[U], unit: U) -> None:
     for batches in change.batches(unit):
         for _ in in_batches(sweep, unit, batches):
-            sweep.save_progress()
+            pass

@@ -165,7 +165,7 @@ class _Visitor(Generic[U]):
     def run(self, window: list[U]) -> None:
         """Work on these units. One that was in progress when a process died goes last, alone."""
         sweep = self._sweep
-        sweep.units_total += len(window)
+        sweep.progress.units_total += len(window)
         crashed = {u.id for u in window if (last := sweep.units.last_failure(u)) and last.fatal}
         queue = deque(unit for unit in window if unit.id not in crashed)
         extras = range(min(sweep.job.settings.concurrency, len(queue)) - 1)
@@ -217,7 +217,7 @@ class _Visitor(Generic[U]):
         with self._lock:
             outcomes.append(unit)
             self.pending -= self._is_pending(unit)
-            self._sweep.units_seen += 1
+            self._sweep.progress.units_seen += 1
 
     def _is_pending(self, unit: U) -> bool:
         last_failure = self._sweep.units.last_failure(unit)

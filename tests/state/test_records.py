@@ -59,7 +59,7 @@ def test_pruning_spares_running_runs_and_each_jobs_newest_and_last_success(state
         record(state, "failed", 1, job="other"),
     }
 
-    assert [tidy(state), tidy(state)] == [False, True]
+    assert tidy(state)
 
     with state.read() as tx:
         assert {run.id for run in runs.history(tx)} == spared

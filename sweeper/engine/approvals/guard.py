@@ -63,6 +63,11 @@ class Guard:
         """The time to count a cutoff back from. Under an approval it is that of the request."""
         return self._approved.as_of if self._approved else self._sweep.started_at
 
+    @property
+    def allowed(self) -> int | None:
+        """How many items all shards together may change, once `check` has let the pass go on."""
+        return self._allowed
+
     def covers(self, unit: Unit) -> bool:
         """False for a unit that waits for an approval, or that the one in force leaves out."""
         return unit.id not in self.uncovered
