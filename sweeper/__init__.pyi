@@ -12,6 +12,7 @@ from .config.jobs import DestructiveTableSettings as DestructiveTableSettings
 from .config.jobs import JobSettings as JobSettings
 from .config.jobs import Mode as Mode
 from .config.jobs import TableJobSettings as TableJobSettings
+from .config.section import Headers as Headers
 from .config.section import Name as Name
 from .config.section import Section as Section
 from .config.section import SinkName as SinkName
@@ -60,6 +61,9 @@ from .fleet.units import as_text as as_text
 from .ids import ulid as ulid
 from .kind import Kind as Kind
 from .plain import instant as instant
+from .redaction import Tail as Tail
+from .redaction import conceal as conceal
+from .redaction import redact as redact
 from .sinks import MissingObject as MissingObject
 from .sinks import NameTaken as NameTaken
 from .sinks import Sink as Sink

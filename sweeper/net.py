@@ -3,7 +3,7 @@
 import socket
 import ssl
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from sweeper.background import within
-from sweeper.errors import SweeperError, TimedOut, Transient
+from sweeper.errors import Stopped, SweeperError, TimedOut, Transient
 from sweeper.proxies import proxy_for
 from sweeper.redaction import redact
 
@@ -64,12 +64,15 @@ def request(
     headers: Mapping[str, str],
     timeout: float,
     body: bytes | None = None,
-    limit: int = LARGEST_ANSWER,
+    limit: int | None = LARGEST_ANSWER,
     connect: float | None = None,
+    check: Callable[[], None] = lambda: None,
 ) -> Answer:
     """One request, over within `timeout` seconds however slowly the server drips.
 
     A shorter time to `connect` tells a request that never left from one that got no answer.
+    With no `limit` the body is left unread, and any status is returned. `check` is called during
+    the wait, and may raise `Stopped`.
     """
     import httpx
 
@@ -87,6 +90,8 @@ def request(
                 timeout=waits,
                 extensions={"trace": connection.note_socket},
             ) as r:
+                if limit is None:
+                    return Answer(host, r.status_code, b"")
                 answer = Answer(host, r.status_code, _read(r, host, limit))
         except (httpx.ConnectTimeout, httpx.ConnectError, *connection.proxy_errors) as error:
             raise Transient(f"{host} is unreachable{connection.route}: {error}") from None
@@ -101,8 +106,8 @@ def request(
         return answer
 
     try:
-        return within(timeout, exchange, what=host)
-    except (TimedOut, KeyboardInterrupt):
+        return within(timeout, exchange, what=host, check=check)
+    except (TimedOut, Stopped, KeyboardInterrupt):
         connection.abort()
         raise
     finally:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 # Masking anything shorter would garble ordinary words, and so point at the secret.
 _SHORTEST_SECRET = 4
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S+@")
+_LONGEST_LOGIN = 4096  # in a URL
 _SECRET_NAME = re.compile(r"token|secret|pass|pwd|key|auth|credential|signature|cookie", re.I)
 
 _secrets: frozenset[str] = frozenset()
@@ -31,6 +32,39 @@ def redact(text: str) -> str:
         text = _pattern(_secrets).sub("***", text)
     text = _URL_PASSWORD.sub(r"\1***@", text)
     return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+class Tail:
+    """The last `size` characters of a stream, with no secret in them, whole or cut."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        # So many characters at the start of what is kept may be the end of a secret.
+        self._margin = max([_LONGEST_LOGIN, *map(len, _secrets)])
+        self._room = 4 * (size + self._margin)  # bytes
+        self._kept = b""
+
+    def add(self, data: bytes) -> None:
+        self._kept = (self._kept + data)[-self._room :]
+
+    def text(self) -> str:
+        kept = self._kept
+        text = redact(kept.decode(errors="replace"))
+        if len(kept) == self._room:
+            text = text[self._margin :]
+        return _without_begun_secret(text)[-self._size :]
+
+
+def _without_begun_secret(text: str) -> str:
+    """Mask the first part of a secret at the end of a text, whose rest may be yet to come."""
+    for secret in _secrets:
+        opening = secret[:_SHORTEST_SECRET]
+        start = text.find(opening, max(0, len(text) - len(secret)))
+        while start >= 0:
+            if secret.startswith(text[start:]):
+                return f"{text[:start]}***"
+            start = text.find(opening, start + 1)
+    return text
 
 
 @lru_cache(maxsize=1)

@@ -36,6 +36,8 @@ class JobSettings(Section, frozen=True, kw_only=True):
     """The keys of every job. A kind's settings extend this, and may change its defaults."""
 
     destroys: ClassVar[bool] = False
+    # Its work may not bear repeating: no pass is followed up, and so no unit backs off either.
+    once_per_slot: ClassVar[bool] = False
 
     kind: str = ""
     every: Period | None = None

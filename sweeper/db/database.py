@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from sweeper.config.urls import DatabaseUrl
 from sweeper.db import dialects, times
 from sweeper.db.dialects import Dialect
+from sweeper.db.dialects.script import Script
 from sweeper.db.options import ConnectionOptions as ConnectionOptions
 from sweeper.db.options import Rank as Rank
 from sweeper.db.pool import Pool, Prepare
@@ -107,6 +108,36 @@ class Database:
             assert begun
             with begun:
                 yield connection
+
+    @contextmanager
+    def script(
+        self, lock_timeout: float, check: Callable[[], None]
+    ) -> Iterator[Callable[[str], int]]:
+        """Open a session for the user's statements, and yield its `Script.run`.
+
+        Only the connecting is retried.
+        """
+        if self.options.read_only:
+            raise SweeperError(f"a plan tried to write to {self.url}")
+
+        def run(statement: str) -> int:
+            try:
+                return script.run(statement)
+            except self.dialect.driver_error as error:
+                raise self._translate(error) from None
+
+        def start() -> Script:
+            with ExitStack() as attempt:
+                connection = attempt.enter_context(self._lend(lambda connection: True))
+                attempt.callback(connection.invalidate)  # so that none of its settings is left
+                script = self.dialect.script(self, connection, lock_timeout, check)
+                script.start()
+                stack.push(attempt.pop_all())
+                return script
+
+        with ExitStack() as stack:
+            script = self.options.retry(start)
+            yield run
 
     def kept_open(self) -> AbstractContextManager[None]:
         """Meanwhile, keep connections between transactions even if it is not `pooled`."""

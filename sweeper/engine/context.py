@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from sweeper import net
 from sweeper.config.hooks import AppSettings, HookSettings
 from sweeper.config.jobs import DestructiveSettings
 from sweeper.db.sql import Condition
@@ -107,6 +108,15 @@ class Pass:
     def checkpoint(self) -> None:
         """Call between batches. Ends the pass on its budget, a signal, a hold or a lost lease."""
         self.stopping.check(budget=True)
+
+    def check_cancelled(self) -> None:
+        """Call during one long action. Ends the pass on a signal, `cancel` or a lost lease."""
+        self.stopping.check_cancelled()
+
+    def lease_ends(self) -> float:
+        """When another worker may take the job, by `time.monotonic`. Each renewal moves it."""
+        stop = self.stopping.stop
+        return -math.inf if stop and stop.outcome == "lost" else self._keeper.ends
 
     @contextmanager
     def outside_budget(self) -> Iterator[None]:
@@ -271,6 +281,16 @@ class Pass:
         """Tell the unit's app of work that is done. The request may be repeated."""
         self._refuse_in_plan("make a change")
         self.retry(lambda: apps.post(app, unit, path, fields))
+
+    def request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float
+    ) -> int:
+        """Make one request and return its status. It is not retried, and no answer is read."""
+        self._refuse_in_plan("make a change")
+        check = self.check_cancelled
+        return net.request(
+            method, url, headers=headers, body=body, timeout=timeout, limit=None, check=check
+        ).status
 
     # Which units and rows are this pass's
 

@@ -90,6 +90,7 @@ class Job:
             shards=self.settings.shards,
             budget=self.settings.budget.total_seconds(),
             destroys=self.settings.destroys,
+            once_per_slot=self.settings.once_per_slot,
             filters_by_scope=self.filters_by_scope,
             follows=self.settings.follows,
             hours=Hours.parse(hours, zone) if hours else None,

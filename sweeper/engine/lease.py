@@ -38,7 +38,12 @@ class LeaseKeeper:
     @property
     def lapsed(self) -> bool:
         """Whether the lease must have run out, even though the state cannot be asked."""
-        return time.monotonic() - self._renewed > self._term
+        return time.monotonic() > self.ends
+
+    @property
+    def ends(self) -> float:
+        """When the lease runs out unless it is renewed, on the monotonic clock."""
+        return self._renewed + self._term
 
     def _renew(self) -> None:
         asked = time.monotonic()

@@ -251,6 +251,7 @@ def _set_outcome(sweep: Pass) -> None:
     run, stop, units = sweep.run, sweep.stopping.stop, sweep.units
     run.report, run.progress = report.as_stored(sweep.report), sweep.progress.read(finished=True)
     run.more = sweep.more or units.can_retry or (stop is not None and stop.outcome != "failed")
+    run.more &= not sweep.job.settings.once_per_slot
     if stop and stop.outcome:
         run.outcome, run.reason = stop.outcome, stop.reason
     elif run.error_count or units.waiting:

@@ -61,12 +61,12 @@ def start(tx: Tx, run: Run, term: timedelta) -> Lease:
 
 def mark_lost(tx: Tx, job: str) -> list[Run]:
     """Take the job's lock, and record as lost its runs whose leases have run out."""
-    jobs.lock(tx, job)
+    record = jobs.lock(tx, job)
     lost = []
     for lease in leases.held(tx, job):
         if leases.revoke(tx, lease) and (run := runs.get(tx, lease.run_id)):
             unit_failures.blame_attempts(tx, job, run.id)
-            run.more = True
+            run.more = not record.once_per_slot
             lost.append(runs.end(tx, run, "lost", "its process stopped renewing the lease"))
             continue_in_next_pass(tx, run)
             if run.whole:
@@ -77,9 +77,13 @@ def mark_lost(tx: Tx, job: str) -> list[Run]:
 
 
 def continue_in_next_pass(tx: Tx, run: Run) -> None:
-    """Have the workers follow up on a run, unless it was manual, not whole or cancelled."""
+    """Have the workers follow up on a run, unless it was manual, not whole or cancelled.
+
+    A job that runs once a slot is never followed up. Its runs have no `more`.
+    """
     job = jobs.get(tx, run.job)  # in a rollout, its shards may no longer be this worker's
-    if job and run.whole and run.trigger != "manual" and not runs.canceller(tx, run.id):
+    asked_for = run.trigger == "manual" or not run.whole
+    if job and run.more and not asked_for and not runs.canceller(tx, run.id):
         slots.mark_unfinished(tx, job, run.part, run.id)
 
 

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sweeper.engine.holds import checks
@@ -19,6 +20,7 @@ from sweeper.state.runs import Outcome, Run
 
 # Seconds between reads of the state. A check before destroying anything always reads it.
 _FRESH_FOR = 0.1
+_CANCEL_FRESH_FOR = 0.5  # during one long action
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,14 @@ class Stop:
 
 OUT_OF_BUDGET = Stop(None, None, resumable=True)
 SHUTDOWN = Stop("interrupted", "stopped by a signal", resumable=True)
+
+
+def _lost(error: LeaseLost) -> Stop:
+    return Stop("lost", describe(error), resumable=True)
+
+
+def _cancelled_by(canceller: str) -> Stop:
+    return Stop("interrupted", f"cancelled by {canceller}", resumable=False)
 
 
 def _priority(stop: Stop | None) -> int:
@@ -58,6 +68,8 @@ class StopController:
         self._monitor = monitor
         self._read_at = -math.inf
         self._lock = threading.Lock()
+        self._cancelled = False
+        self._cancel_read_at = time.monotonic()
 
     @property
     def cut_short(self) -> bool:
@@ -80,6 +92,18 @@ class StopController:
     def ignore_hours(self) -> None:
         self._job.hours = None
 
+    def check_cancelled(self) -> None:
+        """Raise `Stopped` on a signal, a `cancel` or a lost lease, but not on a hold."""
+        if self._retry.shutdown.is_set():
+            self._cancel(SHUTDOWN)
+        elif self._keeper.lapsed:
+            self._cancel(_lost(LeaseLost()))
+        elif time.monotonic() - self._cancel_read_at > _CANCEL_FRESH_FOR:
+            self._cancel_read_at = time.monotonic()
+            self._read_cancel()
+        if self._cancelled:
+            raise Stopped
+
     def request_stop(self, stop: Stop) -> None:
         """Keep this reason, unless an earlier one is at least as important."""
         if _priority(stop) > _priority(self.stop):
@@ -90,12 +114,26 @@ class StopController:
             # With no reason yet, a signal has ended a wait.
             self.request_stop(self.stop or SHUTDOWN)
         elif isinstance(error, LeaseLost):
-            self.request_stop(Stop("lost", describe(error), resumable=True))
+            self.request_stop(_lost(error))
         else:
             self.request_stop(Stop("failed", describe(error), resumable=False))
 
     def sleep(self, seconds: float) -> None:
         self._retry.shutdown.wait(max(0, min(seconds, self._retry.deadline - time.monotonic())))
+
+    def _cancel(self, stop: Stop) -> None:
+        self.request_stop(stop)
+        self._cancelled = True
+
+    def _read_cancel(self) -> None:
+        try:
+            # An outage of the state that is shorter than the lease does no harm.
+            with suppress(StateDown), self._keeper.state.read() as tx:
+                leases.confirm(tx, self._keeper.lease, lock=False)
+                if canceller := runs.canceller(tx, self._run.id):
+                    self._cancel(_cancelled_by(canceller))
+        except LeaseLost as error:
+            self._cancel(_lost(error))
 
     def _read_state(self) -> None:
         readings = Readings() if self._run.restores else self._monitor.read()
@@ -114,7 +152,7 @@ class StopController:
             return
         self._read_at = asked
         if canceller:
-            self.request_stop(Stop("interrupted", f"cancelled by {canceller}", resumable=False))
+            self.request_stop(_cancelled_by(canceller))
         if restore_waits and not self._run.restores:
             self.request_stop(Stop("held", "it yielded to a restore", resumable=True))
         if hold := checks.first_stopping(self._run, found):

@@ -1,12 +1,14 @@
 """Running passes by hand, in this process."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 import msgspec
 
+from sweeper.config.api import load_callers
+from sweeper.config.channels import load_channels
 from sweeper.config.worker import load_worker
 from sweeper.db import servers
 from sweeper.engine.context import Pass
@@ -15,6 +17,7 @@ from sweeper.engine.report import Report, items
 from sweeper.engine.requests import Request
 from sweeper.engine.run_groups import run_together
 from sweeper.engine.runner import Runner
+from sweeper.errors import Mistake
 from sweeper.loader import choose, load_jobs
 from sweeper.service.incidents import send_notifications
 from sweeper.service.requests import PassOptions
@@ -82,6 +85,9 @@ def run_jobs(
 ) -> Summary:
     """Run the jobs in turn and send their notifications. SIGTERM or SIGINT stops them cleanly."""
     last: dict[str, Finished] = {}
+    for load in (load_callers, load_channels):  # this conceals their secrets, which a job may print
+        with suppress(Mistake):
+            load(session.file)
     limit = load_worker(session.file).max_connections
     with shutdown_on_signal() as shutdown, servers.limited_to(limit):
         if progress := display.progress:

@@ -23,6 +23,7 @@ class JobRecord(msgspec.Struct, kw_only=True):
     budget: float  # seconds
     destroys: bool
     filters_by_scope: bool | None = None
+    once_per_slot: bool | None = None
     follows: str | None = None
     hours: Hours | None = None
     after: str | None = None

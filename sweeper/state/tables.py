@@ -66,6 +66,7 @@ jobs = _table(
     Column("pause_after", Integer),
     Column("follows", Text),
     Column("hours", JSON),
+    Column("once_per_slot", Boolean),
 )
 
 workers = _table(

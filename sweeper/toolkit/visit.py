@@ -154,7 +154,7 @@ class _Visitor(Generic[U]):
             if not sweep.selects(unit, any_shard=every_shard(unit)):
                 continue
             self.result.total += 1
-            if sweep.units.is_backing_off(unit):
+            if sweep.units.is_backing_off(unit) and not sweep.job.settings.once_per_slot:
                 self.result.backing_off += 1
             elif unit.scope_id not in paused and unit.id not in sweep.units.failed:
                 self.pending += self._is_pending(unit)

@@ -14,6 +14,7 @@ from sweeper.db.dialects.partitions import Partitioner
 from sweeper.db.dialects.rights import Lack, Privilege, Verb
 from sweeper.db.dialects.row_operations import RowOperations
 from sweeper.db.dialects.schema_editor import SchemaEditor
+from sweeper.db.dialects.script import Script
 from sweeper.db.dialects.space import Storage
 from sweeper.db.lexer import Syntax
 from sweeper.db.protocols import DatabaseLike
@@ -156,6 +157,11 @@ class Dialect(RowOperations):
     @abstractmethod
     def schema_editor(self, db: sa.Connection, schema: str | None) -> SchemaEditor:
         """An editor for a transaction that was begun with `ddl`."""
+
+    @property
+    @abstractmethod
+    def script(self) -> type[Script]:
+        """The class that runs the user's statements outside any transaction."""
 
     # The catalog
 

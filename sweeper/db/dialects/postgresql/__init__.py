@@ -11,8 +11,9 @@ from sweeper.db.dialects.postgresql.schema_editor import PostgresSchemaEditor
 from sweeper.db.dialects.postgresql.server import PostgresServer
 from sweeper.db.dialects.postgresql.side_effects import PostgresSideEffects
 from sweeper.db.dialects.postgresql.space import PostgresStorage
+from sweeper.db.dialects.postgresql.syntax import SYNTAX
 from sweeper.db.dialects.postgresql.values import PostgresValues
-from sweeper.db.lexer import Syntax
+from sweeper.db.dialects.script import Script
 
 
 class Postgres(
@@ -30,9 +31,15 @@ class Postgres(
 
     backend = POSTGRESQL
     file_suffixes = ()
-    syntax = Syntax(('"',), dollar_quotes=True, escape_strings=True, nested_comments=True)
+    syntax = SYNTAX
     storage = PostgresStorage()
     schema_editor = PostgresSchemaEditor
+
+    @property
+    def script(self) -> type[Script]:
+        from sweeper.db.dialects.postgresql.script import PostgresScript  # it imports the driver
+
+        return PostgresScript
 
 
 DIALECT = Postgres()

@@ -24,7 +24,7 @@ T = TypeVar("T")
 _CONNECT_TIMEOUT = 5
 _EXIT_TIMEOUT = 0.5
 # The server enforces the statement timeout. This is how much longer we wait for a frozen one.
-_GRACE = 2
+ANSWER_GRACE = 2
 _TYPES_WITH_INSTANTS = ("timestamptz", "tstzrange", "tstzmultirange")
 _INSTANT = re.compile(r"(\d{4,})(-\d\d-\d\d \d\d:\d\d:\d\d)(\.\d+)?([+-][\d:]+)( BC)?")
 _CALENDAR_REPEATS = 400  # years
@@ -46,7 +46,7 @@ def connect(database: DatabaseLike) -> psycopg.Connection[Any]:
     connection = _to_primary(attempt) if address.leaves_host_open else attempt()
     # Under a stricter default, a statement would not see what committed while it waited.
     connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-    connection.answer_timeout = database.options.statement_timeout + _GRACE
+    connection.answer_timeout = database.options.statement_timeout + ANSWER_GRACE
     return connection
 
 

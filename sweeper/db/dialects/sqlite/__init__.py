@@ -6,6 +6,7 @@ from sweeper.db.dialects.sqlite.connections import SQLiteConnections
 from sweeper.db.dialects.sqlite.relations import SQLiteRelations
 from sweeper.db.dialects.sqlite.rows import SQLiteRows
 from sweeper.db.dialects.sqlite.schema_editor import SQLiteSchemaEditor
+from sweeper.db.dialects.sqlite.script import SQLiteScript
 from sweeper.db.dialects.sqlite.server import SQLiteServer
 from sweeper.db.dialects.sqlite.side_effects import SQLiteSideEffects
 from sweeper.db.dialects.sqlite.space import SQLiteStorage
@@ -30,6 +31,7 @@ class SQLite(
     syntax = SYNTAX
     storage = SQLiteStorage()
     schema_editor = SQLiteSchemaEditor
+    script = SQLiteScript
 
     def partitioner(self, database: DatabaseLike) -> None:
         return None

@@ -18,7 +18,7 @@ from sweeper.db.protocols import DatabaseLike
 from sweeper.errors import Locked, Mistake, Rejected, SweeperError, TimedOut
 
 # Some tens of milliseconds of work. Each look at the clock has to take Python's lock.
-_STEPS_BETWEEN_CHECKS = 2_000_000
+STEPS_BETWEEN_CHECKS = 2_000_000
 _OLDEST = (3, 35)  # the first with RETURNING
 
 
@@ -65,7 +65,7 @@ class SQLiteConnections(Dialect):
     def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> bool:
         driver = driver_of(db)
         deadline = time.monotonic() + database.options.statement_timeout
-        driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+        driver.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_BETWEEN_CHECKS)
         if write:
             # Dropping a table to rebuild it would cascade. The pragma is ignored after BEGIN.
             driver.execute(f"PRAGMA foreign_keys = {'OFF' if ddl else 'ON'}")

@@ -16,10 +16,10 @@ SYNTAX = lexer.Syntax(name_quotes=('"', "`", ("[", "]")), trigger_bodies=True)
 def _compile(element: UserQuery | UserFragment, compiler: SQLCompiler, **options: Any) -> str:
     """SQLite takes a misspelt name in double quotes for a string, but not one in backticks."""
     text: str = getattr(compiler, f"visit_{element.__visit_name__}")(element, **options)
-    return lexer.rewrite(text, SYNTAX, _in_backticks) if '"' in text else text
+    return lexer.rewrite(text, SYNTAX, in_backticks) if '"' in text else text
 
 
-def _in_backticks(token: lexer.Token) -> str:
+def in_backticks(token: lexer.Token) -> str:
     if token.kind == "name" and token.text.startswith('"'):
         return "`" + token.value.replace("`", "``") + "`"
     return token.text

@@ -1,0 +1,173 @@
+"""Runs the user's statements on PostgreSQL, in a session that no other client ever gets.
+
+VACUUM and a procedure that commits cannot run in a transaction, so their timeouts and search path
+must be the session's. PgBouncer hands a session on once the server reports that it is ready, and
+the server reports that only in answer to a Sync. So this sends none: it uses libpq's pipeline mode,
+asks for each result with a Flush, and ends by disconnecting. PgBouncer then closes the session.
+"""
+
+import selectors
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGconn, PGresult
+
+from sweeper.db import lexer
+from sweeper.db.dialects.postgresql.driver import ANSWER_GRACE
+from sweeper.db.dialects.postgresql.syntax import SYNTAX
+from sweeper.db.dialects.script import Script
+from sweeper.db.table_info import quoted
+from sweeper.errors import SweeperError, TimedOut
+
+_POLL = 0.1
+_LONGEST_TIMEOUT = 2**31 - 1  # milliseconds
+_CHANGES = (b"INSERT", b"UPDATE", b"DELETE", b"MERGE")
+_COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
+
+# The cast fails if the store's schema is missing.
+_SETTINGS = """
+SELECT set_config('statement_timeout', $1, false), set_config('lock_timeout', $2, false),
+    set_config('row_security', $3, false), set_config('search_path',
+        concat_ws(', ', nullif($4, ''),
+            coalesce(nullif($5, ''), nullif(current_setting('search_path'), ''))), false),
+    CAST(nullif($4, '') AS regnamespace)
+"""
+# So that the statement of a killed worker ends too. PostgreSQL 14 and later can tell.
+_WATCH_CLIENT = """
+SELECT set_config(name, '1s', false) FROM pg_settings
+WHERE name = 'client_connection_check_interval' AND version() ~* 'linux'
+"""
+_OUTSIDE_SCHEMA = """
+SELECT CAST(relnamespace AS regnamespace) FROM pg_class
+WHERE oid = to_regclass($1) AND relnamespace <> to_regnamespace($2) AND relpersistence <> 't'
+"""
+# The names of the tables that a statement writes to or drops.
+_TARGETS = (
+    r"(?:DELETE FROM|(?:INSERT|MERGE) INTO|UPDATE|TRUNCATE(?: TABLE)?"
+    r"|(?:ALTER|DROP) (?:TABLE|INDEX|SEQUENCE|(?:MATERIALIZED )?VIEW)) (?:CONCURRENTLY )?"
+    r"(?:IF EXISTS )?(?:ONLY )?(\S+ (?:[.,] \S+ )*)"
+)
+
+
+class PostgresScript(Script):
+    """Each statement gets a transaction of its own from the server, unless it cannot have one."""
+
+    def start(self) -> None:
+        self._driver: Any = self.db.connection.dbapi_connection
+        self._libpq: PGconn = self._driver.pgconn
+        self._libpq.enter_pipeline_mode()
+        options, schema = self.database.options, self.database.schema
+        timeouts = _milliseconds(options.statement_timeout), _milliseconds(self.lock_timeout)
+        path = quoted(schema) if schema else "", self.database.url.search_path or ""
+        self._ask(_SETTINGS, *timeouts, str(options.row_security), *path)
+        self._ask(_WATCH_CLIENT)
+        self._commit()
+
+    def run(self, statement: str) -> int:
+        tokens = lexer.code(statement, SYNTAX)
+        self._refuse_tables_of_others(tokens)
+        # It waits for other transactions without blocking them, and a timeout would spoil an index.
+        if any(token.word == "CONCURRENTLY" for token in tokens):
+            usual = self._value("SHOW lock_timeout")
+            self._set_lock_timeout("0")
+            rows = self._run(statement)
+            self._set_lock_timeout(usual or "0")
+            return rows
+        return self._run(statement)
+
+    def _run(self, statement: str) -> int:
+        try:
+            result = self._ask(statement, check=self.check)
+            self._commit()
+        except psycopg.OperationalError as error:
+            if error.sqlstate and not error.sqlstate.startswith(("08", "57P")):
+                raise
+            raise SweeperError(
+                f"{self.database.url}: the connection was lost, so the statement may or may not"
+                " have taken effect; it was not repeated"
+            ) from None
+        changes = (result.command_status or b"").startswith(_CHANGES)
+        return (result.command_tuples or 0) if changes else 0
+
+    def _refuse_tables_of_others(self, tokens: list[lexer.Token]) -> None:
+        """In a store that lacks a table, its bare name would mean one further along the path."""
+        if not (schema := self.database.schema):
+            return
+        for _, names in lexer.find(_TARGETS, tokens):
+            for number, name in enumerate(names):
+                neighbours = [token.word for token in names[max(0, number - 1) : number + 2]]
+                if name.kind not in ("word", "name") or "." in neighbours:
+                    continue
+                if other := self._value(_OUTSIDE_SCHEMA, name.text, quoted(schema)):
+                    raise SweeperError(
+                        f"the schema {schema!r} has no {name.text}; if you mean the one in"
+                        f" {other}, write {other}.{name.text}"
+                    )
+
+    def _set_lock_timeout(self, timeout: str) -> None:
+        self._value("SELECT set_config('lock_timeout', $1, false)", timeout)
+
+    def _value(self, query: str, *values: str) -> str | None:
+        result = self._ask(query, *values)
+        self._commit()
+        value = result.get_value(0, 0) if result.ntuples else None
+        return None if value is None else value.decode()
+
+    def _commit(self) -> None:
+        """Commit as a Sync would. Without the BEGIN, the server would log a warning."""
+        self._ask("BEGIN")
+        self._ask("COMMIT")
+
+    def _ask(
+        self, statement: str, *values: str, check: Callable[[], None] | None = None
+    ) -> PGresult:
+        """Run a statement, and return its last result. With `check`, its rows are thrown away."""
+        libpq, last = self._libpq, None
+        deadline = time.monotonic() + self.database.options.statement_timeout + ANSWER_GRACE
+        libpq.send_query_params(statement.encode(), [value.encode() for value in values])
+        if check:
+            libpq.set_single_row_mode()
+        libpq.send_flush_request()
+        while result := self._next_result(deadline, check):
+            if result.status == ExecStatus.FATAL_ERROR:
+                error = psycopg.errors.error_from_result(result)
+                raise error if error.sqlstate else psycopg.OperationalError(str(error))
+            if result.status in _COPYING:
+                raise SweeperError("COPY has no STDIN or STDOUT here; run psql as a `command`")
+            last = result
+        assert last
+        return last
+
+    def _next_result(self, deadline: float, check: Callable[[], None] | None) -> PGresult | None:
+        libpq = self._libpq
+        while (unsent := libpq.flush()) or libpq.is_busy():
+            if check:
+                self._cancel_unless_wanted(deadline, check)
+            elif time.monotonic() > deadline:
+                raise psycopg.OperationalError("the server stopped answering")
+            with selectors.DefaultSelector() as selector:
+                events = selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0)
+                selector.register(libpq.socket, events)
+                selector.select(_POLL)
+            libpq.consume_input()
+        return libpq.get_result()
+
+    def _cancel_unless_wanted(self, deadline: float, check: Callable[[], None]) -> None:
+        try:
+            check()
+            if time.monotonic() > deadline:
+                timeout = self.database.options.statement_timeout
+                raise TimedOut(f"{self.database.url}: timed out after {timeout:g}s")
+        except BaseException:
+            with suppress(psycopg.Error):
+                self._driver.cancel_safe(timeout=ANSWER_GRACE)
+                self._next_result(time.monotonic() + ANSWER_GRACE, None)  # until it has stopped
+            raise
+
+
+def _milliseconds(seconds: float) -> str:
+    return str(min(round(seconds * 1000), _LONGEST_TIMEOUT))
