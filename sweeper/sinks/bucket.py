@@ -174,7 +174,7 @@ class BucketSink:
             except (exceptions.NotFoundError, FileNotFoundError) as error:
                 raise missing(f"{cannot}: {_cause(error)}") from None
             except exceptions.GenericError as error:
-                raise Transient(f"{cannot}: {_cause(error)}") from None
+                raise Transient(f"{cannot}: {_cause(error)}{_socks_advice(error)}") from None
             except (exceptions.BaseError, ValueError, OSError) as error:
                 raise PassFailed(f"{cannot}: {_cause(error)}") from None
 
@@ -187,6 +187,19 @@ class BucketSink:
 def _is_another_conflict(error: Exception) -> bool:
     """obstore takes any 409 for a taken name, though only Azure's `BlobAlreadyExists` is one."""
     return "409 Conflict" in str(error) and "BlobAlreadyExists" not in str(error)
+
+
+def _socks_advice(error: Exception) -> str:
+    """obstore cannot use a SOCKS proxy, and does not say so."""
+    from urllib.request import getproxies  # too slow to import for every pass
+
+    names = [name for name, proxy in getproxies().items() if proxy.startswith("socks")]
+    if not names or "error sending request" not in str(error):
+        return ""
+    return (
+        f"; a bucket cannot be reached through the SOCKS proxy in {names[0].upper()}_PROXY,"
+        " so add its host to NO_PROXY or give an HTTP proxy in `options.proxy_url`"
+    )
 
 
 def _cause(error: Exception) -> str:

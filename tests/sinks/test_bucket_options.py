@@ -164,3 +164,14 @@ def test_a_put_that_met_another_is_tried_again(open_sink, app):
 
     open_sink("s3").put("a", b"data")
     assert [request.method for request in app.requests] == ["PUT", "PUT"]
+
+
+def test_a_socks_proxy_is_named_with_the_way_round_it(open_sink, app, rival, monkeypatch):
+    for name in ("http_proxy", "HTTP_PROXY", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("ALL_PROXY", rival.url.replace("http", "socks5"))
+    with pytest.raises(PassFailed, match="SOCKS proxy in ALL_PROXY"):
+        open_sink("s3").put("a", b"data")
+
+    open_sink("s3", proxy_url=app.url).put("a", b"data")
+    assert len(app.requests) == 1
