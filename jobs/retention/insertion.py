@@ -79,6 +79,8 @@ class Destination:
             return anywhere.named(own)
         if self.database.url.is_missing_file:  # a plan makes no file
             return None
+        if not self.database.url.looks_in(self._header.table.schema):  # it names another schema
+            own = sql.quoted(layout.name)
         names = [n for n in (own, sql.quoted(layout.name)) if self.database.table_info(n, None)]
         return anywhere.named(names[0]) if names else None
 

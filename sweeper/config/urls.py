@@ -62,7 +62,13 @@ class DatabaseUrl:
     @cached_property
     def search_path(self) -> str | None:
         """The schemas in which a server is to look for names, if the URL gives them."""
-        return libpq.search_path(self.address)
+        return None if self._is_file else libpq.search_path(self.address)
+
+    def looks_in(self, schema: str | None) -> bool:
+        """Whether a schema is among those that the URL gives. With none given, any is."""
+        names = re.findall(r'"((?:[^"]|"")*)"|([^\s,]+)', self.search_path or "")
+        given = [exact.replace('""', '"') or plain.lower() for exact, plain in names]
+        return not given or schema in given
 
     @property
     def is_missing_file(self) -> bool:

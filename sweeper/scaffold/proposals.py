@@ -38,7 +38,8 @@ class Scaffold:
         with closing(Database(url, ConnectionOptions(read_only=True))) as self._database:
             self._schemas: tenants.Schemas = {}
             for schema, table in map(split_name, relations.table_names(self._database)):
-                self._schemas.setdefault(schema, []).append(table)
+                if url.looks_in(schema):
+                    self._schemas.setdefault(schema, []).append(table)
             self.tenants = tenants.find(self._database, self._schemas)
             proposals = self._propose()
         for proposal in sorted(proposals, key=lambda each: bool(each.suggestion.questions)):

@@ -168,9 +168,9 @@ def shop(platform):
     return database
 
 
-def sweep(platform, url):
+def sweep(platform, url, more=""):
     config = platform.root / "own.toml"
-    config.write_text(f'[jobs.j]\n{RETAIN}mode = "on"\ndatabase = "{url}"')
+    config.write_text(f'[jobs.j]\n{RETAIN}mode = "on"\ndatabase = "{url}"\n{more}')
     return invoke("-c", config, "run", "j")
 
 
@@ -204,3 +204,27 @@ def test_scopes_whose_urls_name_other_schemas_are_other_stores(platform, shop):
 
     assert [len(shop.execute(f"TABLE {s}.log")) for s in ("public", '"App"', "app")] == [3, 2, 2]
     assert shop.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'empty'")
+
+
+@pytest.mark.layouts("postgres-shared")
+def test_init_reads_only_the_schema_in_the_url(platform, shop):
+    config = platform.root / "first.toml"
+
+    assert invoke("init", f"{shop.url}?schema=App&pgbouncer=true", "-c", config).code == 0
+
+    [job] = load_jobs(ConfigFile(config)).values()
+    assert str(job.settings.database) == f"{shop.url}?schema=App"
+    assert job.settings.table == "App.log"
+
+
+@pytest.mark.layouts("postgres-shared")
+def test_a_restore_goes_into_the_schema_in_the_url(platform, shop):
+    assert (
+        sweep(platform, f"{shop.url}?schema=app", 'archive = "a"\n[sinks.a]\nurl = "a"').code == 0
+    )
+
+    restore = ("archive", "restore", "j", "--all", "--into", f"{shop.url}?schema=empty")
+    assert invoke("-c", platform.root / "own.toml", *restore).code == 0
+
+    assert shop.execute("SELECT id FROM empty.log") == [(1,)]
+    assert len(shop.execute("TABLE app.log")) == 2
