@@ -56,6 +56,7 @@ def root(
 for command in (
     setup.demo,
     setup.init,
+    setup.check,
     setup.doctor,
     running.worker,
     running.run,

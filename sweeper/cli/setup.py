@@ -1,4 +1,4 @@
-"""The commands for getting started: `demo`, `init`, `doctor`, `schema` and `--version`."""
+"""The commands for getting started: `demo`, `init`, `check`, `doctor`, `schema` and `--version`."""
 
 import json
 import shlex
@@ -74,6 +74,24 @@ def init(
     sweeper = "sweeper" if config == DEFAULT_CONFIG else f"sweeper -c {shlex.quote(str(config))}"
     output.say(f"  {sweeper} doctor")
     output.say(f"  {sweeper} run --all")
+
+
+def check(as_json: Json = False, config: Config = DEFAULT_CONFIG) -> None:
+    """Check the config alone, with no database and no secret.
+
+    It lists the values that need an unset variable or a missing file, and exits 0 or 2.
+
+    Example: sweeper check -c production.toml
+    """
+    checked = service.check.check(config)
+    if as_json:
+        output.show(checked, as_json, "")
+        return
+    for value in checked.unchecked:
+        output.say(f"not checked: {value.key}: {value.reason}")
+    output.say(
+        f"{config} is valid; jobs: {len(checked.jobs)}, not checked: {len(checked.unchecked)}"
+    )
 
 
 def doctor(as_json: Json = False, config: Config = DEFAULT_CONFIG) -> None:

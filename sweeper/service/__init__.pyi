@@ -1,5 +1,6 @@
 from . import approvals as approvals
 from . import archives as archives
+from . import check as check
 from . import incidents as incidents
 from . import manual as manual
 from . import quarantine as quarantine
