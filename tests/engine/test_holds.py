@@ -2,12 +2,8 @@
 
 import itertools
 import os
-import shutil
 import signal
-import subprocess
-import tempfile
 import threading
-from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
@@ -16,8 +12,7 @@ from sweeper.config.size import Size
 from sweeper.engine.holds import probes
 from tests.engine import toy
 from tests.support import wait_until
-from tests.support.postgres import Postgres, find_binaries
-from tests.support.process import free_port
+from tests.support.standby import standby_of
 
 pytestmark = toy.BOTH_STATES
 
@@ -176,25 +171,6 @@ def test_a_worker_shows_its_delay_and_its_stall_in_status_and_metrics(platform, 
     wait_until(lambda: held(platform) == ["start_delay", "loop_lag"])
     assert 'sweeper_held{reason="loop_lag",sweep="toy"} 1.0' in worker.get("/metrics").text
     assert toy.history(platform, "--job", "toy") == []
-
-
-@contextmanager
-def standby_of(primary):
-    binaries, standby = find_binaries(), Postgres(free_port())
-    with tempfile.TemporaryDirectory() as folder:
-        user = "nobody" if os.geteuid() == 0 else None
-        if user:
-            shutil.chown(folder, user)
-        copy = [binaries / "pg_basebackup", "-d", primary.url(), "-RN", "-cfast", "-D", "data"]
-        subprocess.run(copy, check=True, user=user, cwd=folder)
-        serve = [binaries / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(standby.port)]
-        serve += ["-k", "", "--max_connections=200"]
-        with subprocess.Popen(serve, user=user, cwd=folder) as process:
-            try:
-                wait_until(standby._answers)
-                yield standby
-            finally:
-                process.send_signal(signal.SIGQUIT)
 
 
 @pytest.mark.slow

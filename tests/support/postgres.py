@@ -40,7 +40,7 @@ class Postgres:
 
     @classmethod
     @contextmanager
-    def started(cls, binaries):
+    def started(cls, binaries, **settings):
         with tempfile.TemporaryDirectory(prefix="sweeper-postgres-") as folder:
             user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
             if user:
@@ -50,7 +50,7 @@ class Postgres:
             subprocess.run([binaries / "initdb", "-D", "data", *initdb], check=True, **options)
 
             server = cls(free_port())
-            flags = [f"--{k}={v}" for k, v in (SETTINGS | {"port": server.port}).items()]
+            flags = [f"--{k}={v}" for k, v in (SETTINGS | settings | {"port": server.port}).items()]
             command = [binaries / "postgres", "-D", "data", *flags]
             server._version = int(Path(folder, "data/PG_VERSION").read_text())
             server._log = Path(folder, "log")
