@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LOWEST := .tools/lowest
 
-.PHONY: help install demo test chaos bench lint format generate
+.PHONY: help install demo test lowest chaos bench lint format generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,6 +23,9 @@ demo: install ## Build a sample platform in ./sweeper-demo and sweep it
 
 test: install ## Run the quick tests; ARGS goes to pytest instead of --quick, and ARGS=--full runs all
 	$(BIN)/pytest -n $(WORKERS) --dist loadgroup $(or $(ARGS),--quick)
+
+lowest: $(LOWEST)/.installed ## Run the quick tests on the lowest versions that pyproject.toml allows
+	$(LOWEST)/bin/pytest -n $(WORKERS) --dist loadgroup $(or $(ARGS),--quick)
 
 bench: install ## Measure speed beside baselines; ARGS as in ARGS="retention --scale 0.1"
 	$(UV) sync --locked --quiet --inexact --group bench --python $(PYTHON)
@@ -52,4 +56,13 @@ $(UV):
 
 $(INSTALLED): pyproject.toml uv.lock | $(UV)
 	$(UV) sync --locked --quiet --python $(PYTHON) $(SYNC_FLAGS)
+	@touch $@
+
+# The pins override what the test tools ask for, some of which would raise them.
+$(LOWEST)/.installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(LOWEST)
+	$(UV) pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps \
+		--no-strip-extras --extra parquet pyproject.toml --output-file $(LOWEST)/pins.txt
+	$(UV) pip install --quiet --python $(LOWEST) --no-compile-bytecode \
+		--overrides $(LOWEST)/pins.txt --editable '.[parquet]' --group dev
 	@touch $@
