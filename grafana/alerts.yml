@@ -27,6 +27,15 @@ groups:
           summary: No sweeper worker can read the state, so no job runs.
           runbook: docs/runbooks.md#sweeperstatedown
 
+      - alert: SweeperConfigRefused
+        expr: max by (namespace, job) (sweeper_config_refused) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A sweeper worker has refused its changed config, and runs on the old one.
+          runbook: docs/runbooks.md#sweeperconfigrefused
+
       # Only a job in mode "on" that starts unasked has such a time, which allows for its `hours`.
       - alert: SweeperJobOverdue
         expr: |

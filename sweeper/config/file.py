@@ -40,7 +40,7 @@ class ConfigFile:
             raise Mistake(
                 f"there is no config file {path}; name one with -c, or try `sweeper demo`"
             )
-        text = read_text(path)
+        self.text = text = read_text(path)
         try:
             self._document = tomllib.loads(text)
         except Exception as error:  # it lets Python's own limits through, on digits and on depth

@@ -20,7 +20,7 @@ from sweeper.config.urls import DatabaseUrl
 Mode = Literal["on", "plan", "off"]
 Batch = Annotated[int, Meta(ge=1, le=100_000)]
 
-MOST_SHARDS = 64  # each that is due takes a thread
+MOST_SHARDS = 64
 
 
 class HoldSettings(Section, frozen=True):

@@ -50,7 +50,7 @@ class Runner:
         self._watcher = watcher
         # A job's shards queue here, since each that waited in the state would hold a connection.
         self._job_locks: dict[str, threading.Lock] = {}
-        self._monitors: dict[str, HoldMonitor] = {}
+        self._monitors: dict[str, tuple[Job, HoldMonitor]] = {}
 
     def run_by_hand(
         self, job: Job, request: Request, wait: bool, until_done: bool
@@ -142,7 +142,9 @@ class Runner:
 
     def _monitor_of(self, job: Job) -> HoldMonitor:
         known = self._monitors.get(job.name)
-        return known or self._monitors.setdefault(job.name, HoldMonitor(job))
+        if known is None or known[0] is not job:  # a reload makes every job anew
+            self._monitors[job.name] = known = job, HoldMonitor(job)
+        return known[1]
 
     def _admit(
         self, tx: Tx, job: Job, run: Run, readings: Readings, wait: bool
@@ -263,7 +265,9 @@ def _set_outcome(sweep: Pass) -> None:
         run.outcome = "planned" if run.plan else "ok"
     for load, why in sweep.stopping.unread.items():
         sweep.warn(f"holds.{load} could not be read, so the pass ran at its slowest: {why}")
-    if stop is OUT_OF_BUDGET:
+    if sweep.stopping.gave_way:
+        sweep.note("gave way to a job that was waiting, because of `max_passes` under [worker]")
+    elif stop is OUT_OF_BUDGET:
         sweep.note(f"stopped at its budget of {sweep.job.settings.budget}")
 
 

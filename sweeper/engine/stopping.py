@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -61,6 +62,9 @@ class StopController:
         self.pauses: list[Pause] = []
         self.slowed = False  # a load under `holds` cannot be read just now
         self.unread: dict[str, str] = {}  # each such load in the whole pass, and why
+        # Asked between batches, with the seconds of budget used, whether to end the budget now.
+        self.should_give_way: Callable[[float], bool] = lambda used: False
+        self.gave_way = False
         self._job = job
         self._run = run
         self._keeper = keeper
@@ -81,6 +85,9 @@ class StopController:
         if self._retry.shutdown.is_set():
             self.request_stop(SHUTDOWN)
         elif budget and time.monotonic() >= self._retry.deadline:
+            self.request_stop(OUT_OF_BUDGET)
+        elif budget and not self.stop and self.should_give_way(self._budget_used()):
+            self.gave_way = True
             self.request_stop(OUT_OF_BUDGET)
         with self._lock:
             stale = fresh or time.monotonic() - self._read_at > _FRESH_FOR
@@ -134,6 +141,10 @@ class StopController:
                     self._cancel(_cancelled_by(canceller))
         except LeaseLost as error:
             self._cancel(_lost(error))
+
+    def _budget_used(self) -> float:
+        """In seconds, and minus infinity during work that is outside the budget."""
+        return self._job.budget - (self._retry.deadline - time.monotonic())
 
     def _read_state(self) -> None:
         readings = Readings() if self._run.restores else self._monitor.read()

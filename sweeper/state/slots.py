@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import datetime
 
+from sweeper.config.schedule import Schedule
 from sweeper.state import runs
 from sweeper.state.database import Tx
 from sweeper.state.jobs import JobRecord
@@ -18,15 +19,23 @@ def next_due(tx: Tx, job: JobRecord) -> dict[Shard, datetime]:
     for row in tx.execute(
         slots.select().where(slots.c.job == job.name, slots.c.taken.is_not(None))
     ):
-        taken[row.shards][row.shard] = row.taken
+        if not _is_far_ahead(tx, job.schedule, row.taken):
+            taken[row.shards][row.shard] = row.taken
     # A slot that every shard took is over, whatever their number was then.
     over = [min(times.values()) for of, times in taken.items() if len(times) == of]
     first = job.schedule.first(job.since)
+    if _is_far_ahead(tx, job.schedule, job.since):
+        first = job.schedule.latest(tx.now)
     due = {}
     for shard in Shard.every(job.shards):
         last = max(filter(None, [*over, taken[shard.of].get(shard.number)]), default=None)
         due[shard] = first if last is None else max(first, job.schedule.after(last))
     return due
+
+
+def _is_far_ahead(tx: Tx, schedule: Schedule, recorded: datetime) -> bool:
+    """Whether the clock has been set back by more than a slot. Waiting for it would stall a job."""
+    return recorded > tx.now and recorded > schedule.after(tx.now)
 
 
 def first_due(tx: Tx, job: JobRecord) -> datetime | None:

@@ -1,12 +1,14 @@
 """Prometheus metrics: counters of this process's passes, and gauges read from the state."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, get_args
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -67,10 +69,7 @@ _PROGRESS = {
 class Metrics:
     """A worker's Prometheus registry. Call it with each run that ends."""
 
-    def __init__(
-        self, state: State, items: Mapping[str, Sequence[str]], topics: Mapping[str, Sequence[str]]
-    ) -> None:
-        """For each job, `items` has what its report counts, and `topics` its kind's incidents."""
+    def __init__(self, state: State) -> None:
         self.registry = registry = CollectorRegistry()
         self._runs = Counter(
             "sweeper_runs", "Runs, by outcome.", ["sweep", "outcome"], registry=registry
@@ -85,10 +84,40 @@ class Metrics:
             buckets=_BUCKETS,
             registry=registry,
         )
+        self._waiting = Gauge(
+            "sweeper_waiting_seconds",
+            "How long the job has been waiting for a place under max_passes.",
+            ["sweep"],
+            registry=registry,
+        )
+        self.config_refused = Gauge(
+            "sweeper_config_refused", "Whether the last reload was refused.", registry=registry
+        )
         ProcessCollector(registry=registry)
-        registry.register(_StateCollector(state, topics))
+        self._collector = _StateCollector(state)
+        registry.register(self._collector)
+        self._removed: set[str] = set()
+
+    def serve(
+        self,
+        items: Mapping[str, Sequence[str]],
+        topics: Mapping[str, Sequence[str]],
+        waited: Callable[[str], float] = lambda job: 0,
+    ) -> None:
+        """Have series for these jobs, and drop those of jobs that have left.
+
+        For each job, `items` has what its report counts, and `topics` its kind's incidents.
+        """
+        self._removed = {*self._removed, *self._collector.topics}.difference(items)
+        self._collector.topics = topics
+        for metric in (self._runs, self._items, self._duration, self._waiting):
+            for sample in [each for family in metric.collect() for each in family.samples]:
+                if sample.labels["sweep"] in self._removed:
+                    with suppress(KeyError):  # several samples have one series
+                        metric.remove(*(v for name, v in sample.labels.items() if name != "le"))
         # Start each series at zero, or its first failure would show no increase, and not alert.
         for job, results in items.items():
+            self._waiting.labels(job).set_function(partial(waited, job))
             self._duration.labels(job)
             for outcome in set(get_args(Outcome)) - set(UNFINISHED):
                 self._runs.labels(job, outcome)
@@ -97,6 +126,8 @@ class Metrics:
 
     def __call__(self, event: Finished) -> None:
         run = event.run
+        if run.job in self._removed:
+            return
         self._runs.labels(run.job, run.outcome).inc()
         if run.started_at and run.finished_at and run.outcome != "lost":
             took = run.finished_at - run.started_at
@@ -107,15 +138,15 @@ class Metrics:
 
 
 class _StateCollector(Collector):
-    def __init__(self, state: State, topics: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, state: State) -> None:
         self._state = state
-        self._topics = topics
+        self.topics: Mapping[str, Sequence[str]] = {}
         self._lock = threading.Lock()
         self._reading: Future[Overview] | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            families = list(_gauges(self._overview(), self._topics))
+            families = list(_gauges(self._overview(), self.topics))
         except Exception as error:  # one collector that raises would fail the whole scrape
             log.warning("metrics.state_unreadable", error=describe(error))
             families = []

@@ -54,7 +54,9 @@ def test_a_declared_topic_starts_at_zero_and_any_open_one_shows(tmp_path):
         with state.write() as tx:
             jobs.register(tx, job.record())
             incidents.begin(tx, "carts", "undeclared", "", "look at this")
-        sample = Metrics(state, {}, {"carts": job.topics}).registry.get_sample_value
+        metrics = Metrics(state)
+        metrics.serve({}, {"carts": job.topics})
+        sample = metrics.registry.get_sample_value
 
         found = [
             sample("sweeper_open_incidents", {"sweep": "carts", "topic": topic})

@@ -32,6 +32,11 @@ CASES = {
         ({"state_up": "1 0 1 1"}, 10, False),
         ({"state_up": 0, 'state_up{pod="well"}': 1}, 10, False),
     ],
+    "SweeperConfigRefused": [
+        ({"config_refused": 1}, 10, True),
+        ({"config_refused": 0, 'config_refused{pod="stale"}': 1}, 10, True),
+        ({"config_refused": "0 1 0 0"}, 10, False),
+    ],
     "SweeperJobOverdue": [
         (DUE, 90, True),
         (DUE, 70, False),

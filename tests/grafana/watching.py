@@ -39,7 +39,9 @@ def registry(platform):
             for job in loaded.values():
                 jobs.register(tx, job.record(served=True))
         items = {name: item_names(job.report) for name, job in loaded.items()}
-        yield Metrics(state, items, {name: job.topics for name, job in loaded.items()}).registry
+        metrics = Metrics(state)
+        metrics.serve(items, {name: job.topics for name, job in loaded.items()})
+        yield metrics.registry
 
 
 def samples(registry):

@@ -198,9 +198,14 @@ class Platform(ExitStack):
         """Start any command as a real `Process`, which is killed when the test ends."""
         return self._own(Process(["-c", self.write_config(), *argv], self.root, env, cold))
 
-    def worker(self, *flags, env=None, wait=True, cold=False):
-        """Start a real `Worker` on a free port and wait until it is healthy."""
-        argv = ["-c", self.write_config(), "worker", *flags]
+    def worker(self, *flags, env=None, wait=True, cold=False, reloads=False):
+        """Start a real `Worker` on a free port and wait until it is healthy.
+
+        It has its own copy of the config, unless it `reloads` what `write_config` writes.
+        """
+        path = self.write_config()
+        config = path if reloads else shutil.copy(path, self.root / f"{ulid()}.toml")
+        argv = ["-c", config, "worker", *flags]
         worker = self._own(Worker(argv, self.root, env, cold))
         if wait:
             wait_until(worker.is_healthy)

@@ -1,6 +1,7 @@
 """Starting several real workers, and reading what they did."""
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.engine import toy
 from tests.support import wait_until
@@ -19,6 +20,15 @@ def start(platform, count=1, envs=None):
 
 def is_ready(worker):
     return worker.get("/readyz").is_success
+
+
+def metric(worker, name, **labels):
+    """The value of one of the worker's series, or None."""
+    for family in text_string_to_metric_families(worker.get("/metrics").text):
+        for sample in family.samples:
+            if (sample.name, sample.labels) == (f"sweeper_{name}", labels):
+                return sample.value
+    return None
 
 
 def runs(platform, where="true"):

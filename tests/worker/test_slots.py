@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sweeper.config.schedule import Cron, Every
-from sweeper.worker.trigger import SlotTrigger
+from sweeper.worker.timer import SlotTrigger
 from tests.engine import toy
 
 NEW_YORK = "America/New_York"
@@ -101,10 +101,10 @@ def test_cron_means_what_it_means_in_cron(expression, zone, slots):
         moment += timedelta(minutes=15)
 
 
-def test_the_timer_fires_at_the_slot_by_the_states_clock():
-    trigger = SlotTrigger(Every(timedelta(hours=1)), lambda: timedelta(seconds=30))
-    early, late = at("2026-01-05 10:30"), at("2026-01-05 10:59:29.750")
+def test_the_timer_fires_at_the_slot_and_at_least_once_a_second():
+    trigger = SlotTrigger(Every(timedelta(hours=1)).after)
+    early, late = at("2026-01-05 10:30"), at("2026-01-05 10:59:59.750")
 
     assert trigger.get_next_fire_time(None, early) == early
     assert trigger.get_next_fire_time(early, early) == early + timedelta(seconds=1)
-    assert trigger.get_next_fire_time(early, late) == at("2026-01-05 10:59:30")
+    assert trigger.get_next_fire_time(early, late) == at("2026-01-05 11:00")
