@@ -45,7 +45,7 @@ class Pool:
             try:
                 if connection and not self._still_suits(connection, prepare):
                     stale, connection = connection, None
-                    server.close(stale)
+                    stale.close()
                     self.close()  # the others lead to the same place
                 if connection is None:
                     server.make_room()

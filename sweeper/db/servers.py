@@ -17,7 +17,6 @@ from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
-from sweeper.db import dialects
 from sweeper.db.options import ConnectionOptions, Rank
 from sweeper.errors import PassFailed, SweeperError
 
@@ -117,7 +116,7 @@ class Server:
                 connection = idle.pop(0).connection
                 self._closing += 1
             try:
-                self.close(connection)
+                connection.close()
             finally:
                 with self._changed:
                     self._closing -= 1
@@ -136,13 +135,7 @@ class Server:
                     oldest = min(pools, key=lambda idle: idle[0].since).pop(0)
                     break
                 self._changed.wait()
-        self.close(oldest.connection)
-
-    def close(self, connection: sa.Connection) -> None:
-        if self.limit is None or connection.invalidated:
-            connection.close()
-        else:
-            dialects.of(connection).close_and_wait(connection)
+        oldest.connection.close()
 
     def _wait(self, turn: Turn, options: ConnectionOptions) -> None:
         with self._changed:

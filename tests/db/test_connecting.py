@@ -86,10 +86,7 @@ def test_a_dialect_names_its_server_and_tells_when_a_connection_idles(database, 
     with database.transaction(write=False) as db:
         driver = db.connection.dbapi_connection
         wait_until(lambda: dialect.is_file or dialect.idle_for(driver) > 0)
-    connection = database._connection()
-    dialect.close_and_wait(connection)
 
-    assert connection.closed
     assert len(dialect.servers(url)) == (0 if dialect.is_file else 1)
 
 

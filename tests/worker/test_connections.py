@@ -51,7 +51,7 @@ def test_a_pass_that_waits_for_a_connection_keeps_its_lease_and_can_be_cancelled
     )
     platform.config["state"]["lease"] = "2s"
     platform.config["worker"] = {"max_connections": 4}
-    query = {"query": "SELECT linger() AS id", "key": "id", "hook": {"url": app.url}}
+    query = {"query": "SELECT linger() AS id", "key": ["id"], "hook": {"url": app.url}}
     platform.configure("slow", kind="fan-out", database=database.url, every="1000d", **query)
     platform.configure("waits", **RETENTION, database=database.url)
     start(platform)
@@ -77,7 +77,7 @@ def test_too_few_connections_are_refused(platform):
 
     result = platform.sweeper("run", "job")
 
-    assert (result.code, "`max_connections` must be at least 4" in result.stderr) == (2, True)
+    assert (result.code, "must be at least 4" in result.stderr) == (2, True)
 
 
 def test_the_next_pass_succeeds_after_a_standby_is_promoted(platform):

@@ -111,10 +111,6 @@ class Dialect(RowOperations):
         """The addresses at which the URL's server may be. A file has none."""
 
     @abstractmethod
-    def close_and_wait(self, db: sa.Connection) -> None:
-        """Close a connection, and wait a moment for the server to stop counting it."""
-
-    @abstractmethod
     def idle_for(self, driver: Any) -> float:
         """The seconds since a server last worked for a driver's connection. Any thread may ask."""
 

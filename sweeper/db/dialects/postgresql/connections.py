@@ -66,11 +66,6 @@ class PostgresConnections(Dialect):
 
         return Address(url.conninfo).servers
 
-    def close_and_wait(self, db: sa.Connection) -> None:
-        driver: Any = db.connection.dbapi_connection
-        with driver.awaiting_exit():
-            db.close()
-
     def idle_for(self, driver: Any) -> float:
         return max(0.0, time.monotonic() - float(driver.idle_since))
 

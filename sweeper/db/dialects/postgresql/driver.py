@@ -5,8 +5,8 @@ import os
 import re
 import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any, TypeVar, cast
@@ -73,14 +73,12 @@ class _Connection(psycopg.Connection[Any]):
         finally:
             self.idle_since = time.monotonic()
 
-    @contextmanager
-    def awaiting_exit(self) -> Iterator[None]:
-        """After the block, wait for the server to hang up, as it does once its process is gone."""
+    def close(self) -> None:
+        """Wait for the server to hang up too. Until then it counts this against its limits."""
         if self.closed:
-            yield
             return
         with socket.socket(fileno=os.dup(self.fileno())) as copy:
-            yield
+            super().close()
             with suppress(OSError):
                 copy.settimeout(_EXIT_TIMEOUT)
                 while copy.recv(4096):

@@ -6,6 +6,7 @@ the server reports that only in answer to a Sync. So this sends none: it uses li
 asks for each result with a Flush, and ends by disconnecting. PgBouncer then closes the session.
 """
 
+import math
 import selectors
 import time
 from collections.abc import Callable
@@ -58,6 +59,7 @@ class PostgresScript(Script):
 
     def start(self) -> None:
         self._driver: Any = self.db.connection.dbapi_connection
+        self._driver.idle_since = math.inf  # it does not see the statements sent through libpq
         self._libpq: PGconn = self._driver.pgconn
         self._libpq.enter_pipeline_mode()
         options, schema = self.database.options, self.database.schema

@@ -56,9 +56,6 @@ class SQLiteConnections(Dialect):
     def servers(self, url: DatabaseUrl) -> list[str]:
         return []
 
-    def close_and_wait(self, db: sa.Connection) -> None:
-        db.close()
-
     def idle_for(self, driver: Any) -> float:
         return 0
 
