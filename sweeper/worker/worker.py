@@ -217,7 +217,7 @@ class Worker:
     def _announce(self, served: Mapping[str, Job]) -> None:
         # A job that has left the config is not retired until its last pass has ended.
         names = [*served, *self.places.running().difference(served)]
-        with self.state.write() as tx:
+        with self.state.renewal() as tx:
             self._skew = tx.now - datetime.now(UTC)
             self._started_at = min(self._started_at or tx.now, tx.now)
             expires_at = tx.now + max(self.state.settings.lease, timedelta(seconds=5))
