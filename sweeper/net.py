@@ -93,7 +93,7 @@ def request(
                 if limit is None:
                     return Answer(host, r.status_code, b"")
                 answer = Answer(host, r.status_code, _read(r, host, limit))
-        except (httpx.ConnectTimeout, httpx.ConnectError, *connection.proxy_errors) as error:
+        except connection.connect_errors as error:
             raise Transient(f"{host} is unreachable{connection.route}: {error}") from None
         except (httpx.NetworkError, httpx.RemoteProtocolError) as error:
             raise Unanswered(f"{host} is unreachable: {error}") from None
@@ -154,11 +154,12 @@ class _OriginClient:
         self._socket: socket.socket | None = None
         proxy = proxy_for(origin)
         self.route = f" through the proxy {_host(proxy)}" if proxy else ""
-        self.proxy_errors: list[type[Exception]] = [httpx.ProxyError]
+        self.connect_errors: tuple[type[Exception], ...]
+        self.connect_errors = (httpx.ConnectTimeout, httpx.ConnectError, httpx.ProxyError)
         if proxy and proxy.lower().startswith("socks"):
             from socksio import SOCKSError
 
-            self.proxy_errors.append(SOCKSError)  # httpx lets it through
+            self.connect_errors += (SOCKSError,)  # httpx lets it through
         self.client = httpx.Client(
             proxy=proxy,
             trust_env=False,

@@ -142,3 +142,16 @@ def test_config_mistakes_name_their_cause(platform, drain, monkeypatch):
     ]:
         platform.config["sinks"]["lake"] = table
         assert said in " ".join(drain.refusal().split())
+
+
+@one_layout
+def test_another_accounts_variables_do_not_reach_a_drain(platform, drain, minio, app, monkeypatch):
+    ids = platform.add_scope().add_events(2)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", app.url)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "another-accounts-token")
+    platform.config["sinks"]["lake"] = minio.sink()
+
+    assert (drain.run().outcome, app.requests) == ("ok", [])
+    monkeypatch.delenv("AWS_ENDPOINT_URL_S3")
+    monkeypatch.delenv("AWS_SESSION_TOKEN")
+    assert [e["id"] for e in read_lake(minio.download(platform.root / "copy"))] == ids
