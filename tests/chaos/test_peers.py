@@ -149,7 +149,7 @@ def test_no_receipt_is_written_while_a_hook_misbehaves(platform, peer):
 
     worker = platform.worker()
     wait_until(lambda: worker.get("/readyz").is_success)
-    assert wait_until(lambda: outcomes(platform, job)) == {"partial"}
+    assert wait_until(lambda: outcomes(platform, job)) == {"failed"}
 
     assert behind() == FAULTS.keys()
     assert len(platform.sweeper("failing", job, "--json").json["units"]) == len(FAULTS)

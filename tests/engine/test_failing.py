@@ -144,3 +144,15 @@ def test_a_job_is_not_overdue_for_the_time_that_it_was_paused(platform, channel)
     platform.sweeper("resume", "toy")
 
     assert watch(platform, minutes=1) == [] and watch(platform, hours=1) != []
+
+
+def test_a_pass_that_hangs_far_past_its_budget_is_overdue(platform, app, channel):
+    del platform.config["jobs"]["toy"]
+    toy.add(platform, app, units="a", budget="1s")
+    platform.config["state"]["lease"] = "1h"
+    found = []
+    app.respond = lambda request: found.extend(watch(platform, minutes=2))
+
+    platform.run("toy")
+
+    assert "has been going since" in found[0][1] and heard(channel) == ONCE

@@ -255,3 +255,20 @@ def test_a_pass_in_which_every_unit_fails_or_waits_is_failed_but_pauses_nothing(
 
     assert [(run.outcome, run.error_count) for run in runs] == [("failed", n) for n in (3, 3, 0)]
     assert toy.status(platform)["last_completed_at"] is None
+
+
+@pytest.mark.layouts("sqlite-files")
+@pytest.mark.parametrize(("idle", "outcome"), [(0, "failed"), (1, "partial")])
+def test_a_store_whose_rows_all_fail_is_all_the_work_unless_another_is_idle(
+    platform, idle, outcome
+):
+    stuck, *_ = scopes = platform.add_scopes(1 + idle)
+    for scope in scopes:
+        scope.store.execute("CREATE TABLE t (id integer PRIMARY KEY, at text)")
+    stuck.store.insert("t", id=1, at="2001-01-01T00:00:00Z")
+    stuck.store.execute("CREATE TRIGGER no BEFORE DELETE ON t BEGIN SELECT raise(ABORT, 'no'); END")
+    platform.configure("old", kind="retention", mode="on", table="t", age_column="at", retain="1d")
+
+    run = platform.run("old")
+
+    assert (run.outcome, run.error_count, run.report["eligible"]) == (outcome, 1, 1)

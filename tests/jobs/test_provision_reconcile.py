@@ -585,3 +585,12 @@ def test_a_config_mistake_names_its_key(platform, key, value):
     result = platform.sweeper("run", JOB)
 
     assert (result.code, key in result.stderr) == (2, True)
+
+
+def test_one_failing_scope_among_those_up_to_date_makes_the_pass_partial(platform, app):
+    add_behind(platform)
+    reconcile(platform)
+    add_behind(platform)
+    app.respond = lambda request: Reply(500)
+
+    assert [reconcile(platform).outcome for _ in range(3)] == ["partial"] * 3
