@@ -3,6 +3,7 @@
 - Jobs wait in one line, and go to its end each time that one of their shards gets a place.
 - While there are short passes, long ones leave the last place to them.
 - If long passes have every place even so, one gives way at its next batch and is followed up.
+  So does one that has run many times as long as a waiting job's last pass.
 """
 
 import math
@@ -20,6 +21,7 @@ from sweeper.state.shards import Shard
 # Seconds after which a pass is long, and for which a place is kept after a short one.
 LONG = 5.0
 _KEPT_FOR = 600.0
+_MANY_TIMES = 10
 
 # Runs a pass. It returns the job's shards that are due afterwards, or None if nothing ran.
 Serve = Callable[[str, Shard], Sequence[Shard] | None]
@@ -124,12 +126,14 @@ class Places:
             self._taken[thread] = place
 
     def _next(self) -> tuple[str, Shard] | None:
-        long_passes = sum(place.is_long for place in self._taken.values())
-        if long_passes >= max(1, self.limit - 1):
+        if self._long_passes() >= max(1, self.limit - 1):
             short = self._next_short()
             if short or time.monotonic() < self._kept_until:
                 return short
         return next(self._waiting(), None)
+
+    def _long_passes(self) -> int:
+        return sum(place.is_long for place in self._taken.values())
 
     def _next_short(self) -> tuple[str, Shard] | None:
         return next((each for each in self._waiting() if not self._was_long(*each)), None)
@@ -145,10 +149,20 @@ class Places:
         if budget_used < place.turn:
             return False
         with self._lock:
-            taken = self._taken.values()
-            if len(taken) >= self.limit and all(p.is_long and not p.gives_way for p in taken):
-                place.gives_way = self._next_short() is not None
+            if not any(each.gives_way for each in self._taken.values()):
+                place.gives_way = self._shuts_out_short() or self._shuts_out_shorter(budget_used)
             return place.gives_way
+
+    def _shuts_out_short(self) -> bool:
+        return self._long_passes() >= self.limit and self._next_short() is not None
+
+    def _shuts_out_shorter(self, seconds: float) -> bool:
+        """Whether a job waits that is long too, but whose last pass took a fraction of this."""
+        if self._long_passes() < self.limit - 1:
+            return False
+        waiting = [each for each in self._waiting() if self.waited(each[0]) >= LONG]
+        lasts = [self._last[each] for each in waiting if self._was_long(*each)]
+        return any(_MANY_TIMES * (last.took or 0) <= seconds for last in lasts)
 
     def _occupy(self, place: _Place) -> None:
         due = None

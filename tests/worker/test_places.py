@@ -79,7 +79,8 @@ def test_a_short_job_runs_among_passes_of_an_hour(platform, app, serve, max_pass
     assert most_at_once(platform) == max_passes
 
 
-def test_long_passes_leave_a_place_rather_than_give_way_again(platform, app, serve):
+def test_long_passes_leave_a_place_for_short_ones(platform, app, serve, monkeypatch):
+    monkeypatch.setattr(places, "_MANY_TIMES", 1000)
     for name in ("long-1", "long-2"):
         toy.add(platform, app, name, every="1000d", budget="1h", dawdles=True, units="a")
     toy.add(platform, app, "short", every="100ms", units="s")
@@ -89,6 +90,17 @@ def test_long_passes_leave_a_place_rather_than_give_way_again(platform, app, ser
 
     assert sorted(run.outcome for run in runs(platform, "job != 'short'")) == ["ok", "running"]
     assert worker.places.waited("long-1") + worker.places.waited("long-2") > 0
+
+
+def test_a_job_that_is_a_little_long_does_not_wait_for_an_hour(platform, app, serve, monkeypatch):
+    monkeypatch.setattr(places, "_MANY_TIMES", 2)
+    toy.add(platform, app, "middling", every="100ms", budget="400ms", dawdles=True, units="m")
+    toy.add(platform, app, "long", every="1000d", budget="1h", dawdles=True, units="a")
+    serve(1)
+
+    wait_until(lambda: len(runs(platform)) >= 3)
+
+    assert [run.job for run in runs(platform)][:3] == ["middling", "long", "middling"]
 
 
 @pytest.mark.parametrize("why", ["it is a plan", "its kind cannot"])
