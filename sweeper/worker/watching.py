@@ -19,7 +19,7 @@ class FileWatch:
         self._path = path
         self._is_pipe = not path.is_file()
         self._known: str | None = text  # None while the file cannot be read
-        self._seen = self._known
+        self._seen: str | None = text
         self._seen_since = self._read_at = time.monotonic()
 
     def poll(self) -> bool:
