@@ -182,8 +182,8 @@ class Server:
         def share(turn: Turn) -> int:
             return working.get(turn.job, 0) if turn.rank == Rank.WORK else 0
 
-        # A job takes no more once it has as many as are left, so that there are some for others.
-        able = [turn for turn in self._waiting if share(turn) < free[turn.rank]]
+        # A job leaves half as many free as it has, so that there are some for others.
+        able = [turn for turn in self._waiting if share(turn) / 2 <= free[turn.rank] - 1]
         return min(able, key=lambda turn: (turn.rank != Rank.LEASE, share(turn)), default=None)
 
     def _free(self) -> dict[Rank, float]:

@@ -31,10 +31,13 @@ def test_300_jobs_stay_within_the_limit_and_lose_no_lease(platform, postgres):
     )
     platform.config |= {"state": {"url": state, "lease": "3s"}, "worker": {"max_connections": 8}}
     for number in range(300):
-        platform.configure(f"job-{number}", **RETENTION, database=url, every="1000d")
+        work = {"kind": "sql", "mode": "on", "sql": "SELECT pg_sleep(0.05)"}
+        work = work if number % 30 else RETENTION
+        platform.configure(f"job-{number}", **work, database=url, every="1000d")
 
     (worker,) = start(platform)
-    wait_until(lambda: len(runs(platform, "finished_at IS NOT NULL")) >= 300, timeout=240)
+    finished = "SELECT count(finished_at) FROM sweeper_runs HAVING count(finished_at) >= 300"
+    wait_until(lambda: platform.state.execute(finished), timeout=240)
 
     assert {run.outcome for run in runs(platform)} == {"ok"}
     assert "state.down" not in worker.stop().stderr
