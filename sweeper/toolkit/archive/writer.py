@@ -148,8 +148,8 @@ class Archive(Catalog):
         if not sweep.run.whole or sweep.stopped:
             return
         with sweep.job_state.read() as tx:
-            months = set(archives.months(tx, self.job.name)) - self._checksums.all().keys()
-        months -= self.expiring.all().keys()
+            months = set(archives.months(tx, self.job.name))
+        months -= self._checksums.all().keys() | self.expiring.all().keys()
         current = archives.month_of(sweep.now() - _MONTH_ENDS_AFTER)
         units = [Unit(id=f"month {month}", target=month) for month in months if month < current]
         visit(sweep, units, self._finish_month)
