@@ -8,9 +8,10 @@ from sweeper import JobSettings, Mode, Pass, Period, Unit, conceal
 
 # As in `--password=x`, `API_TOKEN=x`, `?key=x`, `Authorization: Bearer x` and `PASSWORD 'x'`.
 _CREDENTIAL = re.compile(
-    r"""(?:password|passwd|secret|token|[-_?&]key|apikey)(?:=|:\ )([^\s&'"]+)
+    r"""(?:password|passwd|secret|token|[?&]key|(?:api|access|secret)[-_]?key)
+        (?:=|:\ )([^\s&'"$][^\s&'"]*)
     | (?:bearer|basic)\ ([\w.~+/=-]{12,})
-    | password\s+'([^']+)'
+    | password[\s=]*'([^']+)'
     | ://[^\s:/@]*:([^\s/]+)@""",
     re.I | re.X,
 )

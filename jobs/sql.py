@@ -21,6 +21,7 @@ from sweeper import (
 
 from .once import OnceSettings, conceal_credentials
 
+_STRING = re.compile(r"(?:password[\s=]*)?'[^']*'", re.I)
 _TRANSACTION = re.compile(
     r"\s*(BEGIN|START|COMMIT|ROLLBACK|ABORT|SAVEPOINT|RELEASE|PREPARE\s+TRANSACTION)\b", re.I
 )
@@ -34,8 +35,8 @@ class Settings(OnceSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for text in self.texts:
-            conceal_credentials(text)
+        for string in _STRING.findall("\n".join(self.texts)):
+            conceal_credentials(string)
         # The database's syntax is not known yet, so a pass checks each statement again.
         pieces = [piece for text in self.texts for piece in lexer.bare(text).split(";")]
         if not any(piece.strip() for piece in pieces):

@@ -16,7 +16,9 @@ from ..once import SingleActionSettings, conceal_credentials, is_this_shards
 from .process import Process
 
 _SECRET_VARIABLE = re.compile(r".*(PASSWORD|PASSWD|_PASS|_PWD|SECRET|TOKEN|_KEY)", re.I)
-_SECRET_OPTION = re.compile(r"--(?!no-)[\w-]*(password|secret|token|-key)", re.I)
+_SECRET_OPTION = re.compile(
+    r"--(?!no-)[\w-]*(password|secret|token|(api|access|secret)-?key)", re.I
+)
 
 
 class Settings(SingleActionSettings, frozen=True, kw_only=True):

@@ -216,3 +216,15 @@ def test_a_cancel_stops_the_statement_on_the_server(platform, site):
 
     assert process.result().json["outcome"] == "interrupted"
     assert (site.execute(SLEEPING), values(site)) == ([], [])
+
+
+@pytest.mark.slow
+@on_postgresql
+def test_a_frozen_worker_holds_no_locks_once_its_statement_is_done(platform, site):
+    platform.configure("sql", sql="INSERT INTO t SELECT 'a' FROM pg_sleep(1)")
+    process = platform.spawn("run", "sql")
+    wait_until(lambda: site.execute(SLEEPING))
+
+    process.send_signal(signal.SIGSTOP)
+
+    assert wait_until(lambda: values(site)) == ["a"]

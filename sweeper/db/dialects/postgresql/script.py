@@ -9,7 +9,6 @@ asks for each result with a Flush, and ends by disconnecting. PgBouncer then clo
 import math
 import selectors
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -27,7 +26,7 @@ from sweeper.errors import SweeperError, TimedOut
 _POLL = 0.1
 _LONGEST_TIMEOUT = 2**31 - 1  # milliseconds
 _CHANGES = (b"INSERT", b"UPDATE", b"DELETE", b"MERGE")
-_COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
+
 
 # The cast fails if the store's schema is missing.
 _SETTINGS = """
@@ -65,12 +64,13 @@ class PostgresScript(Script):
         options, schema = self.database.options, self.database.schema
         timeouts = _milliseconds(options.statement_timeout), _milliseconds(self.lock_timeout)
         path = quoted(schema) if schema else "", self.database.url.search_path or ""
-        self._ask(_SETTINGS, *timeouts, str(options.row_security), *path)
-        self._ask(_WATCH_CLIENT)
-        self._commit()
+        self._execute(_SETTINGS, *timeouts, str(options.row_security), *path)
+        self._execute(_WATCH_CLIENT)
 
     def run(self, statement: str) -> int:
         tokens = lexer.code(statement, SYNTAX)
+        if any(lexer.find("^COPY .*(?:FROM|TO) (?:STDIN|STDOUT) ", tokens)):
+            raise SweeperError("COPY has no STDIN or STDOUT here; run psql as a `command`")
         self._refuse_tables_of_others(tokens)
         # It waits for other transactions without blocking them, and a timeout would spoil an index.
         if any(token.word == "CONCURRENTLY" for token in tokens):
@@ -83,8 +83,7 @@ class PostgresScript(Script):
 
     def _run(self, statement: str) -> int:
         try:
-            result = self._ask(statement, check=self.check)
-            self._commit()
+            _, result = self._execute(statement)
         except psycopg.OperationalError as error:
             if error.sqlstate and not error.sqlstate.startswith(("08", "57P")):
                 raise
@@ -111,46 +110,44 @@ class PostgresScript(Script):
                     )
 
     def _set_lock_timeout(self, timeout: str) -> None:
-        self._value("SELECT set_config('lock_timeout', $1, false)", timeout)
+        self._execute("SELECT set_config('lock_timeout', $1, false)", timeout)
 
     def _value(self, query: str, *values: str) -> str | None:
-        result = self._ask(query, *values)
-        self._commit()
-        value = result.get_value(0, 0) if result.ntuples else None
+        first, _ = self._execute(query, *values)
+        value = first.get_value(0, 0) if first.ntuples else None
         return None if value is None else value.decode()
 
-    def _commit(self) -> None:
-        """Commit as a Sync would. Without the BEGIN, the server would log a warning."""
-        self._ask("BEGIN")
-        self._ask("COMMIT")
-
-    def _ask(
-        self, statement: str, *values: str, check: Callable[[], None] | None = None
-    ) -> PGresult:
-        """Run a statement, and return its last result. With `check`, its rows are thrown away."""
-        libpq, last = self._libpq, None
-        deadline = time.monotonic() + self.database.options.statement_timeout + ANSWER_GRACE
+    def _execute(self, statement: str, *values: str) -> tuple[PGresult, PGresult]:
+        """Run a statement and commit. Return its first row and its closing result."""
+        libpq = self._libpq
+        self._deadline = time.monotonic() + self.database.options.statement_timeout + ANSWER_GRACE
+        self._stop: BaseException | None = None
         libpq.send_query_params(statement.encode(), [value.encode() for value in values])
-        if check:
-            libpq.set_single_row_mode()
+        libpq.set_single_row_mode()  # so that no query's rows pile up in memory
+        # Sent at once, so that a frozen worker holds no locks. A lone COMMIT would log a warning.
+        libpq.send_query_params(b"BEGIN", None)
+        libpq.send_query_params(b"COMMIT", None)
         libpq.send_flush_request()
-        while result := self._next_result(deadline, check):
+        answer, _, _ = self._answer(), self._answer(), self._answer()
+        return answer
+
+    def _answer(self) -> tuple[PGresult, PGresult]:
+        """The first and the last result of the next statement in the pipeline."""
+        first = last = None
+        while result := self._next_result():
             if result.status == ExecStatus.FATAL_ERROR:
                 error = psycopg.errors.error_from_result(result)
+                if self._stop and isinstance(error, psycopg.errors.QueryCanceled):
+                    raise self._stop
                 raise error if error.sqlstate else psycopg.OperationalError(str(error))
-            if result.status in _COPYING:
-                raise SweeperError("COPY has no STDIN or STDOUT here; run psql as a `command`")
-            last = result
-        assert last
-        return last
+            first, last = first or result, result
+        assert first and last
+        return first, last
 
-    def _next_result(self, deadline: float, check: Callable[[], None] | None) -> PGresult | None:
+    def _next_result(self) -> PGresult | None:
         libpq = self._libpq
         while (unsent := libpq.flush()) or libpq.is_busy():
-            if check:
-                self._cancel_unless_wanted(deadline, check)
-            elif time.monotonic() > deadline:
-                raise psycopg.OperationalError("the server stopped answering")
+            self._cancel_if_unwanted()
             with selectors.DefaultSelector() as selector:
                 events = selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0)
                 selector.register(libpq.socket, events)
@@ -158,17 +155,23 @@ class PostgresScript(Script):
             libpq.consume_input()
         return libpq.get_result()
 
-    def _cancel_unless_wanted(self, deadline: float, check: Callable[[], None]) -> None:
+    def _cancel_if_unwanted(self) -> None:
+        """Only the server's answer says whether a cancelled statement committed all the same."""
+        overdue = time.monotonic() > self._deadline
+        if self._stop:
+            if overdue:
+                raise psycopg.OperationalError("the server stopped answering")
+            return
         try:
-            check()
-            if time.monotonic() > deadline:
+            self.check()
+            if overdue:  # the user's own SET may have lifted the server's timeout
                 timeout = self.database.options.statement_timeout
                 raise TimedOut(f"{self.database.url}: timed out after {timeout:g}s")
-        except BaseException:
+        except BaseException as stop:
+            self._stop = stop
             with suppress(psycopg.Error):
                 self._driver.cancel_safe(timeout=ANSWER_GRACE)
-                self._next_result(time.monotonic() + ANSWER_GRACE, None)  # until it has stopped
-            raise
+            self._deadline = time.monotonic() + ANSWER_GRACE
 
 
 def _milliseconds(seconds: float) -> str:
