@@ -175,6 +175,9 @@ def _flatten(report: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield from _flatten(value, f"{prefix}{name}.")
         elif isinstance(value, list) and value and isinstance(value[0], dict):
             yield from ((prefix + name, _brief(item)) for item in value)
+        elif isinstance(value, str):  # such as a command's output
+            first, *rest = value.rstrip("\n").split("\n")
+            yield from [(prefix + name, first), *(("", line) for line in rest)]
         elif value != []:
             yield prefix + name, _brief(value)
 

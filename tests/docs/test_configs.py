@@ -29,6 +29,7 @@ KINDS = {point.name: point.load().settings for point in entry_points(group="swee
 ENVIRONMENT = {
     "APPS_URL": "https://apps.example",
     "SLACK_WEBHOOK_URL": "https://slack.example/services/T0/B0/x",
+    "STATUS_URL": "https://status.example",
     "PLATFORM_URL": "postgresql://app@db/platform",
     "QUEUE_URL": "postgresql://app@db/queue",
     "DB": "sqlite:///airflow.db",
