@@ -149,3 +149,18 @@ def test_nesting_deeper_than_the_limit_fails_the_pass_and_names_the_key(site, mo
             stack.enter_context(job.transaction(write=False))
         with pytest.raises(PassFailed, match="raise `max_connections`"):
             job.value(ONE)
+
+
+@pytest.mark.layouts("postgres-databases")
+def test_a_manual_run_keeps_to_the_limit_over_all_its_stores(platform):
+    platform.add_scopes(4)
+    within_limit = """
+        SELECT 1 / CAST(count(*) <= 4 AS int) FROM pg_stat_activity
+        WHERE application_name LIKE 'sweeper%'
+    """
+    platform.config["worker"] = {"max_connections": 4}
+    platform.configure("job", kind="sql", mode="on", sql=["SELECT pg_sleep(0.1)", within_limit])
+
+    run = platform.run("job")
+
+    assert (run.outcome, run.report["statements"]) == ("ok", 8)
