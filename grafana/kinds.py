@@ -1,12 +1,11 @@
-"""A row for each built-in kind, showing every job of that kind."""
+"""A row for each built-in kind with figures of its own, showing every job of that kind."""
 
 from grafana.layout import Rows, graph
-from grafana.queries import age, gauge, items, levels, of_kind, rate
+from grafana.queries import age, gauge, items, levels, of_kind
 
 _BACKLOG = gauge("backlog_items")
 _SIZES = "live_bytes|over_cap_bytes"
-_PASSES = rate("runs_total", by="sweep, outcome")
-_LEGEND = "{{sweep}} {{result}}{{field}}{{outcome}}"
+_LEGEND = "{{sweep}} {{result}}{{field}}"
 
 # Each panel's title, description, unit and query.
 _PANELS = {
@@ -86,12 +85,6 @@ _PANELS = {
         ("Stores", "Stores in all, already current, and still pending.", "short", levels()),
         ("Stores failing", "Stores whose last try failed.", "short", gauge("failing_units")),
     ],
-    "sql": [
-        ("Statements", "Statements committed, and the rows that they changed.", "cps", items()),
-        ("Stores in error", "Stores whose last try failed.", "short", gauge("failing_units")),
-    ],
-    "http": [("Requests", "Passes, by outcome.", "cps", _PASSES)],
-    "command": [("Commands", "Passes, by outcome.", "cps", _PASSES)],
 }
 
 ROWS: Rows = {
