@@ -10,7 +10,7 @@ import math
 import selectors
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from psycopg.pq import ExecStatus
@@ -57,7 +57,7 @@ class PostgresScript(Script):
     """Each statement gets a transaction of its own from the server, unless it cannot have one."""
 
     def start(self) -> None:
-        self._driver: Any = self.db.connection.dbapi_connection
+        self._driver = cast(Any, self.db.connection.dbapi_connection)
         self._driver.idle_since = math.inf  # it does not see the statements sent through libpq
         self._libpq: PGconn = self._driver.pgconn
         self._libpq.enter_pipeline_mode()
