@@ -70,7 +70,7 @@ class Process:
 
     def _listen(self, supervisor: int, command: int) -> bytes:
         """Read the output until the supervisor ends, and return what the supervisor said."""
-        said, told = b"", {}
+        said, told = b"", dict[str, Any]()
         with selectors.DefaultSelector() as selector:
             selector.register(supervisor, selectors.EVENT_READ)
             selector.register(command, selectors.EVENT_READ)

@@ -228,3 +228,21 @@ def test_a_frozen_worker_holds_no_locks_once_its_statement_is_done(platform, sit
     process.send_signal(signal.SIGSTOP)
 
     assert wait_until(lambda: values(site)) == ["a"]
+
+
+@on_postgresql
+@pytest.mark.parametrize(
+    ("sql", "words"),
+    [
+        ("SET ROLE pg_monitor; ANALYZE; VACUUM T", "statement 3: "),
+        (
+            "ALTER TABLE t ADD UNIQUE (v) INITIALLY DEFERRED; INSERT INTO t VALUES ('a'), ('a')",
+            "duplicate key",
+        ),
+    ],
+    ids=["skipped", "refused at its commit"],
+)
+def test_a_statement_that_only_seems_to_succeed_fails(platform, site, sql, words):
+    done = run(platform, sql)
+
+    assert (done.outcome, done.report["rows"], words in done.reason) == ("failed", 0, True)

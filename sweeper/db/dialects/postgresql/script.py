@@ -10,7 +10,7 @@ import math
 import selectors
 import time
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import psycopg
 from psycopg.pq import ExecStatus
@@ -21,11 +21,12 @@ from sweeper.db.dialects.postgresql.driver import ANSWER_GRACE
 from sweeper.db.dialects.postgresql.syntax import SYNTAX
 from sweeper.db.dialects.script import Script
 from sweeper.db.table_info import quoted
-from sweeper.errors import SweeperError, TimedOut
+from sweeper.errors import Denied, SweeperError, TimedOut
 
 _POLL = 0.1
 _LONGEST_TIMEOUT = 2**31 - 1  # milliseconds
 _CHANGES = (b"INSERT", b"UPDATE", b"DELETE", b"MERGE")
+_DISCONNECTED = ("080", "57P")
 
 
 # The cast fails if the store's schema is missing.
@@ -57,8 +58,11 @@ class PostgresScript(Script):
     """Each statement gets a transaction of its own from the server, unless it cannot have one."""
 
     def start(self) -> None:
-        self._driver = cast(Any, self.db.connection.dbapi_connection)
-        self._driver.idle_since = math.inf  # it does not see the statements sent through libpq
+        driver: Any = self.db.connection.dbapi_connection
+        driver.idle_since = math.inf  # it does not see the statements sent through libpq
+        driver.add_notice_handler(self._note_skipped)
+        self._skipped: list[str] = []
+        self._driver: psycopg.Connection[Any] = driver
         self._libpq: PGconn = self._driver.pgconn
         self._libpq.enter_pipeline_mode()
         options, schema = self.database.options, self.database.schema
@@ -78,14 +82,16 @@ class PostgresScript(Script):
             self._set_lock_timeout("0")
             rows = self._run(statement)
             self._set_lock_timeout(usual or "0")
-            return rows
-        return self._run(statement)
+        else:
+            rows = self._run(statement)
+        self._fail_if_skipped(tokens)
+        return rows
 
     def _run(self, statement: str) -> int:
         try:
             _, result = self._execute(statement)
         except psycopg.OperationalError as error:
-            if error.sqlstate and not error.sqlstate.startswith(("08", "57P")):
+            if error.sqlstate and not error.sqlstate.startswith(_DISCONNECTED):
                 raise
             raise SweeperError(
                 f"{self.database.url}: the connection was lost, so the statement may or may not"
@@ -108,6 +114,18 @@ class PostgresScript(Script):
                         f"the schema {schema!r} has no {name.text}; if you mean the one in"
                         f" {other}, write {other}.{name.text}"
                     )
+
+    def _note_skipped(self, notice: psycopg.errors.Diagnostic) -> None:
+        if (notice.source_function or "").startswith("vacuum_is_"):
+            self._skipped.append(notice.message_primary or "")
+
+    def _fail_if_skipped(self, tokens: list[lexer.Token]) -> None:
+        """VACUUM and ANALYZE only warn of a table that the role may not work on."""
+        skipped, self._skipped = self._skipped, []
+        names = [token.value if token.kind == "name" else token.text.lower() for token in tokens]
+        for message in skipped:
+            if any(f'"{name}"' in message for name in names):
+                raise Denied(f"{self.database.url}: {message}")
 
     def _set_lock_timeout(self, timeout: str) -> None:
         self._execute("SELECT set_config('lock_timeout', $1, false)", timeout)
