@@ -15,7 +15,7 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{(?P<inside>(?:\{[^{}]*\}|[^{}])*)(?P<end>\}
 _VARIABLE = re.compile(r"(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>.*))?", re.S)
 _BEFORE_PASSWORD = re.compile(r"[\w+:]+://[^/@:]*:[^/@]*")
 _BEFORE_PASSWORD_OPTION = re.compile(r"(jdbc:)?postg[^?]*(\?|\?.*&)password=[^&]*", re.I)
-_BEFORE_PASSWORD_KEY = re.compile(r"\s*(\w+ ?= ?('[^']*'|[^\s']*)\s+)*password ?= ?(?P<quote>'?)")
+_BEFORE_PASSWORD_KEY = re.compile(r"\s*(?>\w+ ?= ?('[^']*'|[^\s']*)\s+)*password ?= ?(?P<quote>'?)")
 _SERVER_KEY = re.compile(r"(^|\s)(host|hostaddr|dbname|service) ?=")
 
 

@@ -13,7 +13,8 @@ from sweeper.errors import suggest
 
 _KEYWORDS = re.compile(r"\s*[A-Za-z_]+\s*=")
 _OPTION_AFTER_PATH = re.compile(r"\?(\w+)=")
-_QUERY = re.compile(r"\?(?=\w+=[^@]*$|[a-z_]+=[^/]*$)")
+_QUERY = re.compile(r"\?(?=\w+=[^@]*$|[a-z_]+=[^/]*$|(?:\w+=[^?]*&)?password=)")
+_STRAY_PASSWORD = re.compile(r"[;,?&]\s*(?:password|pwd)\s*=", re.I)
 _PORT = re.compile(r"(?:[0-9,]|%2C|\{\w+\})*", re.I)
 _HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:]*)(?::(.*))?", re.S)
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
@@ -46,8 +47,10 @@ def parse(rest: str) -> tuple[str, str | None]:
     _check_names(options)
     password = dict(options).get("password", password)
     options = translated([option for option in options if option[0] != "password"])
-    _check_values(place, options)
     address = _joined(quote(unquote(user), safe=""), place, options)
+    if "?" in place.rstrip("?") or _STRAY_PASSWORD.search(unquote(address)):
+        raise ValueError("a URL's options are written as ?name=value&name=value")
+    _check_values(place, options)
     try:
         conninfo_to_dict(conninfo(address))
     except (ProgrammingError, UnicodeError):
@@ -127,8 +130,6 @@ def _unknown(name: str, follows_password: bool) -> ValueError:
 
 
 def _check_values(place: str, options: Options) -> None:
-    if "?" in place.rstrip("?") or re.search(r"[;&]\s*(password|pwd)\s*=", place, re.I):
-        raise ValueError("a URL's options are written as ?name=value&name=value")
     hosts = [_HOST_AND_PORT.fullmatch(host) for host in re.split("[/?]", place)[0].split(",")]
     values = dict(options)
     ports = [values.get("port", ""), *(host[2] or "" for host in hosts if host)]
@@ -136,8 +137,9 @@ def _check_values(place: str, options: Options) -> None:
         raise ValueError("a port must be a number, as in postgresql://user:password@host:5432/name")
     if (mode := values.get("sslmode", "prefer")) not in _SSL_MODES and "{" not in mode:
         raise ValueError(f"its sslmode must be one of {', '.join(_SSL_MODES)}")
-    if all(name in values for name in _SEARCH_PATHS):
-        raise ValueError("it names its schema twice, in two options; keep one")
+    schemas = [value for name, value in options if name in _SEARCH_PATHS]
+    if len(schemas) > 1 or "" in schemas:  # a guess could sweep another schema's table
+        raise ValueError("its schema is empty or given twice; give it once, or leave it out")
 
 
 def _from_jdbc(rest: str) -> str:
