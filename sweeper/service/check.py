@@ -5,12 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from sweeper.config.api import load_callers
-from sweeper.config.channels import load_channels
 from sweeper.config.file import ConfigFile
 from sweeper.config.offline import Unchecked, load_offline
-from sweeper.config.worker import load_worker
-from sweeper.loader import load_jobs
+from sweeper.errors import Mistake
+from sweeper.service.worker import WorkerConfig
 
 
 class Checked(msgspec.Struct, frozen=True):
@@ -31,6 +29,7 @@ def check(config: Path) -> Checked:
 
 
 def _load(file: ConfigFile) -> list[str]:
-    for load in (ConfigFile.state, load_worker, load_callers, load_channels):
-        load(file)
-    return list(load_jobs(file))
+    if not file.text.strip():
+        raise Mistake(f"{file.path} is empty")
+    file.state()
+    return list(WorkerConfig.load(file).jobs)

@@ -30,7 +30,7 @@ from sweeper.worker.worker import Worker
 
 
 @dataclass(frozen=True)
-class _Config:
+class WorkerConfig:
     """All that a worker takes from its file, checked."""
 
     file: ConfigFile
@@ -40,7 +40,7 @@ class _Config:
     limits: WorkerSettings
 
     @classmethod
-    def load(cls, file: ConfigFile) -> "_Config":
+    def load(cls, file: ConfigFile) -> "WorkerConfig":
         jobs = load_jobs(file)
         return cls(file, jobs, load_callers(file), load_channels(file), load_worker(file))
 
@@ -48,7 +48,7 @@ class _Config:
 class WorkerProcess:
     """A worker, with all that its HTTP server needs. A reload replaces `session` and `callers`."""
 
-    def __init__(self, session: Session, config: _Config, shutdown: Event) -> None:
+    def __init__(self, session: Session, config: WorkerConfig, shutdown: Event) -> None:
         self.session = session
         self.shutdown = shutdown
         self.metrics = Metrics(session.state)
@@ -99,7 +99,7 @@ class WorkerProcess:
                 changed=[n for n in after if n in before and after[n].digest != before[n].digest],
             )
 
-    def _read_again(self) -> _Config | None:
+    def _read_again(self) -> WorkerConfig | None:
         """The file's config, or None if it is being written. Raises unless all of it can apply."""
         path = self._config.file.path
         if not path.is_file():  # opening a pipe again could block
@@ -110,19 +110,19 @@ class WorkerProcess:
         if not file.text.strip():
             raise Mistake(f"{path} is empty")
         importlib.invalidate_caches()  # a new job's module may be new too
-        config = _Config.load(file)
+        config = WorkerConfig.load(file)
         if keys := self._needing_restart(config):
             raise file.mistake(", ".join(keys), "cannot be reloaded; restart the worker")
         return config
 
-    def _needing_restart(self, config: _Config) -> list[str]:
+    def _needing_restart(self, config: WorkerConfig) -> list[str]:
         old, new = asdict(self.session.state.settings), asdict(config.file.state())
         keys = [f"state.{key}" for key in old if _comparable(old[key]) != _comparable(new[key])]
         if config.limits.max_connections != self._config.limits.max_connections:
             keys.append("worker.max_connections")
         return keys
 
-    def _apply(self, config: _Config) -> None:
+    def _apply(self, config: WorkerConfig) -> None:
         jobs, worker = config.jobs, self.worker
         self._config, self.session = config, replace(self.session, file=config.file)
         items = {name: item_names(job.report) for name, job in jobs.items()}
@@ -140,7 +140,7 @@ def _comparable(setting: object) -> object:
 def process(session: Session) -> Iterator[WorkerProcess]:
     """Load the whole config and make a worker, which SIGHUP reloads and SIGTERM shuts down."""
     memory.use_one_heap()
-    config = _Config.load(session.file)
+    config = WorkerConfig.load(session.file)
     capture_libraries()
     with shutdown_on_signal() as shutdown, servers.limited_to(config.limits.max_connections):
         running = WorkerProcess(session, config, shutdown)

@@ -85,3 +85,7 @@ def test_a_variable_that_is_set_is_checked(check, monkeypatch):
     monkeypatch.setenv("U_DAYS", "many")
 
     assert "jobs.old.retain: 'manyd' is not a duration" in check(CONFIG).stderr
+
+
+def test_an_empty_file_is_refused_as_a_reload_refuses_it(check):
+    assert check("\n").code == 2
