@@ -103,8 +103,6 @@ class _OfflineFile(ConfigFile):
         table, _, name = key.rpartition(".")
         filled = text.replace(_GAP, f"unset_value_{number:04}")
         match expected:
-            case inspect.IntType() | inspect.FloatType():
-                return _number(expected)
             case inspect.BoolType():
                 return False
             case inspect.CustomType(cls) if issubclass(cls, Duration):
@@ -125,6 +123,8 @@ class _OfflineFile(ConfigFile):
         if table not in self._maps:
             self._guesses.add(key)
         match expected:
+            case inspect.IntType() | inspect.FloatType():
+                return _number(expected)
             case inspect.LiteralType(values):
                 return values[-1]
             case inspect.CustomType(cls) if cls is Path:

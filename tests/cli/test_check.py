@@ -7,6 +7,7 @@ from tests.support.process import invoke
 CONFIG = """
 state.url = "${U_STATE}"
 worker.max_passes = "${U_PASSES}"
+worker.max_connections = "${U_CONNECTIONS}"
 api.tokens.a = { token = "${file:absent}", role = "${U_ROLE}" }
 api.tokens.b = { token = "${U_TOKEN}", role = "operator" }
 webhooks.deploy = { secret = "${U_SECRET}", job = "old" }
@@ -49,7 +50,7 @@ def test_it_lists_what_it_could_not_check_and_creates_nothing(check, tmp_path):
 
     assert result.code == 0, result.stderr
     unchecked = {value["key"]: value["reason"] for value in result.lines[0]["unchecked"]}
-    assert len(unchecked) == 18
+    assert len(unchecked) == 19
     assert unchecked["jobs.old.retain"] == "the environment variable U_DAYS is not set"
     assert "absent" in unchecked["api.tokens.a.token"]
     assert "not checked: sinks.lake.options: it depends on" in check(CONFIG).stdout
