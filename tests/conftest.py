@@ -29,6 +29,7 @@ settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.support")
 
+from sweeper import redaction  # noqa: E402
 from tests.support.app import App  # noqa: E402
 from tests.support.minio import minio, minio_server  # noqa: E402, F401
 from tests.support.platform import Platform  # noqa: E402
@@ -91,6 +92,12 @@ def _start_up_once():
     typer.main.get_command = functools.cache(typer.main.get_command)
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_of_other_tests():
+    """A process masks a secret for ever, and one test's secret is a plain word in another."""
+    redaction._secrets = frozenset()
 
 
 def pytest_generate_tests(metafunc):
