@@ -83,5 +83,5 @@ def _has_completed(state: DatabaseUrl, job: str) -> bool:
     database = Database(state, options, pooled=False)
     # A state that is not set up has no record, and one that is down is reported on its own.
     with suppress(SweeperError), database.transaction(write=False) as connection:
-        return health.first_completed(Tx(connection), job) is not None
+        return job in health.first_completed(Tx(connection), job)
     return False

@@ -12,7 +12,6 @@ from sweeper.state import (
     memos,
     pauses,
     runs,
-    slots,
     unit_failures,
     workers,
 )
@@ -202,5 +201,5 @@ def _due(tx: Tx, job: JobRecord) -> datetime | None:
     free_since = max(job.since, ran, min(started, default=ran), *held)
     if job.schedule:
         return job.schedule.after(free_since)
-    queued = slots.first_due(tx, job)
+    queued = runs.queued_since(tx, job.name).get(job.name) if job.follows else None
     return queued and max(queued, free_since)

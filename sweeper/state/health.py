@@ -1,6 +1,6 @@
 """A job's health, as its whole, real passes measured it. It is never pruned."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import groupby
 
@@ -29,6 +29,7 @@ class Health(Measures, kw_only=True):
 
 
 class _Row(Health, kw_only=True):
+    job: str
     shards: int
     first_completed_at: datetime | None
 
@@ -52,10 +53,14 @@ def mark_completed(tx: Tx, run: Run) -> None:
     tx.execute(health.update().where(first).values(first_completed_at=tx.now))
 
 
-def first_completed(tx: Tx, job: str) -> datetime | None:
-    """When every shard of the job had first done its work."""
-    sets = [[row.first_completed_at for row in rows] for rows in _sets(tx, job)]
-    return min((max(filter(None, times)) for times in sets if all(times)), default=None)
+def first_completed(tx: Tx, job: str | None = None) -> dict[str, datetime]:
+    """When every shard of a job had first done its work, for each job that has got so far."""
+    found: dict[str, datetime] = {}
+    for name, sets in _sets(tx, job).items():
+        firsts = [[row.first_completed_at for row in rows] for rows in sets]
+        if done := [max(filter(None, times)) for times in firsts if all(times)]:
+            found[name] = min(done)
+    return found
 
 
 def completes_round(tx: Tx, run: Run, *, succeeded: bool) -> bool:
@@ -69,12 +74,13 @@ def completes_round(tx: Tx, run: Run, *, succeeded: bool) -> bool:
     return True
 
 
-def read(tx: Tx, job: str) -> Health:
-    """Report health once every shard has, using the oldest time.
+def by_job(tx: Tx) -> dict[str, Health]:
+    """The health of each job whose every shard has reported."""
+    return {job: _combine(sets) for job, sets in _sets(tx, None).items()}
 
-    There is a set of rows for each number of shards that the job has had. The newest counts.
-    """
-    sets = _sets(tx, job)
+
+def _combine(sets: list[list[_Row]]) -> Health:
+    """The newest set counts, and within a set the oldest time."""
     measured = {time: group for group in sets if (time := _oldest(group, "measured_at"))}
     total = _add_up(measured[max(measured)]) if measured else Health()
     for name in ("measured_at", "last_success_at", "last_completed_at"):
@@ -83,12 +89,16 @@ def read(tx: Tx, job: str) -> Health:
     return total
 
 
-def _sets(tx: Tx, job: str) -> list[list[_Row]]:
+def _sets(tx: Tx, job: str | None) -> dict[str, list[list[_Row]]]:
+    """By job, a set of rows for each number of shards that it has had, if none is missing."""
     # Only these columns, since `doctor` reads a state that it may not migrate.
     query = sa.select(*(health.c[name] for name in _Row.__struct_fields__))
-    rows = tx.all(query.where(health.c.job == job).order_by(health.c.shards), _Row)
-    grouped = [list(group) for _, group in groupby(rows, lambda row: row.shards)]
-    return [group for group in grouped if len(group) == group[0].shards]
+    query = query.where(matching(health, job=job)).order_by(health.c.job, health.c.shards)
+    sets = defaultdict(list)
+    for (name, shards), group in groupby(tx.all(query, _Row), lambda row: (row.job, row.shards)):
+        if len(rows := list(group)) == shards:
+            sets[name].append(rows)
+    return sets
 
 
 def _oldest(rows: list[_Row], name: str) -> datetime | None:

@@ -1,7 +1,8 @@
 """Holds: why a job may not run now. Some follow from the state; the rest are measured."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -29,26 +30,46 @@ def from_state(
     tx: Tx, job: JobRecord, paused: list[Pause], scope: str | None = None, worker: str | None = None
 ) -> list[Hold]:
     """The holds that the state alone decides, for one worker or else for the job's oldest."""
+    completed = health.first_completed(tx, job.after) if job.after else {}
+    alive = [w for w in workers.alive(tx) if worker in (None, w.id)] if job.start_delay else []
+    return _stopping(job, paused, scope) + _waiting(tx, job, completed, alive) + _hours(tx, job)
+
+
+def by_job(tx: Tx, jobs: Sequence[JobRecord], paused: list[Pause]) -> dict[str, list[Hold]]:
+    """All the holds on each of the jobs, whether decided or measured."""
+    completed, alive, found = health.first_completed(tx), workers.alive(tx), _measured(tx, None)
+    return {
+        job.name: [
+            *_stopping(job, paused, None),
+            *_waiting(tx, job, completed, alive),
+            *_hours(tx, job),
+            *found.get(job.name, []),
+        ]
+        for job in jobs
+    }
+
+
+def _stopping(job: JobRecord, paused: list[Pause], scope: str | None) -> list[Hold]:
     off = [Hold("off", f'{job.name} has mode = "off"')] if job.mode == "off" else []
     destroys = job.destroys and job.mode == "on"
-    stopping = [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope)]
-    return off + stopping + _waiting(tx, job, worker) + _outside_hours(tx, job)
+    return off + [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope)]
 
 
-def _outside_hours(tx: Tx, job: JobRecord) -> list[Hold]:
+def _hours(tx: Tx, job: JobRecord) -> list[Hold]:
     if job.hours is None or tx.now in job.hours:
         return []
     return [Hold("hours", f"hours: outside {job.hours} until {instant(job.hours.opens(tx.now))}")]
 
 
-def _waiting(tx: Tx, job: JobRecord, worker: str | None) -> list[Hold]:
-    met = health.first_completed(tx, job.after) if job.after else None
+def _waiting(
+    tx: Tx, job: JobRecord, completed: Mapping[str, datetime], alive: list[workers.Presence]
+) -> list[Hold]:
+    met = completed.get(job.after) if job.after else None
     if job.after and not met:
         return [Hold("after", f"after: {job.after} has not completed a pass yet")]
     if not job.start_delay:
         return []
-    serving = [w for w in workers.alive(tx) if job.name in w.jobs and worker in (None, w.id)]
-    started = min((w.started_at for w in serving), default=None)
+    started = min((w.started_at for w in alive if job.name in w.jobs), default=None)
     since = max(filter(None, (met, started)), default=None)
     if since and (until := since + timedelta(seconds=job.start_delay)) > tx.now:
         return [Hold("start_delay", f"start_delay: no scheduled pass until {instant(until)}")]
@@ -64,9 +85,15 @@ def record(tx: Tx, job: str, observer: str, found: Sequence[Hold]) -> None:
 
 def measured(tx: Tx, job: str) -> list[Hold]:
     """The newest record of each hold that anyone measures on the job."""
-    query = holds.select().where(holds.c.job == job, holds.c.expires_at > tx.now)
-    newest = {hold.name: hold for hold in tx.all(query.order_by(holds.c.expires_at), Hold)}
-    return [newest[name] for name in HOLDS if name in newest]
+    return _measured(tx, job).get(job, [])
+
+
+def _measured(tx: Tx, job: str | None) -> dict[str, list[Hold]]:
+    query = holds.select().where(matching(holds, job=job), holds.c.expires_at > tx.now)
+    newest: dict[str, dict[str, Hold]] = defaultdict(dict)
+    for row in tx.execute(query.order_by(holds.c.expires_at)):
+        newest[row.job][row.name] = Hold(row.name, row.reason)
+    return {of: [found[name] for name in HOLDS if name in found] for of, found in newest.items()}
 
 
 def prune(tx: Tx) -> None:

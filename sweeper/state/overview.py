@@ -1,9 +1,9 @@
 """The status of every job, as `sweeper status`, the API and the metrics show it."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -13,7 +13,6 @@ from sweeper.state import (
     holds,
     incidents,
     jobs,
-    leases,
     notifications,
     pauses,
     quarantine,
@@ -26,7 +25,8 @@ from sweeper.state.approvals import Approval
 from sweeper.state.database import State, Tx
 from sweeper.state.holds import Hold
 from sweeper.state.incidents import Incident
-from sweeper.state.shards import Shard
+
+_OfJob = TypeVar("_OfJob", runs.Run, Approval, Incident)
 
 
 class JobStatus(health.Health, kw_only=True):
@@ -69,47 +69,66 @@ class Overview(msgspec.Struct):
 def overview(state: State) -> Overview:
     with state.read() as tx:
         paused = pauses.in_force(tx)
-        statuses = [_status(tx, job, paused) for job in jobs.current(tx)]
+        statuses = list(_statuses(tx, paused))
         return Overview(
             str(state), tx.now, workers.alive(tx), paused, statuses, notifications.tally(tx)
         )
 
 
-def _status(tx: Tx, job: jobs.JobRecord, paused: list[pauses.Pause]) -> JobStatus:
-    measured = health.read(tx, job.name)
-    due = slots.first_due(tx, job)
-    open_ended = [
-        p.since for p in paused if not p.until and p.stops(job.name, job.destroys, p.scope)
-    ]
-    failing, failing_since = unit_failures.count(tx, job.name)
-    quarantined, last_quarantined_at = quarantine.count(tx, job.name)
-    last_real = _last_run(tx, job.name, for_health=True)
-    running = [lease.run_id for lease in leases.live(tx, job.name)]
-    under_way = [run for id in running if (run := runs.get(tx, id))]
-    return JobStatus(
-        **msgspec.structs.asdict(measured),
-        job=job.name,
-        kind=job.kind,
-        mode=job.mode,
-        schedule=job.timing,
-        shards=job.shards,
-        budget_seconds=job.budget,
-        holds=holds.from_state(tx, job, paused) + holds.measured(tx, job.name),
-        paused_since=min(open_ended, default=None),
-        running=running,
-        under_way=under_way,
-        progress=_together([run.progress or runs.Progress() for run in under_way]),
-        last_run=_last_run(tx, job.name, for_health=False),
-        last_pass_failed=last_real.outcome in ("failed", "lost") if last_real else None,
-        next_due_at=job.free_from(due, tx.now) if due and job.mode != "off" else None,
-        success_due_at=_success_due(tx, job, measured.last_success_at),
-        failing_units=failing,
-        failing_since=failing_since,
-        quarantined_events=quarantined,
-        last_quarantined_at=last_quarantined_at,
-        approvals=approvals.live(tx, job.name),
-        incidents=incidents.current(tx, job.name),
-    )
+def _statuses(tx: Tx, paused: list[pauses.Pause]) -> Iterator[JobStatus]:
+    """Each fact is read for all jobs at once, since a scrape must be quick with hundreds."""
+    current = jobs.current(tx)
+    healths = health.by_job(tx)
+    dues = slots.first_due(tx, current)
+    held = holds.by_job(tx, current, paused)
+    failures = unit_failures.count_by_job(tx, [job.name for job in current])
+    refusals = quarantine.count_by_job(tx)
+    under_way = _by_job(runs.under_way(tx))
+    passes = _by_job(runs.last_passes(tx, for_health=False))
+    real_passes = _by_job(runs.last_passes(tx, for_health=True))
+    live_approvals = _by_job(approvals.live(tx))
+    open_incidents = _by_job(incidents.current(tx))
+    for job in current:
+        measured = healths.get(job.name, health.Health())
+        due = dues[job.name]
+        open_ended = [
+            p.since for p in paused if not p.until and p.stops(job.name, job.destroys, p.scope)
+        ]
+        failing, failing_since = failures.get(job.name, (0, None))
+        quarantined, last_quarantined_at = refusals.get(job.name, (0, None))
+        last_real = _last_run(real_passes[job.name])
+        running = under_way[job.name]
+        yield JobStatus(
+            **msgspec.structs.asdict(measured),
+            job=job.name,
+            kind=job.kind,
+            mode=job.mode,
+            schedule=job.timing,
+            shards=job.shards,
+            budget_seconds=job.budget,
+            holds=held[job.name],
+            paused_since=min(open_ended, default=None),
+            running=[run.id for run in running],
+            under_way=running,
+            progress=_together([run.progress or runs.Progress() for run in running]),
+            last_run=_last_run(passes[job.name]),
+            last_pass_failed=last_real.outcome in ("failed", "lost") if last_real else None,
+            next_due_at=job.free_from(due, tx.now) if due and job.mode != "off" else None,
+            success_due_at=_success_due(tx, job, measured.last_success_at),
+            failing_units=failing,
+            failing_since=failing_since,
+            quarantined_events=quarantined,
+            last_quarantined_at=last_quarantined_at,
+            approvals=live_approvals[job.name],
+            incidents=open_incidents[job.name],
+        )
+
+
+def _by_job(records: list[_OfJob]) -> defaultdict[str, list[_OfJob]]:
+    grouped = defaultdict(list)
+    for record in records:
+        grouped[record.job].append(record)
+    return grouped
 
 
 def _together(shards: list[runs.Progress]) -> runs.Progress | None:
@@ -125,14 +144,10 @@ def _together(shards: list[runs.Progress]) -> runs.Progress | None:
     return runs.Progress(**sums, finish_at=combined("finish_at", max))
 
 
-def _last_run(tx: Tx, job: str, for_health: bool) -> runs.Run | None:
+def _last_run(newest_first: list[runs.Run]) -> runs.Run | None:
     """The newest pass, or else another shard's last pass if that one did not succeed."""
-    last = partial(runs.last_pass, tx, job, for_health=for_health)
-    newest = last()
-    if newest is None or newest.shards == 1:
-        return newest
-    passes = [newest, *map(last, Shard.every(newest.shards))]
-    return next((run for run in passes if run and run.outcome not in ("ok", "planned")), newest)
+    unsuccessful = [run for run in newest_first if run.outcome not in ("ok", "planned")]
+    return next(iter(unsuccessful or newest_first), None)
 
 
 def _success_due(tx: Tx, job: jobs.JobRecord, last_success: datetime | None) -> datetime | None:

@@ -98,6 +98,13 @@ def count(
     return row[0], row[1]
 
 
+def count_by_job(tx: Tx) -> dict[str, tuple[int, datetime | None]]:
+    """The `count` of each job that has items in quarantine."""
+    query = sa.select(quarantine.c.job, sa.func.count(), sa.func.max(quarantine.c.since))
+    rows = tx.execute(query.where(quarantine.c.discarded_by.is_(None)).group_by(quarantine.c.job))
+    return {job: (number, since) for job, number, since in rows}
+
+
 def retry(tx: Tx, job: str, scope_id: str | None, event_id: str | None) -> int:
     """Have the next pass check again. A discarded item comes back only when it is named."""
     chosen = _chosen(job, scope_id, event_id, None if event_id else False)

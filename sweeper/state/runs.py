@@ -11,7 +11,7 @@ from sweeper.errors import NotFound
 from sweeper.ids import ulid_floor
 from sweeper.state.database import Tx, abbreviated, matching
 from sweeper.state.shards import Shard
-from sweeper.state.tables import approvals, pauses, runs
+from sweeper.state.tables import approvals, jobs, leases, pauses, runs
 
 Outcome = Literal[
     "ok",
@@ -163,6 +163,20 @@ def queue(tx: Tx, job: str, limit: int, *, lock: bool = False) -> list[Run]:
     return tx.all(query.with_for_update() if lock else query, Run)
 
 
+def queued_since(tx: Tx, job: str | None = None) -> dict[str, datetime]:
+    """By job, when the oldest request that still waits was made."""
+    query = sa.select(runs.c.job, sa.func.min(runs.c.requested_at)).group_by(runs.c.job)
+    return {
+        row[0]: row[1] for row in tx.execute(query.where(matching(runs, job=job, outcome="queued")))
+    }
+
+
+def under_way(tx: Tx) -> list[Run]:
+    """The runs that hold a live lease."""
+    leased = sa.select(leases.c.run_id).where(leases.c.expires_at > tx.now)
+    return tx.all(runs.select().where(runs.c.id.in_(leased)).order_by(runs.c.shard), Run)
+
+
 def _row(run: Run) -> dict[str, Any]:
     nested = {"errors": run.errors, "progress": run.progress}
     row: dict[str, Any] = msgspec.structs.asdict(run) | msgspec.to_builtins(nested)
@@ -226,16 +240,32 @@ def last_pass(
 
     `for_health` also skips narrowed passes and the plans that someone asked for.
     """
+    of = matching(runs, **(shard.key(job) if shard else {"job": job}))
+    return tx.first(_last(runs.select().where(of), for_health), Run)
+
+
+def last_passes(tx: Tx, *, for_health: bool) -> list[Run]:
+    """The `last_pass` of each current job, and of each shard of the sharded ones, newest first."""
+    ids = _last(sa.select(runs.c.id), for_health)
+    of_job = ids.where(runs.c.job == jobs.c.name).correlate(jobs).scalar_subquery()
+    newest = tx.all(
+        runs.select().where(runs.c.id.in_(sa.select(of_job).where(~jobs.c.retired))), Run
+    )
+    if sharded := [(run.job, run.shards) for run in newest if run.shards > 1]:
+        # Each shard that has had a pass has a row among the leases.
+        same = [runs.c[name] == leases.c[name] for name in ("job", "shards", "shard")]
+        of_shard = sa.select(ids.where(*same).correlate(leases).scalar_subquery())
+        chosen = of_shard.where(sa.tuple_(leases.c.job, leases.c.shards).in_(sharded))
+        newest += tx.all(runs.select().where(runs.c.id.in_(chosen)), Run)
+    return sorted(newest, key=lambda run: run.id, reverse=True)
+
+
+def _last(query: sa.Select[Any], for_health: bool) -> sa.Select[Any]:
     unasked = ~runs.c.plan | runs.c.trigger.in_(_AUTOMATIC)
     whole = (runs.c.scope.is_(None), runs.c.tenant.is_(None), unasked) if for_health else ()
-    query = runs.select().where(
-        matching(runs, **(shard.key(job) if shard else {"job": job})),
-        runs.c.trigger != "restore",
-        runs.c.started_at.is_not(None),
-        runs.c.finished_at.is_not(None),
-        *whole,
-    )
-    return tx.first(query.order_by(runs.c.id.desc()).limit(1), Run)
+    ended = (runs.c.started_at.is_not(None), runs.c.finished_at.is_not(None))
+    passes = query.where(runs.c.trigger != "restore", *ended, *whole)
+    return passes.order_by(runs.c.id.desc()).limit(1)
 
 
 def last_child(tx: Tx, parent: str, job: str) -> Run | None:

@@ -1,11 +1,12 @@
 """Slots: how far each shard of a job has got through its schedule."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 
 from sweeper.config.schedule import Schedule
 from sweeper.state import runs
-from sweeper.state.database import Tx
+from sweeper.state.database import Tx, matching
 from sweeper.state.jobs import JobRecord
 from sweeper.state.shards import Shard
 from sweeper.state.tables import slots
@@ -13,14 +14,25 @@ from sweeper.state.tables import slots
 
 def next_due(tx: Tx, job: JobRecord) -> dict[Shard, datetime]:
     """Each shard's first slot not yet taken. It lies in the past while the shard is due."""
+    return _next_due(tx, job, _taken(tx, job.name)[job.name]) if job.schedule else {}
+
+
+def _taken(tx: Tx, job: str | None) -> defaultdict[str, dict[Shard, datetime]]:
+    """The last slot that each shard took, by job."""
+    query = slots.select().where(matching(slots, job=job), slots.c.taken.is_not(None))
+    found: defaultdict[str, dict[Shard, datetime]] = defaultdict(dict)
+    for row in tx.execute(query):
+        found[row.job][Shard(row.shard, row.shards)] = row.taken
+    return found
+
+
+def _next_due(tx: Tx, job: JobRecord, recorded: dict[Shard, datetime]) -> dict[Shard, datetime]:
     if job.schedule is None or job.since is None:
         return {}
     taken: dict[int, dict[int, datetime]] = defaultdict(dict)
-    for row in tx.execute(
-        slots.select().where(slots.c.job == job.name, slots.c.taken.is_not(None))
-    ):
-        if not _is_far_ahead(tx, job.schedule, row.taken):
-            taken[row.shards][row.shard] = row.taken
+    for shard, slot in recorded.items():
+        if not _is_far_ahead(tx, job.schedule, slot):
+            taken[shard.of][shard.number] = slot
     # A slot that every shard took is over, whatever their number was then.
     over = [min(times.values()) for of, times in taken.items() if len(times) == of]
     first = job.schedule.first(job.since)
@@ -38,11 +50,16 @@ def _is_far_ahead(tx: Tx, schedule: Schedule, recorded: datetime) -> bool:
     return recorded > tx.now and recorded > schedule.after(tx.now)
 
 
-def first_due(tx: Tx, job: JobRecord) -> datetime | None:
-    """The job's first slot not yet taken, or when a follower's oldest waiting run was queued."""
-    if job.follows:
-        return min((run.requested_at for run in runs.queue(tx, job.name, 1)), default=None)
-    return min(next_due(tx, job).values(), default=None)
+def first_due(tx: Tx, jobs: Sequence[JobRecord]) -> dict[str, datetime | None]:
+    """Each job's first slot not yet taken, or when a follower's oldest waiting run was queued."""
+    taken = _taken(tx, None)
+    queued = runs.queued_since(tx)
+    return {
+        job.name: queued.get(job.name)
+        if job.follows
+        else min(_next_due(tx, job, taken[job.name]).values(), default=None)
+        for job in jobs
+    }
 
 
 def unfinished(tx: Tx, job: str) -> dict[Shard, str | None]:

@@ -84,6 +84,14 @@ def count(tx: Tx, job: str | None, *, unsupported: bool = False) -> tuple[int, d
     return row[0], row[1]
 
 
+def count_by_job(tx: Tx, jobs: list[str]) -> dict[str, tuple[int, datetime | None]]:
+    """The `count` of each of the jobs that has failing units."""
+    failing = unit_failures.c.job.in_(jobs) & ~unit_failures.c.unsupported
+    query = sa.select(unit_failures.c.job, sa.func.count(), sa.func.min(unit_failures.c.since))
+    rows = tx.execute(query.where(failing).group_by(unit_failures.c.job))
+    return {job: (number, since) for job, number, since in rows}
+
+
 def persistent(tx: Tx, job: str, tries: int, limit: int) -> tuple[int, list[UnitFailure]]:
     """How many units have failed that many times running, and the first few."""
     chosen = matching(unit_failures, job=job, unsupported=False) & (unit_failures.c.tries >= tries)
