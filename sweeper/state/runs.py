@@ -174,7 +174,13 @@ def queued_since(tx: Tx, job: str | None = None) -> dict[str, datetime]:
 def under_way(tx: Tx) -> list[Run]:
     """The runs that hold a live lease."""
     leased = sa.select(leases.c.run_id).where(leases.c.expires_at > tx.now)
-    return tx.all(runs.select().where(runs.c.id.in_(leased)).order_by(runs.c.shard), Run)
+    return sorted(_named(tx, leased), key=lambda run: run.shard)
+
+
+def _named(tx: Tx, ids: sa.Select[Any]) -> list[Run]:
+    """The runs whose ids a query gives. It is run first, since a join might scan the history."""
+    found = list(filter(None, tx.execute(ids).scalars()))
+    return tx.all(runs.select().where(runs.c.id.in_(found)), Run) if found else []
 
 
 def _row(run: Run) -> dict[str, Any]:
@@ -248,15 +254,13 @@ def last_passes(tx: Tx, *, for_health: bool) -> list[Run]:
     """The `last_pass` of each current job, and of each shard of the sharded ones, newest first."""
     ids = _last(sa.select(runs.c.id), for_health)
     of_job = ids.where(runs.c.job == jobs.c.name).correlate(jobs).scalar_subquery()
-    newest = tx.all(
-        runs.select().where(runs.c.id.in_(sa.select(of_job).where(~jobs.c.retired))), Run
-    )
+    newest = _named(tx, sa.select(of_job).where(~jobs.c.retired))
     if sharded := [(run.job, run.shards) for run in newest if run.shards > 1]:
         # Each shard that has had a pass has a row among the leases.
         same = [runs.c[name] == leases.c[name] for name in ("job", "shards", "shard")]
         of_shard = sa.select(ids.where(*same).correlate(leases).scalar_subquery())
         chosen = of_shard.where(sa.tuple_(leases.c.job, leases.c.shards).in_(sharded))
-        newest += tx.all(runs.select().where(runs.c.id.in_(chosen)), Run)
+        newest += _named(tx, chosen)
     return sorted(newest, key=lambda run: run.id, reverse=True)
 
 
