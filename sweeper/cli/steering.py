@@ -125,7 +125,7 @@ def cancel(
     as_json: Json = False,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Stop one run at its next batch. The job runs again at its next slot.
+    """Stop one run. The job runs again at its next slot.
 
     Example: sweeper cancel 01KE6RZ3 --wait
     """
@@ -134,7 +134,7 @@ def cancel(
         run = service.steering.cancel(session, run_id)
         running = wait and service.steering.wait_until_stopped(session, [run.id], limit)
         run = service.runs.find(session, run.id)
-    status = f"has ended: {run.outcome}" if run.finished else "will stop at its next batch"
+    status = f"has ended: {run.outcome}" if run.finished else "has been asked to stop"
     output.show(run, as_json, f"run {run.id} {status}")
     raise typer.Exit(STILL_RUNNING if running else 0)
 

@@ -122,7 +122,9 @@ def _remarks(job: JobStatus, view: Overview) -> Iterator[str]:
         yield f"approval {it.id} is {it.status}{until}"
     if run := job.last_run:
         yield from (f"its last run had a warning: {warning}" for warning in run.warnings)
-        if run.outcome in ("failed", "lost") or (run.outcome == "blocked" and not job.approvals):
+        stuck = run.outcome == "blocked" and not job.approvals
+        told = any(f"{run.id} ended {run.outcome}" in it.message for it in job.incidents)
+        if (run.outcome in ("failed", "lost") or stuck) and not told:
             yield f"its last run ended {run.outcome}: {run.reason}"
 
 

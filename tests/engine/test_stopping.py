@@ -25,7 +25,18 @@ def during(app, unit, action):
 
 
 def cancel(platform):
-    platform.sweeper("cancel", toy.history(platform, "--outcome", "running")[0]["id"])
+    run_id = toy.history(platform, "--outcome", "running")[0]["id"]
+    return platform.sweeper("cancel", run_id).stdout
+
+
+def test_cancel_says_that_the_run_was_asked_to_stop(platform, app):
+    toy.add(platform, app, units="a")
+    said = []
+    during(app, "a", lambda: said.append(cancel(platform)))
+
+    run = platform.run("toy")
+
+    assert said[0].startswith(f"run {run.id} has been asked to stop")
 
 
 def test_passes_that_run_out_of_budget_take_the_units_in_turn(platform, app):
