@@ -12,6 +12,7 @@ from sweeper.state import (
     memos,
     pauses,
     runs,
+    slots,
     unit_failures,
     workers,
 )
@@ -79,8 +80,14 @@ def _update(tx: Tx, job: JobRecord, is_held: bool) -> None:
         incidents.remove_cause(tx, job.name, "failing", _OVERDUE, "the job is held on purpose")
     elif late := _lateness(tx, job):
         incidents.add_cause(tx, job.name, "failing", _OVERDUE, late)
-    else:
+    elif not _waits_across_hours(tx, job):
         incidents.remove_cause(tx, job.name, "failing", _OVERDUE, "the job is running again")
+
+
+def _waits_across_hours(tx: Tx, job: JobRecord) -> bool:
+    """Whether a job with `hours` still owes a pass. The end of its window is no recovery."""
+    due = _due(tx, job) if job.hours and not leases.live(tx, job.name) else None
+    return due is not None and due <= tx.now
 
 
 def _recover(tx: Tx, run: Run) -> None:
@@ -166,29 +173,42 @@ def _stopped_by(tx: Tx, job: JobRecord) -> str | None:
 
 
 def _is_held(tx: Tx, job: JobRecord) -> bool:
+    """Whether it is held on purpose, other than by `hours`, which `_lateness` allows for."""
     found = holds.from_state(tx, job, pauses.in_force(tx)) + holds.measured(tx, job.name)
-    return any(hold.name not in _UNPLANNED for hold in found)
+    return any(hold.name not in (*_UNPLANNED, "hours") for hold in found)
 
 
 def _lateness(tx: Tx, job: JobRecord) -> str | None:
     """Why the job is overdue: a pass has not ended, or a slot's pass has not started."""
-    cutoff = tx.now - 2 * timedelta(seconds=job.budget) - _GRACE
+    patience = 2 * timedelta(seconds=job.budget) + _GRACE
     running = [run for lease in leases.live(tx, job.name) if (run := runs.get(tx, lease.run_id))]
     running = [run for run in running if not run.finished]
     for run in running:
-        if run.started_at and run.started_at < cutoff and not run.restores:
+        if run.started_at and run.started_at < tx.now - patience and not run.restores:
             return f"overdue: run {run.id} has been going since {instant(run.started_at)}"
     due = None if running else _due(tx, job)
-    if due is None or due >= cutoff:
+    if due is None or (due := job.free_from(due, tx.now)) > tx.now:
         return None
-    why = [hold.reason for hold in holds.measured(tx, job.name)]
+    if job.hours:  # or a short window would always end first
+        patience = min(patience, max(_GRACE, (job.hours.closes(due) - due) / 2))
+    if tx.now - due <= patience:
+        return None
+    return "; ".join([f"overdue: the pass for {instant(due)} has not started", *_causes(tx, job)])
+
+
+def _causes(tx: Tx, job: JobRecord) -> list[str]:
+    """What may keep a due pass from starting."""
+    held = [hold.reason for hold in holds.measured(tx, job.name)]
     if not any(job.name in worker.jobs for worker in workers.alive(tx)):
-        why.append("no worker serves it")
-    return "; ".join([f"overdue: the pass for {instant(due)} has not started", *why])
+        return [*held, "no worker serves it"]
+    busy = sorted({lease.job for lease in leases.live(tx)})
+    if held or not busy:
+        return held
+    return [f"`max_passes` may be used up; running: {', '.join(busy)}"]
 
 
 def _due(tx: Tx, job: JobRecord) -> datetime | None:
-    """When a pass was first called for since the job last ran, was held, or got a worker."""
+    """Since when a pass has been called for, with a worker and no hold but `hours`."""
     if not (job.served and job.since):
         return None
     started = [worker.started_at for worker in workers.alive(tx) if job.name in worker.jobs]
@@ -199,7 +219,8 @@ def _due(tx: Tx, job: JobRecord) -> datetime | None:
     ran = min((run and run.finished_at) or job.since for run in passes)
     held = map(datetime.fromisoformat, memos.read(tx, job.name, _OVERDUE).values())
     free_since = max(job.since, ran, min(started, default=ran), *held)
-    if job.schedule:
-        return job.schedule.after(free_since)
+    if job.schedule:  # a slot stays due through a hold. Slots outlast the history of runs
+        untaken = min(slots.next_due(tx, job).values())
+        return max(untaken, job.schedule.after(max(job.since, ran)), free_since)
     queued = runs.queued_since(tx, job.name).get(job.name) if job.follows else None
     return queued and max(queued, free_since)

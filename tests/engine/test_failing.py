@@ -1,6 +1,6 @@
 """With a channel and no other setting, a job in trouble is heard of once."""
 
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -8,7 +8,9 @@ import pytest
 from sweeper import JobSettings, Kind, PassFailed
 from sweeper.config.file import ConfigFile
 from sweeper.engine import failing
+from sweeper.state import leases, runs, workers
 from sweeper.state.database import State
+from sweeper.state.shards import Shard
 from tests.engine import toy
 from tests.engine.test_incidents import heard, listed, pager  # noqa: F401
 from tests.support import Reply
@@ -38,6 +40,12 @@ def channel(platform, pager):  # noqa: F811
 
 def still_open(platform):
     return [(it["topic"], it["message"]) for it in listed(platform) if not it["ended_at"]]
+
+
+@contextmanager
+def writing(platform):
+    with closing(State(ConfigFile(platform.write_config()).state())) as state, state.write() as tx:
+        yield tx
 
 
 def watch(platform, **later):
@@ -133,6 +141,60 @@ def test_a_job_that_is_off_or_outside_its_hours_is_not_overdue(platform, channel
     toy.look(platform)
 
     assert watch(platform, hours=12, minutes=59) == watch(platform, minutes=2) == []
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"every": "1d"}, {"cron": "0 1 * * *", "budget": "1h"}],
+    ids=["a slot before the window", "a window shorter than two budgets"],
+)
+def test_a_job_that_misses_its_hours_has_one_incident_until_it_runs(platform, channel, settings):
+    platform.configure("toy", hours="01:00-03:00", error=None, **settings)
+    toy.look(platform)
+    assert watch(platform, hours=12, minutes=59) == watch(platform, minutes=5) == []
+
+    [(_, message)] = watch(platform, hours=1)
+    assert "overdue: the pass for 2030-01-02T01:00" in message
+    assert watch(platform, hours=2) and watch(platform, hours=21)
+
+    assert toy.look(platform).outcome == "ok"
+    assert still_open(platform) == [] and len(listed(platform)) == 1
+
+
+def test_a_job_whose_last_pass_was_pruned_is_not_overdue_before_its_slot(platform, channel):
+    platform.configure("toy", cron="0 0 2 * *", error="no such table")
+    toy.look(platform)
+    platform.advance(timedelta(days=1))
+    toy.look(platform)
+    platform.run("toy", "--dry-run")
+    platform.advance(timedelta(days=20))
+    with writing(platform) as tx:
+        assert runs.prune(tx, "toy", tx.now) == 1
+
+    [(_, message)] = watch(platform, minutes=1)
+
+    assert "overdue" not in message and "no such table" in message
+
+
+def test_an_overdue_job_names_those_that_fill_its_worker(platform, channel):
+    platform.configure("toy", every="1m", error=None)
+    toy.look(platform)
+    day = timedelta(days=1)
+    with writing(platform) as tx:
+        workers.announce(tx, workers.Presence("worker", ["toy", "dump"], tx.now, tx.now + day))
+        leases.take(tx, "dump", Shard(), "run", day)
+
+    [(_, message)] = watch(platform, minutes=20)
+
+    assert message.endswith("`max_passes` may be used up; running: dump")
+
+
+def test_status_gives_the_error_of_a_failing_job_once(platform, channel):
+    platform.configure("toy", cron="0 3 * * *")
+    platform.run("toy")
+
+    assert still_open(platform)
+    assert platform.sweeper("status").stdout.count("no such table") == 1
 
 
 def test_a_job_is_not_overdue_for_the_time_that_it_was_paused(platform, channel):
