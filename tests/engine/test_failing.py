@@ -170,6 +170,8 @@ def test_a_job_whose_last_pass_was_pruned_is_not_overdue_before_its_slot(platfor
     platform.advance(timedelta(days=20))
     with writing(platform) as tx:
         assert runs.prune(tx, "toy", tx.now) == 1
+        month = timedelta(days=30)
+        workers.announce(tx, workers.Presence("worker", ["toy"], tx.now - month, tx.now + month))
 
     [(_, message)] = watch(platform, minutes=1)
 
