@@ -173,9 +173,9 @@ def test_a_job_whose_last_pass_was_pruned_is_not_overdue_before_its_slot(platfor
         month = timedelta(days=30)
         workers.announce(tx, workers.Presence("worker", ["toy"], tx.now - month, tx.now + month))
 
-    [(_, message)] = watch(platform, minutes=1)
+    watch(platform, minutes=1)
 
-    assert "overdue" not in message and "no such table" in message
+    assert [list(incident["causes"]) for incident in listed(platform)] == [["0/1"]]
 
 
 def test_an_overdue_job_names_those_that_fill_its_worker(platform, channel):
