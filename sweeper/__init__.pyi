@@ -81,6 +81,7 @@ from .toolkit.archive.protection import protected as protected
 from .toolkit.archive.restoring import Restored as Restored
 from .toolkit.archive.restoring import Selection as Selection
 from .toolkit.archive.writer import Archive as Archive
+from .toolkit.batches import NOBODY as NOBODY
 from .toolkit.batches import Batches as Batches
 from .toolkit.batches import OneByOne as OneByOne
 from .toolkit.batches import isolate as isolate

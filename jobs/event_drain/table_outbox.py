@@ -86,8 +86,7 @@ class TableOutbox(Outbox):
         def transaction(connection: sa.Connection) -> int:
             chosen, changed = self._reader.unchanged(connection, keys)
             if self._settings.after_ship == "delete":
-                with unguarded(self._sweep, "the sink has just taken these events"):
-                    done = self._remover.delete(connection, chosen)
+                done = self._remover.delete(connection, chosen)
             else:
                 update = sa.update(table.sql).values({table["drained_at"]: self._stamp()})
                 done = connection.execute(update.where(chosen)).rowcount
@@ -97,7 +96,11 @@ class TableOutbox(Outbox):
             database.confirm_unchanged(connection, table)
             return done
 
-        done = database.write(transaction)
+        if self._settings.after_ship == "delete":
+            with unguarded(self._sweep, "the sink has just taken these events", self.store):
+                done = database.write(transaction)
+        else:
+            done = database.write(transaction)
         self.incomplete |= done < len(keys)
         return done
 

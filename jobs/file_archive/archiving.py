@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from sweeper import (
+    NOBODY,
     Archive,
     Change,
     OneByOne,
@@ -194,7 +195,7 @@ class Archiving(Change[Owner]):
         if self.sweep.plan:
             return
         with (
-            unguarded(self.sweep, "the archive still has the whole file"),
+            unguarded(self.sweep, "the archive still has the whole file", NOBODY),
             self._failing_alone(owner.name(path)),
             owner.tree.locate(path) as location,
         ):

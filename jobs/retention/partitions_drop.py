@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from sweeper import (
+    NOBODY,
     Archive,
     Batches,
     Entry,
@@ -144,9 +145,10 @@ class _Dropper:
         """Drop those that have no rows, or have none left."""
         for partition in self._remaining():
             stamp = self._partitioner.stamp(partition)
-            if not stamp[0] and self._sweep.may_destroy():
-                with unguarded(self._sweep, "the partition has no rows"):
-                    self.drop(partition, stamp, remove)
+            if not stamp[0]:
+                with unguarded(self._sweep, "the partition has no rows", NOBODY):
+                    if self._sweep.may_destroy():
+                        self.drop(partition, stamp, remove)
 
     def drop(self, partition: Partition, stamp: tuple[int, str], remove: Removal) -> int:
         """Drop it if its rows keep this stamp, and return how many they were."""

@@ -38,12 +38,15 @@ class Ranges(OldRows):
     def change(self, keys: Sequence[Key]) -> int:
         if not (rows := self._range):
             return super().change(keys)
-        if len(keys) == self._size and not self.sweep.paused_scopes:
+        if len(keys) == self._size and not self.sweep.spares_any:
             with suppress(Rollback, Rejected):
                 rows.database.write(lambda connection: _delete(connection, rows, len(keys)))
                 return self._removal.count_roots(len(keys))
         keys = super().prepare(rows.page(None, len(keys))[0])
         return super().change(keys) if keys else 0
+
+    def rows_of(self, keys: Sequence[Key]) -> Rows:
+        return self._range or super().rows_of(keys)
 
     def count_unchanged(self, keys: Sequence[Key]) -> int:
         if self._range:  # of which the guard may have given only some

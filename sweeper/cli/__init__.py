@@ -14,7 +14,17 @@ from typing import Annotated
 
 import typer
 
-from sweeper.cli import approvals, archive, inspect, lineage, quarantine, running, setup, steering
+from sweeper.cli import (
+    approvals,
+    archive,
+    inspect,
+    legal_holds,
+    lineage,
+    quarantine,
+    running,
+    setup,
+    steering,
+)
 from sweeper.cli.options import Command
 from sweeper.errors import Mistake, SweeperError
 from sweeper.redaction import redact
@@ -79,6 +89,7 @@ for command in (
     setup.schema,
 ):
     app.command(cls=Command)(command)
+app.add_typer(legal_holds.app, name="legal-hold")
 app.add_typer(quarantine.app, name="quarantine")
 app.add_typer(archive.app, name="archive")
 

@@ -52,6 +52,7 @@ class JobSettings(Section, frozen=True, kw_only=True):
     shards: Annotated[int, Meta(ge=1, le=MOST_SHARDS)] = 1
     statement_timeout: Period = Period(seconds=30)
     row_security: bool = False
+    tenantless: bool = False
     after: Name | None = None
     start_delay: Duration = Duration()
     pause_after: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
@@ -176,6 +177,12 @@ class DestructiveTableSettings(_OnOneTable, DestructiveSettings, frozen=True, kw
     table: Name | None = None
     columns: dict[str, Name] = field(default_factory=dict)
     time_format: TimeFormat | None = None
+    tenant_column: Name | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tenant_column and self.tenantless:
+            raise ValueError("`tenant_column` says whose the rows are, so it is not `tenantless`")
 
     def deletes_from(self, fleet: FleetSettings | None) -> str | None:
         return self.table and self.mapping(fleet, self.table).name

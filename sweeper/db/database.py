@@ -95,8 +95,8 @@ class Database:
 
         The driver's errors are raised as ours, with no statement or value in them.
         """
-        if write and self.options.read_only:
-            raise SweeperError(f"a plan tried to write to {self.url}")
+        if write:
+            self._permit_writing()
         turn = self._writers.turn() if write and self._writers else nullcontext()
 
         def begin(connection: sa.Connection) -> bool:
@@ -117,8 +117,7 @@ class Database:
 
         Only the connecting is retried.
         """
-        if self.options.read_only:
-            raise SweeperError(f"a plan tried to write to {self.url}")
+        self._permit_writing()
 
         def run(statement: str) -> int:
             try:
@@ -189,6 +188,11 @@ class Database:
     def close(self) -> None:
         """Close the pool's connections. A later transaction opens new ones."""
         self._pool.close()
+
+    def _permit_writing(self) -> None:
+        if self.options.read_only:
+            raise SweeperError(f"a plan tried to write to {self.url}")
+        self.options.before_writing()
 
     def _transact(self, action: Callable[[sa.Connection], T], write: bool, ddl: bool = False) -> T:
         def attempt() -> T:

@@ -34,3 +34,4 @@ class ConnectionOptions:
     job: str | None = None  # whose connections they are
     # Called each second of a wait for a connection. It ends the wait by raising.
     while_waiting: Callable[[], None] = lambda: None
+    before_writing: Callable[[], None] = lambda: None  # it refuses the write by raising

@@ -20,10 +20,13 @@ from sweeper.db.table import Table
 from sweeper.db.times import TimeColumn
 from sweeper.engine import lineage
 from sweeper.engine.approvals.guard import Guard
+from sweeper.engine.audit import AuditTrail
 from sweeper.engine.holds.checks import HoldMonitor
 from sweeper.engine.job import Job
 from sweeper.engine.job_state import Alarm, JobState, Memo, Quarantine
 from sweeper.engine.lease import LeaseKeeper
+from sweeper.engine.legal_holds import LegalHolds
+from sweeper.engine.owners import OwnerColumns
 from sweeper.engine.progress import Meter
 from sweeper.engine.scoping import ScopeFilter
 from sweeper.engine.stopping import StopController
@@ -73,6 +76,8 @@ class Pass:
         self.units = UnitTracker(run, self.job_state, self.started_at)
         self.quarantine = Quarantine(self.job_state)
         self.guard = Guard(self, keeper)
+        self.audit = AuditTrail(keeper, self.fleet)
+        self.legal_holds = LegalHolds(job, run, self.fleet, self.stopping, self.audit, self.warn)
 
         self.more = False  # set it when work is left that another pass could do now
         self.advanced = False  # set it for progress that no `Done` field of the report shows
@@ -87,7 +92,8 @@ class Pass:
         view.fleet = view._open_fleet()
         view.job_state = JobState(self._keeper, plan=True, job=job.name)
         view.quarantine = Quarantine(view.job_state)
-        with closing(view.fleet):
+        view.legal_holds = copy.copy(self.legal_holds)
+        with closing(view.fleet), view.legal_holds.binding(False):
             yield view
 
     def now(self) -> datetime:
@@ -137,6 +143,8 @@ class Pass:
     def permit(self, *, destroying: bool = False) -> None:
         """Call before changing anything of the user's. Lets a batch finish past the budget."""
         self._refuse_in_plan("make a change")
+        if destroying:
+            self.legal_holds.before_change()
         self.stopping.check(budget=False, fresh=destroying)
 
     def may_destroy(self) -> bool:
@@ -267,6 +275,7 @@ class Pass:
         """
         if self.plan or not permitted:
             self.permit()
+        self.legal_holds.before_change()
         target = target or unit.target or ""
         fields = {**fields, "lineage": msgspec.to_builtins(lineage.after(self.run))}
         return hooks.call(hook, self.job.name, unit, target, fields, self.retry)
@@ -305,12 +314,24 @@ class Pass:
 
     @property
     def paused_scopes(self) -> list[str]:
-        of_job = [pause for pause in self.stopping.pauses if pause.job == self.job.name]
-        return [pause.scope for pause in of_job if pause.target == "scope"]
+        """The scopes to leave alone: those that are paused, and those under a legal hold."""
+        return self.scope_filter.paused + self.legal_holds.scopes
+
+    def spares(self, unit: Unit) -> bool:
+        """Whether the unit is paused or under a legal hold."""
+        return unit.scope_id in self.scope_filter.paused or self.legal_holds.bind(unit)
+
+    @property
+    def spares_any(self) -> bool:
+        """Whether a pause or a legal hold may keep some rows from this pass."""
+        return bool(self.scope_filter.paused or self.legal_holds.in_force)
 
     def within(self, store: Store, table: Table) -> Condition:
-        """The rows of a store's table that this pass may touch: not paused or excluded scopes'."""
-        return self.scope_filter.on_table(store, table)
+        """The rows of a store's table that this pass may touch: none paused, excluded or held."""
+        return self.scope_filter.on_table(store, table) & ~self.legal_holds.rows(store, table)
+
+    def owner_columns(self, store: Store, table: Table) -> OwnerColumns:
+        return OwnerColumns.of(store, table, self.job.tenant_column)
 
     @property
     def narrowing(self) -> Condition:
@@ -319,7 +340,9 @@ class Pass:
 
     @property
     def scope_filter(self) -> ScopeFilter:
-        return ScopeFilter(self.run, self.fleet, self.paused_scopes)
+        of_job = [pause for pause in self.stopping.pauses if pause.job == self.job.name]
+        paused = [pause.scope for pause in of_job if pause.target == "scope"]
+        return ScopeFilter(self.run, self.fleet, paused)
 
     def _refuse_in_plan(self, action: str) -> None:
         if self.plan:
@@ -327,7 +350,11 @@ class Pass:
 
     def _open_fleet(self) -> Fleet:
         job, access = self.job, self.job.access(self.retry, read_only=self.plan)
-        access = replace(access, while_waiting=self._while_waiting)
+        access = replace(
+            access,
+            while_waiting=self._while_waiting,
+            before_writing=lambda: self.legal_holds.before_change(),
+        )
         return Fleet(job.fleet, job.settings, job.tables, job.folder, access, self._unmigrated)
 
     def _while_waiting(self) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from sweeper.caching import cached_property
 from sweeper.config.fleet import FleetSettings, TableSettings, TableSpec
 from sweeper.config.hours import Hours
-from sweeper.config.jobs import DestructiveSettings, JobSettings
+from sweeper.config.jobs import DestructiveSettings, DestructiveTableSettings, JobSettings
 from sweeper.config.section import UTC_ZONE, Headers, Section, SinkName
 from sweeper.db.database import ConnectionOptions
 from sweeper.engine.report import Report
@@ -48,6 +48,18 @@ class Job:
             return False
         # The schema of a shared store cannot be changed for one scope alone.
         return bool(self.fleet.locating_columns) or not self.migrates
+
+    @property
+    def tenant_column(self) -> str | None:
+        settings = self.settings
+        return settings.tenant_column if isinstance(settings, DestructiveTableSettings) else None
+
+    @property
+    def is_ownerless(self) -> bool:
+        """Whether it destroys, and its settings give it no way to tell whose data."""
+        settings = self.settings
+        can_tell = self.tenant_column or (self.fleet and settings.works_on_scopes)
+        return settings.destroys and not (settings.tenantless or can_tell)
 
     @property
     def waits_for(self) -> dict[str, str]:
@@ -91,6 +103,7 @@ class Job:
             budget=self.settings.budget.total_seconds(),
             destroys=self.settings.destroys,
             once_per_slot=self.settings.once_per_slot,
+            ownerless=self.is_ownerless,
             filters_by_scope=self.filters_by_scope,
             follows=self.settings.follows,
             hours=Hours.parse(hours, zone) if hours else None,

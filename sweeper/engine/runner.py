@@ -16,7 +16,7 @@ from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.report import Report
 from sweeper.engine.requests import Request
 from sweeper.engine.stopping import OUT_OF_BUDGET, SHUTDOWN
-from sweeper.errors import Stopped, SweeperError, abridged, describe
+from sweeper.errors import PassFailed, Stopped, SweeperError, abridged, describe
 from sweeper.redaction import redact
 from sweeper.state import approvals, health, holds, jobs, leases, parents, pauses, runs, slots
 from sweeper.state.database import State, StateDown, Tx
@@ -246,6 +246,8 @@ def _work(sweep: Pass) -> None:
         log.exception("pass.crashed", sweep=sweep.job.name, run_id=sweep.run.id)
         sweep.stopping.fail(error)
     finally:
+        with suppress(PassFailed):  # its batch then stays open, and counts nothing
+            sweep.legal_holds.close()
         sweep.fleet.close()
 
 

@@ -12,10 +12,11 @@ from sweeper.engine.holds.checks import HoldMonitor, Readings
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.errors import Stopped, describe
 from sweeper.retry import Retry
-from sweeper.state import jobs, leases, pauses, runs
+from sweeper.state import jobs, leases, legal_holds, pauses, runs
 from sweeper.state.database import StateDown
 from sweeper.state.jobs import JobRecord
 from sweeper.state.leases import LeaseLost
+from sweeper.state.legal_holds import LegalHold
 from sweeper.state.pauses import Pause
 from sweeper.state.runs import Outcome, Run
 
@@ -60,6 +61,8 @@ class StopController:
     ) -> None:
         self.stop: Stop | None = None
         self.pauses: list[Pause] = []
+        self.legal_holds: list[LegalHold] = []
+        self.cannot_tell_owners: str | None = None  # why; any legal hold then stops the pass
         self.slowed = False  # a load under `holds` cannot be read just now
         self.unread: dict[str, str] = {}  # each such load in the whole pass, and why
         # Asked between batches, with the seconds of budget used, whether to end the budget now.
@@ -95,6 +98,11 @@ class StopController:
                 self._read_state()
         if self.stop and (budget or self.stop is not OUT_OF_BUDGET):
             raise Stopped
+
+    def refresh_legal_holds(self) -> None:
+        """Read them now, also in a pass that is ending."""
+        with self._lock, self._keeper.state.read() as tx:
+            self.legal_holds = legal_holds.in_force(tx)
 
     def ignore_hours(self) -> None:
         self._job.hours = None
@@ -157,6 +165,7 @@ class StopController:
                 canceller = runs.canceller(tx, self._run.id)
                 restore_waits = jobs.is_awaited(tx, self._run.job, urgently=True)
                 self.pauses = pauses.in_force(tx) if self._run.obeys_pauses else []
+                self.legal_holds = legal_holds.in_force(tx)
                 found = checks.find(tx, self._job, self._run, self.pauses, readings)
         except (LeaseLost, StateDown) as error:
             self.fail(error)
@@ -168,3 +177,6 @@ class StopController:
             self.request_stop(Stop("held", "it yielded to a restore", resumable=True))
         if hold := checks.first_stopping(self._run, found):
             self.request_stop(Stop("held", hold.reason, resumable=True))
+        if self.legal_holds and self.cannot_tell_owners:
+            reason = legal_holds.why_held(self.legal_holds[0], self.cannot_tell_owners)
+            self.request_stop(Stop("held", reason, resumable=False))

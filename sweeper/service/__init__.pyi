@@ -2,6 +2,7 @@ from . import approvals as approvals
 from . import archives as archives
 from . import check as check
 from . import incidents as incidents
+from . import legal_holds as legal_holds
 from . import manual as manual
 from . import quarantine as quarantine
 from . import requests as requests

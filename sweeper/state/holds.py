@@ -7,14 +7,15 @@ from datetime import datetime, timedelta
 import msgspec
 
 from sweeper.plain import instant
-from sweeper.state import health, workers
+from sweeper.state import health, legal_holds, workers
 from sweeper.state.database import Tx, matching
 from sweeper.state.jobs import JobRecord
+from sweeper.state.legal_holds import LegalHold
 from sweeper.state.pauses import Pause
 from sweeper.state.tables import holds
 
 LOADS = ("cpu_throttled", "loop_lag", "replica_lag", "sql")
-HOLDS = ("off", "paused", "after", "start_delay", "disk", *LOADS, "hours")
+HOLDS = ("off", "paused", "after", "start_delay", "disk", *LOADS, "hours", "legal_hold")
 # How long a measured hold lasts once its observer has stopped confirming it.
 SHELF_LIFE = timedelta(seconds=15)
 
@@ -32,15 +33,17 @@ def from_state(
     """The holds that the state alone decides, for one worker or else for the job's oldest."""
     completed = health.first_completed(tx, job.after) if job.after else {}
     alive = [w for w in workers.alive(tx) if worker in (None, w.id)] if job.start_delay else []
-    return _stopping(job, paused, scope) + _waiting(tx, job, completed, alive) + _hours(tx, job)
+    stopping = _stopping(job, paused, legal_holds.in_force(tx) if job.ownerless else [], scope)
+    return stopping + _waiting(tx, job, completed, alive) + _hours(tx, job)
 
 
 def by_job(tx: Tx, jobs: Sequence[JobRecord], paused: list[Pause]) -> dict[str, list[Hold]]:
     """All the holds on each of the jobs, whether decided or measured."""
     completed, alive, found = health.first_completed(tx), workers.alive(tx), _measured(tx, None)
+    legal = legal_holds.in_force(tx)
     return {
         job.name: [
-            *_stopping(job, paused, None),
+            *_stopping(job, paused, legal, None),
             *_waiting(tx, job, completed, alive),
             *_hours(tx, job),
             *found.get(job.name, []),
@@ -49,10 +52,16 @@ def by_job(tx: Tx, jobs: Sequence[JobRecord], paused: list[Pause]) -> dict[str, 
     }
 
 
-def _stopping(job: JobRecord, paused: list[Pause], scope: str | None) -> list[Hold]:
-    off = [Hold("off", f'{job.name} has mode = "off"')] if job.mode == "off" else []
+def _stopping(
+    job: JobRecord, paused: list[Pause], legal: list[LegalHold], scope: str | None
+) -> list[Hold]:
+    found = [Hold("off", f'{job.name} has mode = "off"')] if job.mode == "off" else []
     destroys = job.destroys and job.mode == "on"
-    return off + [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope)]
+    found += [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope)]
+    if destroys and job.ownerless and legal:
+        cause = "this job cannot tell whose data it has"
+        found.append(Hold("legal_hold", legal_holds.why_held(legal[0], cause)))
+    return found
 
 
 def _hours(tx: Tx, job: JobRecord) -> list[Hold]:

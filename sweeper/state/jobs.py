@@ -24,6 +24,7 @@ class JobRecord(msgspec.Struct, kw_only=True):
     destroys: bool
     filters_by_scope: bool | None = None
     once_per_slot: bool | None = None
+    ownerless: bool | None = None  # it destroys, and cannot tell whose data
     follows: str | None = None
     hours: Hours | None = None
     after: str | None = None

@@ -10,7 +10,7 @@ from sqlalchemy.schema import CreateColumn
 from sweeper.db import dialects
 from sweeper.state.tables import metadata, version
 
-HEAD = "0008"  # raise it with every change to the tables
+HEAD = "0009"  # raise it with every change to the tables
 
 
 def revision(connection: sa.Connection) -> str | None:

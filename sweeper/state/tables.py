@@ -67,6 +67,7 @@ jobs = _table(
     Column("follows", Text),
     Column("hours", JSON),
     Column("once_per_slot", Boolean),
+    Column("ownerless", Boolean),
 )
 
 workers = _table(
@@ -330,3 +331,35 @@ answers = _table(
 )
 
 streaks = _table("streaks", *_shard_key(), Column("length", Integer, nullable=False))
+
+legal_holds = _table(
+    "legal_holds",
+    *_key("id"),
+    Column("tenant_id", Text),
+    Column("scope_id", Text),
+    Column("related", JSON, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("placed_by", Text, nullable=False),
+    Column("placed_at", Instant, nullable=False),
+    Column("released_by", Text),
+    Column("released_at", Instant),
+    Column("release_reason", Text),
+)
+
+audit = _table(
+    "audit",
+    *_key("run_id", "day", "table", "action", "tenant_id", "scope_id"),
+    Column("exact", Boolean, primary_key=True),
+    Column("job", Text, nullable=False),
+    Column("rows", BigInteger, nullable=False),
+    Index("sweeper_audit_by_tenant", "tenant_id"),
+)
+
+open_batches = _table(
+    "open_batches",
+    *_key("id"),
+    Column("run_id", Text, nullable=False),
+    Column("job", Text, nullable=False),
+    Column("day", Text, nullable=False),
+    Column("bounds", JSON, nullable=False),
+)

@@ -2,15 +2,19 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from sweeper.config.jobs import DestructiveSettings
+from sweeper.engine.audit import Changes
 from sweeper.engine.context import Pass
+from sweeper.engine.legal_holds import accounted_for
 from sweeper.errors import PassFailed, SweeperError, TimedOut
 from sweeper.fleet.units import Unit
+from sweeper.toolkit.accounting import Lines, line_of, settle
 
 K = TypeVar("K")
 Errors = tuple[type[Exception], ...]
@@ -20,22 +24,46 @@ _DEFAULT_PAUSE = DestructiveSettings().batch_pause
 _SLOW_BATCH, _SLOW_PAUSE = 100, 0.25
 
 _is_unguarded = ContextVar("is_unguarded", default=False)
+# Whose data the batch under way has, for the batches inside it.
+_owner: ContextVar[Unit | None] = ContextVar("owner", default=None)
+
+NOBODY = Unit(id="nobody")  # the owner of what is no tenant's data, such as free pages
 
 
 @contextmanager
-def unguarded(sweep: Pass, reason: str) -> Iterator[None]:
-    """Destroy data that the guard has not counted. `reason` says why that is safe.
+def unguarded(sweep: Pass, reason: str, owner: Unit) -> Iterator[None]:
+    """Destroy `owner`'s data, which the guard has not counted. `reason` says why that is safe.
 
-    Every such delete is inside one of these blocks, so that a search finds them all.
+    Every such delete is inside one of these blocks, so that a search finds them all. Legal holds
+    still bind it: it ends the pass if the owner is held, or if any is and the owner is shared.
     """
     if sweep.plan:
         raise PassFailed(f"a plan tried to make a change, on the ground that {reason}")
     sweep.confirm()
-    token = _is_unguarded.set(True)
+    with _setting(_is_unguarded, True), _destroying(sweep, owner, Counter()):
+        if owner is not NOBODY:
+            sweep.legal_holds.require_free(owner)
+        yield
+
+
+@contextmanager
+def _destroying(sweep: Pass, owner: Unit | None, most: Lines) -> Iterator[Changes]:
+    """An open batch in the audit, unless the data is nobody's."""
+    with _setting(_owner, owner), accounted_for():
+        if owner is NOBODY:
+            yield Changes(most)
+            return
+        with sweep.audit.batch(most) as changes:
+            yield changes
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _is_unguarded.reset(token)
+        variable.reset(token)
 
 
 class Batches(ABC, Generic[K]):
@@ -45,6 +73,9 @@ class Batches(ABC, Generic[K]):
     size: int  # the most keys in one batch
     per_pause = 1  # how many batches come between two pauses
     isolated: Errors = ()  # the errors that are one item's alone
+    action = "deleted"  # in the audit
+    # Whether `prepare` leaves out what is under a legal hold. If not, the unit must be one owner's.
+    obeys_holds = False
 
     @abstractmethod
     def page(self, after: Any, size: int) -> tuple[Sequence[K], Any]:
@@ -65,6 +96,18 @@ class Batches(ABC, Generic[K]):
     @abstractmethod
     def report_failure(self, key: K, error: Exception) -> None:
         """Record one of the `isolated` errors."""
+
+    def affected(self, unit: Unit | None, keys: Sequence[K]) -> Lines:
+        """For the audit, the most that changing these keys could change, by table and owner."""
+        return self.totals(unit, len(keys))
+
+    def unaffected(self, unit: Unit | None, keys: Sequence[K]) -> Lines:
+        """How much of `affected` is as it was. Asked if only a part may have changed."""
+        return self.totals(unit, self.count_unchanged(keys))
+
+    def totals(self, unit: Unit | None, changed: int) -> Lines:
+        """What the last batch changed in each table, given how many of its keys it did."""
+        return Counter({line_of(unit, self.what, self.action): changed})
 
 
 class OneByOne(Batches[K]):
@@ -123,15 +166,7 @@ def in_batches(sweep: Pass, unit: Unit | None, batches: Batches[K]) -> Iterator[
 
         try:
             keys, following = batches.page(after, size)
-            if not keys or not sweep.may_destroy():
-                return
-            if unit and unit.scope_id in sweep.paused_scopes:
-                return
-            keys = batches.prepare(keys)
-            allowed = sweep.guard.take(what, len(keys)) if what else len(keys)
-            if keys and not allowed:
-                return
-            changed, failed = _change(sweep, batches, keys[:allowed], what)
+            done = _run_batch(sweep, unit, batches, keys, what) if keys else None
         except TimedOut:
             if size == 1:
                 raise
@@ -139,6 +174,9 @@ def in_batches(sweep: Pass, unit: Unit | None, batches: Batches[K]) -> Iterator[
             sweep.note(f"batches on {batches} were made smaller after a timeout")
             continue
 
+        if done is None:
+            return
+        changed, failed = done
         if is_guarded:
             sweep.progress.add(changed)
         yield changed
@@ -164,6 +202,34 @@ def isolate(
             return 0
     halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
     return sum(isolate(half, change, errors, on_failure) for half in halves)
+
+
+def _run_batch(
+    sweep: Pass, unit: Unit | None, batches: Batches[K], page: Sequence[K], what: str | None
+) -> tuple[int, bool] | None:
+    """Change what may be changed of a page, and audit it. None if no more batches may follow."""
+    outer = _owner.get()
+    owner = NOBODY if outer is NOBODY else unit or outer
+    with _destroying(sweep, owner, most := batches.affected(owner, page)) as changes:
+        changes.bounds = Counter()
+        if not sweep.may_destroy() or (owner and sweep.spares(owner)):
+            return None
+        if not (batches.obeys_holds or owner is NOBODY):
+            sweep.legal_holds.require_free(owner)
+        keys = batches.prepare(page)
+        allowed = sweep.guard.take(what, len(keys)) if what else len(keys)
+        if keys and not allowed:
+            return None
+
+        changes.bounds = most
+        try:
+            changed, failed = _change(sweep, batches, keys[:allowed], what)
+        except BaseException:
+            with suppress(SweeperError):
+                changes.bounds = most - batches.unaffected(owner, page)
+            raise
+        settle(changes, batches.totals(owner, changed), lambda: batches.unaffected(owner, page))
+    return changed, failed
 
 
 def _change(

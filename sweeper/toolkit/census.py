@@ -52,7 +52,7 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
     with sweep.outside_budget():
         visited = visit(sweep, listed, count_own)
         others = [u for u in listed if not sweep.selects(u)]
-        others = [u for u in others if not (u.problem or u.scope_id in sweep.paused_scopes)]
+        others = [u for u in others if not (u.problem or sweep.spares(u))]
         with ThreadPoolExecutor(1 if sweep.slowed else sweep.job.settings.concurrency) as pool:
             list(pool.map(count_theirs, others))
 
@@ -61,7 +61,8 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
     sweep.guard.uncounted.update(unit.id for unit in listed if unit.id not in found)
     sweep.more |= not all(map(covers, visited.done))
     covered = [found[unit.id] for unit in listed if unit.id in found and covers(unit)]
-    skips_scopes = sweep.paused_scopes and any(isinstance(u, Store) and not u.scope for u in listed)
+    shares = any(isinstance(unit, Store) and not unit.scope for unit in listed)
+    skips_scopes = shares and sweep.scope_filter.paused
     return Census(
         visited.done, own, covered, len(own) == visited.total and not skips_scopes, covers
     )

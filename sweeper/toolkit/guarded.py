@@ -2,7 +2,7 @@
 
 A kind says what it would change, and how to change one batch. `guarded` does the rest:
 
-    count -> guard -> visit each unit -> paced batches
+    count -> guard -> visit each unit -> paced batches, each audited and clear of legal holds
 """
 
 from abc import ABC, abstractmethod
@@ -45,6 +45,13 @@ class Change(ABC, Generic[U]):
 
 def guarded(sweep: Pass, *changes: Change[Any]) -> None:
     """Count all the changes, have the guard judge them together, and make them in order."""
+    with sweep.legal_holds.binding():
+        _judge(sweep, changes)
+        for change in changes:
+            _make(sweep, change)
+
+
+def _judge(sweep: Pass, changes: Iterable[Change[Any]]) -> None:
     tallies: list[Tally] = []
     cutoff = sweep.guard.as_of
     if not sweep.plan:  # in which the count is all the work
@@ -59,8 +66,6 @@ def guarded(sweep: Pass, *changes: Change[Any]) -> None:
         sweep.progress.expect_units()
     else:
         sweep.progress.expect(sweep.guard.allowed)
-    for change in changes:
-        _make(sweep, change)
 
 
 def _make(sweep: Pass, change: Change[U]) -> None:

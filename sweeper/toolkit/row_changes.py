@@ -1,12 +1,14 @@
 """Guarded changes to the rows of a table."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 import sqlalchemy as sa
 
+from sweeper.caching import cached_property
 from sweeper.db import obstacles
 from sweeper.db.table import Key
 from sweeper.engine.approvals.tally import Tally
@@ -14,6 +16,8 @@ from sweeper.engine.context import Pass
 from sweeper.engine.report import Backlog, Done, Level, Report
 from sweeper.errors import Rejected
 from sweeper.fleet.stores import Store
+from sweeper.fleet.units import Unit
+from sweeper.toolkit.accounting import Lines, count_by_owner, line_of
 from sweeper.toolkit.batches import Batches, Errors, in_batches
 from sweeper.toolkit.census import census
 from sweeper.toolkit.guarded import Change, guarded
@@ -32,8 +36,10 @@ class RowBatches(Batches[Key]):
     size: int = 0  # by default the job's `batch`
     narrow: Callable[[Chosen], Chosen] = lambda batch: batch  # a condition too costly to page by
     isolated: Errors = (Rejected,)
+    action: str = "deleted"
 
     def __post_init__(self) -> None:
+        self.obeys_holds = self.rows.store is not None
         self.rows = self.rows.covered(self.sweep)
         self.size = self.size or self.sweep.job.settings.batch
 
@@ -52,10 +58,11 @@ class RowBatches(Batches[Key]):
         return self.rows.page(after, size)
 
     def prepare(self, keys: Sequence[Key]) -> Sequence[Key]:
-        """Also leaves out the scopes of a shared store that were paused since the pass began."""
+        """Also leaves out the rows that have been paused or held since the pass began."""
         rows = self.rows.among(keys)
-        if rows.store and self.sweep.paused_scopes:
+        if rows.store and self.sweep.spares_any:
             rows = rows.where(self.sweep.within(rows.store, rows.table))
+            keys = rows.page(None, len(keys))[0] if rows.count() < len(keys) else keys
         chosen = Chosen(
             rows.database,
             rows.table,
@@ -76,6 +83,31 @@ class RowBatches(Batches[Key]):
 
     def report_failure(self, key: Key, error: Exception) -> None:
         self.sweep.units.add_error(self.rows.describe(key), error)
+
+    def affected(self, unit: Unit | None, keys: Sequence[Key]) -> Lines:
+        store, table = self.rows.store, self.rows.table
+        if store and any(self.sweep.owner_columns(store, table)):
+            return self.unaffected(unit, keys)
+        return Counter({line_of(unit, self._name, self.action): len(keys)})
+
+    def unaffected(self, unit: Unit | None, keys: Sequence[Key]) -> Lines:
+        rows, line = self.rows_of(keys), line_of(unit, self._name, self.action)
+        if rows.store is None:
+            return Counter({line: rows.count()})
+        return count_by_owner(self.sweep, rows.store, rows.table, rows.condition, line)
+
+    def totals(self, unit: Unit | None, changed: int) -> Lines:
+        return Counter({line_of(unit, self._name, self.action): changed})
+
+    def rows_of(self, keys: Sequence[Key]) -> Rows:
+        """Those of a page's rows that still meet the condition."""
+        rows = self.rows.among(keys)
+        return rows if rows.recheck is None else replace(rows, condition=rows.recheck)
+
+    @cached_property
+    def _name(self) -> str:
+        store, table = self.rows.store, self.rows.table
+        return store.tables.spelling(table) if store else str(table)
 
 
 class RowChange(Change[Store]):
@@ -118,7 +150,8 @@ class RowChange(Change[Store]):
         return [store for store in self._found.units if self._found.own[store.id][1]]
 
     def batches(self, unit: Store) -> Iterable[RowBatches]:
-        batches = RowBatches(self.sweep, self.rows_in(unit), self.apply, size=self.batch_size)
+        rows, action = self.rows_in(unit), "deleted" if self.verb == "delete" else "changed"
+        batches = RowBatches(self.sweep, rows, self.apply, size=self.batch_size, action=action)
         return batches.with_keyless()
 
     def rows_in(self, store: Store) -> Rows:

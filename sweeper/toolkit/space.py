@@ -10,7 +10,7 @@ from sweeper.db.table import Table
 from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError
 from sweeper.fleet.stores import Store
-from sweeper.toolkit.batches import Batches, in_batches, unguarded
+from sweeper.toolkit.batches import NOBODY, Batches, in_batches, unguarded
 from sweeper.toolkit.visit import visit
 
 _MEASURED_STORES = 3  # so that a large fleet fills neither the notes nor the time
@@ -51,7 +51,7 @@ class Space:
 
     def _release(self, store: Store) -> None:
         sweep = self._sweep
-        with unguarded(sweep, "free pages hold no rows"):
+        with unguarded(sweep, "free pages hold no rows", NOBODY):
             for released in in_batches(sweep, store, _SparePages(store.database)):
                 with sweep.lock:
                     self._released += released

@@ -153,6 +153,9 @@ class _Visitor(Generic[U]):
         for unit in units:
             if not sweep.selects(unit, any_shard=every_shard(unit)):
                 continue
+            if sweep.legal_holds.bind(unit):
+                sweep.note(f"{unit.id} is under a legal hold, and was left alone")
+                continue
             self.result.total += 1
             if sweep.units.is_backing_off(unit) and not sweep.job.settings.once_per_slot:
                 self.result.backing_off += 1
@@ -201,7 +204,7 @@ class _Visitor(Generic[U]):
                 except Stopped:
                     return None
                 unit = queue.popleft()
-                if unit.scope_id not in self._sweep.paused_scopes:
+                if not self._sweep.spares(unit):
                     self.begun.add(unit.id)
                     return unit
                 self.pending -= self._is_pending(unit)

@@ -4,6 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from sweeper import (
+    NOBODY,
     DestructiveSettings,
     Done,
     Kind,
@@ -46,7 +47,7 @@ def blank(sweep, settings, report):
 
 def skip_the_guard(sweep, settings, report):
     (store,) = sweep.fleet.stores()
-    with unguarded(sweep, "they are copies"):
+    with unguarded(sweep, "they are copies", NOBODY):
         sum(delete(sweep, people(sweep, store)))
 
 

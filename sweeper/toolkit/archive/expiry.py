@@ -27,7 +27,7 @@ from sweeper.state.database import StateDown
 from sweeper.state.leases import LeaseLost
 from sweeper.toolkit.archive.catalog import EXPIRED, PAGE, RECEIPT, expired_among
 from sweeper.toolkit.archive.writer import Archive
-from sweeper.toolkit.batches import Batches, unguarded
+from sweeper.toolkit.batches import NOBODY, Batches, unguarded
 from sweeper.toolkit.guarded import Change
 
 
@@ -129,7 +129,7 @@ class Expiry(Change[Unit]):
         for month in sorted(filter(self._owns, self._archive.expiring.all())):
             with (
                 sweep.carrying_on(_unit(month).id),
-                unguarded(sweep, "only the records of objects that have expired go"),
+                unguarded(sweep, "only the records of objects that have expired go", NOBODY),
                 _failing_alone(),
             ):
                 self._tidy(month)
@@ -214,7 +214,7 @@ class Expiry(Change[Unit]):
 class _Objects(Batches[int]):
     """A batch is one object. Its keys are its items' places, so the guard is charged for each."""
 
-    size = 1
+    size, action = 1, "expired"
 
     def __init__(self, expiry: Expiry, entries: Iterator[Entry]) -> None:
         self.what, self.per_pause = expiry.what, expiry.sweep.job.settings.batch

@@ -120,7 +120,7 @@ class Reaper(Change[Scope], ExitStack):
         elif sweep.plan:
             sweep.note(f"would {self.verb} the {self.noun} {unit.id}")
         elif reaping.is_resumed:
-            with unguarded(sweep, "the guard counted the scope when it was claimed"):
+            with unguarded(sweep, "the guard counted the scope when it was claimed", unit):
                 self._reap(reaping)
         else:
             yield OneByOne(sweep, "scopes", [reaping], self._reap, self._is_unclaimed)
@@ -162,7 +162,7 @@ class Reaper(Change[Scope], ExitStack):
             return False
 
         self._in_progress.put({scope.id: progress | {"ask": False}})
-        with unguarded(self.sweep, "the guard has counted the scope that owns this storage"):
+        with unguarded(self.sweep, "the guard has counted the scope that owns this storage", scope):
             reaping.remove_storage()
         if reaping.row:
             self._remove_row(reaping.row)
