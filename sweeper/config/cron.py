@@ -68,6 +68,11 @@ def _problem(fields: list[str]) -> str | None:
     *times, _, month, weekday = fields
     if len(fields) == 6 and ("?" in (times[2], month) or re.search("[0-9]{4}", weekday)):
         return f"has six fields and ends with a year, as AWS's does, where Sunday is 1; {_FIVE}"
+    if len(fields) == 6 and "?" not in fields and not re.search("[A-Z]{3}", weekday):
+        return (
+            "has six fields, and the extra one is the first to Spring but the last to croniter"
+            f" and Nomad; {_FIVE}, or with seconds first write ? as the day or the weekday"
+        )
     if any("?" in field for field in (*times, month)):
         return "may have ? only as its day or its weekday"
     if re.search(r"(?<![0-9])L\b", weekday):

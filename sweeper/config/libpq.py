@@ -66,7 +66,10 @@ def conninfo(address: str) -> str:
     options = _options(query)
     values = {name: unquote(value) for name, value in options if name}
     hosts = [unquote(value).partition(":") for name, value in options if name == "host"]
-    if any(host and port.isdigit() and "/" not in host for host, _, port in hosts):
+    has_port = any(host and port.isdigit() and "/" not in host for host, _, port in hosts)
+    if len(hosts) > 1 and not has_port:  # libpq would keep only the last
+        values["host"] = ",".join(map("".join, hosts))
+    elif has_port:
         values["host"] = ",".join(host for host, _, _ in hosts)  # SQLAlchemy's host=a:1&host=b:2
         values["port"] = ",".join(port for _, _, port in hosts)
     pairs = [f"{n}={quote(v, safe='')}" for n, v in values.items() if n not in _SEARCH_PATHS]

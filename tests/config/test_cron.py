@@ -36,7 +36,7 @@ def settings(tmp_path):
         ('TZ="america/new_york"\n@daily', "01-06T05:00"),
         # As released.
         ("0 3 * * 1", "01-12T03:00"),
-        ("0 0 3 * * *", "01-06T03:00"),
+        ("0 0 3 * * SUN-SAT", "01-06T03:00"),
         ("0 3 LW * *", "01-30T03:00"),
         ("0 3 * JUL WED", "07-01T03:00"),
         ("0 3 * * 5L", "01-30T03:00"),
@@ -54,6 +54,7 @@ def test_the_next_slot(settings, cron, slot):
         ("0 0 3 ? * 6L", "numbered weekday"),
         ("0 3 * * ? *", "ends with a year"),
         ("0 3 ? * MON *", "ends with a year"),
+        ("0 0 3 * * *", "has six fields"),
         ("0 3 * * * 2027", "ends with a year"),
         ("cron(0 3 * * ? *)", "AWS"),
         ("0 0 3 * * ? *", "seven fields"),

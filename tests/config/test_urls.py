@@ -94,6 +94,7 @@ def test_every_form_names_the_same_store(text):
         ("postgresql://localhost/x?host=/sql/a:b:c&schema=s", "host=/sql/a:b:c dbname=x"),
         ("postgresql://db/x?user=u@a&password=b/c", "host=db dbname=x user=u@a"),
         ("host=/run/pg dbname='a b?' user=u@a", "host=/run/pg dbname='a b?' user=u@a"),
+        ("postgresql://u@/x?host=a&host=b", "user=u dbname=x host=a,b"),
         ("host=a,::1 port=7", "host=a,::1 port=7,7"),
         ("service=app port=7", "service=app port=7"),
     ],
