@@ -1,6 +1,9 @@
 """The sorts of database that a URL may name. Each has a dialect in `sweeper.db.dialects`."""
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+from sweeper.config import libpq
 
 
 class Backend(NamedTuple):
@@ -8,11 +11,17 @@ class Backend(NamedTuple):
 
     name: str  # in URLs, in stored data such as an archive's header, and to SQLAlchemy
     title: str  # in messages
-    is_file: bool  # whether a database is a file on this host, and not on a server
     has_schemas: bool
+    # For a server, it gives the address and the password in what follows a URL's `://`.
+    parse: Callable[[str], tuple[str, str | None]] | None = None
+
+    @property
+    def is_file(self) -> bool:
+        """Whether a database is a file on this host, and not on a server."""
+        return self.parse is None
 
 
-SQLITE = Backend("sqlite", "SQLite", is_file=True, has_schemas=False)
-POSTGRESQL = Backend("postgresql", "PostgreSQL", is_file=False, has_schemas=True)
+SQLITE = Backend("sqlite", "SQLite", has_schemas=False)
+POSTGRESQL = Backend("postgresql", "PostgreSQL", has_schemas=True, parse=libpq.parse)
 
 BY_SCHEME = {"sqlite": SQLITE} | dict.fromkeys(["postgresql", "postgres", "postgis"], POSTGRESQL)

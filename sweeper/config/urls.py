@@ -41,8 +41,8 @@ class DatabaseUrl:
                 form for known in BY_SCHEME.values() for form in _forms(known)
             )
             raise ValueError(f"a database URL starts with {', '.join(others)} or {last}")
-        if not backend.is_file:
-            return cls(backend.name, *libpq.parse(rest))
+        if backend.parse:
+            return cls(backend.name, *backend.parse(rest))
         if not rest.startswith("/") or rest in ("/", "/:memory:"):
             raise ValueError(f"a {backend.title} URL names a file: {' or '.join(_forms(backend))}")
         if re.search(r"\?\w+=", rest):  # they would become part of the file's name

@@ -4,12 +4,13 @@
 - While there are short passes, long ones leave the last place to them.
 - If long passes have every place even so, one gives way at its next batch and is followed up.
   So does one that has run many times as long as a waiting job's last pass.
+- Passes that cannot give way leave the last place to the others, unless they are known to be short.
 """
 
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -63,6 +64,7 @@ class Places:
         self._taken: dict[threading.Thread, _Place] = {}
         self._last: dict[tuple[str, Shard], _Place] = {}
         self._kept_until = -math.inf
+        self.can_give_way: Mapping[str, bool] = {}  # by job
 
     def offer(self, job: str, due: Sequence[Shard]) -> None:
         """Say which of a job's shards are due now. Those that were waiting keep their order."""
@@ -139,7 +141,17 @@ class Places:
         return next((each for each in self._waiting() if not self._was_long(*each)), None)
 
     def _waiting(self) -> Iterator[tuple[str, Shard]]:
-        return ((job, shard) for job, waiting in self._line.items() for shard in waiting.shards)
+        """The shards in line that may have the next place."""
+        staying = sum(self._may_stay_long(place.job) for place in self._taken.values())
+        is_last = 0 < self.limit - 1 <= staying
+        is_kept = is_last and not all(map(self._may_stay_long, self.can_give_way))
+        for job, waiting in self._line.items():
+            if not (is_kept and self._may_stay_long(job)):
+                yield from ((job, shard) for shard in waiting.shards)
+
+    def _may_stay_long(self, job: str) -> bool:
+        is_short = (job, Shard()) in self._last and not self._was_long(job, Shard())
+        return not (self.can_give_way.get(job, True) or is_short)
 
     def _was_long(self, job: str, shard: Shard) -> bool:
         last = self._last.get((job, shard))

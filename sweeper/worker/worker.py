@@ -81,6 +81,11 @@ class Worker:
         removed, self._agenda = self.jobs.keys() - served.keys(), Agenda(served)
         for name in removed:
             self.places.offer(name, [])
+        self.places.can_give_way = {
+            name: not job.settings.once_per_slot
+            for name, job in self.jobs.items()
+            if job.settings.mode != "off"
+        }
         self.places.resize(max_passes)
         for channel in self._channels.difference(notifier.channels):
             self._timer.remove(f"notify {channel}")

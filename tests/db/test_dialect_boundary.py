@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[2]
 EXEMPT = (
     "sweeper/db/dialects/",
     "sweeper/config/backends.py",
+    "sweeper/config/libpq.py",
     "sweeper/demo/",
     "jobs/retention/seen.py",
 )
@@ -94,7 +95,8 @@ import pathlib, sys
 from sweeper import DatabaseUrl
 from sweeper.config.backends import BY_SCHEME, Backend
 from sweeper.db import dialects
-BY_SCHEME["third"] = BY_SCHEME["alias"] = Backend("third", "Third", is_file=False, has_schemas=True)
+parse = lambda rest: ("third://" + rest.replace(":secret", ""), "secret")
+BY_SCHEME["third"] = BY_SCHEME["alias"] = Backend("third", "Third", has_schemas=True, parse=parse)
 dialects.__path__.append(sys.argv[1])
 url = DatabaseUrl.parse("alias://app:secret@db/shop", pathlib.Path())
 print(url, type(dialects.named(url.dialect)).__name__, "psycopg" in sys.modules)

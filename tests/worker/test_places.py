@@ -63,6 +63,25 @@ def test_jobs_take_turns_however_many_shards_they_have():
     assert order == [("wide", 0), ("narrow", 0), ("wide", 1), ("wide", 2)]
 
 
+def test_passes_that_cannot_give_way_leave_the_last_place():
+    over, ran = threading.Event(), []
+
+    def serve(job, shard):
+        ran.append(job)
+        if job != "short":
+            over.wait()
+
+    line = Places(2, serve)
+    line.can_give_way = {"dump": False, "backup": False, "short": True}
+    for job in line.can_give_way:
+        line.offer(job, [Shard()])
+
+    wait_until(lambda: len(ran) == 2)
+    assert sorted(ran) == ["dump", "short"]
+    over.set()
+    wait_until(lambda: "backup" in ran)
+
+
 @pytest.mark.parametrize("max_passes", [1, 2])
 def test_a_short_job_runs_among_passes_of_an_hour(platform, app, serve, max_passes):
     for name in ("long-1", "long-2"):
