@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sweeper.config.fleet import TableSpec
 from sweeper.config.jobs import JobSettings
@@ -23,6 +24,7 @@ if TYPE_CHECKING:  # so that a command loads only what it uses
 
 S = TypeVar("S", bound=JobSettings)
 R = TypeVar("R", bound=Report)
+ReadMemos = Callable[[str], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Kind(Generic[S, R]):
     suggest: Callable[[Tables, Table], Suggestion | None] | None = None
     tables: tuple[TableSpec, ...] = ()  # those that it reads under names that a config can map
     topics: tuple[str, ...] = ()  # of its own incidents, so that their metric starts at zero
+    # For `sweeper tenant`: what the job knows of a tenant at a moment, as texts by name. It is
+    # given a function that reads the job's memos on a topic, and opens none of the user's data.
+    describe_tenant: Callable[[S, ReadMemos, str, datetime], dict[str, str]] | None = None
 
 
 @cache

@@ -49,6 +49,7 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
             has_work=kind.has_work,
             check=kind.check,
             topics=kind.topics,
+            describe_tenant=kind.describe_tenant,
         )
         _check_job(file, jobs[name])
     if fleet:

@@ -41,6 +41,7 @@ class Job:
     has_work: Callable[..., Callable[[Scope], bool | str]] | None
     check: Callable[..., None] | None
     topics: tuple[str, ...]
+    describe_tenant: Callable[..., dict[str, str]] | None
 
     @property
     def filters_by_scope(self) -> bool:
