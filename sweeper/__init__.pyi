@@ -80,6 +80,15 @@ from .toolkit.archive.protection import protect as protect
 from .toolkit.archive.protection import protected as protected
 from .toolkit.archive.restoring import Restored as Restored
 from .toolkit.archive.restoring import Selection as Selection
+from .toolkit.archive.scrubbing import Traces as Traces
+from .toolkit.archive.scrubbing import archiving_job as archiving_job
+from .toolkit.archive.scrubbing import scrub_archive as scrub_archive
+from .toolkit.archive.scrubbing import search_archive as search_archive
+from .toolkit.archive.subjects import Place as Place
+from .toolkit.archive.subjects import Sifted as Sifted
+from .toolkit.archive.subjects import Subject as Subject
+from .toolkit.archive.subjects import Wanted as Wanted
+from .toolkit.archive.tombstones import Tombstones as Tombstones
 from .toolkit.archive.writer import Archive as Archive
 from .toolkit.batches import NOBODY as NOBODY
 from .toolkit.batches import Batches as Batches

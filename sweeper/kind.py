@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # so that a command loads only what it uses
     from sweeper.fleet.tables import Tables
     from sweeper.fleet.units import Scope
     from sweeper.toolkit.archive.restoring import Restored, Selection
+    from sweeper.toolkit.archive.subjects import Sifted, Wanted
     from sweeper.toolkit.checkup import Checkup
     from sweeper.toolkit.suggestion import Suggestion
 
@@ -54,6 +55,8 @@ class Kind(Generic[S, R]):
     # For `sweeper tenant`: what the job knows of a tenant at a moment, as texts by name. It is
     # given a function that reads the job's memos on a topic, and opens none of the user's data.
     describe_tenant: Callable[[S, ReadMemos, str, datetime], dict[str, str]] | None = None
+    # For an archive whose objects mix owners: given a way to read one, finds subjects in it.
+    sift: Callable[[Pass, S, Callable[[], Iterator[bytes]], Wanted], Sifted] | None = None
 
 
 @cache

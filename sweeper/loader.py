@@ -46,6 +46,7 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
             migrates=kind.migrates,
             restore=kind.restore,
             unpack=kind.unpack,
+            sift=kind.sift,
             has_work=kind.has_work,
             check=kind.check,
             topics=kind.topics,

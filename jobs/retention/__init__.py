@@ -34,6 +34,7 @@ from .reading_ahead import ReadAhead
 from .removal import Removal
 from .restore import Restore
 from .settings import Retained, Settings
+from .sifting import sift
 from .suggestion import suggest
 from .survey import Survey
 
@@ -166,5 +167,12 @@ def restore(sweep: Pass, settings: Settings, selection: Selection, report: Resto
 
 
 kind = Kind(
-    Settings, Retained, run, restore=restore, unpack=records.fields, check=check, suggest=suggest
+    Settings,
+    Retained,
+    run,
+    restore=restore,
+    unpack=records.fields,
+    sift=sift,
+    check=check,
+    suggest=suggest,
 )

@@ -11,7 +11,7 @@ inherit. Version 3 adds unlinked rows, families that depend on each other, and o
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import msgspec
 from isal import igzip, isal_zlib
@@ -173,17 +173,24 @@ def compress(lines: Sequence[Header | Record]) -> bytes:
     return igzip.compress(_encoder.encode_lines(lines), _COMPRESSION, mtime=0)
 
 
+def write(file: IO[bytes], lines: Iterable[Header | Record]) -> None:
+    """Write an object that may be too large to hold."""
+    with igzip.IGzipFile("", "wb", _COMPRESSION, file, mtime=0) as packed:  # type: ignore[no-untyped-call]
+        for line in lines:
+            packed.write(encode(line) + b"\n")
+
+
 def read(chunks: Iterable[bytes]) -> tuple[Header, list[Record]]:
     """Check a whole object, and return all of it but its overflow."""
-    lines = _lines(chunks)
-    header = next(lines)
-    return header, [record for n, record in enumerate(lines) if n < header.rows]
+    found = lines(chunks)
+    header = next(found)
+    return header, [record for n, record in enumerate(found) if n < header.rows]
 
 
 def overflow(chunks: Iterable[bytes]) -> Iterator[Record]:
     """The overflow lines one at a time, since they may be too many to hold."""
-    lines = _lines(chunks)
-    return islice(lines, next(lines).rows, None)
+    found = lines(chunks)
+    return islice(found, next(found).rows, None)
 
 
 def fields(chunks: Iterator[bytes]) -> Iterator[dict[str, str | None]]:
@@ -202,7 +209,7 @@ def as_typed(header: Header, record: Record) -> dict[str, str | None]:
     return found | {"scope_id": found.get(header.scope_column)} if header.scope_column else found
 
 
-def _lines(chunks: Iterable[bytes]) -> Iterator[Any]:
+def lines(chunks: Iterable[bytes]) -> Iterator[Any]:
     """The header and then each record, checked as they are read."""
     source = readable(chunks)
     try:

@@ -17,6 +17,7 @@ from sweeper import (
     Store,
     SweeperError,
     TimedOut,
+    Tombstones,
     Transient,
     cached_property,
     protect,
@@ -67,11 +68,13 @@ class Restore:
                 if store not in journal:
                     recover_receipt(self._archive, entry, store, table)
         entries = self._archive.entries(self._selection)
+        tombstones = Tombstones(sweep, self._archive)
         sweep.progress.expect(len(entries))
         for entry in entries:
             sweep.checkpoint()
             try:
-                self._restore_object(entry)
+                with tombstones.applied(entry) as (read, kept):
+                    self._restore_object(entry, read, set(kept))
             except SweeperError as error:
                 if isinstance(error, PassFailed) and not isinstance(error, Damaged | MissingObject):
                     raise
@@ -81,18 +84,19 @@ class Restore:
             sweep.progress.add(1)
         self._selection.report_missing_keys(sweep, self._met)
 
-    def _restore_object(self, entry: Entry) -> None:
-        header, archived = records.read(self._archive.read(entry))
+    def _restore_object(
+        self, entry: Entry, read: Callable[[], Iterable[bytes]], kept: set[int]
+    ) -> None:
+        header, archived = records.read(read())
         entry.scope_id = header.scope_id
 
         def overflow() -> Iterable[Record]:
-            return records.overflow(self._archive.read(entry)) if header.overflow else ()
+            return records.overflow(read()) if header.overflow else ()
 
         if header.is_tangled:
             for line in overflow():
                 archived[line.of or 0].extend(line)
             header.overflow = 0
-        kept = set(entry.kept)
         taken = [record for n, record in enumerate(archived) if n not in kept]
         if self._selection.filters_items:
             taken = [record for record in taken if self._takes(entry, header, record)]

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -38,6 +39,7 @@ class Job:
     migrates: bool
     restore: Callable[..., None] | None
     unpack: Callable[[Iterator[bytes]], Iterable[Mapping[str, str | None]]] | None
+    sift: Callable[..., Any] | None
     has_work: Callable[..., Callable[[Scope], bool | str]] | None
     check: Callable[..., None] | None
     topics: tuple[str, ...]

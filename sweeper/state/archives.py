@@ -94,6 +94,13 @@ def first(tx: Tx, job: str) -> Entry | None:
     return tx.first(query.limit(1), Entry)
 
 
+def newest(tx: Tx, job: str) -> datetime | None:
+    """When the job last archived anything."""
+    query = archives.select().where(archives.c.job == job).order_by(archives.c.name.desc())
+    entry = tx.first(query.limit(1), Entry)
+    return entry.archived_at if entry else None
+
+
 def without_receipt(tx: Tx, job: str) -> list[Entry]:
     query = archives.select().where(archives.c.job == job, archives.c.deleted.is_(None))
     return tx.all(query, Entry)

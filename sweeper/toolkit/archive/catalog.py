@@ -135,11 +135,11 @@ class Catalog:
         return sorted(self.sink.names(manifest_name(self.job.name, "").removesuffix(".json")))
 
     def read_manifest(self, name: str) -> Manifest:
-        if manifest := self._read_json(name, Manifest):
+        if manifest := self.read_json(name, Manifest):
             return manifest
         raise Damaged(f"the manifest {name} in {self.sink} cannot be read")
 
-    def _read_json(self, name: str, shape: type[T]) -> T | None:
+    def read_json(self, name: str, shape: type[T]) -> T | None:
         """None if the object is there but cannot be decoded."""
         try:
             return msgspec.json.decode(b"".join(self.sink.read(name)), type=shape)
@@ -193,7 +193,7 @@ class Catalog:
         if archived_at is None:  # not one of ours
             return None
         try:
-            if has_receipt and (entry := self._read_json(name + RECEIPT, Entry)):
+            if has_receipt and (entry := self.read_json(name + RECEIPT, Entry)):
                 return msgspec.structs.replace(entry, name=name)
         except MissingObject:  # it has expired since it was listed
             return None

@@ -36,3 +36,13 @@ def protected(sweep: Pass) -> dict[str, list[Any]]:
         if each.until > sweep.started_at:
             keys[each.store] += each.keys
     return keys
+
+
+def unprotect(sweep: Pass, store: str | None, keys: list[Any]) -> None:
+    """Forget these JSON keys, so that the state no longer holds them."""
+    memo, gone = sweep.memo(_TOPIC), set(map(msgspec.json.encode, keys))
+    found = msgspec.convert(memo.all() if gone else {}, dict[str, _Protection])
+    for name, each in found.items():
+        left = [key for key in each.keys if msgspec.json.encode(key) not in gone]
+        if store in (None, each.store) and len(left) < len(each.keys):
+            memo.put({name: msgspec.to_builtins(_Protection(each.store, each.until, left))})

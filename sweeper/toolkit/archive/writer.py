@@ -99,7 +99,7 @@ class Archive(Catalog):
         """Write one object and read it back. `labels` let a selection skip it unread."""
         sweep, now = self._sweep, self._sweep.now()
         sweep.permit()
-        size, sha256 = _measure(data)
+        size, sha256 = measure(data)
         entry = Entry(
             job=self.job.name,
             name=f"{self.day_of(now)}{ulid(now)}{suffix}",
@@ -129,7 +129,7 @@ class Archive(Catalog):
         self._sweep.confirm()
         receipt = entry.name + RECEIPT
         try:  # after a crash the receipt may be there already, and then it is the one that counts
-            if earlier := self._read_json(receipt, Entry):
+            if earlier := self.read_json(receipt, Entry):
                 entry.kept, entry.deleted = earlier.kept, earlier.deleted
             else:
                 self._sweep.warn(f"the receipt {receipt} cannot be read")
@@ -212,7 +212,7 @@ class Archive(Catalog):
                 self._sweep.checkpoint()
         objects = [ListedObject(e.name, e.items, e.size, e.sha256) for e in entries]
         data = msgspec.json.encode(Manifest(1, self.job.name, month, objects))
-        manifest = ListedObject(manifest_name(self.job.name, month), None, *_measure(data))
+        manifest = ListedObject(manifest_name(self.job.name, month), None, *measure(data))
         self._sweep.permit()
         self.sink.put(manifest.name, data)
         self.verify_checksum(manifest)
@@ -242,7 +242,7 @@ class Archive(Catalog):
         self._sweep.job_state.write(partial(archives.put, entry=entry))
 
 
-def _measure(data: bytes | Path) -> tuple[int, str]:
+def measure(data: bytes | Path) -> tuple[int, str]:
     if isinstance(data, bytes):
         return len(data), hashlib.sha256(data).hexdigest()
     with data.open("rb") as file:

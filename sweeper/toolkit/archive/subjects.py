@@ -1,0 +1,123 @@
+"""Says which archived items are a subject's, without holding any of the subject's values."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import IO, Any, NamedTuple
+
+import msgspec
+
+from sweeper.fleet.stores import Store
+from sweeper.fleet.units import as_text
+
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The items with one of `values` in one of `columns`. With no columns, all of a tenant's."""
+
+    columns: Sequence[str] = ()
+    values: Sequence[object] = ()  # as the database holds them
+    table: str | None = None  # the subject's own table, if the values are its key
+    # Ids repeat between these, so each that is given limits it.
+    store: Store | None = None
+    tenant_id: str | None = None
+    scope_id: str | None = None
+
+
+class Place(NamedTuple):
+    """Where an archived item was, and whose, as far as its object says."""
+
+    store: str
+    tenant_id: str | None
+    scope_id: str | None
+
+
+class Tombstone(msgspec.Struct, frozen=True, kw_only=True):
+    """A subject with its values hashed. It applies only to what was archived by `until`."""
+
+    sweeper_tombstone: int = 1
+    until: datetime
+    salt: str
+    hashes: list[str]
+    columns: list[str]
+    table: str | None
+    stores: list[str] | None
+    tenant_id: str | None
+    scopes: list[str] | None
+    tenant_column: str | None
+
+    def includes(self, place: Place) -> bool:
+        """Whether the subject's key, found there, is the subject's and not a namesake's."""
+        limits = (
+            (place.store, self.stores),
+            (place.tenant_id, [self.tenant_id] if self.tenant_id else None),
+            (place.scope_id, self.scopes),
+        )
+        return all(not id or ids is None or id_text(id) in map(id_text, ids) for id, ids in limits)
+
+
+class Wanted:
+    """The subjects to take out of an object, as a kind's `sift` asks about them."""
+
+    def __init__(self, tombstones: Sequence[Tombstone]) -> None:
+        self.columns = {name for each in tombstones for name in each.columns}  # in lower case
+        self.tables = {each.table for each in tombstones if each.table}
+        self.tenant_columns = sorted({t.tenant_column for t in tombstones if t.tenant_column})
+        self._salts = {each.salt for each in tombstones if each.hashes}
+        self._by_hash: dict[str, list[Tombstone]] = defaultdict(list)
+        for each in tombstones:
+            for digest in each.hashes:
+                self._by_hash[digest].append(each)
+        owners = [each for each in tombstones if not each.columns]
+        self._tenants = {id_text(each.tenant_id) for each in owners}
+        self._scopes = {id_text(id) for each in owners for id in each.scopes or ()}
+
+    def owns(self, place: Place) -> bool:
+        """Whether all that was there is wanted."""
+        _, tenant, scope = place
+        return bool(self._tenants) and (
+            (tenant is not None and id_text(tenant) in self._tenants)
+            or (scope is not None and id_text(scope) in self._scopes)
+        )
+
+    def has(self, place: Place, column: str, value: object, key_of: str | None = None) -> bool:
+        """Whether a column's value is a subject's. `key_of` is the table whose key it is."""
+        return value is not None and any(
+            (each.table == key_of if key_of else column.lower() in each.columns)
+            and each.includes(place)
+            for salt in self._salts
+            for each in self._by_hash.get(hashed(salt, value), ())
+        )
+
+
+@dataclass
+class Sifted:
+    """What a kind has found in one object, and how to write the object without it."""
+
+    items: int
+    write: Callable[[IO[bytes]], None]  # the same items must always give the same bytes
+    gone: set[int] = field(default_factory=set)  # the positions of the items that go whole
+    found: Counter[Place] = field(default_factory=Counter)  # those, and parts of the others
+    keys: list[Any] = field(default_factory=list)  # as given to `protect`, if they hold a subject
+    doubt: str | None = None  # why it cannot tell whether the object holds a subject
+
+    def renumbered(self, positions: Iterable[int]) -> list[int]:
+        """Where these items are in the new object, if they are."""
+        wanted, staying = set(positions), (n for n in range(self.items) if n not in self.gone)
+        return [new for new, old in enumerate(staying) if old in wanted]
+
+
+def hashed(salt: str, value: object) -> str:
+    text = id_text(value).encode()
+    return hashlib.blake2b(text, key=salt.encode(), digest_size=16).hexdigest()
+
+
+def id_text(value: object) -> str:
+    """One spelling of an id, whichever type of column holds it."""
+    text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return text.replace("-", "").lower() if len(text) >= 32 and _UUID.fullmatch(text) else text
