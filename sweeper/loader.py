@@ -60,7 +60,12 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
     return jobs
 
 
-def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) -> list[Job]:
+def choose(
+    jobs: dict[str, Job],
+    names: Sequence[str] | None,
+    scope: str | None = None,
+    tenant: str | None = None,
+) -> list[Job]:
     """The named jobs, or else all that can run: migrations first, and each after what it needs."""
     for name in names or ():
         if name not in jobs:
@@ -77,8 +82,8 @@ def choose(jobs: dict[str, Job], names: Sequence[str] | None, narrowed: bool) ->
     if not chosen:
         raise Mistake("the config has no job to run")
     for job in chosen:
-        if narrowed and not job.filters_by_scope:
-            raise Mistake(f"{job.name} cannot be narrowed to a scope or a tenant")
+        if why := job.record().cannot_narrow(scope, tenant):
+            raise Mistake(why)
     return chosen
 
 

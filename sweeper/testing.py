@@ -46,7 +46,7 @@ class Bench(ExitStack):
         self, job: str, *, plan: bool = False, scope: str | None = None, tenant: str | None = None
     ) -> Run:
         """One pass, as by `sweeper run`."""
-        (chosen,) = choose(self._jobs, [job], narrowed=scope is not None or tenant is not None)
+        (chosen,) = choose(self._jobs, [job], scope, tenant)
         request = Request(trigger="manual", actor="test", plan=plan, scope=scope, tenant=tenant)
         with patch.object(clock, "read", lambda connection: self.now()):
             (finished,) = self._runner.run_by_hand(chosen, request, wait=False, until_done=False)

@@ -78,6 +78,10 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
             )
 
     @property
+    def narrowing_column(self) -> None:
+        """None, since events are shipped scope by scope."""
+
+    @property
     def removes_rows(self) -> bool:
         return self.after_ship == "delete" or self.prune_after is not None
 

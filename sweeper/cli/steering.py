@@ -69,6 +69,7 @@ def trigger(
 def pause(
     job: AnyJob = None,
     scope: ScopeId = None,
+    tenant: TenantId = None,
     deletes: Deletes = False,
     everything: Everything = False,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown in status.")] = None,
@@ -84,7 +85,7 @@ def pause(
 
     Example: sweeper pause --deletes --reason "a restore" --for 2h --wait
     """
-    what = service.steering.subject(job, scope, deletes, everything)
+    what = service.steering.subject(job, scope, tenant, deletes, everything)
     duration = None if length is None else period("--for", length)
     limit = period("--timeout", timeout)
     with connect(config) as session:
@@ -99,6 +100,7 @@ def pause(
 def resume(
     job: AnyJob = None,
     scope: ScopeId = None,
+    tenant: TenantId = None,
     deletes: Deletes = False,
     everything: Everything = False,
     as_json: Json = False,
@@ -108,7 +110,7 @@ def resume(
 
     Example: sweeper resume --deletes
     """
-    what = service.steering.subject(job, scope, deletes, everything)
+    what = service.steering.subject(job, scope, tenant, deletes, everything)
     with connect(config) as session:
         result = service.steering.resume(session, what)
     text = f"resumed {what.name}" if result.resumed else f"there was no pause of {what.name}"

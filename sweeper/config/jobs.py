@@ -89,6 +89,11 @@ class JobSettings(Section, frozen=True, kw_only=True):
         return self.only_database is None
 
     @property
+    def narrowing_column(self) -> str | None:
+        """The column by which `--tenant` and a tenant's pause choose the job's rows."""
+        return None
+
+    @property
     def needs_fleet(self) -> bool:
         return self.works_on_scopes
 
@@ -183,6 +188,10 @@ class DestructiveTableSettings(_OnOneTable, DestructiveSettings, frozen=True, kw
         super().__post_init__()
         if self.tenant_column and self.tenantless:
             raise ValueError("`tenant_column` says whose the rows are, so it is not `tenantless`")
+
+    @property
+    def narrowing_column(self) -> str | None:
+        return self.tenant_column
 
     def deletes_from(self, fleet: FleetSettings | None) -> str | None:
         return self.table and self.mapping(fleet, self.table).name

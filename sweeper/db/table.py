@@ -65,8 +65,9 @@ class Table:
 
     def id_text(self, name: str) -> Expression:
         """The column as an id is shown and typed: as `text`, but with bytes in hex."""
-        is_binary = self.column(name).family == "bytes"
-        return self.dialect.as_hex(self[name]) if is_binary else self.text(name)
+        family = self.column(name).family
+        may_be_binary = family == "bytes" or (family != "text" and self.dialect.compares_any_types)
+        return self.dialect.as_hex(self[name]) if may_be_binary else self.text(name)
 
     def time(self, name: str) -> TimeColumn:
         """The column as times, in the table's `time_format` and `time_zone`."""

@@ -71,6 +71,7 @@ class Pass:
 
         self.fleet = self._open_fleet()
         self.home_fleet = self.fleet  # `as_plan_of` leaves this as the asking job's fleet
+        self._scope_filter = ScopeFilter(job, run, self.fleet, [])
         self.stopping = StopController(job.record(), run, keeper, self.retry, monitor)
         self.job_state = JobState(keeper, run.plan)
         self.units = UnitTracker(run, self.job_state, self.started_at)
@@ -305,12 +306,7 @@ class Pass:
 
     def selects(self, unit: Unit, *, any_shard: bool = False) -> bool:
         """Whether the unit falls to this pass, by its shard and by `--scope` and `--tenant`."""
-        run = self.run
-        if not any_shard and not run.part.owns(unit.id):
-            return False
-        if isinstance(unit, Store) and unit.scope is None:
-            return True  # a shared store is narrowed row by row; see `within`
-        return run.scope in (None, unit.scope_id) and run.tenant in (None, unit.tenant_id)
+        return (any_shard or self.run.part.owns(unit.id)) and self.scope_filter.selects(unit)
 
     @property
     def paused_scopes(self) -> list[str]:
@@ -324,7 +320,7 @@ class Pass:
     @property
     def spares_any(self) -> bool:
         """Whether a pause or a legal hold may keep some rows from this pass."""
-        return bool(self.scope_filter.paused or self.legal_holds.in_force)
+        return bool(self.scope_filter.pauses or self.legal_holds.in_force)
 
     def within(self, store: Store, table: Table) -> Condition:
         """The rows of a store's table that this pass may touch: none paused, excluded or held."""
@@ -341,8 +337,11 @@ class Pass:
     @property
     def scope_filter(self) -> ScopeFilter:
         of_job = [pause for pause in self.stopping.pauses if pause.job == self.job.name]
-        paused = [pause.scope for pause in of_job if pause.target == "scope"]
-        return ScopeFilter(self.run, self.fleet, paused)
+        pauses = [pause for pause in of_job if pause.scope or pause.tenant]
+        current = ScopeFilter(self.job, self.run, self.fleet, pauses)
+        if current != self._scope_filter:  # which remembers what the directory said
+            self._scope_filter = current
+        return self._scope_filter
 
     def _refuse_in_plan(self, action: str) -> None:
         if self.plan:

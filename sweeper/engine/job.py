@@ -53,6 +53,10 @@ class Job:
         return bool(self.fleet.locating_columns) or not self.migrates
 
     @property
+    def filters_by_tenant(self) -> bool:
+        return self.filters_by_scope or self.settings.narrowing_column is not None
+
+    @property
     def tenant_column(self) -> str | None:
         settings = self.settings
         return settings.tenant_column if isinstance(settings, DestructiveTableSettings) else None
@@ -108,6 +112,7 @@ class Job:
             once_per_slot=self.settings.once_per_slot,
             ownerless=self.is_ownerless,
             filters_by_scope=self.filters_by_scope,
+            filters_by_tenant=self.filters_by_tenant,
             follows=self.settings.follows,
             hours=Hours.parse(hours, zone) if hours else None,
             after=self.settings.after,

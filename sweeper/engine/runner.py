@@ -181,8 +181,8 @@ class Runner:
             return "interrupted", SHUTDOWN.reason
         if run.parent and (canceller := runs.canceller(tx, run.parent)):
             return "interrupted", f"cancelled by {canceller}"
-        if run.narrowed and not job.filters_by_scope:  # its settings changed while it was queued
-            return "failed", f"{job.name} cannot be narrowed to a scope or a tenant"
+        if why := job.record().cannot_narrow(run.scope, run.tenant):
+            return "failed", why  # its settings changed while it was queued
         found = checks.find(tx, job.record(), run, pauses.in_force(tx), readings)
         if hold := checks.first_stopping(run, found):
             return "held", hold.reason
@@ -238,7 +238,7 @@ def _work(sweep: Pass) -> None:
     """Run the kind. Whatever it raises becomes the reason for which the pass stopped."""
     try:
         sweep.stopping.check(budget=False)
-        sweep.scope_filter.check(sweep.job, sweep.warn)
+        sweep.scope_filter.check(sweep.job_state, sweep.warn)
         sweep.job.run(sweep, sweep.job.settings, sweep.report)
     except (SweeperError, Stopped) as error:
         sweep.stopping.fail(error)

@@ -60,13 +60,13 @@ async def cancel(call: Call, run_id: str, query: WaitQuery) -> Run:
 async def pause(call: Call, body: schemas.PauseWanted) -> steering.Paused:
     """Stop work at its next batch, and keep it from starting."""
     length = None if body.length is None else period("for", body.length)
-    what = steering.subject(body.job, body.scope, body.deletes, body.all)
+    what = steering.subject(body.job, body.scope, body.tenant, body.deletes, body.all)
     return await call.run(steering.pause, what, body.reason, length)
 
 
 async def resume(call: Call, body: schemas.Target) -> steering.Resumed:
     """Lift the pause that was set with the same target."""
-    what = steering.subject(body.job, body.scope, body.deletes, body.all)
+    what = steering.subject(body.job, body.scope, body.tenant, body.deletes, body.all)
     return await call.run(steering.resume, what)
 
 

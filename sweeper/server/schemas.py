@@ -74,6 +74,7 @@ class PassWanted(Input):
 class Target(Input):
     job: Id | None = None
     scope: Id | None = None
+    tenant: Id | None = None
     deletes: bool = False
     all: bool = False
 

@@ -55,7 +55,7 @@ def restore(
 
 
 def _archiving_job(session: Session, name: str) -> Job:
-    (job,) = choose(load_jobs(session.file), [name], narrowed=False)
+    (job,) = choose(load_jobs(session.file), [name])
     if job.archive is None:
         raise Mistake(f"{name} has no archive")
     return job

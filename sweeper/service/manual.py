@@ -67,8 +67,7 @@ def run(
     until_done: bool,
 ) -> Summary:
     """Run the named jobs, or else all that are not off."""
-    narrowed = options.scope is not None or options.tenant is not None
-    jobs = choose(load_jobs(session.file), names, narrowed=narrowed)
+    jobs = choose(load_jobs(session.file), names, options.scope, options.tenant)
     request = options.request("manual", session.actor)
     request = msgspec.structs.replace(request, shard=shard[0], shards=shard[1])
     return run_jobs(session, jobs, request, display, wait=wait, until_done=until_done)

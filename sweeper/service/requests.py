@@ -112,8 +112,8 @@ def _enqueue(tx: Tx, job: JobRecord, request: Request) -> Receipt:
     if job.name not in current:
         raise NotFound(f"{job.name} has left the workers' config{suggest(job.name, current)}")
     run = request.run(job, tx.now)
-    if run.narrowed and not job.filters_by_scope:
-        raise Mistake(f"{job.name} cannot be narrowed to a scope or a tenant")
+    if why := job.cannot_narrow(run.scope, run.tenant):
+        raise Mistake(why)
     if len(runs.queue(tx, job.name, LONGEST_QUEUE)) == LONGEST_QUEUE:
         raise QueueFull(f"{job.name} already has {LONGEST_QUEUE} requests waiting for a worker")
     stored = runs.add(tx, run)

@@ -29,22 +29,29 @@ class Resumed(msgspec.Struct):
     pauses: list[Pause]
 
 
-def subject(job: str | None, scope: str | None, deletes: bool, everything: bool) -> Subject:
+def subject(
+    job: str | None, scope: str | None, tenant: str | None, deletes: bool, everything: bool
+) -> Subject:
     """What to pause or resume. It raises unless exactly one thing is named."""
     if [job is not None, deletes, everything].count(True) != 1:
         raise Mistake("name exactly one of: a job, deletes, or all")
     if scope is not None and not (job and scope):
         raise Mistake("a scope needs an id, and goes with a job")
+    if tenant is not None and not (job and tenant and scope is None):
+        raise Mistake("a tenant needs an id, and goes with a job and no scope")
     if job is None:
         return Subject("deletes" if deletes else "all")
+    if tenant:
+        return Subject("tenant", job, tenant=tenant)
     return Subject("scope", job, scope) if scope else Subject("job", job)
 
 
 def pause(session: Session, what: Subject, reason: str | None, length: timedelta | None) -> Paused:
     """Pause `what`. An earlier pause of it that lasts longer stays in force instead."""
     with session.write(_job_of(what)) as tx:
-        if what.scope and (job := jobs.get(tx, what.job)) and job.filters_by_scope is False:
-            raise Mistake(f"{job.name} cannot tell scopes apart; pause the whole job")
+        job = jobs.get(tx, what.job)
+        if job and job.filters_by_scope is False and job.cannot_narrow(*what.narrowing):
+            raise Mistake(f"{job.name} cannot tell {what.target}s apart; pause the whole job")
         new = Pause(
             **msgspec.structs.asdict(what),
             actor=session.actor,
@@ -95,11 +102,11 @@ def retry(session: Session, job: str, scope: str | None) -> int:
 
 
 def _job_of(what: Subject) -> str | None:
-    return what.job if what.target in ("job", "scope") else None
+    return None if what.target in ("all", "deletes") else what.job
 
 
 def _outlasts(old: Pause, new: Pause) -> bool:
-    if (old.target, old.job, old.scope) != (new.target, new.job, new.scope) or new.until is None:
+    if old.key != new.key or new.until is None:
         return False
     return old.until is None or old.until > new.until
 
@@ -110,6 +117,6 @@ def _running_under(tx: Tx, what: Subject) -> list[str]:
     run_ids = {
         lease.run_id
         for lease in leases.live(tx)
-        if what.stops(lease.job, lease.destroying or destroys.get(lease.job, True), what.scope)
+        if what.stops(lease.job, lease.destroying or destroys.get(lease.job, True), *what.narrowing)
     }
     return sorted(run_ids)

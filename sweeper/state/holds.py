@@ -28,12 +28,19 @@ class Hold(msgspec.Struct, frozen=True):
 
 
 def from_state(
-    tx: Tx, job: JobRecord, paused: list[Pause], scope: str | None = None, worker: str | None = None
+    tx: Tx,
+    job: JobRecord,
+    paused: list[Pause],
+    scope: str | None = None,
+    worker: str | None = None,
+    tenant: str | None = None,
 ) -> list[Hold]:
     """The holds that the state alone decides, for one worker or else for the job's oldest."""
     completed = health.first_completed(tx, job.after) if job.after else {}
     alive = [w for w in workers.alive(tx) if worker in (None, w.id)] if job.start_delay else []
-    stopping = _stopping(job, paused, legal_holds.in_force(tx) if job.ownerless else [], scope)
+    stopping = _stopping(
+        job, paused, legal_holds.in_force(tx) if job.ownerless else [], scope, tenant
+    )
     return stopping + _waiting(tx, job, completed, alive) + _hours(tx, job)
 
 
@@ -43,7 +50,7 @@ def by_job(tx: Tx, jobs: Sequence[JobRecord], paused: list[Pause]) -> dict[str, 
     legal = legal_holds.in_force(tx)
     return {
         job.name: [
-            *_stopping(job, paused, legal, None),
+            *_stopping(job, paused, legal, None, None),
             *_waiting(tx, job, completed, alive),
             *_hours(tx, job),
             *found.get(job.name, []),
@@ -53,11 +60,15 @@ def by_job(tx: Tx, jobs: Sequence[JobRecord], paused: list[Pause]) -> dict[str, 
 
 
 def _stopping(
-    job: JobRecord, paused: list[Pause], legal: list[LegalHold], scope: str | None
+    job: JobRecord,
+    paused: list[Pause],
+    legal: list[LegalHold],
+    scope: str | None,
+    tenant: str | None,
 ) -> list[Hold]:
     found = [Hold("off", f'{job.name} has mode = "off"')] if job.mode == "off" else []
     destroys = job.destroys and job.mode == "on"
-    found += [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope)]
+    found += [Hold("paused", str(p)) for p in paused if p.stops(job.name, destroys, scope, tenant)]
     if destroys and job.ownerless and legal:
         cause = "this job cannot tell whose data it has"
         found.append(Hold("legal_hold", legal_holds.why_held(legal[0], cause)))

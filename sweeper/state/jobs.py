@@ -23,6 +23,7 @@ class JobRecord(msgspec.Struct, kw_only=True):
     budget: float  # seconds
     destroys: bool
     filters_by_scope: bool | None = None
+    filters_by_tenant: bool | None = None
     once_per_slot: bool | None = None
     ownerless: bool | None = None  # it destroys, and cannot tell whose data
     follows: str | None = None
@@ -47,6 +48,13 @@ class JobRecord(msgspec.Struct, kw_only=True):
         if start and self.hours:
             return f"{start}, hours {self.hours}"
         return str(start) if start else None
+
+    def cannot_narrow(self, scope: str | None, tenant: str | None) -> str | None:
+        """Why a pass cannot be narrowed in this way, if it cannot."""
+        if self.filters_by_scope or (scope is None and (tenant is None or self.filters_by_tenant)):
+            return None
+        what = "a scope" if self.filters_by_tenant else "a scope or a tenant"
+        return f"{self.name} cannot be narrowed to {what}"
 
 
 def register(tx: Tx, record: JobRecord) -> None:

@@ -92,7 +92,7 @@ def _statuses(tx: Tx, paused: list[pauses.Pause]) -> Iterator[JobStatus]:
         measured = healths.get(job.name, health.Health())
         due = dues[job.name]
         open_ended = [
-            p.since for p in paused if not p.until and p.stops(job.name, job.destroys, p.scope)
+            p.since for p in paused if not p.until and p.stops(job.name, job.destroys, *p.narrowing)
         ]
         failing, failing_since = failures.get(job.name, (0, None))
         quarantined, last_quarantined_at = refusals.get(job.name, (0, None))

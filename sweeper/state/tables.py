@@ -59,6 +59,7 @@ jobs = _table(
     Column("served", Boolean, nullable=False),
     Column("retired", Boolean, nullable=False),
     Column("filters_by_scope", Boolean),
+    Column("filters_by_tenant", Boolean),
     Column("awaited_until", Instant),
     Column("urgent", Boolean),
     Column("after", Text),

@@ -62,7 +62,7 @@ def census(sweep: Pass, units: Iterable[U], count: Callable[[U], T]) -> Census[U
     sweep.more |= not all(map(covers, visited.done))
     covered = [found[unit.id] for unit in listed if unit.id in found and covers(unit)]
     shares = any(isinstance(unit, Store) and not unit.scope for unit in listed)
-    skips_scopes = shares and sweep.scope_filter.paused
+    skips_scopes = (shares or sweep.job.tenant_column) and sweep.scope_filter.pauses
     return Census(
         visited.done, own, covered, len(own) == visited.total and not skips_scopes, covers
     )

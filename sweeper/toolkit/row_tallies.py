@@ -1,29 +1,44 @@
-"""Builds the guard's tallies of rows: in all, by store, and by scope in a shared store."""
+"""Builds the guard's tallies of rows: in all, and by store, tenant and scope."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from sweeper.db.sql import Expression, bind
-from sweeper.db.table import Table
+from sweeper.db.sql import Expression, bind, labelled
+from sweeper.db.table import Key, Table
 from sweeper.engine.approvals.tally import Tally
 from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError
 from sweeper.fleet.units import as_text
 from sweeper.toolkit.graph.family import Family
 from sweeper.toolkit.graph.queries import Descendants
-from sweeper.toolkit.rows import NO_SCOPE, Rows
+from sweeper.toolkit.rows import NO_SCOPE, NO_TENANT, TENANT, Rows
 
 # A sample of this many rows for each eligible row proves most scopes to be within `max_share`.
 # Counting each scope separately would scan the table once for each, unless scope_id is indexed.
 _SAMPLE_FACTOR = 4
 
 
+class _Owner(NamedTuple):
+    """A column that says whose a row is, and how the guard names its values."""
+
+    column: Expression
+    prefix: str
+    nobody: str
+
+    def name(self, id: Any) -> str:
+        return self.nobody if id is None else self.prefix + as_text(id)
+
+
 def tally_rows(sweep: Pass, counted: Sequence[tuple[Rows, int]], what: str = "rows") -> Tally:
     """Tally sets of rows, each given with its count, as a share of their tables."""
+    if sweep.job.tenant_column:  # so that no approval covers them once they are let go
+        held = [hold.tenant_id for hold in sweep.legal_holds.in_force if hold.tenant_id]
+        sweep.guard.uncounted.update(TENANT + id for id in held + sweep.scope_filter.paused_tenants)
     found = [
         (rows, _tally_store(sweep, what, rows, rows.whole(sweep), rows.table, count))
         for rows, count in counted
@@ -52,14 +67,16 @@ def tally_children(sweep: Pass, what: str, children: Iterable[tuple[Family, Rows
 def _tally_store(
     sweep: Pass, what: str, rows: Rows, whole: Rows, owner: Table, count: int | None
 ) -> Tally:
-    """Tally one store, or leave it out if it fails. `owner` is the table with the scope_id."""
+    """Tally one store, or leave it out if it fails. `owner` says whose the rows are."""
     store, parts = rows.store, {}
-    is_shared = store and not store.scope and "scope_id" in owner
+    tenant, scope = sweep.owner_columns(store, owner) if store else (None, None)
+    owners = [_Owner(owner[tenant], TENANT, NO_TENANT)] if tenant else []
+    owners += [_Owner(owner[scope], "", NO_SCOPE)] if scope else []
     try:
         with sweep.outside_budget():
             count = rows.count() if count is None else count
-            if is_shared and count:
-                parts = _tally_scopes(sweep, what, rows, whole, owner["scope_id"])
+            if owners and count:
+                parts = _tally_owners(sweep, what, rows, whole, owners)
     except SweeperError as error:
         if store is None:
             raise
@@ -70,32 +87,43 @@ def _tally_store(
     return Tally(what, count, partial(_total, sweep, whole, count), parts=parts)
 
 
-def _tally_scopes(
-    sweep: Pass, what: str, rows: Rows, whole: Rows, scope_id: Expression
+def _tally_owners(
+    sweep: Pass, what: str, rows: Rows, whole: Rows, owners: list[_Owner]
 ) -> dict[str, Tally]:
-    eligible = _count_by(rows, scope_id)
+    """A tally for each value of the first column, with parts for those of the next."""
+    columns = [owner.column for owner in owners]
+    eligible = _count_by(rows, columns)
 
     @cache
-    def sample() -> dict[Any, int]:
+    def sample() -> Counter[Key]:
         with suppress(SweeperError), sweep.outside_budget():
-            return _count_by(whole, scope_id, _SAMPLE_FACTOR * sum(eligible.values()))
-        return {}
+            return _count_by(whole, columns, _SAMPLE_FACTOR * eligible[()])
+        return Counter()
 
-    def total(key: Any, enough: int) -> int:
-        if sample().get(key, 0) >= enough:
+    def total(key: Key, enough: int) -> int:
+        if sample()[key] >= enough:
             return enough
-        own = whole.where(scope_id.is_(None) if key is None else scope_id == bind(key))
+        pairs = zip(columns, key, strict=False)
+        own = whole.where(*(c.is_(None) if id is None else c == bind(id) for c, id in pairs))
         return _total(sweep, own, eligible[key], enough)
 
-    return {
-        NO_SCOPE if key is None else as_text(key): Tally(what, count, partial(total, key))
-        for key, count in eligible.items()
-    }
+    parts: dict[Key, dict[str, Tally]] = defaultdict(dict)
+    for key, count in eligible.items():
+        if key:
+            inner = parts[key] if len(key) < len(owners) else {}
+            tally = Tally(what, count, partial(total, key), parts=inner)
+            parts[key[:-1]][owners[len(key) - 1].name(key[-1])] = tally
+    return parts[()]
 
 
-def _count_by(rows: Rows, column: Expression, limit: int | None = None) -> dict[Any, int]:
-    value = rows.select(column.label("value")).limit(limit).subquery().c.value
-    return dict(rows.database.tuples(sa.select(value, sa.func.count()).group_by(value)))
+def _count_by(rows: Rows, columns: list[Expression], limit: int | None = None) -> Counter[Key]:
+    """Count rows by their values in all the columns, and in each shorter start of the list."""
+    values = rows.select(*labelled("c", columns)).limit(limit).subquery().c
+    counts: Counter[Key] = Counter()
+    for *key, count in rows.database.tuples(sa.select(*values, sa.func.count()).group_by(*values)):
+        for length in range(len(key) + 1):
+            counts[tuple(key[:length])] += count
+    return counts
 
 
 def _total(sweep: Pass, rows: Rows, eligible: int, enough: int) -> int:

@@ -1,6 +1,6 @@
 """Sets of a table's rows, to count, page through and delete."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -18,6 +18,10 @@ from sweeper.errors import SweeperError
 from sweeper.fleet.stores import Store
 
 NO_SCOPE = "(no scope)"  # to the guard, the rows of a shared store whose scope_id is NULL
+NO_TENANT = "(no tenant)"
+TENANT = (
+    "tenant "  # to the guard, a tenant's id has this before it, since a scope may have the same
+)
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,22 @@ class Rows:
         return Rows(store.database, table, sweep.within(store, table), store=store).covered(sweep)
 
     def covered(self, sweep: Pass) -> "Rows":
-        """Without the scopes of a shared store that the guard keeps waiting."""
-        store, table, waiting = self.store, self.table, sweep.guard.uncovered
-        if not store or store.scope or "scope_id" not in table or not waiting:
-            return self
-        theirs = table.text_among("scope_id", waiting)
-        return self.where(~sa.func.coalesce(theirs, NO_SCOPE in waiting, type_=sa.Boolean))
+        """Without the tenants, and the scopes of a shared store, that the guard keeps waiting."""
+        rows, waiting = self, set(sweep.guard.uncovered)
+        if not (self.store and waiting):
+            return rows
+        owners = sweep.owner_columns(self.store, self.table)
+        if owners.tenant:
+            tenants = [id.removeprefix(TENANT) for id in waiting if id.startswith(TENANT)]
+            rows = rows._without(owners.tenant, tenants, NO_TENANT in waiting)
+        if owners.scope:
+            rows = rows._without(owners.scope, waiting, NO_SCOPE in waiting)
+        return rows
+
+    def _without(self, column: str, ids: Iterable[str], nulls_too: bool) -> "Rows":
+        is_null = self.table[column].is_(None)
+        others = ~self.table.text_among(column, ids)
+        return self.where(~is_null & others if nulls_too else is_null | others)
 
     def older_than(self, time: TimeColumn, cutoff: datetime) -> "Rows":
         """Those whose time is before the cutoff. Raises if no row's time can be read."""

@@ -45,7 +45,7 @@ class Readings:
 
 def find(tx: Tx, job: JobRecord, run: Run, paused: list[Pause], readings: Readings) -> list[Hold]:
     """Every hold on the run's job, whether or not it stops this run."""
-    found = holds.from_state(tx, job, paused, run.scope, run.actor) + readings.holds
+    found = holds.from_state(tx, job, paused, run.scope, run.actor, run.tenant) + readings.holds
     applies = {"start_delay": run.scheduled, "hours": run.automatic}
     return [hold for hold in found if applies.get(hold.name, True)]
 

@@ -64,6 +64,9 @@ class Expiry(Change[Unit]):
             return "their object has no receipt yet"
         if entry.scope_id in paused or (paused and entry.scope_id is None):
             return "their object may hold those of a paused scope"
+        is_mixed = entry.scope_id is None or self.sweep.job.tenant_column
+        if is_mixed and self.sweep.scope_filter.paused_tenants:
+            return "their object may hold those of a paused tenant"
         if entry.scope_id is not None and entry.scope_id in self._excluded_scopes:
             return "their scope is excluded from the fleet"
         return None
