@@ -37,6 +37,7 @@ from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn
 from .disk import free_space as free_space
 from .engine.approvals.tally import Tally as Tally
+from .engine.audit import Lines as Lines
 from .engine.context import Pass as Pass
 from .engine.report import Backlog as Backlog
 from .engine.report import Count as Count
@@ -71,9 +72,11 @@ from .sinks.base import EventSink as EventSink
 from .sinks.endpoint import Endpoint as Endpoint
 from .sinks.endpoint import Overloaded as Overloaded
 from .state.archives import Entry as Entry
+from .state.audit import Line as Line
 from .state.quarantine import Quarantined as Quarantined
 from .state.quarantine import Refusal as Refusal
 from .streams import readable as readable
+from .toolkit.accounting import RowAudit as RowAudit
 from .toolkit.archive.catalog import Damaged as Damaged
 from .toolkit.archive.expiry import Expiry as Expiry
 from .toolkit.archive.protection import protect as protect

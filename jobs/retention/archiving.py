@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -232,8 +233,23 @@ class ArchivingRemoval(Removal):
         is_simple = not (self._family.links or copy.numbers or self._deleter.has_triggers)
         if is_simple and root.dialect.version(root):
             with suppress(Rollback):
-                return commit(partial(_delete_if_none_changed, batch, copy, keys))
+                return commit(partial(self._delete_if_none_changed, batch, copy, keys))
         return commit(partial(self._delete_unchanged, batch, copy, keys, step))
+
+    def _delete_if_none_changed(
+        self, batch: Chosen, copy: Copy, keys: list[Key], connection: sa.Connection
+    ) -> Removed:
+        """The quick way, for rows that nothing depends on: delete first, and check what went."""
+        root, audit = batch.table, self._deleter.audit
+        rows = batch if len(keys) == len(batch.keys) else batch.only(keys)
+        statement = rows.delete().returning(*root.dialect.version(root), *audit.ids)
+        gone = batch.database.tuples_on(connection, statement)
+        # One statement copied them all, so a row that has changed has a version that none had.
+        copied = sum(map(copy.checksums.__getitem__, keys))
+        if len(gone) != len(keys) or sum(checksum(row[0]) for row in gone) != copied:
+            raise Rollback
+        self._sweep.audit.record(audit.lines(Counter(row[1:] for row in gone).items()))
+        return Removed(keys, Counter({root: len(keys)}))
 
     def _delete_unchanged(
         self, batch: Chosen, copy: Copy, keys: list[Key], step: int | None, db: sa.Connection
@@ -281,23 +297,6 @@ class ArchivingRemoval(Removal):
         if not (self._has_failed or self._was_failing):
             self._failing.put({self._store.id: True})
         self._has_failed = True
-
-
-def _delete_if_none_changed(
-    batch: Chosen, copy: Copy, keys: list[Key], connection: sa.Connection
-) -> Removed:
-    """The quick way, for rows that nothing depends on: delete first, and check what went."""
-    root = batch.table
-    rows = batch if len(keys) == len(batch.keys) else batch.only(keys)
-    statement = rows.delete().returning(*root.dialect.version(root))
-    gone = [version for (version,) in batch.database.tuples_on(connection, statement)]
-    # One statement copied them all, so a row that has changed since has a version that none had.
-    copied = sum(map(copy.checksums.__getitem__, keys))
-    if len(gone) != len(keys) or sum(map(checksum, gone)) != copied:
-        raise Rollback
-    removed = Removed(keys)
-    removed.deleted[root] = len(keys)
-    return removed
 
 
 def recover_receipt(archive: Archive, entry: Entry, store: Store, table: Table) -> None:

@@ -10,7 +10,8 @@ class OldRows(RowBatches):
     """A survey's candidates. Their `Removal` itself sets apart a row that the database refuses."""
 
     def __init__(self, sweep: Pass, survey: Survey, remove: Removal) -> None:
-        super().__init__(sweep, survey.candidates, remove, narrow=survey.narrow, isolated=())
+        rows, deleter = survey.candidates, survey.deleter
+        super().__init__(sweep, rows, remove, narrow=survey.narrow, isolated=(), deleter=deleter)
 
 
 class InOrder(OldRows):

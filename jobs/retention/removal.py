@@ -34,7 +34,7 @@ class Removal:
                 removed = self._deleter.write(lambda db: self._delete(db, batch, keys))
                 return self._count(removed)
             chosen = batch if len(keys) == len(batch.keys) else batch.only(keys)
-            return self.count_roots(chosen.remove())
+            return self.count_roots(self._deleter.audit.remove(chosen))
 
         return self._isolating(batch, self._groups(batch), delete)
 

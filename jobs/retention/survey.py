@@ -58,7 +58,7 @@ class Survey:
         self._time = self._time_column()
         self._is_shared = bool(sweep.fleet.settings and not store.scope and "scope_id" in table)
         self._groups = self._group_columns()
-        self.deleter = Deleter(self.family, by_scope=self._is_shared)
+        self.deleter = Deleter(sweep, store, self.family)
         self._covered = Rows.within(sweep, store, table).where(*settings.chosen)
         old = self._older_than(cutoff)
         self.chains: Chains | None = None
@@ -153,8 +153,8 @@ class Survey:
                 rows = self._keep(rows, link.child.info.name, old.is_referenced(link))
         if cascading := [old.is_referenced(link) for link in family.external if link.cascades]:
             self._refuse_cascades(rows.where(sa.or_(*cascading)).count())
-        for link in self.deleter.scoped:
-            rows = self._keep(rows, link.child.info.name, old.has_foreign(link))
+        for link in self.deleter.owned:
+            rows = self._keep(rows, link.child.info.name, self.deleter.is_kept_by(old, link))
         if family.internal:
             self.chains = Chains(family, rows, self._time.instant)
             free, going = (

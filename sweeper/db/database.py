@@ -4,8 +4,8 @@ import copy
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
-from typing import Any, Self, TypeVar
+from functools import cache, partial
+from typing import Any, Self, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -23,6 +23,11 @@ from sweeper.db.table_info import TableInfo
 from sweeper.errors import SweeperError
 
 T = TypeVar("T")
+Action = Callable[[sa.Connection], T]
+
+# While it is set, it runs each `write` of this thread to a user's database, so that the audit
+# learns which have committed. It is given a function that runs an action, and the action.
+around_writes: ContextVar[Callable[..., Any] | None] = ContextVar("around_writes", default=None)
 
 
 class Database:
@@ -148,7 +153,9 @@ class Database:
 
     def write(self, action: Callable[[sa.Connection], T], *, ddl: bool = False) -> T:
         """As `read`, for a transaction that writes. With `ddl` it may change the schema."""
-        return self._transact(action, write=True, ddl=ddl)
+        run = partial(self._transact, write=True, ddl=ddl)
+        around = None if self.options.own else around_writes.get()
+        return cast("T", around(run, action) if around else run(action))
 
     def rows(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> Sequence[Row]:
         """Run a query, and return all of its rows."""

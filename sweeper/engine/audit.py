@@ -1,26 +1,110 @@
-"""Records a pass's batches in the audit."""
+"""Records a pass's batches in the audit.
+
+A batch never commits more than the bounds that the state has for it. So wherever a kill falls, the
+truth is between the exact counts and those plus the bounds.
+"""
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC
+from typing import TypeVar
 
+import sqlalchemy as sa
+
+from sweeper.db.database import Action, around_writes
 from sweeper.engine.lease import LeaseKeeper
-from sweeper.errors import PassFailed
+from sweeper.errors import PassFailed, Rejected
 from sweeper.fleet.stores import Fleet
 from sweeper.ids import ulid
 from sweeper.state import audit
 from sweeper.state.audit import Line, OpenBatch
 
+T = TypeVar("T")
+Lines = Counter[Line]
+
 
 @dataclass
-class Changes:
-    """What a batch changed. Until its owner says otherwise, the most that it could have."""
+class _Counts:
+    exact: Lines = field(default_factory=Counter)
+    bounds: Lines = field(default_factory=Counter)  # what may have changed besides
 
-    bounds: Counter[Line]
-    exact: Counter[Line] = field(default_factory=Counter)
+    def add(self, other: "_Counts") -> None:
+        self.exact.update(other.exact)
+        self.bounds.update(other.bounds)
+
+
+class _OverBound(Exception):
+    """Rolls back a transaction that has changed more than the state says it could."""
+
+
+class Changes(_Counts):
+    """What one batch has changed so far, and the `most` that it could."""
+
+    def __init__(self, most: Lines, store_most: Callable[[Lines], None]) -> None:
+        super().__init__()
+        self.most = most
+        self.in_doubt = False  # whether a commit was sent and never answered
+        self._store_most = store_most
+        self._uncommitted: _Counts | None = None
+
+    def expect(self, lines: Lines) -> None:
+        """Raise the stored bounds, if they leave no room for these too."""
+        if excess := self._excess(lines):
+            self._store_most(self.most + excess)
+            self.most = self.most + excess
+
+    def record(self, lines: Lines, *, exact: bool = True) -> None:
+        counts = self._uncommitted or self
+        (counts.exact if exact else counts.bounds).update(lines)
+
+    def has_recorded(self, line: Line) -> bool:
+        """Whether it has any count for the line's table and action."""
+        return any(each[:2] == line[:2] for each in (*self.exact, *self.bounds))
+
+    def write(self, run: Callable[[Action[T]], T], action: Action[T]) -> T:
+        """Run a transaction. What it records counts once it has committed."""
+        unanswered: list[_Counts] = []
+
+        def attempt(connection: sa.Connection) -> T:
+            nonlocal is_sent
+            self._uncommitted, is_sent = (counts := _Counts()), False
+            result = action(connection)
+            lines = sum((each.exact + each.bounds for each in [*unanswered, counts]), Lines())
+            if self._excess(lines):
+                raise _OverBound(lines)
+            unanswered.append(counts)
+            is_sent = True
+            return result
+
+        is_sent, outer = False, self._uncommitted
+        try:
+            while True:
+                try:
+                    result = run(attempt)
+                except _OverBound as over:  # such as by a child that the application has added
+                    self.expect(over.args[0])
+                else:
+                    self.add(unanswered.pop())
+                    return result
+        except Rejected:
+            if is_sent:  # a deferred constraint has answered the commit
+                unanswered.pop()
+            raise
+        finally:
+            self._uncommitted = outer
+            for counts in unanswered:
+                self.bounds += counts.exact + counts.bounds
+                self.in_doubt = True
+
+    def _excess(self, lines: Lines) -> Lines:
+        return lines + self.exact + self.bounds - self.most if lines else lines
+
+
+_current: ContextVar[Changes | None] = ContextVar("current", default=None)
 
 
 class AuditTrail:
@@ -29,21 +113,39 @@ class AuditTrail:
     def __init__(self, keeper: LeaseKeeper, fleet: Fleet) -> None:
         self._keeper = keeper
         self._fleet = fleet
-        self._totals: dict[tuple[str, bool], Counter[Line]] = {}  # by day, and whether exact
+        self._totals: dict[str, _Counts] = {}  # by day
         self._tenants: dict[str, str | None] = {}  # by scope
         self._lock = threading.Lock()
 
     @contextmanager
-    def batch(self, most: Counter[Line]) -> Iterator[Changes]:
-        """Record a batch that changes at most these items. Enter it outside any transaction.
+    def batch(self, most: Lines) -> Iterator[Changes]:
+        """Open a batch that changes at most these items. Enter it outside any transaction.
 
         `legal-hold add` waits for the block to end. So read the holds again inside it.
         """
-        changes, lease = Changes(most), self._keeper.lease
-        bounds = list(self._with_tenants(most).items())
+        with self.opened(most) as changes:
+            tokens = _current.set(changes), around_writes.set(changes.write)
+            try:
+                yield changes
+            finally:
+                _current.reset(tokens[0])
+                around_writes.reset(tokens[1])
+
+    @contextmanager
+    def opened(self, most: Lines) -> Iterator[Changes]:
+        """As `batch`, but `record` does not reach it, and another thread may end it."""
+        lease, bounds = self._keeper.lease, list(self._with_tenants(most).items())
         with self._keeper.write() as tx:
             day = tx.now.astimezone(UTC).date().isoformat()
             audit.begin(tx, batch := OpenBatch(ulid(), lease.run_id, lease.job, day, bounds))
+
+        def store_most(lines: Lines) -> None:
+            batch.bounds = list(self._with_tenants(lines).items())
+            with self._keeper.write() as tx:
+                audit.end(tx, batch, exact={}, bounds={})
+                audit.begin(tx, batch)
+
+        changes = Changes(most, store_most)
         try:
             yield changes
         except BaseException:
@@ -52,18 +154,27 @@ class AuditTrail:
             raise
         self._end(batch, changes)
 
-    def _end(self, batch: OpenBatch, changes: Changes) -> None:
-        parts = {True: self._with_tenants(changes.exact), False: self._with_tenants(changes.bounds)}
-        with self._lock:
-            for exact, lines in parts.items():
-                so_far = self._totals.setdefault((batch.day, exact), Counter())
-                lines.update({line: so_far[line] for line in lines})
-            with self._keeper.write() as tx:
-                audit.end(tx, batch, exact=parts[True], bounds=parts[False])
-            for exact, lines in parts.items():
-                dict.update(self._totals[batch.day, exact], lines)
+    def expect(self, lines: Lines) -> None:
+        """Before a change that is no transaction, say what this thread's batch may change next."""
+        if changes := _current.get():
+            changes.expect(lines)
 
-    def _with_tenants(self, lines: Counter[Line]) -> Counter[Line]:
+    def record(self, lines: Lines, *, exact: bool = True) -> None:
+        """Say what this thread's batch has changed. In a `write`, it counts if that commits."""
+        if changes := _current.get():
+            changes.record(lines, exact=exact)
+
+    def _end(self, batch: OpenBatch, changes: Changes) -> None:
+        new = _Counts(self._with_tenants(changes.exact), self._with_tenants(changes.bounds))
+        with self._lock:
+            totals = self._totals.setdefault(batch.day, _Counts())
+            totals.add(new)  # first, since a write that raises may have committed
+            exact = {line: totals.exact[line] for line in new.exact}
+            bounds = {line: totals.bounds[line] for line in new.bounds}
+            with self._keeper.write() as tx:
+                audit.end(tx, batch, exact=exact, bounds=bounds)
+
+    def _with_tenants(self, lines: Lines) -> Lines:
         """The lines that count anything, each scope's with its tenant from the directory."""
         unknown = {line.scope_id for line in lines if line.scope_id and not line.tenant_id}
         if self._fleet.settings and (new := list(unknown - self._tenants.keys())):
@@ -72,7 +183,7 @@ class AuditTrail:
                 directory.scopes.text_among("scope_id", new), excluded_too=True
             )
             self._tenants |= dict.fromkeys(new) | {scope.id: scope.tenant_id for scope in found}
-        completed: Counter[Line] = Counter()
+        completed: Lines = Counter()
         for line, count in (+lines).items():
             if line.scope_id and not line.tenant_id:
                 line = line._replace(tenant_id=self._tenants.get(line.scope_id))

@@ -142,7 +142,7 @@ class LegalHolds:
         with self._lock:
             if self._until_the_end is None:
                 stack = ExitStack()
-                stack.enter_context(self._audit.batch(Counter()))
+                stack.enter_context(self._audit.opened(Counter()))
                 self._until_the_end = stack
         self._stopping.cannot_tell_owners = cause
         self._stopping.check(budget=False, fresh=True)

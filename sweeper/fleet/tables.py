@@ -62,6 +62,10 @@ class Tables:
         info = self.database.table_info(mapping.name or name, self.schema)
         return _table(self._specs.get(name, _ANY_TABLE), info, mapping) if info else None
 
+    def shown(self, table: Table) -> str:
+        """A table as reports name it: with its schema only if that is not the default one."""
+        return table.info.name if table.info.schema == self.schema else str(table)
+
     def spelling(self, table: Table) -> str:
         """The plainest name under which `named` finds the table."""
         if self.schema and table.info.schema == self.schema:

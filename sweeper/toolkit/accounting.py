@@ -1,20 +1,21 @@
-"""Works out whose items a batch changed, from what was there before it and after."""
+"""Tells the audit whose rows a batch changes."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper.db.sql import Condition
-from sweeper.db.table import Table
-from sweeper.engine.audit import Changes
+from sweeper.db.sql import Condition, Expression, labelled
+from sweeper.db.table import Key, Table
+from sweeper.engine.audit import Lines
 from sweeper.engine.context import Pass
 from sweeper.fleet.stores import Store
-from sweeper.fleet.units import Unit
+from sweeper.fleet.units import Unit, as_text
 from sweeper.state.audit import Line
+from sweeper.toolkit.rows import Chosen, Rows
 
-Lines = Counter[Line]
+Owner = tuple[Any, ...]  # a row's values for `RowAudit.ids`
 
 
 def line_of(unit: Unit | None, table: str, action: str) -> Line:
@@ -22,39 +23,83 @@ def line_of(unit: Unit | None, table: str, action: str) -> Line:
     return Line(table, action, unit.tenant_id, unit.scope_id) if unit else Line(table, action)
 
 
-def count_by_owner(sweep: Pass, store: Store, table: Table, rows: Condition, line: Line) -> Lines:
-    """Count rows by the tenant and the scope that `table` gives. `rows` may join other tables."""
-    owners = sweep.owner_columns(store, table)
-    ids = [table.id_text(name) if name else sa.cast(sa.null(), sa.Text) for name in owners]
-    each = sa.select(*(id.label(f"c{n}") for n, id in enumerate(ids))).select_from(table.sql)
-    found = each.where(rows).subquery().c
-    lines: Lines = Counter()
-    for tenant, scope, count in store.database.tuples(
-        sa.select(*found, sa.func.count()).group_by(*found)
-    ):
-        tenant = line.tenant_id if tenant is None else str(tenant)
-        scope = line.scope_id if scope is None else str(scope)
-        lines[line._replace(tenant_id=tenant, scope_id=scope)] += count
-    return lines
+class RowAudit:
+    """Counts the rows of a store's table by tenant and scope, and records what is done to them."""
 
+    def __init__(self, sweep: Pass, store: Store, table: Table, action: str = "deleted") -> None:
+        self._sweep, self._store, self._table = sweep, store, table
+        self._columns = sweep.owner_columns(store, table)
+        self.line = line_of(store, store.tables.shown(table), action)
+        # What says whose a row is. With none, every row is the store's.
+        self.ids: list[Expression] = [table.id_text(name) for name in self._columns if name]
 
-def settle(changes: Changes, totals: Mapping[Line, int], left: Callable[[], Lines]) -> None:
-    """Replace a batch's bounds by what it changed, given its `totals` for each table and action.
+    def lines(self, owners: Iterable[tuple[Owner, int]], like: Line | None = None) -> Lines:
+        """Lines for so many rows of each owner. `like` gives another table or action."""
+        lines: Lines = Counter()
+        for owner, count in owners:
+            lines[self._line(owner, like or self.line)] += count
+        return lines
 
-    `left` counts again what is still there. Where the two disagree, because the application has
-    changed those rows too, the counts stay bounds.
-    """
-    before, left = changes.bounds, cache(left)
-    exact: Lines = Counter()
-    bounds: Lines = Counter()
-    for whole, total in totals.items():
-        lines = Counter({line: n for line, n in before.items() if line[:2] == whole[:2]})
-        if total and lines.total() != total and len(lines) > 1:
-            lines -= left()
-        if lines.total() == total:
-            exact += lines
-        elif not total or set(lines) <= {whole} or (len(lines) == 1 and lines.total() > total):
-            exact[next(iter(lines), whole)] += total
+    def count(self, rows: Condition, connection: sa.Connection | None = None) -> Lines:
+        """Count the table's rows that meet a condition."""
+        query = sa.select(*self._selected).select_from(self._table.sql).where(rows)
+        return self.count_query(query, self.line, connection)
+
+    def count_query(
+        self, owners: sa.Select[Any], like: Line, connection: sa.Connection | None = None
+    ) -> Lines:
+        """Count the rows of a query whose first columns are `ids`."""
+        database, found = self._store.database, owners.subquery()
+        ids = list(found.c)[: len(self.ids)]
+        query = sa.select(*ids, sa.func.count()).select_from(found).group_by(*ids)
+        counted = database.tuples_on(connection, query) if connection else database.tuples(query)
+        return self.lines(((row[:-1], row[-1]) for row in counted), like)
+
+    def by_key(self, rows: Rows, keys: Sequence[Key]) -> dict[Key, Line]:
+        """The line of each of these rows. It is empty if the table names no owners."""
+        if not self.ids:
+            return {}
+        table, width = self._table, len(self.ids)
+        query = sa.select(*self._selected, *table.of(rows.key)).where(table.among(rows.key, keys))
+        found = rows.database.tuples(query)
+        lines = {owner: self._line(owner, self.line) for owner in {row[:width] for row in found}}
+        return {row[width:]: lines[row[:width]] for row in found}
+
+    def record(self, counted: Lines, changed: int) -> None:
+        """Record a statement that changed so many rows, of those counted in its transaction."""
+        audit, excess = self._sweep.audit, max(0, changed - counted.total())
+        if len(counted) == 1:
+            audit.record(Counter(dict.fromkeys(counted, changed)))
+        elif counted.total() == changed:
+            audit.record(counted)
+        elif changed:  # the application or a trigger changed some between the two
+            audit.record(Counter({line: n + excess for line, n in counted.items()}), exact=False)
+
+    def delete(self, connection: sa.Connection, statement: sa.Delete) -> int:
+        """Run a DELETE on the table, record it, and count its rows."""
+        if self.ids:
+            returning = statement.returning(*self._selected)
+            owners = Counter(self._store.database.tuples_on(connection, returning))
         else:
-            bounds += lines + Counter({whole: total - lines.total()})
-    changes.bounds, changes.exact = bounds, exact
+            owners = Counter({(): connection.execute(statement).rowcount})
+        self._sweep.audit.record(self.lines(owners.items()))
+        return owners.total()
+
+    def remove(self, batch: Chosen) -> int:
+        """As `Chosen.remove`, and record it."""
+
+        def transaction(connection: sa.Connection) -> int:
+            gone = self.delete(connection, batch.delete())
+            batch.database.confirm_unchanged(connection, batch.table)
+            return gone
+
+        return batch.confirm(batch.database.write(transaction))
+
+    @property
+    def _selected(self) -> Sequence[Expression]:
+        return labelled("owner", self.ids or [sa.literal(1)])
+
+    def _line(self, owner: Owner, like: Line) -> Line:
+        ids = (None if id in (None, "") else as_text(id) for id in owner)
+        tenant, scope = (next(ids) if name else None for name in self._columns)
+        return Line(like.table, like.action, tenant or like.tenant_id, scope or like.scope_id)

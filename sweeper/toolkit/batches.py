@@ -9,12 +9,13 @@ from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from sweeper.config.jobs import DestructiveSettings
-from sweeper.engine.audit import Changes
+from sweeper.engine.audit import Changes, Lines
 from sweeper.engine.context import Pass
 from sweeper.engine.legal_holds import accounted_for
 from sweeper.errors import PassFailed, SweeperError, TimedOut
 from sweeper.fleet.units import Unit
-from sweeper.toolkit.accounting import Lines, line_of, settle
+from sweeper.state.audit import Line
+from sweeper.toolkit.accounting import line_of
 
 K = TypeVar("K")
 Errors = tuple[type[Exception], ...]
@@ -51,7 +52,7 @@ def _destroying(sweep: Pass, owner: Unit | None, most: Lines) -> Iterator[Change
     """An open batch in the audit, unless the data is nobody's."""
     with _setting(_owner, owner), accounted_for():
         if owner is NOBODY:
-            yield Changes(most)
+            yield Changes(most, store_most=lambda _: None)
             return
         with sweep.audit.batch(most) as changes:
             yield changes
@@ -97,17 +98,26 @@ class Batches(ABC, Generic[K]):
     def report_failure(self, key: K, error: Exception) -> None:
         """Record one of the `isolated` errors."""
 
+    def line(self, unit: Unit | None) -> Line:
+        """How the audit names the unit's items."""
+        return line_of(unit, self.what, self.action)
+
     def affected(self, unit: Unit | None, keys: Sequence[K]) -> Lines:
         """For the audit, the most that changing these keys could change, by table and owner."""
-        return self.totals(unit, len(keys))
+        return Counter({self.line(unit): len(keys)})
 
-    def unaffected(self, unit: Unit | None, keys: Sequence[K]) -> Lines:
-        """How much of `affected` is as it was. Asked if only a part may have changed."""
-        return self.totals(unit, self.count_unchanged(keys))
-
-    def totals(self, unit: Unit | None, changed: int) -> Lines:
-        """What the last batch changed in each table, given how many of its keys it did."""
-        return Counter({line_of(unit, self.what, self.action): changed})
+    def settle(
+        self, changes: Changes, unit: Unit | None, keys: Sequence[K], changed: int | None
+    ) -> None:
+        """Record a batch, unless `change` has. After an error, `changed` is None."""
+        is_known = changed is not None and not changes.in_doubt
+        changes.record(Counter({self.line(unit): changed or 0}))
+        if not is_known:
+            unsure = len(keys) - (changed or 0)
+            if not changes.in_doubt:
+                with suppress(SweeperError):
+                    unsure -= self.count_unchanged(keys)
+            changes.record(Counter({self.line(unit): unsure}), exact=False)
 
 
 class OneByOne(Batches[K]):
@@ -210,8 +220,7 @@ def _run_batch(
     """Change what may be changed of a page, and audit it. None if no more batches may follow."""
     outer = _owner.get()
     owner = NOBODY if outer is NOBODY else unit or outer
-    with _destroying(sweep, owner, most := batches.affected(owner, page)) as changes:
-        changes.bounds = Counter()
+    with _destroying(sweep, owner, batches.affected(owner, page)) as changes:
         if not sweep.may_destroy() or (owner and sweep.spares(owner)):
             return None
         if not (batches.obeys_holds or owner is NOBODY):
@@ -221,14 +230,12 @@ def _run_batch(
         if keys and not allowed:
             return None
 
-        changes.bounds = most
+        keys, changed = keys[:allowed], None
         try:
-            changed, failed = _change(sweep, batches, keys[:allowed], what)
-        except BaseException:
-            with suppress(SweeperError):
-                changes.bounds = most - batches.unaffected(owner, page)
-            raise
-        settle(changes, batches.totals(owner, changed), lambda: batches.unaffected(owner, page))
+            changed, failed = _change(sweep, batches, keys, what)
+        finally:
+            if keys and not changes.has_recorded(batches.line(owner)):
+                batches.settle(changes, owner, keys, changed)
     return changed, failed
 
 

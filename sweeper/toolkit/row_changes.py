@@ -3,23 +3,26 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 import sqlalchemy as sa
 
-from sweeper.caching import cached_property
 from sweeper.db import obstacles
 from sweeper.db.table import Key
 from sweeper.engine.approvals.tally import Tally
+from sweeper.engine.audit import Changes, Lines
 from sweeper.engine.context import Pass
 from sweeper.engine.report import Backlog, Done, Level, Report
-from sweeper.errors import Rejected
+from sweeper.errors import Rejected, SweeperError
 from sweeper.fleet.stores import Store
 from sweeper.fleet.units import Unit
-from sweeper.toolkit.accounting import Lines, count_by_owner, line_of
+from sweeper.state.audit import Line
+from sweeper.toolkit.accounting import RowAudit, line_of
 from sweeper.toolkit.batches import Batches, Errors, in_batches
 from sweeper.toolkit.census import census
+from sweeper.toolkit.graph.deletion import Deleter
 from sweeper.toolkit.guarded import Change, guarded
 from sweeper.toolkit.row_tallies import tally_rows
 from sweeper.toolkit.rows import Chosen, Rows
@@ -37,6 +40,7 @@ class RowBatches(Batches[Key]):
     narrow: Callable[[Chosen], Chosen] = lambda batch: batch  # a condition too costly to page by
     isolated: Errors = (Rejected,)
     action: str = "deleted"
+    deleter: Deleter | None = None  # the one that `apply` uses, so that whole families are audited
 
     def __post_init__(self) -> None:
         self.obeys_holds = self.rows.store is not None
@@ -84,30 +88,48 @@ class RowBatches(Batches[Key]):
     def report_failure(self, key: Key, error: Exception) -> None:
         self.sweep.units.add_error(self.rows.describe(key), error)
 
+    def line(self, unit: Unit | None) -> Line:
+        store, table = self.rows.store, self.rows.table
+        return line_of(unit, store.tables.shown(table) if store else str(table), self.action)
+
     def affected(self, unit: Unit | None, keys: Sequence[Key]) -> Lines:
-        store, table = self.rows.store, self.rows.table
-        if store and any(self.sweep.owner_columns(store, table)):
-            return self.unaffected(unit, keys)
-        return Counter({line_of(unit, self._name, self.action): len(keys)})
+        if self.deleter:
+            return self.deleter.affected(keys)
+        rows, self._owners = self.rows, {}
+        if rows.store:
+            audit = RowAudit(self.sweep, rows.store, rows.table, self.action)
+            self._owners = audit.by_key(rows, keys)
+        return self._lines(unit, keys)
 
-    def unaffected(self, unit: Unit | None, keys: Sequence[Key]) -> Lines:
-        rows, line = self.rows_of(keys), line_of(unit, self._name, self.action)
-        if rows.store is None:
-            return Counter({line: rows.count()})
-        return count_by_owner(self.sweep, rows.store, rows.table, rows.condition, line)
+    def settle(
+        self, changes: Changes, unit: Unit | None, keys: Sequence[Key], changed: int | None
+    ) -> None:
+        """Of a part of a batch, the rows that no longer meet the condition say whose it was."""
+        if self.deleter:
+            return
+        if not self._owners:
+            super().settle(changes, unit, keys, changed)
+            return
+        if changes.in_doubt:
+            changes.record(self._lines(unit, keys), exact=False)
+            return
+        gone = keys
+        if changed is None or 0 < changed < len(keys):
+            with suppress(SweeperError):
+                left = set(self._batch.only(keys).page(None, len(keys))[0])
+                if len(keys) - len(left) >= (changed or 0):
+                    gone = [key for key in keys if key not in left]
+        lines = self._lines(unit, gone)
+        if changed is not None and len(lines) == 1:
+            changes.record(Counter(dict.fromkeys(lines, changed)))
+        elif changed != 0:
+            changes.record(lines, exact=changed == len(gone))
 
-    def totals(self, unit: Unit | None, changed: int) -> Lines:
-        return Counter({line_of(unit, self._name, self.action): changed})
-
-    def rows_of(self, keys: Sequence[Key]) -> Rows:
-        """Those of a page's rows that still meet the condition."""
-        rows = self.rows.among(keys)
-        return rows if rows.recheck is None else replace(rows, condition=rows.recheck)
-
-    @cached_property
-    def _name(self) -> str:
-        store, table = self.rows.store, self.rows.table
-        return store.tables.spelling(table) if store else str(table)
+    def _lines(self, unit: Unit | None, keys: Sequence[Key]) -> Lines:
+        line = self.line(unit)
+        if not self._owners:
+            return Counter({line: len(keys)})
+        return Counter(self._owners.get(key, line) for key in keys)
 
 
 class RowChange(Change[Store]):
@@ -150,7 +172,7 @@ class RowChange(Change[Store]):
         return [store for store in self._found.units if self._found.own[store.id][1]]
 
     def batches(self, unit: Store) -> Iterable[RowBatches]:
-        rows, action = self.rows_in(unit), "deleted" if self.verb == "delete" else "changed"
+        rows, action = self.rows_in(unit), "deleted" if self.verb == "delete" else "masked"
         batches = RowBatches(self.sweep, rows, self.apply, size=self.batch_size, action=action)
         return batches.with_keyless()
 

@@ -12,8 +12,14 @@ from sweeper.caching import cached_property
 from sweeper.db import obstacles, side_effects
 from sweeper.db.sql import Condition
 from sweeper.db.table import Key, Table
+from sweeper.engine.audit import Lines
+from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError
+from sweeper.fleet.stores import Store
+from sweeper.toolkit.accounting import RowAudit
+from sweeper.toolkit.graph.audit import FamilyCount
 from sweeper.toolkit.graph.family import Family
+from sweeper.toolkit.graph.links import Link
 from sweeper.toolkit.graph.ordering import order_rows
 from sweeper.toolkit.graph.queries import Descendants
 from sweeper.toolkit.rows import Rows
@@ -33,14 +39,33 @@ class Removed:
 class Deleter:
     """The steps of a delete: `lock`, find what is `deletable`, `unlink`, and `delete`.
 
-    With `by_scope`, a row stays if a row that would go with it or be unlinked is another scope's.
+    A row stays if one that would go with it or be unlinked is another owner's, or under a legal
+    hold. In a batch, `unlink` and `delete` record in the audit what they change.
     """
 
-    def __init__(self, family: Family, *, by_scope: bool) -> None:
+    def __init__(self, sweep: Pass, store: Store, family: Family) -> None:
         self.family = family
-        changing = [family.owning[child][0] for child in family.children] + family.unlinks
-        self.scoped = [link for link in changing if by_scope and "scope_id" in link.child]
+        self.audit = RowAudit(sweep, store, family.root)
+        self._sweep, self._store = sweep, store
         self._database = family.tables.database
+
+    @property
+    def owned(self) -> list[Link]:
+        """The links to rows that would change with a root, and whose own owner can keep it."""
+        family, sweep = self.family, self._sweep
+        changing = [family.owning[child][0] for child in family.children] + family.unlinks
+        if sweep.legal_holds.in_force:
+            return [link for link in changing if any(sweep.owner_columns(self._store, link.child))]
+        return [link for link in changing if self._shared_owners(link.child)]
+
+    def is_kept_by(self, going: Descendants, link: Link) -> Condition:
+        """The roots that stay for a row of one of the `owned` links."""
+        held = self._sweep.legal_holds.rows(self._store, link.child)
+        return going.has_foreign(link, self._shared_owners(link.child), held)
+
+    def affected(self, keys: Sequence[Key]) -> Lines:
+        """For the audit, all that deleting these roots would now delete or unlink."""
+        return FamilyCount(self._sweep, self._store, self.family, keys).all()
 
     @cached_property
     def has_triggers(self) -> bool:
@@ -49,7 +74,7 @@ class Deleter:
     @property
     def can_be_kept(self) -> bool:
         """Whether anything but the root's own condition can keep a row."""
-        return bool(self.family.referrers or self.scoped)
+        return bool(self.family.referrers or self.owned)
 
     def require_possible(self) -> None:
         """Raise if the database would refuse one of the steps, whatever the rows."""
@@ -84,7 +109,7 @@ class Deleter:
         family, fetch = self.family, partial(self._database.tuples_on, connection)
         going, width = Descendants.of_keys(family, keys), len(family.root.key)
         kept: list[Condition] = [*map(going.is_referenced, family.external)]
-        kept += map(going.has_foreign, self.scoped)
+        kept += [self.is_kept_by(going, link) for link in self.owned]
         free = set(fetch(rows.where(going.roots, *(~each for each in kept)).select(*going.key)))
         edges = [(r[:width], r[width:]) for k in family.internal for r in fetch(going.edges(k))]
         return order_rows([key for key in keys if key in free], edges).groups
@@ -93,11 +118,16 @@ class Deleter:
         """Clear the references from rows that stay."""
         family, going = self.family, Descendants.of_keys(self.family, keys)
         unlinked: Counter[Table] = Counter()
+        if not family.unlinks:
+            return unlinked
+        count = FamilyCount(self._sweep, self._store, family, keys, connection)
         for link in family.unlinks:
             table, referring = link.child, going.unlinked(link)
             nulls = dict.fromkeys(table.of(family.cleared(link)), sa.null())
             update = sa.update(table.sql).where(referring).values(nulls)
-            unlinked[table] += table.dialect.modify(connection, update)
+            counted = count.unlinked(link)
+            unlinked[table] += (changed := table.dialect.modify(connection, update))
+            self.audit.record(counted, changed)
             # With LIMIT 1, PostgreSQL expects an early match and compares every pair of rows.
             left = sa.select(sa.func.count()).select_from(table.sql).where(referring)
             if connection.scalar(left):
@@ -109,6 +139,8 @@ class Deleter:
         family, going = self.family, Descendants.of_keys(self.family, keys)
         order = family.members[::-1]
         deleted: Counter[Table] = Counter()
+        count = FamilyCount(self._sweep, self._store, family, keys, connection)
+        counted = {table: count.deleted(table) for table in order}
         for tables in [order] if family.is_cyclic else [[table] for table in order]:
             rows = {table: going.rows(table) for table in tables}
             if family.is_cyclic or family.refers_to_itself(tables[0]):
@@ -118,4 +150,12 @@ class Deleter:
                 deleted[tables[0]] = family.root.dialect.modify(connection, statement)
         if deleted[family.root] != len(keys):
             raise SweeperError(f"a trigger or policy on {family.root} changed what was deleted")
+        for table in order:
+            self.audit.record(counted[table], deleted[table])
         return deleted
+
+    def _shared_owners(self, child: Table) -> list[str]:
+        """The columns in which both the root and the child say whose a row is."""
+        tenant, scope = self._sweep.owner_columns(self._store, self.family.root)
+        names = [tenant, scope if self._sweep.fleet.settings else None]
+        return [name for name in names if name and name in child]

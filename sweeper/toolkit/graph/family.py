@@ -91,8 +91,8 @@ class Family:
         return [links[0], *self.ancestry(links[0].parent)] if links else []
 
     def name(self, table: Table) -> str:
-        """A table as reports name it: with its schema only if that is not the store's own."""
-        return table.info.name if table.info.schema == self.tables.schema else str(table)
+        """A table as reports name it."""
+        return self.tables.shown(table)
 
     def cleared(self, link: Link) -> list[Column]:
         """The columns that unlinking sets to NULL. One is enough, so those with other uses stay."""

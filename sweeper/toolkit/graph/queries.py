@@ -85,13 +85,19 @@ class Descendants:
         kept = list(self.edges(link).subquery().c)[: len(self.key)]
         return self.family.root.dialect.in_query(self.family.root, sa.select(*kept))
 
-    def has_foreign(self, link: Link) -> Condition:
-        """The roots whose delete would remove or unlink another scope's row of the link's child."""
+    def has_foreign(self, link: Link, owners: Sequence[str], held: Condition) -> Condition:
+        """The roots whose delete would remove or unlink a row of the link's child that must stay.
+
+        That is one which is `held`, or differs from its root in one of the `owners` columns.
+        """
         child, root = link.child, self.family.root
         if link in self.family.unlinks:
-            *key, scope = self.referring(link, child.id_text("scope_id")).subquery().c
-            return self._exists(*equal(key, self.key), scope != root.id_text("scope_id"))
-        return self._exists(*self._path(child), ~child.matches("scope_id", root, "scope_id"))
+            found = list(self.referring(link, held, *map(child.id_text, owners)).subquery().c)
+            key, (is_held, *ids) = found[: len(self.key)], found[len(self.key) :]
+            differs = (id != root.id_text(name) for id, name in zip(ids, owners, strict=True))
+            return self._exists(*equal(key, self.key), sa.or_(is_held, *differs))
+        differs = (~child.matches(name, root, name) for name in owners)
+        return self._exists(*self._path(child), sa.or_(held, *differs))
 
     def unlinked(self, link: Link) -> Condition:
         """The rows whose reference must be cleared: those that are not going themselves."""
