@@ -41,6 +41,7 @@ def run(sweep: Pass, settings: Settings, report: HttpReport) -> None:
     method, (headers, body) = settings.method.upper(), _content(settings)
     request = f"{method} {_without_secrets(settings.url)}"
     if sweep.plan:
+        sweep.legal_holds.require_known(None)
         sweep.note(f"would send {request}")
         if headers:
             sweep.note(f"with the headers {', '.join(headers)}")

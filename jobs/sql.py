@@ -15,7 +15,9 @@ from sweeper import (
     Report,
     Store,
     SweeperError,
+    UnderHold,
     lexer,
+    unguarded,
     visit,
 )
 
@@ -65,11 +67,13 @@ def run(sweep: Pass, settings: Settings, report: SqlReport) -> None:
         statements = _split(settings.texts, store.database.dialect.syntax)
         _refuse_to_reach_others(sweep, store)
         if sweep.plan:
+            sweep.legal_holds.require_free(store)
             for number, statement in enumerate(statements, 1):
                 sweep.note(f"would run statement {number}: {statement}")
             store.database.table_info("sweeper", store.tables.schema)  # fails if it is out of reach
         else:
-            _execute(sweep, store, statements, settings, report)
+            with unguarded(sweep, "nobody can count what SQL will change", store):
+                _execute(sweep, store, statements, settings, report)
 
     visited = visit(sweep, _stores(sweep), work)
     if sweep.plan and not settings.database:
@@ -88,8 +92,9 @@ def _execute(
     with store.database.script(lock_timeout, sweep.check_cancelled) as script:
         for number, statement in enumerate(statements, 1):
             sweep.permit(destroying=True)
-            if store.scope_id in sweep.paused_scopes:
+            if store.scope_id in sweep.scope_filter.paused:
                 raise SweeperError(f"its scope was paused before statement {number}")
+            _require_free(sweep, store, number)
             try:
                 rows = script(statement)
             except SweeperError as error:
@@ -97,6 +102,16 @@ def _execute(
             report.add("statements")
             report.add("rows", rows)
             sweep.save_progress()
+
+
+def _require_free(sweep: Pass, store: Store, number: int) -> None:
+    """A hold that comes between two statements fails the store, whose work is then half done."""
+    try:
+        sweep.legal_holds.require_free(store)
+    except UnderHold:
+        if number == 1:
+            raise
+        raise SweeperError(f"a legal hold was placed before statement {number}") from None
 
 
 def _stores(sweep: Pass) -> list[Store]:
@@ -113,10 +128,10 @@ def _asked_for(sweep: Pass) -> set[str]:
 
 def _refuse_to_reach_others(sweep: Pass, store: Store) -> None:
     """Raise if the store also holds a scope that this pass must leave alone."""
-    if store.scope or not (sweep.run.narrowed or sweep.paused_scopes):
+    if store.scope or not (sweep.run.narrowed or sweep.scope_filter.paused):
         return
     residents = set(sweep.fleet.residents(store))
-    if paused := residents.intersection(sweep.paused_scopes):
+    if paused := residents.intersection(sweep.scope_filter.paused):
         raise SweeperError(
             f"SQL cannot leave out the paused scope {min(paused)!r}, which shares this store;"
             " resume that scope"

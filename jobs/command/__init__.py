@@ -52,6 +52,7 @@ def run(sweep: Pass, settings: Settings, report: CommandReport) -> None:
         return
     cwd = settings.cwd or sweep.job.folder
     if sweep.plan:
+        sweep.legal_holds.require_known(None)
         # Masked before it is quoted, since quoting would change a secret that holds a quote.
         sweep.note(f"would run {shlex.join(map(redact, settings.command))}")
         sweep.note(f"in {cwd}" + (f", setting {', '.join(settings.env)}" if settings.env else ""))

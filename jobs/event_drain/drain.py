@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from datetime import datetime
 from functools import partial
 
-from sweeper import Pass, Refusal, SweeperError, as_text, visit
+from sweeper import Pass, Refusal, Store, SweeperError, as_text, visit
 
 from . import verified
 from .app_outbox import AppOutbox
@@ -42,6 +42,7 @@ class Drain:
     def run(self) -> None:
         sweep = self._sweep
         outboxes = {outbox.store.id: outbox for outbox in self._outboxes()}
+        self._forget_released(outbox.store for outbox in outboxes.values())
         sweep.progress.expect(None)  # a store has as many turns as it needs
         with closing(self._shipper):
             self._rounds(outboxes)
@@ -65,6 +66,13 @@ class Drain:
             for store in sweep.fleet.stores():
                 if sweep.selects(store, any_shard=store.scope is None):
                     yield TableOutbox(self._context, store)
+
+    def _forget_released(self, stores: Iterable[Store]) -> None:
+        held = self._context.held
+        for store in stores:
+            if held and held.ids(store):
+                with suppress(SweeperError), store.connected():  # its visit reports the error
+                    held.forget_released(store, self._context.queries(store))
 
     def _rounds(self, outboxes: dict[str, Outbox]) -> None:
         stores = [outbox.store for outbox in outboxes.values()]

@@ -8,6 +8,7 @@ from typing import Any
 
 from sweeper import Pass, Quarantined, Scope, Store, Table, Unit, as_text
 
+from .held import HeldRows
 from .payloads import Payloads
 from .queries import Position, Queries, ScopeFilter
 from .refusals import Refusals
@@ -24,6 +25,7 @@ class Context:
         self.settings = settings
         self.payloads = Payloads(settings)
         self.refusals = Refusals(sweep, report, self.payloads.rules)
+        self.held = HeldRows(sweep) if settings.after_ship == "delete" else None
         self._mapping = settings.mapping(sweep.fleet.settings, "outbox")
         self._queries: dict[Table, Queries] = {}
 

@@ -21,6 +21,7 @@ from sweeper import (
     sql,
 )
 
+from .held import warn_of_doubt
 from .payloads import Refused
 from .queries import Position, Queries
 from .reader import Reader
@@ -76,6 +77,9 @@ class Pruner(RowChange):
     def find(self, store: Store) -> Rows:
         queries = self._queries(store)
         refuse_cascades(store.database, queries.table)
+        if cause := self.sweep.legal_holds.doubt(store, queries.table):
+            warn_of_doubt(self.sweep, cause)  # the pass is not held, since it has shipped
+            return Rows(store.database, queries.table, sa.false())
         stamp = self.sweep.time(queries.table, "drained_at")
         old = Rows.within(self.sweep, store, queries.table).older_than(stamp, self.cutoff)
         return old.where(queries.removable)

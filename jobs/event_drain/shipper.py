@@ -7,7 +7,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sweeper import EventSink, Pass, PassFailed, Store, SweeperError, as_text, cached_property
+from sweeper import (
+    EventSink,
+    Pass,
+    PassFailed,
+    Store,
+    SweeperError,
+    as_text,
+    cached_property,
+    unguarded,
+)
 
 from . import verified
 from .fields import Fields
@@ -127,7 +136,18 @@ class Shipper:
         self.verified = False
 
     def _acknowledge(self, sent: Future[dict[Origin, list[Position]]]) -> None:
-        for origin, keys in sent.result().items():
+        shipped = sent.result()
+        if not shipped or self._settings.after_ship == "stamp":
+            self._tell_origins(shipped)
+            return
+        try:  # one block for all the stores, since each block costs two commits in the state
+            with unguarded(self._sweep, "the sink has just taken these events", obeys_holds=True):
+                self._tell_origins(shipped)
+        except BaseException as error:
+            self._sweep.abort(error)
+
+    def _tell_origins(self, shipped: dict[Origin, list[Position]]) -> None:
+        for origin, keys in shipped.items():
             try:
                 self._sweep.confirm()
                 self._report.add("shipped", origin.acknowledge(keys))

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
-from sweeper import Scope, Store, SweeperError, as_text, cached_property, sql, unguarded
+from sweeper import Scope, Store, SweeperError, as_text, cached_property, sql
 
 from . import stamps
 from .outbox import Context, Cursor, Outbox, ScopeBatch
@@ -57,14 +57,14 @@ class TableOutbox(Outbox):
             batches = self._scan()
         else:
             batches = map(self._next_batch, self._cursors or self._whole_table())
-        unfinished = []
+        unfinished, held = [], self._context.held
         for cursor, keys in batches:
             if cursor.unit.id in self._sweep.paused_scopes:
                 self.incomplete = True
                 continue
             if not cursor.finished:
                 unfinished.append(cursor)
-            yield cursor, keys
+            yield cursor, held.unshipped(self.store, keys) if held else keys
         self._cursors, self.finished = unfinished, not unfinished
 
     def read(self, keys: Sequence[Position]) -> Iterator[tuple[Any, ...] | None]:
@@ -79,14 +79,20 @@ class TableOutbox(Outbox):
     def acknowledge(self, keys: Sequence[Position]) -> int:
         """Stamp or delete exactly these rows. A range would take in rows that committed late.
 
-        One that has changed since it was read stays pending, and ships again.
+        One that has changed since it was read stays pending, and ships again. One that is under a
+        legal hold is not deleted, and is remembered as shipped.
         """
-        table, database = self.queries.table, self.store.database
+        table, database, held = self.queries.table, self.store.database, self._context.held
+        stays = held.condition(self.store, table) if held else None
 
-        def transaction(connection: sa.Connection) -> int:
+        def transaction(connection: sa.Connection) -> tuple[int, Sequence[Position]]:
             chosen, changed = self._reader.unchanged(connection, keys)
+            spared: Sequence[Position] = ()
+            if stays is not None:
+                query = sa.select(*self.queries.key_columns).where(chosen, stays)
+                spared, chosen = database.tuples_on(connection, query), chosen & ~stays
             if self._settings.after_ship == "delete":
-                done = self._remover.delete(connection, chosen)
+                done = self._remover.delete(connection, chosen) + len(spared)
             else:
                 update = sa.update(table.sql).values({table["drained_at"]: self._stamp()})
                 done = connection.execute(update.where(chosen)).rowcount
@@ -94,13 +100,11 @@ class TableOutbox(Outbox):
             if done + changed < len(keys) and connection.scalar(kept):
                 raise SweeperError(f"a trigger or policy on {table} kept shipped events pending")
             database.confirm_unchanged(connection, table)
-            return done
+            return done, spared
 
-        if self._settings.after_ship == "delete":
-            with unguarded(self._sweep, "the sink has just taken these events", self.store):
-                done = database.write(transaction)
-        else:
-            done = database.write(transaction)
+        done, spared = database.write(transaction)
+        if held:
+            held.remember(self.store, spared)
         self.incomplete |= done < len(keys)
         return done
 
@@ -115,6 +119,8 @@ class TableOutbox(Outbox):
         time = table.time("occurred_at" if "occurred_at" in table else self._settings.order_by)
         query = sa.select(sa.func.count(), sa.func.min(time.instant)).select_from(table.sql)
         query = query.where(self.queries.pending)
+        if self._context.held and (shipped := self._context.held.ids(self.store)):
+            query = query.where(~table.text_among("id", shipped))
         counted: dict[Any, Sequence[Any]] = {}
         if self._is_shared:
             by_scope = query.add_columns(table["scope_id"]).group_by(table["scope_id"])

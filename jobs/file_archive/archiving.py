@@ -85,6 +85,7 @@ class Archiving(Change[Owner]):
         with sweep.outside_budget():
             for owner in self._all_owners:
                 if not owner.problem:
+                    sweep.legal_holds.require_known(owner)
                     self._count_files(owner, report if sweep.selects(owner) else elsewhere)
         return [self._tally()]
 
@@ -129,12 +130,11 @@ class Archiving(Change[Owner]):
         return replace(whole, parts=parts)
 
     def _select(self, owners: list[Owner]) -> list[Owner]:
-        """The owners that this job works on, in any shard, less those that are paused."""
+        """The owners that this job works on, in any shard, less those that are paused or held."""
         self._refuse_overlap({owner.tree.root.resolve() for owner in owners if not owner.problem})
-        paused = self.sweep.paused_scopes
         chosen = [owner for owner in owners if self.sweep.selects(owner, any_shard=True)]
         self.sweep.guard.uncounted.update(owner.id for owner in chosen if owner.problem)
-        return [owner for owner in chosen if owner.scope_id not in paused]
+        return [owner for owner in chosen if not self.sweep.spares(owner)]
 
     def _refuse_overlap(self, roots: set[Path]) -> None:
         """A restore needs the sink and the config, so neither may be among what moves."""

@@ -223,11 +223,13 @@ class _Dropper:
 
     def _require_permission(self) -> None:
         sweep = self._sweep
-        if not sweep.may_destroy() or self._store.scope_id in sweep.paused_scopes:
+        if not sweep.may_destroy():
             raise _Abandoned("deletes were paused")
+        if sweep.spares(self._store):
+            raise _Abandoned("its scope was paused, or put under a legal hold")
 
     def _why_rows_stay(self, partition: Partition, rows: int) -> str | None:
-        """Paused and waiting scopes are looked up again, since they change during a pass."""
+        """Paused, held and waiting owners are looked up again, since they change during a pass."""
         allowed = Rows.within(self._sweep, self._store, self._old.table).condition
         going = self._old.rows_in(partition, self._survey.going.where(allowed)).count()
         if going > rows:
@@ -252,6 +254,7 @@ class _WholePartition(Batches[int]):
     """A partition's rows as a single batch, so that the guard grants all of them or none go."""
 
     what, size = "rows", 1
+    obeys_holds = True  # a drop is abandoned if any of the rows must stay
 
     def __init__(
         self, dropper: _Dropper, partition: Partition, stamp: tuple[int, str], remove: Removal

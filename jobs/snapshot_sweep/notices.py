@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from sweeper import (
+    NOBODY,
     HookSettings,
     Pass,
     Rows,
@@ -23,6 +24,7 @@ from sweeper import (
     Unit,
     Unsupported,
     as_text,
+    unguarded,
     visit,
 )
 
@@ -97,7 +99,9 @@ class Notices:
             scope_id = None if key is None else as_text(key)
             unit = listed.get(scope_id or "") or _unlisted(store, scope_id, notice)
             try:
-                self._sweep.call(self._hook, unit, {"runIds": runs}, repr(sorted(map(str, runs))))
+                target = repr(sorted(map(str, runs)))
+                with unguarded(self._sweep, "these runs are already gone", NOBODY):
+                    self._sweep.call(self._hook, unit, {"runIds": runs}, target)
             except (Unsupported, TimedOut) as error:  # an error, since it blocks the store
                 raise SweeperError(f"`on_deleted` did not take the deleted runs: {error}") from None
         self._memo.remove([store.id])

@@ -177,8 +177,9 @@ class RunSweep(Change[Store]):
         return deleted
 
     def _count_log(self, store: Store, log: Table, report: Runs) -> tuple[Rows, int] | None:
-        divided = self.sweep.run.narrowed or self.sweep.paused_scopes
-        if divided and not store.scope and "scope_id" not in log:
+        divided = self.sweep.run.narrowed or self.sweep.scope_filter.paused
+        is_mixed = divided and not store.scope and "scope_id" not in log
+        if is_mixed or self.sweep.legal_holds.doubt(store, log):
             self.sweep.note(f"{log} was left alone: with no scope_id, a line may be any scope's")
             return None
         lines = Rows.within(self.sweep, store, log)

@@ -15,6 +15,8 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.forks and self.tenantless:
+            raise ValueError("`tenantless` needs `forks = false`, since a fork is a tenant's")
         if not self.forks and self.retain is None:
             raise ValueError(
                 "`retain` must be set when `forks` is false, or there is nothing to do"

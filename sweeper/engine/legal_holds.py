@@ -9,10 +9,10 @@ A pass that destroys outside a batch, or cannot tell whose data a batch has, is 
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
@@ -22,11 +22,17 @@ from sweeper.engine.audit import AuditTrail
 from sweeper.engine.job import Job
 from sweeper.engine.owners import OwnerColumns, spellings
 from sweeper.engine.stopping import Stop, StopController
-from sweeper.errors import Stopped
+from sweeper.errors import Stopped, UnderHold
 from sweeper.fleet.stores import Fleet, Store
-from sweeper.fleet.units import Unit
+from sweeper.fleet.units import Scope, Unit
 from sweeper.state.legal_holds import LegalHold, why_held
 from sweeper.state.runs import Run
+
+_NAMED = 3  # how many holds a run's note names
+_UNSAID = "this job does not say whose data it changes"
+_NO_TENANTS = (
+    "the directory does not say whose each scope is (map `tenant_id` under [fleet.tables.scopes])"
+)
 
 _is_accounted_for = ContextVar("is_accounted_for", default=False)
 
@@ -43,12 +49,17 @@ def accounted_for() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class _Held:
-    """Some holds, with the ids that they cover."""
+    """Some holds, with the ids that they cover, as `spellings` gives them."""
 
-    holds: list[LegalHold]
-    tenants: set[str]  # as `spellings` gives them
-    scopes: set[str]  # the same
-    listed: list[str]  # the scopes, as the directory spells them
+    holds: list[LegalHold] = field(default_factory=list)
+    tenants: set[str] = field(default_factory=set)
+    scopes: set[str] = field(default_factory=set)  # those of the tenants too
+    listed: list[str] = field(default_factory=list)  # the scopes, as the directory spells them
+    with_scopes: set[str] = field(default_factory=set)  # the tenants that have a held scope
+    lacks_tenant: bool = False  # the tenant of some held scope is unknown
+
+
+_NONE = _Held()
 
 
 class LegalHolds:
@@ -61,23 +72,24 @@ class LegalHolds:
         fleet: Fleet,
         stopping: StopController,
         audit: AuditTrail,
+        note: Callable[[str], None],
         warn: Callable[[str], None],
     ) -> None:
         self._job, self._run, self._fleet = job, run, fleet
-        self._stopping, self._audit, self._warn = stopping, audit, warn
-        self._destroys = job.settings.destroys
-        self._known = _Held([], set(), set(), [])
+        self._stopping, self._audit, self._note, self._warn = stopping, audit, note, warn
+        self._binds = job.settings.destroys or None  # None: only inside a batch
+        self._known = _NONE
         self._lock = threading.Lock()
         self._until_the_end: ExitStack | None = None
 
     @contextmanager
     def binding(self, binds: bool = True) -> Iterator[None]:
         """Bind a job that destroys only in a part of its pass, or exempt a part that only reads."""
-        before, self._destroys = self._destroys, binds
+        before, self._binds = self._binds, binds
         try:
             yield
         finally:
-            self._destroys = before
+            self._binds = before
 
     @property
     def in_force(self) -> list[LegalHold]:
@@ -89,11 +101,11 @@ class LegalHolds:
         return self._held.listed
 
     def bind(self, unit: Unit) -> bool:
-        """Whether the unit is a held scope's or tenant's."""
-        held = self._held
-        return (unit.scope_id or "").lower() in held.scopes or (
-            (unit.tenant_id or "").lower() in held.tenants
-        )
+        """Whether the unit is a held scope's or tenant's, or is a tenant with a held scope."""
+        held, tenant = self._held, (unit.tenant_id or "").lower()
+        if unit.scope_id is None:
+            return tenant in held.tenants or tenant in held.with_scopes
+        return tenant in held.tenants or unit.scope_id.lower() in held.scopes
 
     def rows(self, store: Store, table: Table) -> Condition:
         """The table's held rows. The condition is never NULL."""
@@ -102,42 +114,64 @@ class LegalHolds:
             return sa.false()
         if self.bind(store):
             return sa.true()
+        self.require_known(store, table)
         columns = OwnerColumns.of(store, table, self._job.tenant_column)
-        tenants, knows_scope = set(held.tenants), bool(store.scope or columns.scope)
-        for hold in held.holds:
-            if hold.tenant_id:
-                can_tell = columns.tenant or (knows_scope and self._lists_tenants)
-            elif not (can_tell := knows_scope) and columns.tenant:
-                can_tell = bool(hold.related)  # it then spares all of the scope's tenant
-                tenants.update(*map(spellings, hold.related))
-            if not can_tell:
-                self.cannot_tell(f"{table} does not say whose its rows are")
-        owners = [(columns.tenant, tenants), (columns.scope, held.scopes)]
-        theirs = sa.or_(sa.false(), *(_among(table, name, ids) for name, ids in owners if name))
-        return sa.func.coalesce(theirs, sa.false(), type_=sa.Boolean)
+        by_column = columns.scope or (columns.tenant and not held.lacks_tenant)
+        if not by_column and self._houses_held(store):
+            return sa.true()
+        knows_scope = store.scope or columns.scope
+        tenants = held.tenants if knows_scope else held.tenants | held.with_scopes
+        # A row's scope may be NULL, or new, or gone from the directory.
+        tenant = columns.tenant or ("tenant_id" if "tenant_id" in table else None)
+        owners = [(tenant, tenants), (columns.scope, held.scopes)]
+        theirs = [_among(table, column, ids) for column, ids in owners if column and ids]
+        return sa.func.coalesce(sa.or_(sa.false(), *theirs), sa.false(), type_=sa.Boolean)
+
+    def doubt(self, owner: Unit | None, table: Table | None = None) -> str | None:
+        """Why held data cannot be told from the rest, in a unit or in one table of a store."""
+        held, job = self._held, self._job
+        if not held.holds:
+            return None
+        unknown = f"{table} does not say whose its rows are" if table else _UNSAID
+        knows_tenant = bool(owner and owner.tenant_id)
+        knows_scope = bool(owner and owner.scope_id)
+        if isinstance(owner, Store):
+            if job.tenant_column and table is None:
+                return unknown
+            knows_scope |= not owner.sole  # by those that live there
+            if table:
+                columns = OwnerColumns.of(owner, table, job.tenant_column)
+                knows_tenant |= bool(columns.tenant)
+                knows_scope |= bool(columns.scope)
+        if not knows_scope:
+            return None if knows_tenant and not held.lacks_tenant else unknown
+        if held.tenants and not (knows_tenant or self._lists_tenants):
+            return _NO_TENANTS if self._fleet.settings else unknown
+        return None
+
+    def require_known(self, owner: Unit | None, table: Table | None = None) -> None:
+        """Hold the pass if it is in `doubt`."""
+        if cause := self.doubt(owner, table):
+            self.cannot_tell(cause)
 
     def require_free(self, owner: Unit | None) -> None:
-        """In an open batch, end the pass unless all of the owner's data may be destroyed."""
+        """In an open batch or a plan, raise unless all of the owner's data may be destroyed."""
         if not self._apply:
             return
         self._stopping.refresh_legal_holds()
-        if owner and self.bind(owner):
-            reason = f"a legal hold was placed on {owner.id} during the pass"
-            self._stopping.request_stop(Stop("held", reason, resumable=True))
-            raise Stopped
-        if self.in_force and not (owner and (owner.scope_id or owner.tenant_id)):
-            self.cannot_tell("this job does not say whose data it changes")
+        if owner and (self.bind(owner) or self._houses_held(owner)):
+            raise UnderHold(f"{owner.id} has data under a legal hold, and was left alone")
+        self.require_known(owner)
 
     def before_change(self) -> None:
         """Called before the pass writes to a database or says that it will destroy."""
         if self._apply and not _is_accounted_for.get():
-            self.cannot_tell("this job does not say whose data it changes")
+            self.cannot_tell(_UNSAID)
 
     def cannot_tell(self, cause: str) -> None:
         """Hold the pass if any hold is in force, now or before it ends. A plan only warns."""
         if self._run.plan:
-            for hold in self.in_force[:1]:
-                self._warn(f"a real pass would be held: {why_held(hold, cause)}")
+            self._warn_of_hold(cause)
             return
         with self._lock:
             if self._until_the_end is None:
@@ -145,15 +179,31 @@ class LegalHolds:
                 stack.enter_context(self._audit.opened(Counter()))
                 self._until_the_end = stack
         self._stopping.cannot_tell_owners = cause
-        self._stopping.check(budget=False, fresh=True)
+        self._stopping.refresh_legal_holds()
+        if holds := self.in_force:
+            self._stopping.request_stop(Stop("held", why_held(holds[0], cause), resumable=False))
+            raise Stopped
 
     def close(self) -> None:
         if self._until_the_end:
             self._until_the_end.close()
 
+    def _warn_of_hold(self, cause: str) -> None:
+        holds = self.in_force
+        if holds and not any(str(holds[0]) in warning for warning in self._run.warnings):
+            self._warn(f"a real pass would be held: {why_held(holds[0], cause)}")
+
+    def _houses_held(self, unit: Unit) -> bool:
+        """Whether it is one of several stores, and a held scope is among those that share it."""
+        scopes = self._held.scopes
+        if not (scopes and isinstance(unit, Store)) or unit.sole:
+            return False
+        return any(scope.lower() in scopes for scope in self._fleet.residents(unit))
+
     @property
     def _apply(self) -> bool:
-        return self._destroys and not (self._job.settings.tenantless or self._run.restores)
+        binds = _is_accounted_for.get() if self._binds is None else self._binds
+        return binds and not (self._job.settings.tenantless or self._run.restores)
 
     @property
     def _lists_tenants(self) -> bool:
@@ -161,23 +211,41 @@ class LegalHolds:
 
     @property
     def _held(self) -> _Held:
-        if (holds := self.in_force) != (known := self._known).holds:
+        if not (holds := self.in_force):
+            return _NONE
+        if holds != (known := self._known).holds:
             known = self._known = self._look_up(holds)
+            more = f" and {len(holds) - _NAMED} more" if holds[_NAMED:] else ""
+            self._note(f"nothing is destroyed under {', '.join(map(str, holds[:_NAMED]))}{more}")
         return known
 
     def _look_up(self, holds: list[LegalHold]) -> _Held:
-        tenants = {each for hold in holds if hold.tenant_id for each in spellings(hold.tenant_id)}
+        tenants = _spelt(hold.tenant_id for hold in holds)
         listed = {id for hold in holds if hold.tenant_id for id in hold.related}
         listed |= {hold.scope_id for hold in holds if hold.scope_id}
-        scopes = {each for id in listed for each in spellings(id)}
-        if holds and self._fleet.settings:
-            if tenants and not (self._lists_tenants or self._job.tenant_column):
-                self.cannot_tell("the directory does not say whose each scope is")
-            directory, table = self._fleet.directory, self._fleet.directory.scopes
-            held = _among(table, "scope_id", scopes) | _among(table, "tenant_id", tenants)
-            listed |= {scope.id for scope in directory.select(held, excluded_too=True)}
-            scopes = {each for id in listed for each in spellings(id)}
-        return _Held(holds, tenants, scopes, sorted(listed))
+        found = self._in_directory(_spelt(listed), tenants)
+        listed |= {scope.id for scope in found}
+        owners = []
+        for hold in holds:
+            if hold.scope_id:
+                ids = spellings(hold.scope_id)
+                now = [scope.tenant_id for scope in found if scope.id.lower() in ids]
+                owners.append(_spelt([*hold.related, *now]))
+        with_scopes = {tenant for each in owners for tenant in each}
+        return _Held(holds, tenants, _spelt(listed), sorted(listed), with_scopes, not all(owners))
+
+    def _in_directory(self, scopes: set[str], tenants: set[str]) -> list[Scope]:
+        if not self._fleet.settings:
+            return []
+        directory, table = self._fleet.directory, self._fleet.directory.scopes
+        held = _among(table, "scope_id", scopes)
+        if self._lists_tenants:
+            held |= _among(table, "tenant_id", tenants)
+        return list(directory.select(held, excluded_too=True))
+
+
+def _spelt(ids: Iterable[str | None]) -> set[str]:
+    return {each for id in ids if id for each in spellings(id)}
 
 
 def _among(table: Table, column: str, ids: set[str]) -> Condition:

@@ -32,17 +32,23 @@ NOBODY = Unit(id="nobody")  # the owner of what is no tenant's data, such as fre
 
 
 @contextmanager
-def unguarded(sweep: Pass, reason: str, owner: Unit) -> Iterator[None]:
+def unguarded(
+    sweep: Pass, reason: str, owner: Unit | None = None, *, obeys_holds: bool = False
+) -> Iterator[None]:
     """Destroy `owner`'s data, which the guard has not counted. `reason` says why that is safe.
 
     Every such delete is inside one of these blocks, so that a search finds them all. Legal holds
-    still bind it: it ends the pass if the owner is held, or if any is and the owner is shared.
+    still bind it: a held owner is left alone, and with no owner any hold ends the pass. A block
+    that `obeys_holds` needs no owner, since it leaves out held data itself.
     """
     if sweep.plan:
         raise PassFailed(f"a plan tried to make a change, on the ground that {reason}")
     sweep.confirm()
+    owner = owner or _owner.get()
     with _setting(_is_unguarded, True), _destroying(sweep, owner, Counter()):
-        if owner is not NOBODY:
+        if obeys_holds:
+            sweep.stopping.refresh_legal_holds()
+        elif owner is not NOBODY:
             sweep.legal_holds.require_free(owner)
         yield
 
@@ -164,6 +170,8 @@ def in_batches(sweep: Pass, unit: Unit | None, batches: Batches[K]) -> Iterator[
     what = batches.what if is_guarded else None
     if is_guarded and unit and not sweep.guard.covers(unit):
         return
+    if sweep.plan and not batches.obeys_holds:
+        sweep.legal_holds.require_free(unit)
     size, after, failed = batches.size, None, False
     for number in itertools.count():
         if sweep.plan or (is_guarded and not sweep.guard.left(batches.what)):

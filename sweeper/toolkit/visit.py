@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from sweeper.engine.context import Pass
-from sweeper.errors import PassFailed, Stopped, SweeperError, Unsupported
+from sweeper.errors import PassFailed, Stopped, SweeperError, UnderHold, Unsupported
 from sweeper.fleet.units import Unit
 
 U = TypeVar("U", bound=Unit)
@@ -37,7 +37,7 @@ class Visit(Generic[U]):
 
     @property
     def deferred(self) -> int:
-        """Left for a later pass: backing off, paused, outside the window, or not reached."""
+        """Left for a later pass: backing off, paused, held, outside the window, or not reached."""
         return self.total - self.tried
 
 
@@ -81,7 +81,7 @@ def visit_in_rounds(
     owed = [unit for unit in ready if unit.id in this_round.owed] or ready
     visitor.run(ready if sweep.run.narrowed else owed[:limit])
     if visitor.begun:
-        left = {unit.id for unit in owed if unit.scope_id not in sweep.paused_scopes}
+        left = {unit.id for unit in owed if not sweep.spares(unit)}
         left -= visitor.begun
         sweep.more |= bool(left)
         this_round.save(left)
@@ -151,10 +151,7 @@ class _Visitor(Generic[U]):
     def select_ready(self, units: Iterable[U], every_shard: Callable[[U], bool]) -> Iterator[U]:
         sweep, paused = self._sweep, set(self._sweep.paused_scopes)
         for unit in units:
-            if not sweep.selects(unit, any_shard=every_shard(unit)):
-                continue
-            if sweep.legal_holds.bind(unit):
-                sweep.note(f"{unit.id} is under a legal hold, and was left alone")
+            if not sweep.selects(unit, any_shard=every_shard(unit)) or sweep.legal_holds.bind(unit):
                 continue
             self.result.total += 1
             if sweep.units.is_backing_off(unit) and not sweep.job.settings.once_per_slot:
@@ -184,6 +181,9 @@ class _Visitor(Generic[U]):
         while not (is_extra_thread and self._sweep.slowed) and (unit := self._next(queue)):
             try:
                 self._try(unit)
+            except UnderHold as held:
+                self._sweep.note(str(held))
+                self._count(unit, [])
             except (Exception, SystemExit, Stopped) as error:
                 if not self._sweep.fail(unit, error):
                     self._count(unit, [])

@@ -18,7 +18,7 @@ from sweeper.config.duration import RetentionPeriod
 from sweeper.engine.approvals.tally import Tally
 from sweeper.engine.context import Pass
 from sweeper.errors import PassFailed, Stopped, SweeperError
-from sweeper.fleet.units import Unit
+from sweeper.fleet.units import Scope, Unit
 from sweeper.ids import ulid_time
 from sweeper.plain import instant
 from sweeper.state import archives
@@ -59,9 +59,11 @@ class Expiry(Change[Unit]):
 
     def why_kept(self, entry: Entry) -> str | None:
         """Why an old object must stay, if it must. A kind may add reasons."""
-        paused = self.sweep.paused_scopes
+        paused = self.sweep.scope_filter.paused
         if entry.deleted is None:
             return "their object has no receipt yet"
+        if self._may_be_held(entry):
+            return "their object may hold some that are under a legal hold"
         if entry.scope_id in paused or (paused and entry.scope_id is None):
             return "their object may hold those of a paused scope"
         is_mixed = entry.scope_id is None or self.sweep.job.tenant_column
@@ -144,6 +146,16 @@ class Expiry(Change[Unit]):
         if self._before and self.sweep.run.whole and not self.sweep.stopped:
             self._warn_of_unrecorded(self._archive.day_of(self._before))
 
+    def _may_be_held(self, entry: Entry) -> bool:
+        """An object is known to hold nothing of theirs only if all of it is another scope's."""
+        holds = self.sweep.legal_holds
+        if not holds.in_force:
+            return False
+        scope = self._scopes.get(entry.scope_id or "")
+        if scope is None or self.sweep.job.tenant_column:
+            return True
+        return holds.bind(scope) or holds.doubt(scope) is not None
+
     def _tidy(self, month: str) -> None:
         sweep, archive = self.sweep, self._archive
         days = [day for day in archive.days() if day.startswith(f"{sweep.job.name}/dt={month}")]
@@ -207,6 +219,12 @@ class Expiry(Change[Unit]):
         return Archive(self.sweep)
 
     @cached_property
+    def _scopes(self) -> dict[str, Scope]:
+        if self.sweep.fleet.settings is None:
+            return {}
+        return {scope.id: scope for scope in self.sweep.fleet.directory.select(excluded_too=True)}
+
+    @cached_property
     def _excluded_scopes(self) -> set[str]:
         if self.sweep.fleet.settings is None:
             return set()
@@ -218,6 +236,7 @@ class _Objects(Batches[int]):
     """A batch is one object. Its keys are its items' places, so the guard is charged for each."""
 
     size, action = 1, "expired"
+    obeys_holds = True
 
     def __init__(self, expiry: Expiry, entries: Iterator[Entry]) -> None:
         self.what, self.per_pause = expiry.what, expiry.sweep.job.settings.batch
@@ -232,7 +251,7 @@ class _Objects(Batches[int]):
         return range(_size(entry)), next(self._entries, None)
 
     def prepare(self, keys: Sequence[int]) -> Sequence[int]:
-        return () if self._expiry.why_kept(self._entry) else keys  # as for a new pause
+        return () if self._expiry.why_kept(self._entry) else keys  # as for a new hold
 
     def change(self, keys: Sequence[int]) -> int:
         if len(keys) < _size(self._entry):  # the guard allows only a part of it

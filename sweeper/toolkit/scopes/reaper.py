@@ -106,6 +106,9 @@ class Reaper(Change[Scope], ExitStack):
         # A pass may have crashed between writing an entry and claiming the scope.
         stale = self._in_progress.all().keys() - {scope.id for scope in self.doomed}
         self._in_progress.remove(filter(self.sweep.run.part.owns, stale))
+        self.doomed = [scope for scope in self.doomed if not self.sweep.legal_holds.bind(scope)]
+        for scope in self.doomed:
+            self.sweep.legal_holds.require_known(scope)
         return [replace(tally_scopes(self.sweep, self.doomed), verb=self.verb)]
 
     def units(self) -> list[Scope]:

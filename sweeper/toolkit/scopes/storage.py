@@ -29,7 +29,7 @@ def prepare_removal(sweep: Pass, scope: Scope, hook: HookSettings | None) -> Cal
         return partial(_remove_file, storage, store.database.dialect.file_suffixes)
     cleared = [rows.table for rows in storage]
     checked = [checked_rows(sweep, scope, store.tables, rows, cleared) for rows in storage]
-    return partial(_remove_rows, sweep, checked)
+    return partial(_remove_rows, sweep, scope, checked)
 
 
 def checked_rows(
@@ -90,12 +90,13 @@ def _own_rows(store: Store, name: str, scope: Scope) -> Rows:
     return Rows(store.database, table, table["scope_id"] == bind(scope.key_in(table)))
 
 
-def _remove_rows(sweep: Pass, tables: list[ScopeRows]) -> None:
+def _remove_rows(sweep: Pass, scope: Scope, tables: list[ScopeRows]) -> None:
     for own in tables:
         _remove_in_batches(sweep, own, own.rows)
         if own.rows.table.has_null_keys:
             _remove_in_batches(sweep, own, replace(own.rows, by_address=True))
         if own.rows.count(limit=1):
+            sweep.legal_holds.require_free(scope)
             raise SweeperError(f"some of its rows are still in {own.rows.table}")
 
 
