@@ -42,6 +42,8 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
         super().__post_init__()
         if not (self.archived_after or self.deleting_after):
             raise ValueError("set `archived_after` or `deleting_after`, or there is nothing to do")
+        if self.tenantless:
+            raise ValueError("`tenantless` cannot be set, since all that is reaped is a tenant's")
 
 
 class ScopeCounts(Report):
@@ -138,7 +140,7 @@ class TenantReaper(Change[Unit]):
 
         self._scopes, self._report = scopes, report
         self._due = deleting.where(since.before(report.cutoff))
-        self._units = _tenants(self._due)
+        self._units = [unit for unit in _tenants(self._due) if not sweep.legal_holds.bind(unit)]
         self._is_owner = directory.scopes.matches("tenant_id", table, "tenant_id")
         self._unreaped = directory.scopes.lacks_status("reaped")
         report.eligible = sum(map(sweep.selects, self._units))

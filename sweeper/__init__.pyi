@@ -53,6 +53,7 @@ from .errors import Rejected as Rejected
 from .errors import SweeperError as SweeperError
 from .errors import TimedOut as TimedOut
 from .errors import Transient as Transient
+from .errors import UnderHold as UnderHold
 from .errors import Unsupported as Unsupported
 from .fleet.stores import Store as Store
 from .fleet.tables import Tables as Tables

@@ -68,6 +68,10 @@ class Stopped(BaseException):
     """Unwinds a pass that has to stop. Not an `Exception`, so no job swallows it by accident."""
 
 
+class UnderHold(Stopped):
+    """The unit at hand is under a legal hold. A visit goes on with the others."""
+
+
 def describe(error: BaseException) -> str:
     """One bounded line about `error`, free of secrets."""
     text = str(error) if isinstance(error, SweeperError) else f"{type(error).__name__}: {error}"

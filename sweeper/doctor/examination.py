@@ -10,7 +10,7 @@ from sweeper.config.jobs import JobSettings
 from sweeper.config.section import SinkName
 from sweeper.config.urls import DatabaseUrl
 from sweeper.config.worker import load_worker
-from sweeper.doctor import environment, timing
+from sweeper.doctor import environment, legal_holds, timing
 from sweeper.engine.holds.checks import HoldMonitor
 from sweeper.engine.job import Job
 from sweeper.loader import load_jobs
@@ -69,7 +69,10 @@ def _check_config(findings: Findings, config: Path) -> tuple[list[Job], Database
 def _check_job(findings: Findings, job: Job) -> None:
     checkup = Checkup(job, findings)
     with closing(checkup.fleet):
-        if _check_database(findings, checkup) and job.check:
+        if not _check_database(findings, checkup):
+            return
+        legal_holds.check_owners(findings, checkup)
+        if job.check:
             with checkup.trying():
                 job.check(checkup, job.settings)
 

@@ -78,7 +78,9 @@ class Pass:
         self.quarantine = Quarantine(self.job_state)
         self.guard = Guard(self, keeper)
         self.audit = AuditTrail(keeper, self.fleet)
-        self.legal_holds = LegalHolds(job, run, self.fleet, self.stopping, self.audit, self.warn)
+        self.legal_holds = LegalHolds(
+            job, run, self.fleet, self.stopping, self.audit, self.note, self.warn
+        )
 
         self.more = False  # set it when work is left that another pass could do now
         self.advanced = False  # set it for progress that no `Done` field of the report shows

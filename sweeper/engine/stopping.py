@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sweeper.engine.holds import checks
 from sweeper.engine.holds.checks import HoldMonitor, Readings
 from sweeper.engine.lease import LeaseKeeper
-from sweeper.errors import Stopped, describe
+from sweeper.errors import Stopped, UnderHold, describe
 from sweeper.retry import Retry
 from sweeper.state import jobs, leases, legal_holds, pauses, runs
 from sweeper.state.database import StateDown
@@ -125,7 +125,9 @@ class StopController:
             self.stop = stop
 
     def fail(self, error: BaseException) -> None:
-        if isinstance(error, Stopped):
+        if isinstance(error, UnderHold):
+            self.request_stop(Stop("held", str(error), resumable=False))
+        elif isinstance(error, Stopped):
             # With no reason yet, a signal has ended a wait.
             self.request_stop(self.stop or SHUTDOWN)
         elif isinstance(error, LeaseLost):
