@@ -1,4 +1,5 @@
 from .caching import cached_property as cached_property
+from .config.duration import Duration as Duration
 from .config.duration import Period as Period
 from .config.duration import RetentionPeriod as RetentionPeriod
 from .config.fleet import FleetSettings as FleetSettings

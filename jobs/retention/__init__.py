@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from sweeper import (
@@ -16,6 +17,7 @@ from sweeper import (
     Selection,
     Space,
     Store,
+    SweeperError,
     Tally,
     census,
     guarded,
@@ -29,6 +31,8 @@ from .advice import check
 from .archiving import ArchivingRemoval, recover_receipt
 from .batches import InOrder, OldRows
 from .partitions_drop import Drops
+from .period_batches import PeriodBatches
+from .periods import Periods, describe_tenant
 from .ranges import Ranges
 from .reading_ahead import ReadAhead
 from .removal import Removal
@@ -36,14 +40,16 @@ from .restore import Restore
 from .settings import Retained, Settings
 from .sifting import sift
 from .suggestion import suggest
-from .survey import Survey
+from .survey import Survey, count_held
 
 
 class Retention(Change[Store]):
     """Deletes each store's old rows, with their children."""
 
     def __init__(self, sweep: Pass, settings: Settings, report: Retained) -> None:
-        super().__init__(sweep, settings.cutoff(sweep.guard.as_of))
+        self._periods = periods = Periods(sweep, settings) if settings.tenant_retain else None
+        cutoff = periods.latest_cutoff if periods else settings.cutoff(sweep.guard.as_of)
+        super().__init__(sweep, cutoff)
         report.cutoff = self.cutoff
         self._settings = settings
         self._report = report
@@ -57,6 +63,7 @@ class Retention(Change[Store]):
 
     def count(self) -> list[Tally]:
         self._found = census(self.sweep, self.sweep.fleet.stores(), self._survey)
+        self._count_held_stores()
         return _tallies(self.sweep, self._found.all)
 
     def units(self) -> list[Store]:
@@ -89,13 +96,24 @@ class Retention(Change[Store]):
         """The rows that no old row refers to, by the quickest way that suits the table."""
         sweep, dialect = self.sweep, survey.store.database.dialect
         may_overlap = not (self._settings.batch_pause or dialect.writes_are_exclusive)
-        if survey.is_plain and not self._archive:
+        if survey.periods:
+            yield PeriodBatches(sweep, survey, remove)
+        elif survey.is_plain and not self._archive:
             yield Ranges(sweep, survey, remove)
         elif survey.is_plain and may_overlap and isinstance(remove, ArchivingRemoval):
             with ThreadPoolExecutor(1, "read-ahead") as reader:
                 yield ReadAhead(sweep, survey, remove, reader)
         else:
             yield OldRows(sweep, survey, remove)
+
+    def _count_held_stores(self) -> None:
+        """Report the old rows of the stores that a legal hold keeps from being visited."""
+        sweep, report = self.sweep, self._report
+        for store in filter(sweep.legal_holds.bind, sweep.fleet.stores()):
+            if sweep.selects(store) and store.id not in self._found.own and not sweep.stopped:
+                with suppress(SweeperError), sweep.outside_budget():  # it is left alone anyway
+                    held = count_held(sweep, self._settings, store, self.cutoff, self._periods)
+                    report.kept = dict(Counter(report.kept) + Counter(legal_hold=held))
 
     def _survey(self, store: Store) -> Survey:
         sweep, is_own = self.sweep, self.sweep.selects(store)
@@ -106,7 +124,7 @@ class Retention(Change[Store]):
                 recover_receipt(self._archive, entry, store, table)
         keys = [key for name in store.names for key in self._restored.get(name, ())]
         restored = {tuple(map(records.unpack, key)) for key in keys}
-        survey = Survey(sweep, self._settings, store, table, self.cutoff, restored)
+        survey = Survey(sweep, self._settings, store, table, self.cutoff, restored, self._periods)
         if is_own:
             _report_survey(sweep, survey, self._report)
             self._space.watch(store)
@@ -175,4 +193,5 @@ kind = Kind(
     sift=sift,
     check=check,
     suggest=suggest,
+    describe_tenant=describe_tenant,
 )

@@ -9,6 +9,7 @@ from sweeper import Checkup, Descendants, Family, Rows, Store
 
 from .copying import Copier
 from .partitions import check_partitions
+from .periods import listed
 from .referrers import Chains, cascade_refusal
 from .restorable import AVOID_TRIGGER, foreseen, require_restorable
 from .settings import Settings
@@ -24,7 +25,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
         table, database = settings.table_in(store, checkup.fleet.settings), store.database
         with checkup.trying("give the table a primary key or a unique index"):
             require_key(table)
-        table.require(*settings.per)
+        table.require(*settings.per, *filter(None, [settings.tenant_column]))
         time = settings.time_in(table)
         with checkup.trying("correct `children` or `unlink`"):
             family = settings.family(store.tables, table)
@@ -43,6 +44,10 @@ def check(checkup: Checkup, settings: Settings) -> None:
 
     cutoff = settings.cutoff(datetime.now(UTC))
     checkup.each_store(check_store)
+    if settings.tenant_retain:
+        with checkup.trying("correct the `query` of `tenant_retain`"):
+            fix = "give a number of days, an interval or a duration, of at most 100 years"
+            listed(checkup, settings, partial(checkup.warn, mend=fix))
 
 
 def _check_family(checkup: Checkup, settings: Settings, store: Store, family: Family) -> None:

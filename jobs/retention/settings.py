@@ -12,12 +12,14 @@ from sweeper import (
     Count,
     DestructiveTableSettings,
     Done,
+    Duration,
     Family,
     FleetSettings,
     Level,
     Name,
     Report,
     RetentionPeriod,
+    Section,
     SinkName,
     Store,
     Table,
@@ -27,11 +29,20 @@ from sweeper import (
 )
 
 
+class TenantRetain(Section, frozen=True, kw_only=True):
+    """Where each tenant's own period is listed, and what guards against a wrong one."""
+
+    query: Name
+    min: RetentionPeriod = RetentionPeriod.parse("1d")
+    grace: Duration = Duration.parse("3d")
+
+
 class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     age_column: Name | None = None
     age_sql: Name | None = None
     expires_column: Name | None = None
     retain: RetentionPeriod | None = None
+    tenant_retain: TenantRetain | None = None
     where: Name | None = None
     keep_newest: Annotated[int, Meta(ge=1)] | None = None
     per: list[Name] = field(default_factory=list)
@@ -50,6 +61,8 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
             raise ValueError("set exactly one of `age_column`, `age_sql` and `expires_column`")
         if self.retain is None and self.expires_column is None:
             raise ValueError("`retain` is required, unless there is an `expires_column`")
+        if self.tenant_retain:
+            self._check_periods(self.tenant_retain)
         if self.keep_archive and not self.archive:
             raise ValueError("`keep_archive` goes with `archive`")
         if self.per and self.keep_newest is None:
@@ -57,6 +70,14 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
         for key, text in (("where", self.where), ("age_sql", self.age_sql)):
             if not sql.is_balanced(text or ""):
                 raise ValueError(f"the parentheses of `{key}` do not match")
+
+    def _check_periods(self, periods: TenantRetain) -> None:
+        if self.retain is None:
+            raise ValueError("`tenant_retain` needs `retain`, for a tenant whose period is NULL")
+        if self.retain < periods.min:
+            raise ValueError(f"`retain` is under the `min` of `tenant_retain`, {periods.min}")
+        if self.tenantless or (self.database and not self.tenant_column):
+            raise ValueError("`tenant_retain` needs `tenant_column`, to tell whose a row is")
 
     def cutoff(self, as_of: datetime) -> datetime:
         return self.retain.before(as_of) if self.retain else as_of

@@ -24,6 +24,8 @@ from sweeper import (
     sql,
 )
 
+from .by_period import StorePeriods
+from .periods import Periods
 from .referrers import Chains, cascade_refusal
 from .restorable import foreseen, require_restorable
 from .settings import Settings
@@ -44,6 +46,7 @@ class Survey:
         table: Table,
         cutoff: datetime,
         protected: Set[Key],
+        periods: Periods | None,
     ) -> None:
         require_key(table)
         self.store = store
@@ -60,7 +63,12 @@ class Survey:
         self._groups = self._group_columns()
         self.deleter = Deleter(sweep, store, self.family)
         self._covered = Rows.within(sweep, store, table).where(*settings.chosen)
-        old = self._older_than(cutoff)
+        old = loose = self._older_than(cutoff)
+        self.periods = periods and StorePeriods(sweep, periods, self._covered, self._time)
+        if self.periods:
+            self.kept += self.periods.kept()
+            old = old.where(self.periods.is_past(old))
+        self.kept["legal_hold"] += count_held(sweep, settings, store, cutoff, periods)
         self.chains: Chains | None = None
         self.going = self._without_kept(old)
         self.eligible = self.going.count()
@@ -76,11 +84,12 @@ class Survey:
             condition=sa.and_(old.condition, *(~each for each in referenced)),
             order=self._time.stored if indexed else None,
         )
+        self.before_any_cutoff = loose  # for a batch, which adds the periods of its own tenants
 
     @property
     def is_plain(self) -> bool:
         """Whether every candidate may go, and nothing else happens when it does."""
-        is_narrowed = self._protected or self._settings.keep_newest
+        is_narrowed = self._protected or self._settings.keep_newest or self.periods
         return not (is_narrowed or self.family.links or self.deleter.has_triggers)
 
     def narrow(self, batch: Chosen) -> Chosen:
@@ -194,8 +203,10 @@ class Survey:
         return table.dialect.in_query(table, newest)
 
     def _group_columns(self) -> list[sql.Expression]:
-        """In a shared store each scope keeps its own newest, as it would in a store of its own."""
+        """Each tenant and each scope keeps its own newest, as it would in a store of its own."""
         names = list(self._settings.per)
+        if self._settings.tenant_column:
+            names.append(self._settings.tenant_column)
         self._table.require(*names)
         if self._is_shared:
             names.append("scope_id")
@@ -208,6 +219,23 @@ class Survey:
         if self._sweep.plan and time.assumption:
             self._sweep.note(time.assumption)
         return time
+
+
+def count_held(
+    sweep: Pass, settings: Settings, store: Store, cutoff: datetime, periods: Periods | None
+) -> int:
+    """How many of a store's old rows are under a legal hold."""
+    if not sweep.legal_holds.in_force:
+        return 0
+    table = settings.table_in(store, sweep.fleet.settings)
+    time = settings.time_in(table)
+    held = Rows(store.database, table, sweep.legal_holds.rows(store, table), store=store)
+    old = held.where(
+        sweep.scope_filter.on_table(store, table), time.before(cutoff), *settings.chosen
+    )
+    if periods:
+        old = old.where(StorePeriods(sweep, periods, old, time).is_past(old))
+    return old.count()
 
 
 def require_key(table: Table) -> None:

@@ -63,6 +63,12 @@ class Guard:
         """The time to count a cutoff back from. Under an approval it is that of the request."""
         return self._approved.as_of if self._approved else self._sweep.started_at
 
+    def earliest_as_of(self) -> datetime:
+        """The earliest `as_of` that a later pass may have, under a request that is still live."""
+        with self._keeper.state.read() as tx:
+            live = approvals.live(tx, self._sweep.job.name)
+        return min([self.as_of, *(approval.as_of for approval in live)])
+
     @property
     def allowed(self) -> int | None:
         """How many items all shards together may change, once `check` has let the pass go on."""
