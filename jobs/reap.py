@@ -1,6 +1,7 @@
 """Reaps scopes that were archived long ago, and tenants that have long been marked for deletion."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,6 +11,7 @@ from sweeper import (
     Backlog,
     Change,
     Checkup,
+    Count,
     DestructiveSettings,
     Done,
     HookSettings,
@@ -22,10 +24,14 @@ from sweeper import (
     Report,
     RetentionPeriod,
     Rows,
+    Subject,
+    SweeperError,
     Tally,
     Unit,
+    archiving_job,
     as_text,
     guarded,
+    scrub_archive,
     sql,
 )
 
@@ -37,6 +43,7 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
     deleting_after: RetentionPeriod | None = None
     delete_hook: HookSettings | None = None
     abandon: tuple[Name, ...] = ()
+    archives: tuple[Name, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,6 +51,8 @@ class Settings(DestructiveSettings, frozen=True, kw_only=True):
             raise ValueError("set `archived_after` or `deleting_after`, or there is nothing to do")
         if self.tenantless:
             raise ValueError("`tenantless` cannot be set, since all that is reaped is a tenant's")
+        if self.archives and not self.deleting_after:
+            raise ValueError("`archives` goes with `deleting_after`")
 
 
 class ScopeCounts(Report):
@@ -64,6 +73,8 @@ class TenantCounts(Report):
     eligible: Level = None
     reaped: Done = 0
     unknown_age: Level = None
+    archived: Level = None  # their rows and files in `archives`
+    archived_removed: Count = 0
 
 
 class Reaped(Report):
@@ -75,6 +86,8 @@ class Reaped(Report):
 
 def run(sweep: Pass, settings: Settings, report: Reaped) -> None:
     sweep.fleet.directory.scopes.require("status")
+    for name in settings.archives:
+        archiving_job(sweep.job, name)
     counts = report.scopes = ScopeCounts(waiting=0)
     if settings.archived_after:
         counts.cutoff = settings.archived_after.before(sweep.guard.as_of)
@@ -84,7 +97,7 @@ def run(sweep: Pass, settings: Settings, report: Reaped) -> None:
     cutoff = max(part.cutoff for part in (counts, report.tenants) if part and part.cutoff)
     with ScopeReaper(sweep, cutoff, settings, counts) as scopes:
         if report.tenants:
-            scopes.tenants = TenantReaper(scopes, report.tenants)
+            scopes.tenants = TenantReaper(scopes, report.tenants, settings.archives)
             guarded(sweep, scopes, scopes.tenants)
         else:
             guarded(sweep, scopes)
@@ -127,7 +140,7 @@ class TenantReaper(Change[Unit]):
 
     every_shard = True  # so that whichever reaps a tenant's last scope marks it
 
-    def __init__(self, scopes: Reaper, report: TenantCounts) -> None:
+    def __init__(self, scopes: Reaper, report: TenantCounts, archives: Sequence[str]) -> None:
         super().__init__(scopes.sweep, scopes.cutoff)
         assert report.cutoff
         sweep, directory = self.sweep, self.sweep.fleet.directory
@@ -139,6 +152,7 @@ class TenantReaper(Change[Unit]):
             deleting.require_readable(since)
 
         self._scopes, self._report = scopes, report
+        self._archives, self._scrubbing = archives, threading.Lock()
         self._due = deleting.where(since.before(report.cutoff))
         self._units = [unit for unit in _tenants(self._due) if not sweep.legal_holds.bind(unit)]
         self._is_owner = directory.scopes.matches("tenant_id", table, "tenant_id")
@@ -155,7 +169,8 @@ class TenantReaper(Change[Unit]):
     def count(self) -> list[Tally]:
         eligible = sum(self.sweep.selects(unit, any_shard=True) for unit in self._units)
         unreaped = replace(self._due, condition=self._due.table.lacks_status("reaped"))
-        return [Tally("tenants", eligible, unreaped.count, small=10, verb="reap")]
+        detail = f"with all that {' and '.join(self._archives)} archived" if self._archives else ""
+        return [Tally("tenants", eligible, unreaped.count, small=10, detail=detail, verb="reap")]
 
     def units(self) -> list[Unit]:
         return self._units
@@ -164,14 +179,35 @@ class TenantReaper(Change[Unit]):
         sweep, table = self.sweep, self._due.table
         if sweep.plan:
             sweep.note(f"would mark the tenant {unit.tenant_id} after its scopes")
+            self._clear_archives(unit)
             return
         this = self._due.where(table["tenant_id"] == sql.bind(unit.values["key"]))
         its_own = this.where(self._is_owner).select(sa.literal(1)).exists()
         remains = sa.exists().where(self._is_owner, self._unreaped)
         empty = this.where(~remains.correlate(table.sql))
         # In this order, or another shard could claim a scope between the two queries.
-        if empty.count() and not sweep.fleet.directory.has(its_own, self._scopes.unfinished):
+        if not empty.count() or sweep.fleet.directory.has(its_own, self._scopes.unfinished):
+            return
+        if sweep.guard.covers(unit) and sweep.guard.left("tenants") and self._clear_archives(unit):
             yield OneByOne(sweep, "tenants", [empty], self._mark, lambda row: row.count() > 0)
+
+    def _clear_archives(self, unit: Unit) -> bool:
+        """Remove the tenant from the archives, or in a plan count it. Return whether it is gone."""
+        sweep, problems, left = self.sweep, [], 0
+        for job in self._archives:
+            with self._scrubbing:  # one at a time, since each stops the budget's clock
+                traces = scrub_archive(sweep, job, Subject(tenant_id=unit.tenant_id))
+                self._report.add("archived", traces.items)
+                self._report.add("archived_removed", traces.items - traces.left)
+            if traces.held:
+                sweep.note(f"a legal hold keeps some of {unit.id} in the archive of {job}")
+            for copies in traces.unreached:
+                sweep.note(f"out of reach: {copies}")
+            problems += traces.problems
+            left += traces.left
+        if problems:
+            raise SweeperError(f"its archives cannot all be removed: {problems[0]}")
+        return not left
 
     def _mark(self, row: Rows) -> bool:
         table = row.table
@@ -191,6 +227,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
     directory = checkup.fleet.directory
     database, scopes = directory.database, directory.scopes
     scopes.require("status")
+    for name in settings.archives:
+        archiving_job(checkup.job, name)
     checkup.may_remove(sa.true(), settings.delete_hook)
     if settings.archived_after:
         scopes.require("archived_at")

@@ -81,6 +81,8 @@ from .streams import readable as readable
 from .toolkit.accounting import RowAudit as RowAudit
 from .toolkit.archive.catalog import Damaged as Damaged
 from .toolkit.archive.expiry import Expiry as Expiry
+from .toolkit.archive.places import Place as Place
+from .toolkit.archive.places import owner_labels as owner_labels
 from .toolkit.archive.protection import protect as protect
 from .toolkit.archive.protection import protected as protected
 from .toolkit.archive.restoring import Restored as Restored
@@ -89,7 +91,6 @@ from .toolkit.archive.scrubbing import Traces as Traces
 from .toolkit.archive.scrubbing import archiving_job as archiving_job
 from .toolkit.archive.scrubbing import scrub_archive as scrub_archive
 from .toolkit.archive.scrubbing import search_archive as search_archive
-from .toolkit.archive.subjects import Place as Place
 from .toolkit.archive.subjects import Sifted as Sifted
 from .toolkit.archive.subjects import Subject as Subject
 from .toolkit.archive.subjects import Wanted as Wanted

@@ -26,7 +26,7 @@ from sweeper import (
     cached_property,
 )
 
-from . import layouts, records
+from . import layouts, records, sifting
 from .copying import Copier, Copy, checksum
 from .live import compare
 from .records import Header
@@ -162,13 +162,14 @@ class ArchivingRemoval(Removal):
             overflow=copy.overflow,
         )
         header.sweeper_archive = records.version(header, copy.records.values())
+        owners = sifting.labels(header, copy.records.values(), self._sweep.job.tenant_column)
         put = partial(
             self._archive.store,
             suffix=records.SUFFIX,
             items=header.rows,
             store=header.store,
             scope_id=store.scope_id,
-            labels={"@table": str(root)},
+            labels={"@table": str(root)} | owners,
         )
         data = records.compress([header, *copy.records.values()])
         if copy.spool is None:

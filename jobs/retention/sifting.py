@@ -4,8 +4,9 @@ A row that holds a subject goes with its whole family. From another's family go 
 references that hold one, and the children that refer to those. No more than a line is in memory.
 """
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import IO
 
@@ -20,6 +21,7 @@ from sweeper import (
     as_text,
     cached_property,
     large_objects,
+    owner_labels,
 )
 
 from . import records
@@ -28,6 +30,14 @@ from .settings import Settings
 
 Read = Callable[[], Iterator[bytes]]
 Pairs = tuple[tuple[str, str], ...]  # each of a child's columns, with its parent's
+
+
+def labels(header: Header, rows: Iterable[Record], tenant: str | None) -> dict[str, str]:
+    """The labels that say whose rows a new object holds, where its scope alone does not."""
+    tenant = tenant_column(header, tenant)
+    if not tenant and (header.scope_id or not header.scope_column):
+        return {}
+    return owner_labels(place_of(header, tenant, record.row) for record in rows)
 
 
 def sift(sweep: Pass, settings: Settings, read: Read, wanted: Wanted) -> Sifted:
@@ -43,23 +53,22 @@ class _Sieve:
         self._header: Header = next(lines)
         self._unread: Iterator[Record] | None = lines
         header, root = self._header, self._header.table
-        tenants = [settings.tenant_column or "", *wanted.tenant_columns]
-        self._tenant = next((c for t in tenants for c in root.columns if _same(c, t)), None)
+        self._tenant = tenant_column(header, settings.tenant_column, *wanted.tenant_columns)
         self._own = self._columns(root)
         self._parts = {name: self._columns(each) for name, each in header.children.items()}
         self._references = {name: self._columns(each) for name, each in header.unlinked.items()}
         self._result = Sifted(header.rows, self._write)
-        self._places: list[Place] = []  # of each row
-        self._dropped: set[tuple[str, bytes]] = set()  # children, by table and identity
-        self._referred: set[tuple[str, Pairs, bytes]] = set()  # what their own children hold
+        self._places = self._result.places
+        self._shared: set[bytes] = set()  # digests of the children that go, if others may list them
+        self._referred: set[tuple[str, Pairs, bytes]] = set()  # what refers to those that go
         self._has_lost_parts = False
 
     def sifted(self) -> Sifted:
         header, result = self._header, self._result
         self._survey()
         known = 0
-        while known < len(self._dropped):  # an earlier line may share or refer to one of them
-            known = len(self._dropped)
+        while known < (now := len(self._shared) + len(self._referred)):
+            known = now  # an earlier line may share or refer to one of those children
             self._survey()
         has_column = any(
             name.lower() in self._wanted.columns
@@ -111,9 +120,8 @@ class _Sieve:
                 self._has_lost_parts = True
 
     def _judge(self, n: int, row: Values) -> None:
-        header, layout = self._header, self._header.table
-        scope = header.scope_id or _text(row, header.scope_column)
-        self._places.append(place := Place(header.store, _text(row, self._tenant), scope))
+        layout = self._header.table
+        self._places.append(place := place_of(self._header, self._tenant, row))
         is_owned = self._wanted.owns(place)
         if is_owned or self._holds(place, row, self._own):
             self._result.gone.add(n)
@@ -124,7 +132,7 @@ class _Sieve:
         """A child that is also listed under another's row could not go back without this one."""
         for name, rows in record.children.items():
             if self._header.children[name].is_shared:
-                self._dropped.update((name, records.encode(row)) for row in rows)
+                self._shared.update(_digest(name, row) for row in rows)
 
     def _strip(self, place: Place, record: Record) -> int:
         """Take the subjects out of a line that stays, and return how many rows that was."""
@@ -147,13 +155,12 @@ class _Sieve:
 
     def _goes(self, place: Place, name: str, row: Values) -> bool:
         if self._holds(place, row, self._parts[name]) or self._is_orphan(name, row):
-            self._dropped.add((name, records.encode(row)))
             for child, pairs in self._links.get(name, ()):
                 values = [row.get(theirs) for _, theirs in pairs]
                 if None not in values:
                     self._referred.add((child, pairs, _identity(values)))
             return True
-        return bool(self._dropped) and (name, records.encode(row)) in self._dropped
+        return bool(self._shared) and _digest(name, row) in self._shared
 
     def _is_orphan(self, name: str, row: Values) -> bool:
         """Whether the row refers to a child that goes."""
@@ -218,13 +225,24 @@ class _Sieve:
                     yield from large_objects.numbers(row.get(name), plain_type)
 
 
-def _same(name: str, other: str) -> bool:
-    return name.lower() == other.lower()
+def tenant_column(header: Header, *names: str | None) -> str | None:
+    """The first of these columns that the object's table has, as it spells it."""
+    columns = {name.lower(): name for name in header.table.columns}
+    return next((columns[n.lower()] for n in names if n and n.lower() in columns), None)
+
+
+def place_of(header: Header, tenant: str | None, row: Values) -> Place:
+    scope = header.scope_id or _text(row, header.scope_column)
+    return Place(header.store, _text(row, tenant), scope)
 
 
 def _text(row: Values, column: str | None) -> str | None:
     value = records.unpack(row.get(column)) if column else None
     return None if value is None else as_text(value)
+
+
+def _digest(table: str, row: Values) -> bytes:
+    return hashlib.sha256(records.encode([table, row])).digest()
 
 
 def _identity(values: list[records.Value]) -> bytes:

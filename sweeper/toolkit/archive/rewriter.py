@@ -8,7 +8,7 @@ content, so a pass that repeats the work after a crash writes the same object an
 
 import re
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -23,6 +23,7 @@ from sweeper.toolkit.archive.catalog import (
     expired_among,
     manifest_name,
 )
+from sweeper.toolkit.archive.places import LABEL, owner_labels
 from sweeper.toolkit.archive.restoring import Selection
 from sweeper.toolkit.archive.subjects import Sifted
 from sweeper.toolkit.archive.writer import Archive, measure
@@ -75,6 +76,8 @@ class Rewriter(Archive):
 
     def _put_successor(self, old: Entry, sifted: Sifted) -> Entry:
         items, kept = sifted.items - len(sifted.gone), sifted.renumbered(old.kept)
+        labels = {name: text for name, text in old.labels.items() if name != LABEL}
+        labels |= owner_labels(p for n, p in enumerate(sifted.places) if n not in sifted.gone)
         with tempfile.NamedTemporaryFile() as file:
             sifted.write(file)
             file.flush()
@@ -82,6 +85,7 @@ class Rewriter(Archive):
             new = msgspec.structs.replace(
                 old,
                 name=_successor(old.name, sha256),
+                labels=labels,
                 items=items,
                 size=size,
                 sha256=sha256,
@@ -106,19 +110,15 @@ class Rewriter(Archive):
         if not self.sink.has(name):
             return
         manifest = self.read_manifest(name)
-        others = _without(manifest.objects, {old.name, new.name} if new else {old.name})
         if all(each.name != old.name for each in manifest.objects):
             return
+        others = [e for e in manifest.objects if e.name not in (old.name, new and new.name)]
         if new:
             others.append(ListedObject(new.name, new.items, new.size, new.sha256))
         manifest.objects = sorted(others, key=lambda each: each.name)
         self.sink.delete(name)
         if others:
             self.sink.put(name, msgspec.json.encode(manifest))
-
-
-def _without(objects: list[ListedObject], names: Collection[str]) -> list[ListedObject]:
-    return [each for each in objects if each.name not in names]
 
 
 def _successor(name: str, sha256: str) -> str:

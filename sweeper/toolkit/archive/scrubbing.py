@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
@@ -20,9 +20,10 @@ from sweeper.sinks import MissingObject
 from sweeper.state.archives import Entry
 from sweeper.state.audit import Line
 from sweeper.toolkit.archive.catalog import Damaged
+from sweeper.toolkit.archive.places import Place, places_in
 from sweeper.toolkit.archive.protection import unprotect
 from sweeper.toolkit.archive.rewriter import Rewriter
-from sweeper.toolkit.archive.subjects import Place, Sifted, Subject, Tombstone, Wanted, hashed
+from sweeper.toolkit.archive.subjects import Sifted, Subject, Tombstone, Wanted, hashed
 from sweeper.toolkit.archive.tombstones import Tombstones
 
 
@@ -90,7 +91,7 @@ class _Scrub:
         archive, traces = self._archive, self._traces
         for entry in archive.every_entry():
             self._sweep.checkpoint()
-            if self._tombstone.includes(Place(entry.store or "", None, entry.scope_id)):
+            if any(map(self._tombstone.includes, places_in(entry))):
                 with self._failing_alone(entry):
                     self._visit(entry)
         if self._removes:
@@ -124,23 +125,32 @@ class _Scrub:
     def _sift(self, entry: Entry) -> tuple[Sifted | None, Counter[Place]]:
         """What the object holds of the subject. With no `Sifted`, it goes whole if at all."""
         job, place = self._view.job, Place(entry.store or "", None, entry.scope_id)
-        whole = Counter({place: entry.items or 1})
         read = partial(self._archive.read, entry)
         if job.sift is None:
-            if entry.store is None and job.unpack:  # it has no receipt, and the state is lost
-                place = Place("", None, next(iter(job.unpack(read()))).get("scope_id"))
-            if place.scope_id is None:
-                self._add_problem(entry, "it does not say whose it is")
-            return None, Counter({place: entry.items or 1} if self._wanted.owns(place) else {})
+            return None, self._as_a_whole(entry)
         try:
             sifted = job.sift(self._view, job.settings, read, self._wanted)
         except (Damaged, MissingObject) as error:
             if isinstance(error, MissingObject) and not entry.verified:  # it was never written
                 return None, Counter()
             if entry.is_void or (isinstance(error, Damaged) and self._wanted.owns(place)):
-                return None, whole  # nobody else has anything to lose in it
+                # Nobody else has anything to lose in it.
+                return None, Counter({place: entry.items or 1})
             raise
         return sifted, sifted.found
+
+    def _as_a_whole(self, entry: Entry) -> Counter[Place]:
+        """An object that cannot be rewritten is the subject's if its scope is."""
+        archive, scope = self._archive, entry.scope_id
+        if entry.store is None and archive.job.unpack:  # it has no receipt, and the state is lost
+            scope = next(iter(archive.job.unpack(archive.read(entry)))).get("scope_id")
+        if scope is None:
+            self._add_problem(entry, "it does not say whose it is")
+        if not self._wanted.owns(place := Place("", None, scope)):
+            return Counter()
+        if not (entry.is_void or archive.sink.has(entry.name)):  # as if a volume is not mounted
+            raise MissingObject(f"it is missing from {archive.sink}")
+        return Counter({place: entry.items or 1})
 
     def _remove(self, entry: Entry, sifted: Sifted | None, found: Counter[Place]) -> bool:
         sweep, lines = self._sweep, Counter[Line]()
@@ -183,15 +193,19 @@ class _Scrub:
         store = subject.store
         salt = next((each.salt for each in self._tombstones.all.values()), secrets.token_hex(16))
         scope = subject.scope_id or (store and store.scope_id)
+
+        def hashes(ids: Iterable[object] | None) -> list[str] | None:
+            return None if ids is None else sorted({hashed(salt, id) for id in ids})
+
         return Tombstone(
             until=self._sweep.now(),
             salt=salt,
-            hashes=sorted({hashed(salt, value) for value in subject.values if value is not None}),
+            hashes=hashes(value for value in subject.values if value is not None) or [],
             columns=sorted(name.lower() for name in subject.columns),
             table=subject.table,
-            stores=sorted(store.names) if store and not store.sole else None,
-            tenant_id=subject.tenant_id,
-            scopes=[scope] if scope else self._scopes_of(subject.tenant_id),
+            stores=hashes(store.names if store and not store.sole else None),
+            tenants=hashes([subject.tenant_id] if subject.tenant_id else None),
+            scopes=hashes([scope] if scope else self._scopes_of(subject.tenant_id)),
             tenant_column=self._sweep.job.tenant_column,
         )
 

@@ -6,12 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import IO, Any, NamedTuple
+from functools import lru_cache
+from typing import IO, Any, Literal
 
 import msgspec
 
 from sweeper.fleet.stores import Store
 from sweeper.fleet.units import as_text
+from sweeper.toolkit.archive.places import Place
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
@@ -29,36 +31,25 @@ class Subject:
     scope_id: str | None = None
 
 
-class Place(NamedTuple):
-    """Where an archived item was, and whose, as far as its object says."""
-
-    store: str
-    tenant_id: str | None
-    scope_id: str | None
-
-
 class Tombstone(msgspec.Struct, frozen=True, kw_only=True):
-    """A subject with its values hashed. It applies only to what was archived by `until`."""
+    """A subject with its values and ids hashed. It applies only to what was archived by `until`."""
 
-    sweeper_tombstone: int = 1
+    sweeper_tombstone: Literal[1] = 1
     until: datetime
     salt: str
     hashes: list[str]
     columns: list[str]
     table: str | None
     stores: list[str] | None
-    tenant_id: str | None
+    tenants: list[str] | None
     scopes: list[str] | None
     tenant_column: str | None
 
     def includes(self, place: Place) -> bool:
-        """Whether the subject's key, found there, is the subject's and not a namesake's."""
-        limits = (
-            (place.store, self.stores),
-            (place.tenant_id, [self.tenant_id] if self.tenant_id else None),
-            (place.scope_id, self.scopes),
-        )
-        return all(not id or ids is None or id_text(id) in map(id_text, ids) for id, ids in limits)
+        """Whether the subject may be there. Elsewhere, its key is a namesake's."""
+        limits = zip(place, (self.stores, self.tenants, self.scopes), strict=True)
+        matches = [_hashed_id(self.salt, id) in ids for id, ids in limits if id and ids is not None]
+        return all(matches) if self.columns else any(matches) or not matches
 
 
 class Wanted:
@@ -68,21 +59,20 @@ class Wanted:
         self.columns = {name for each in tombstones for name in each.columns}  # in lower case
         self.tables = {each.table for each in tombstones if each.table}
         self.tenant_columns = sorted({t.tenant_column for t in tombstones if t.tenant_column})
-        self._salts = {each.salt for each in tombstones if each.hashes}
+        self._salts = {each.salt for each in tombstones}
         self._by_hash: dict[str, list[Tombstone]] = defaultdict(list)
         for each in tombstones:
             for digest in each.hashes:
                 self._by_hash[digest].append(each)
         owners = [each for each in tombstones if not each.columns]
-        self._tenants = {id_text(each.tenant_id) for each in owners}
-        self._scopes = {id_text(id) for each in owners for id in each.scopes or ()}
+        self._tenants = {id for each in owners for id in each.tenants or ()}
+        self._scopes = {id for each in owners for id in each.scopes or ()}
 
     def owns(self, place: Place) -> bool:
         """Whether all that was there is wanted."""
-        _, tenant, scope = place
-        return bool(self._tenants) and (
-            (tenant is not None and id_text(tenant) in self._tenants)
-            or (scope is not None and id_text(scope) in self._scopes)
+        owners = (place.tenant_id, self._tenants), (place.scope_id, self._scopes)
+        return any(
+            _hashed_id(salt, id) in ids for id, ids in owners if id and ids for salt in self._salts
         )
 
     def has(self, place: Place, column: str, value: object, key_of: str | None = None) -> bool:
@@ -101,6 +91,7 @@ class Sifted:
 
     items: int
     write: Callable[[IO[bytes]], None]  # the same items must always give the same bytes
+    places: list[Place] = field(default_factory=list)  # of each item
     gone: set[int] = field(default_factory=set)  # the positions of the items that go whole
     found: Counter[Place] = field(default_factory=Counter)  # those, and parts of the others
     keys: list[Any] = field(default_factory=list)  # as given to `protect`, if they hold a subject
@@ -113,11 +104,14 @@ class Sifted:
 
 
 def hashed(salt: str, value: object) -> str:
-    text = id_text(value).encode()
+    text = _spelled(value).encode()
     return hashlib.blake2b(text, key=salt.encode(), digest_size=16).hexdigest()
 
 
-def id_text(value: object) -> str:
+_hashed_id = lru_cache(4096)(hashed)
+
+
+def _spelled(value: object) -> str:
     """One spelling of an id, whichever type of column holds it."""
     text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
     return text.replace("-", "").lower() if len(text) >= 32 and _UUID.fullmatch(text) else text

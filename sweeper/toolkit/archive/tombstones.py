@@ -17,6 +17,7 @@ from sweeper.sinks.base import CHUNK
 from sweeper.state import archives
 from sweeper.state.archives import Entry
 from sweeper.toolkit.archive.catalog import Catalog, Damaged
+from sweeper.toolkit.archive.places import places_in
 from sweeper.toolkit.archive.subjects import Tombstone, Wanted
 
 Read = Callable[[], Iterator[bytes]]
@@ -56,7 +57,12 @@ class Tombstones:
     def applied(self, entry: Entry) -> Iterator[tuple[Read, list[int]]]:
         """How to read the object without its erased items, and the positions of those `kept`."""
         sweep, read = self._sweep, partial(self._catalog.read, entry)
-        later = [each for each in self.all.values() if entry.archived_at <= each.until]
+        places = places_in(entry)
+        later = [
+            each
+            for each in self.all.values()
+            if entry.archived_at <= each.until and any(map(each.includes, places))
+        ]
         sifted = None
         if later and sweep.job.sift:
             sifted = sweep.job.sift(sweep, sweep.job.settings, read, Wanted(later))
