@@ -17,6 +17,7 @@ import typer
 from sweeper.cli import (
     approvals,
     archive,
+    audit,
     inspect,
     legal_holds,
     lineage,
@@ -24,6 +25,7 @@ from sweeper.cli import (
     running,
     setup,
     steering,
+    tenants,
 )
 from sweeper.cli.options import Command
 from sweeper.errors import Mistake, SweeperError
@@ -79,6 +81,8 @@ for command in (
     inspect.failing,
     inspect.deliveries,
     inspect.incidents,
+    audit.audit,
+    tenants.tenant,
     approvals.approvals,
     approvals.approve,
     approvals.reject,

@@ -1,7 +1,9 @@
-"""The commands on what a job has archived: `list`, `verify` and `restore`."""
+"""The commands on what a job has archived: to list, verify, restore and forget it."""
 
+import json
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +18,7 @@ from sweeper.cli.options import (
     JobName,
     Json,
     ScopeId,
+    connect,
     database_url,
     not_empty,
     open_session,
@@ -24,11 +27,13 @@ from sweeper.cli.options import (
 from sweeper.cli.running import display
 from sweeper.errors import Mistake
 from sweeper.plain import instant
+from sweeper.worker.signals import shutdown_on_signal
 
 if TYPE_CHECKING:
-    from sweeper.service.archives import Audit, Entry, Selection
+    from sweeper.service.archives import Audit, Entry, Protection, Selection
 
 _PAGE = 50
+_SHOWN_KEYS = 5
 
 app = typer.Typer(
     help="What was archived, and putting it back.\n\nExample: sweeper archive list old-exports",
@@ -139,6 +144,47 @@ def restore(
     raise typer.Exit(views.exit_code(summary.outcome))
 
 
+@app.command(cls=Command)
+def forget(
+    job: JobName,
+    missing: Annotated[bool, typer.Option("--missing", help="Every object that is gone.")] = False,
+    run: OfRun = None,
+    keys: Keys = None,
+    scope: ScopeId = None,
+    since: Since = None,
+    until: Until = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List, and change nothing.")] = False,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Stop expecting objects that are gone for good. It deletes no object.
+
+    Example: sweeper archive forget old-exports --missing --dry-run
+    """
+    selection = _selection(run, keys, scope, since, until)
+    with open_session(config) as session, shutdown_on_signal() as shutdown:
+        done = service.archives.forget(session, job, selection, missing, dry_run, shutdown)
+    output.show(done, as_json, views.show_run)
+    raise typer.Exit(views.exit_code(done.outcome))
+
+
+@app.command(cls=Command)
+def protected(
+    job: JobName,
+    clear: Annotated[bool, typer.Option("--clear", help="Let the job take them again.")] = False,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """List what restores have shielded from the job, and until when.
+
+    Example: sweeper archive protected old-exports
+    """
+    with connect(config) as session:
+        operation = service.archives.clear_protected if clear else service.archives.protected
+        found = operation(session, job)
+    output.show(found, as_json, partial(_show_protections, cleared=clear))
+
+
 def _selection(
     run: str | None, keys: list[str] | None, scope: str | None, since: str | None, until: str | None
 ) -> "Selection":
@@ -177,3 +223,18 @@ def _show_audit(audit: "Audit") -> None:
         f"{audit.verified} objects and {audit.manifests} manifests verified,"
         f" {audit.error_count} damaged or missing"
     )
+
+
+def _show_protections(found: list["Protection"], cleared: bool) -> None:
+    rows = [
+        (each.store or None, instant(each.until), len(each.keys), _keys(each)) for each in found
+    ]
+    if rows:
+        output.table(["store", "until", "items", "keys"], rows)
+    count = sum(len(each.keys) for each in found)
+    output.say(f"{count} items are {'no longer ' if cleared else ''}protected")
+
+
+def _keys(protection: "Protection") -> str:
+    shown = [json.dumps(key, ensure_ascii=False) for key in protection.keys[:_SHOWN_KEYS]]
+    return " ".join(shown + ["…"] * (len(protection.keys) > _SHOWN_KEYS))

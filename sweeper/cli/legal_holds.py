@@ -1,7 +1,7 @@
-"""The commands for legal holds: `legal-hold add` and `release`."""
+"""The commands for legal holds: `legal-hold add`, `list` and `release`."""
 
-from datetime import timedelta
-from typing import Annotated
+import time
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,13 @@ from sweeper.cli.options import (
     connect,
     open_session,
 )
+from sweeper.errors import SweeperError
+from sweeper.plain import instant
+
+if TYPE_CHECKING:
+    from sweeper.service.legal_holds import LegalHold, Placed
+
+_POLL_SECONDS = 0.1
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -40,8 +47,32 @@ def add(
     """
     with open_session(config) as session:
         hold = service.legal_holds.add(session, tenant, scope, reason)
-        service.legal_holds.wait_until_obeyed(session, timedelta.max)
+        output.aside(f"{hold} is stored in {session.state}")
+        for warning in hold.warnings:
+            output.aside(f"warning: {warning}")
+        hold = _wait(session, hold)
+    if not hold.binding:
+        if as_json:
+            output.show(hold, as_json, "")
+        raise SweeperError(
+            f"the hold is stored, but an older release ignores it: {', '.join(hold.ignored_by)}."
+            " Stop or upgrade that, and repeat this command"
+        )
     output.show(hold, as_json, f"{hold} is in force")
+
+
+@app.command("list", cls=Command)
+def list_(
+    everything: Annotated[bool, typer.Option("--all", help="The released ones too.")] = False,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """List the holds in force, with who placed each, when and why.
+
+    Example: sweeper legal-hold list --all
+    """
+    with connect(config) as session:
+        output.show(service.legal_holds.history(session, everything), as_json, _show_holds)
 
 
 @app.command(cls=Command)
@@ -58,3 +89,29 @@ def release(
     with connect(config) as session:
         hold = service.legal_holds.release(session, hold_id, reason)
     output.show(hold, as_json, f"{hold} is released")
+
+
+def show_hold(hold: "LegalHold") -> None:
+    output.say(f"{hold}: {'released' if hold.released_at else 'in force'}")
+    output.say(f"  placed {instant(hold.placed_at)} by {hold.placed_by}: {hold.reason}")
+    if hold.released_at:
+        why = f": {hold.release_reason}" if hold.release_reason else ""
+        output.say(f"  released {instant(hold.released_at)} by {hold.released_by}{why}")
+
+
+def _show_holds(holds: list["LegalHold"]) -> None:
+    for hold in holds:
+        show_hold(hold)
+    output.say(f"{sum(not hold.released_at for hold in holds)} in force")
+
+
+def _wait(session: "service.Session", hold: "Placed") -> "Placed":
+    """Wait for the batches under way, and say which they are. An older release ends the wait."""
+    batches = service.legal_holds.open_batches(session)
+    while True:
+        told, hold = hold.waiting_for, service.legal_holds.progress(session, hold, batches)
+        if hold.binding or hold.ignored_by:
+            return hold
+        if hold.waiting_for != told:
+            output.aside(f"waiting for the batches under way in run {', '.join(hold.waiting_for)}")
+        time.sleep(_POLL_SECONDS)

@@ -85,6 +85,7 @@ def show_status(view: Overview) -> None:
         ],
     )
     remarks = [str(pause) for pause in view.pauses]
+    remarks += [f"{hold}, by {hold.placed_by}: {hold.reason}" for hold in view.legal_holds]
     remarks += [f"{job.job}: {remark}" for job in view.jobs for remark in _remarks(job, view)]
     if remarks:
         say()

@@ -128,7 +128,7 @@ class Runner:
             return self._announce(Finished(run))
 
     def _try_by_hand(self, job: Job, request: Request, wait: bool) -> Finished | None:
-        readings = Readings() if request.trigger == "restore" else self._monitor_of(job).read()
+        readings = Readings() if request.trigger in runs.MENDING else self._monitor_of(job).read()
         with self._claiming(job.name) as tx:
             run = request.run(job.record(), tx.now)
             run, lease = self._admit(tx, job, run, readings, wait)

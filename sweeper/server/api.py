@@ -8,7 +8,7 @@ import anyio
 import msgspec
 
 from sweeper.config.duration import period
-from sweeper.server import openapi, schemas, webhooks
+from sweeper.server import archives, openapi, schemas, tenants, webhooks
 from sweeper.server.routing import ApiRoute, Call, require_api
 from sweeper.server.schemas import KeyHeader, Remarks, WaitQuery
 from sweeper.service import approvals, incidents, requests, runs, status, steering
@@ -150,5 +150,7 @@ ENDPOINTS = [
     ApiRoute("POST", "/api/approvals/{approval_id}/reject", reject, "operator", (200, 409)),
     ApiRoute("POST", "/api/pause", pause, "operator"),
     ApiRoute("POST", "/api/resume", resume, "operator"),
+    *tenants.ENDPOINTS,
+    *archives.ENDPOINTS,
     ApiRoute("POST", "/hooks/{name}", webhooks.deliver, None, (200, 202)),
 ]

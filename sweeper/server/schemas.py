@@ -15,6 +15,7 @@ LONGEST_WAIT = Duration(minutes=5)
 
 Id = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
 Limit = Annotated[int, Meta(ge=1, le=1000)]
+Moment = Annotated[datetime, Meta(tz=True)]
 Time = Annotated[str, Meta(max_length=50, description="A duration, such as 30s or 2h.")]
 
 
@@ -43,7 +44,7 @@ class WaitQuery(Input):
 class RunQuery(Input):
     job: Id | None = None
     outcome: Outcome | None = None
-    since: Annotated[datetime, Meta(tz=True)] | None = None
+    since: Moment | None = None
     before: Id | None = None
     limit: Limit = 50
 

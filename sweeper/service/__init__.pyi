@@ -1,5 +1,6 @@
 from . import approvals as approvals
 from . import archives as archives
+from . import audit as audit
 from . import check as check
 from . import incidents as incidents
 from . import legal_holds as legal_holds
@@ -10,5 +11,6 @@ from . import runs as runs
 from . import setup as setup
 from . import status as status
 from . import steering as steering
+from . import tenants as tenants
 from . import worker as worker
 from .session import Session as Session

@@ -1,4 +1,4 @@
-"""Listing, verifying and restoring what a job has archived."""
+"""Listing, verifying, restoring and forgetting what a job has archived."""
 
 import re
 from collections.abc import Iterator
@@ -7,14 +7,20 @@ from threading import Event
 from sweeper import service
 from sweeper.engine.job import Job
 from sweeper.engine.requests import Request
+from sweeper.engine.runner import Runner
 from sweeper.errors import Mistake, SweeperError
 from sweeper.loader import choose, load_jobs
 from sweeper.retry import Retry
 from sweeper.service.session import Session
+from sweeper.state import incidents
 from sweeper.state.archives import Entry as Entry
-from sweeper.toolkit.archive import audit
+from sweeper.state.runs import Run
+from sweeper.telemetry.logs import RunLog
+from sweeper.toolkit.archive import audit, protection
 from sweeper.toolkit.archive.audit import Audit as Audit
 from sweeper.toolkit.archive.catalog import Catalog
+from sweeper.toolkit.archive.forgetting import forgetting
+from sweeper.toolkit.archive.protection import Protection as Protection
 from sweeper.toolkit.archive.restoring import Selection as Selection
 from sweeper.toolkit.archive.restoring import restoring
 
@@ -52,6 +58,40 @@ def restore(
     request = Request(trigger="restore", actor=session.actor, plan=plan)
     restorer = restoring(_archiving_job(session, job), selection)
     return service.manual.run_jobs(session, [restorer], request, display, wait=True)
+
+
+def forget(
+    session: Session, job: str, selection: Selection, missing: bool, plan: bool, shutdown: Event
+) -> Run:
+    """Stop expecting the selected objects that are gone, in a pass that waits for the lease.
+
+    If the job has an incident about its archive, the whole is then verified, which may end it.
+    """
+    if not missing and selection == Selection():
+        raise Mistake("say what to forget: --missing, or --run, --key, --scope, --since or --until")
+    request = Request(trigger="forget", actor=session.actor, plan=plan)
+    forgetter = forgetting(_archiving_job(session, job), selection)
+    session.require_state()
+    runner = Runner(session.state, shutdown, [RunLog()] if session.interface == "api" else [])
+    (finished,) = runner.run_by_hand(forgetter, request, wait=True, until_done=False)
+    with session.read() as tx:
+        has_incident = bool(incidents.current(tx, job, "verification"))
+    run = finished.run
+    if has_incident and run.outcome == "ok" and (left := verify(session, job, Selection()).errors):
+        run.warnings.append(f"the incident stays open: {left[0].error}")
+    return run
+
+
+def protected(session: Session, job: str) -> list[Protection]:
+    """What restores have shielded from the job."""
+    with session.read(job) as tx:
+        return protection.in_force(tx, job)
+
+
+def clear_protected(session: Session, job: str) -> list[Protection]:
+    """Let the job's next pass take restored items again. Return the protections that it ends."""
+    with session.write(job) as tx:
+        return protection.clear(tx, job)
 
 
 def _archiving_job(session: Session, name: str) -> Job:

@@ -52,10 +52,16 @@ def live(tx: Tx, job: str | None = None) -> list[Lease]:
     return [lease for lease in held(tx, job) if lease.expires_at > tx.now]
 
 
+def ignoring_legal_holds(tx: Tx) -> list[Lease]:
+    """The live leases that a release with no legal holds has taken."""
+    older = leases.select().where(leases.c.bound_generation.is_distinct_from(leases.c.generation))
+    return tx.all(older.where(leases.c.run_id.is_not(None), leases.c.expires_at > tx.now), Lease)
+
+
 def take(tx: Tx, job: str, shard: Shard, run_id: str, term: timedelta) -> Lease:
     last = tx.scalar(sa.select(leases.c.generation).where(matching(leases, **shard.key(job))))
     lease = Lease(job, shard.of, shard.number, (last or 0) + 1, run_id, tx.now + term)
-    tx.put(leases, [msgspec.structs.asdict(lease)])
+    tx.put(leases, [msgspec.structs.asdict(lease) | {"bound_generation": lease.generation}])
     return lease
 
 

@@ -32,6 +32,18 @@ def put(tx: Tx, hold: LegalHold) -> None:
     tx.put(legal_holds, [msgspec.structs.asdict(hold)])
 
 
+def relate(tx: Tx, hold: LegalHold) -> None:
+    """Store its `related` alone, so as not to undo a release."""
+    tx.execute(legal_holds.update().where(legal_holds.c.id == hold.id).values(related=hold.related))
+
+
+def release(tx: Tx, id: str, actor: str, reason: str | None) -> LegalHold | None:
+    """Release the hold and return it, if it is in force."""
+    this = legal_holds.update().where(legal_holds.c.id == id, legal_holds.c.released_at.is_(None))
+    ending = this.values(released_by=actor, released_at=tx.now, release_reason=reason)
+    return tx.first(ending.returning(legal_holds), LegalHold)
+
+
 def every(tx: Tx) -> list[LegalHold]:
     """All that were ever placed, oldest first."""
     return tx.all(legal_holds.select().order_by(legal_holds.c.id), LegalHold)

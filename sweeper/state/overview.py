@@ -13,6 +13,7 @@ from sweeper.state import (
     holds,
     incidents,
     jobs,
+    legal_holds,
     notifications,
     pauses,
     quarantine,
@@ -25,6 +26,7 @@ from sweeper.state.approvals import Approval
 from sweeper.state.database import State, Tx
 from sweeper.state.holds import Hold
 from sweeper.state.incidents import Incident
+from sweeper.state.legal_holds import LegalHold
 
 _OfJob = TypeVar("_OfJob", runs.Run, Approval, Incident)
 
@@ -64,15 +66,15 @@ class Overview(msgspec.Struct):
     pauses: list[pauses.Pause]
     jobs: list[JobStatus]
     notifications: dict[str, dict[str, int]]  # of the last hour, by channel and status
+    legal_holds: list[LegalHold]  # those in force
 
 
 def overview(state: State) -> Overview:
     with state.read() as tx:
         paused = pauses.in_force(tx)
         statuses = list(_statuses(tx, paused))
-        return Overview(
-            str(state), tx.now, workers.alive(tx), paused, statuses, notifications.tally(tx)
-        )
+        sent, held = notifications.tally(tx), legal_holds.in_force(tx)
+        return Overview(str(state), tx.now, workers.alive(tx), paused, statuses, sent, held)
 
 
 def _statuses(tx: Tx, paused: list[pauses.Pause]) -> Iterator[JobStatus]:

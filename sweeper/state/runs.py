@@ -26,6 +26,7 @@ Outcome = Literal[
     "queued",
     "running",
 ]
+MENDING = ("restore", "forget")  # the triggers of passes that are not the job's own work
 UNFINISHED = ("queued", "running")
 _WORST_FIRST: tuple[Outcome, ...] = (
     *("failed", "partial", "interrupted", "lost", "blocked", "busy", "held"),
@@ -102,8 +103,8 @@ class Run(msgspec.Struct, kw_only=True):
 
     @property
     def restores(self) -> bool:
-        """Whether it puts data back, which no hold, mode or budget may prevent."""
-        return self.trigger == "restore"
+        """Whether it puts data back or mends its archive, which no hold, mode or budget stops."""
+        return self.trigger in MENDING
 
     @property
     def whole(self) -> bool:
@@ -268,7 +269,7 @@ def _last(query: sa.Select[Any], for_health: bool) -> sa.Select[Any]:
     unasked = ~runs.c.plan | runs.c.trigger.in_(_AUTOMATIC)
     whole = (runs.c.scope.is_(None), runs.c.tenant.is_(None), unasked) if for_health else ()
     ended = (runs.c.started_at.is_not(None), runs.c.finished_at.is_not(None))
-    passes = query.where(runs.c.trigger != "restore", *ended, *whole)
+    passes = query.where(runs.c.trigger.not_in(MENDING), *ended, *whole)
     return passes.order_by(runs.c.id.desc()).limit(1)
 
 
@@ -310,7 +311,7 @@ def prune(tx: Tx, job: str, before: datetime) -> int:
     newest = sa.select(sa.func.max(runs.c.id)).where(runs.c.job == job)
     success = newest.where(runs.c.outcome == "ok")
     whole_success = success.where(
-        runs.c.scope.is_(None), runs.c.tenant.is_(None), runs.c.trigger != "restore"
+        runs.c.scope.is_(None), runs.c.tenant.is_(None), runs.c.trigger.not_in(MENDING)
     )
     spared = {tx.scalar(query) for query in (newest, success, whole_success)} - {None}
     old = sa.select(runs.c.id).where(

@@ -78,6 +78,7 @@ workers = _table(
     Column("started_at", Instant, nullable=False),
     Column("expires_at", Instant, nullable=False),
     Column("settings", JSON, nullable=False, server_default="{}"),
+    Column("obeys_legal_holds", Boolean),
 )
 
 leases = _table(
@@ -87,6 +88,7 @@ leases = _table(
     Column("run_id", Text),
     Column("expires_at", Instant, nullable=False),
     Column("destroying", Boolean),
+    Column("bound_generation", BigInteger),  # the last whose holder obeys legal holds
 )
 
 slots = _table(

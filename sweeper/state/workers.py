@@ -19,7 +19,7 @@ class Presence(msgspec.Struct):
 
 
 def announce(tx: Tx, presence: Presence) -> None:
-    tx.put(workers, [msgspec.structs.asdict(presence)])
+    tx.put(workers, [msgspec.structs.asdict(presence) | {"obeys_legal_holds": True}])
 
 
 def leave(tx: Tx, worker: str) -> None:
@@ -29,6 +29,12 @@ def leave(tx: Tx, worker: str) -> None:
 def alive(tx: Tx) -> list[Presence]:
     query = workers.select().where(workers.c.expires_at > tx.now).order_by(workers.c.id)
     return tx.all(query, Presence)
+
+
+def ignoring_legal_holds(tx: Tx) -> list[Presence]:
+    """The live workers of a release that has no legal holds."""
+    older = workers.select().where(workers.c.obeys_legal_holds.is_(None))
+    return tx.all(older.where(workers.c.expires_at > tx.now).order_by(workers.c.id), Presence)
 
 
 def prune(tx: Tx) -> None:

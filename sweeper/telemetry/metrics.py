@@ -169,6 +169,7 @@ class _StateCollector(Collector):
 def _gauges(view: Overview, topics: Mapping[str, Sequence[str]]) -> Iterator[GaugeMetricFamily]:
     jobs = view.jobs
     yield _gauge("workers", "Workers that are alive.", [], {(): len(view.workers)})
+    yield _gauge("legal_holds", "Legal holds in force.", [], {(): len(view.legal_holds)})
     info = {(job.job, job.kind, job.mode): 1 for job in jobs}
     yield _gauge("job_info", "Each job's kind and mode.", ["sweep", "kind", "mode"], info)
     for name, (field, description) in _GAUGES.items():

@@ -1,0 +1,114 @@
+"""All that is stored about one tenant."""
+
+import msgspec
+
+from sweeper.engine.owners import spellings
+from sweeper.errors import SweeperError
+from sweeper.service import owners
+from sweeper.service.quarantine import RefusedEvent, RefusedEvents
+from sweeper.service.session import Session
+from sweeper.state import audit_lines, legal_holds, pauses, tenants
+from sweeper.state.audit_lines import AuditLine
+from sweeper.state.legal_holds import LegalHold
+from sweeper.state.pauses import Pause
+from sweeper.state.tenants import Archived
+from sweeper.state.unit_failures import UnitFailure
+
+
+class Deletions(msgspec.Struct):
+    """The sum of a tenant's audit lines for one job, table and action."""
+
+    job: str
+    table: str
+    action: str
+    first_day: str
+    last_day: str
+    rows: int = 0
+    at_most_more: int = 0  # the bounds of batches whose outcome is not known
+
+
+class Tenant(msgspec.Struct):
+    """One tenant, as the passes have recorded it."""
+
+    tenant_id: str
+    scopes: list[str]
+    legal_holds: list[LegalHold]  # on it or its scopes, the released ones too
+    pauses: list[Pause]  # of it or its scopes, or of all deletes or jobs
+    failures: list[UnitFailure]
+    refused: RefusedEvents
+    deletions: list[Deletions]
+    archives: list[Archived]
+    warnings: list[str]
+
+
+def describe(session: Session, id: str, limit: int) -> Tenant:
+    """Only the tenant's scopes are asked of the directory. `limit` bounds the refused events."""
+    id = owners.checked_id(id)
+    ids = spellings(id)
+    listing, warnings = _look_up(session, id)
+    deletions, scopes, runs = _audited(session, ids)
+    with session.read() as tx:
+        holds = legal_holds.every(tx)
+        scopes |= {*listing.scopes, *tenants.refusing_scopes(tx, ids), *_held_scopes(holds, ids)}
+        theirs = ids.union(*map(spellings, scopes))
+        count, events = tenants.refusals(tx, ids, scopes, limit)
+        return Tenant(
+            id,
+            sorted(scopes),
+            [hold for hold in holds if _is_on(hold, ids, scopes)],
+            [p for p in pauses.in_force(tx) if not p.job or p.scope.lower() in theirs],
+            tenants.failures(tx, theirs | {f"tenant_id={each}" for each in ids}),
+            RefusedEvents(count, msgspec.convert(events, list[RefusedEvent], from_attributes=True)),
+            deletions,
+            tenants.archived(tx, ids, scopes, runs),
+            warnings,
+        )
+
+
+def _look_up(session: Session, id: str) -> tuple[owners.Listing, list[str]]:
+    try:
+        listing = owners.look_up(session, id)
+    except SweeperError as error:
+        return owners.Listing(), [f"some of its scopes may be left out, since {error}"]
+    if listing.is_scope and not listing.is_tenant:
+        whose = "".join(f"; its tenant is {tenant!r}" for tenant in listing.tenants)
+        return listing, [f"{id!r} is a scope's id, not a tenant's{whose}"]
+    return listing, []
+
+
+def _audited(session: Session, ids: set[str]) -> tuple[list[Deletions], set[str], set[str]]:
+    """The sums of the tenant's lines, the scopes that they name, and the runs that deleted."""
+    sums: dict[tuple[str, str, str], Deletions] = {}
+    scopes, runs = set(), set()
+    for line, _ in audit_lines.read(session.state, audit_lines.Filter(tenants=ids)):
+        key = line.job, line.table, line.action
+        _add(sums.setdefault(key, Deletions(*key, line.day, line.day)), line)
+        if line.scope_id:
+            scopes.add(line.scope_id)
+        if line.action == "deleted":
+            runs.add(line.run_id)
+    return [sums[key] for key in sorted(sums)], scopes, runs
+
+
+def _add(total: Deletions, line: AuditLine) -> None:
+    total.first_day, total.last_day = min(total.first_day, line.day), max(total.last_day, line.day)
+    if line.exact:
+        total.rows += line.rows
+    else:
+        total.at_most_more += line.rows
+
+
+def _held_scopes(holds: list[LegalHold], ids: set[str]) -> set[str]:
+    """The tenant's scopes as its holds recorded them, which outlasts the directory's rows."""
+    found: set[str] = set()
+    for hold in holds:
+        if hold.tenant_id and spellings(hold.tenant_id) & ids:
+            found.update(hold.related)
+    return found
+
+
+def _is_on(hold: LegalHold, ids: set[str], scopes: set[str]) -> bool:
+    if hold.tenant_id:
+        return bool(spellings(hold.tenant_id) & ids)
+    of_its_scope = spellings(hold.scope_id or "") & {scope.lower() for scope in scopes}
+    return bool(of_its_scope) or any(tenant.lower() in ids for tenant in hold.related)
