@@ -98,7 +98,7 @@ def _stored(
             end: Any = tx.execute(last).first()
             window = sa.and_(rest, key <= tuple(end)) if end else rest
             query = sa.select(*_KEY, audit.c.job, audit.c.rows).where(window, wanted.condition(tx))
-            found = tx.execute(query.order_by(*_KEY)).all()
+            found: Any = tx.execute(query.order_by(*_KEY)).all()
         for run, day, table, action, tenant, scope, exact, job, rows in found:
             yield (
                 AuditLine(day, job, table, tenant or None, scope or None, run, action, rows, exact),
