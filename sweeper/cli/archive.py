@@ -18,6 +18,7 @@ from sweeper.cli.options import (
     JobName,
     Json,
     ScopeId,
+    TenantId,
     connect,
     database_url,
     not_empty,
@@ -115,6 +116,7 @@ def restore(
     run: OfRun = None,
     keys: Keys = None,
     scope: ScopeId = None,
+    tenant: TenantId = None,
     since: Since = None,
     until: Until = None,
     everything: Annotated[bool, typer.Option("--all", help="The whole archive.")] = False,
@@ -132,13 +134,15 @@ def restore(
 
     Example: sweeper archive restore old-exports --key id=4711
     """
-    if everything == any(given is not None for given in (run, keys or None, scope, since, until)):
+    selectors = run, keys or None, scope, tenant, since, until
+    if everything == any(given is not None for given in selectors):
         raise Mistake(
-            "say what to restore: --run, --key, --scope, --since or --until; or else --all"
+            "say what to restore: --run, --key, --scope, --tenant, --since or --until;"
+            " or else --all"
         )
     selection = _selection(run, keys, scope, since, until)
     elsewhere = database_url("--into", into) if into else None
-    selection = replace(selection, into=elsewhere, any_origin=any_origin)
+    selection = replace(selection, into=elsewhere, tenant=tenant, any_origin=any_origin)
     with open_session(config) as session:
         summary = service.archives.restore(session, job, selection, dry_run, display(as_json))
     raise typer.Exit(views.exit_code(summary.outcome))

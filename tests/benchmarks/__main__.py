@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psycopg
 
-from tests.benchmarks import archive, drain, reconcile, retention, start_up, stores
+from tests.benchmarks import archive, drain, reconcile, retention, start_up, stores, tenants
 from tests.benchmarks.frame import HEADER, Bench, durable_postgres, row
 
 BENCHMARKS = [
@@ -30,6 +30,7 @@ BENCHMARKS = [
     reconcile.mostly_failing,
     retention.unpaced,
     retention.paced,
+    tenants.ten_periods,
     archive.beside_copy,
     archive.with_children,
     archive.ten_times_the_rows,

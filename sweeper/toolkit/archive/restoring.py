@@ -1,10 +1,11 @@
 """Runs a restore: a pass of an archiving job that puts back what the operator selects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from sweeper.config.jobs import DestructiveTableSettings
 from sweeper.config.urls import DatabaseUrl
 from sweeper.engine.context import Pass
 from sweeper.engine.job import Job
@@ -12,6 +13,8 @@ from sweeper.engine.report import Count, Done, Report
 from sweeper.errors import Mistake, SweeperError, describe
 from sweeper.plain import instant
 from sweeper.state.archives import Entry
+
+IsTenants = Callable[[str | None, Mapping[str, str | None]], bool]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class Selection:
     until: datetime | None = None
     into: DatabaseUrl | None = None
     any_origin: bool = field(default=False, compare=False)
+    tenant: str | None = None
+    # Whether an item is the tenant's, given its scope and its fields. A restore sets it.
+    is_tenants: IsTenants = field(default=lambda scope, item: True, compare=False)
 
     def may_match(self, entry: Entry) -> bool:
         """Whether the object could contain selected items, judging by its entry alone."""
@@ -41,7 +47,8 @@ class Selection:
     def matches(self, entry: Entry, item: Mapping[str, str | None]) -> bool:
         """Whether an item is selected, given its fields as text. `may_match` must be true."""
         fields = {**entry.labels, **item}
-        in_scope = self.scope in (None, entry.scope_id or item.get("scope_id"))
+        scope = entry.scope_id or item.get("scope_id")
+        in_scope = self.scope in (None, scope) and self.is_tenants(scope, item)
         return in_scope and all(fields.get(name) in values for name, values in self.keys.items())
 
     def matched_keys(self, entry: Entry, item: Mapping[str, str | None]) -> set[str]:
@@ -57,7 +64,12 @@ class Selection:
 
     def __str__(self) -> str:
         times = {"since": self.since, "until": self.until}
-        given = [("run", self.run), ("scope", self.scope), ("into", self.into)]
+        given = [
+            ("run", self.run),
+            ("scope", self.scope),
+            ("tenant", self.tenant),
+            ("into", self.into),
+        ]
         given += [(name, instant(at)) for name, at in times.items() if at]
         given += sorted(("key", f"{k}={v}") for k, values in self.keys.items() for v in values)
         return " ".join(f"--{name} {value}" for name, value in given if value) or "--all"
@@ -65,7 +77,7 @@ class Selection:
     @property
     def filters_items(self) -> bool:
         """Whether it may select only some of an object's items."""
-        return bool(self.keys or self.scope)
+        return bool(self.keys or self.scope or self.tenant)
 
 
 class Restored(Report):
@@ -89,7 +101,7 @@ def restoring(job: Job, selection: Selection) -> Job:
     def run(sweep: Pass, settings: Any, report: Restored) -> None:
         alarm, what = sweep.alarm("restore"), f"the restore of {selection}"
         try:
-            restore(sweep, settings, selection, report)
+            restore(sweep, settings, _with_tenant(sweep, selection), report)
         except Mistake:  # no incident: the operator who made it sees the error
             raise
         except Exception as error:
@@ -104,3 +116,23 @@ def restoring(job: Job, selection: Selection) -> Job:
             alarm.clear(None if selection == Selection() else what, f"{what} has succeeded")
 
     return replace(job, report=Restored, run=run)
+
+
+def _with_tenant(sweep: Pass, selection: Selection) -> Selection:
+    """Tell the tenant's items by the job's `tenant_column`, or else by their scopes."""
+    job, tenant = sweep.job, selection.tenant
+    if tenant is None:
+        return selection
+    if isinstance(job.settings, DestructiveTableSettings) and job.tenant_column:
+        mapped = job.settings.mapping(job.fleet, job.settings.table or "").columns
+        column = mapped.get(job.tenant_column, job.tenant_column).lower()
+
+        def has_tenant(scope: str | None, item: Mapping[str, str | None]) -> bool:
+            return any(value == tenant and name.lower() == column for name, value in item.items())
+
+        return replace(selection, is_tenants=has_tenant)
+    if not sweep.fleet.settings:
+        raise Mistake(f"{job.name} cannot tell tenants apart; set its `tenant_column`")
+    directory = sweep.fleet.directory
+    scopes = {each.id for each in directory.select(directory.scopes.id_text("tenant_id") == tenant)}
+    return replace(selection, is_tenants=lambda scope, item: scope in scopes)
