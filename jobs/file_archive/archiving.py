@@ -84,7 +84,7 @@ class Archiving(Change[Owner]):
         elsewhere = Moved()  # other shards' files count for the guard alone
         with sweep.outside_budget():
             for owner in self._all_owners:
-                if not owner.problem:
+                if not (owner.problem or sweep.legal_holds.bind(owner)):
                     sweep.legal_holds.require_known(owner)
                     self._count_files(owner, report if sweep.selects(owner) else elsewhere)
         return [self._tally()]
@@ -130,11 +130,12 @@ class Archiving(Change[Owner]):
         return replace(whole, parts=parts)
 
     def _select(self, owners: list[Owner]) -> list[Owner]:
-        """The owners that this job works on, in any shard, less those that are paused or held."""
+        """The owners that this job works on, in any shard, less those that are paused."""
         self._refuse_overlap({owner.tree.root.resolve() for owner in owners if not owner.problem})
+        paused = self.sweep.scope_filter.paused
         chosen = [owner for owner in owners if self.sweep.selects(owner, any_shard=True)]
         self.sweep.guard.uncounted.update(owner.id for owner in chosen if owner.problem)
-        return [owner for owner in chosen if not self.sweep.spares(owner)]
+        return [owner for owner in chosen if owner.scope_id not in paused]
 
     def _refuse_overlap(self, roots: set[Path]) -> None:
         """A restore needs the sink and the config, so neither may be among what moves."""

@@ -47,6 +47,15 @@ class Drops:
         self._sweep, self._settings, self._report, self._archive = sweep, settings, report, archive
         self._journal = Journal(sweep, archive)
         self._droppers: dict[str, _Dropper] = {}
+        if self._journal.has_attempts:
+            self._recover_held()
+
+    def _recover_held(self) -> None:
+        """A held scope's store is never visited, but its rows must not stay detached."""
+        sweep = self._sweep
+        for store in sweep.fleet.stores():
+            if sweep.selects(store) and sweep.legal_holds.bind(store):
+                self._journal.recover(store)
 
     def recover(self, store: Store, table: Table, cutoff: datetime) -> bool:
         """Attach what was left detached, so that it is counted. Returns False if that failed.

@@ -9,7 +9,9 @@ from datetime import timedelta
 import pytest
 
 from sweeper.config.jobs import DestructiveSettings
+from sweeper.db.dialects.postgresql.partitions import _Partitioner
 from sweeper.kind import installed_kinds
+from sweeper_jobs.retention.partitions_journal import Journal
 from tests.support.app import App
 from tests.support.process import wait_until
 
@@ -267,6 +269,81 @@ def test_only_a_partition_without_held_rows_is_dropped(platform):
 
     assert (run.outcome, run.report["partitions"]["dropped"]) == ("ok", 1)
     assert db.values("log", "org") == ["acme"]
+
+
+@pytest.mark.layouts("postgres-databases")
+@pytest.mark.parametrize("tenant", [ACME, GLOBEX])
+def test_a_partition_that_a_crash_left_detached_is_attached_again(platform, monkeypatch, tenant):
+    db = platform.add_scope(tenant_id=ACME).store
+    db.execute("CREATE TABLE log (at timestamptz PRIMARY KEY) PARTITION BY RANGE (at)")
+    db.execute("CREATE TABLE a PARTITION OF log FOR VALUES FROM (MINVALUE) TO ('2021-01-01')")
+    db.execute("INSERT INTO log VALUES ('2020-01-01')")
+    keys = {"table": "log", "age_column": "at", "retain": "1d", "partitions": "drop"}
+    platform.configure("retention", **FREELY | keys)
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "undo", lambda *_: None)
+        patch.setattr(_Partitioner, "drop", lambda *_: False)
+        platform.run("retention")
+    assert db.rows("log") == []
+    hold(platform, "--tenant", tenant)
+
+    run = platform.run("retention")
+
+    assert (run.outcome, len(db.rows("log"))) == ("ok", tenant == ACME)
+    assert any("attached again" in note for note in run.notes)
+
+
+@pytest.mark.layouts("sqlite-files")
+def test_a_held_owner_that_reopens_gets_its_files_back(platform):
+    held, _ = scopes = two_scopes(platform)
+    scenario = files(platform, scopes)
+    platform.configure("job", closed_sql="SELECT scope_id FROM scopes WHERE kind = 'app'")
+    assert platform.run("job").report["archived"] == 2
+    hold(platform, "--tenant", ACME)
+    held.update(kind="open")
+
+    assert platform.run("job").outcome == "ok"
+    assert scenario.has(held)
+
+
+@pytest.mark.layouts("sqlite-files")
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"kind": "sql", "mode": "on", "sql": "DELETE FROM notes"},
+        {"kind": "retention", "table": "notes", "age_column": "at", "retain": "1d"} | FREELY,
+    ],
+)
+def test_a_store_for_each_tenant_says_whose_its_rows_are(platform, keys):
+    platform.config["fleet"]["stores"] = "sqlite:///{tenant_id}.db"
+    stores = [platform.create_database(tenant) for tenant in (ACME, GLOBEX)]
+    for tenant, store in zip((ACME, GLOBEX), stores, strict=True):
+        platform.add_scopes(2, tenant_id=tenant, storage=False)
+        store.execute("CREATE TABLE notes (id integer PRIMARY KEY, at text)")
+        store.insert("notes", id=1, at=OLD)
+    platform.configure("job", **keys)
+    hold(platform, "--tenant", ACME)
+
+    assert platform.run("job").outcome == "ok"
+    assert [len(store.rows("notes")) for store in stores] == [1, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.layouts("sqlite-shared")
+def test_a_worker_tries_a_held_job_once_in_each_slot_and_begins_no_incident(platform):
+    retention(platform, two_scopes(platform))
+    platform.configure("job", table="hook_log", age_column="at", every="1s")
+    platform.directory.insert("hook_log", id=1, at=OLD)
+    hold(platform, "--tenant", ACME)
+    worker = platform.worker()
+    wait_until(lambda: len(platform.state.rows("sweeper_runs", outcome="held")) >= 3)
+    worker.stop()
+
+    runs = platform.state.rows("sweeper_runs")
+    assert {run["trigger"] for run in runs} == {"schedule"}
+    assert len({run["slot"] for run in runs}) == len(runs)
+    assert platform.state.rows("sweeper_incidents") == []
+    assert platform.directory.rows("hook_log")
 
 
 @pytest.mark.layouts("sqlite-shared")
