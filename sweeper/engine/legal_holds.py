@@ -77,7 +77,7 @@ class LegalHolds:
     ) -> None:
         self._job, self._run, self._fleet = job, run, fleet
         self._stopping, self._audit, self._note, self._warn = stopping, audit, note, warn
-        self._binds = job.settings.destroys or None  # None: only inside a batch
+        self._binds: bool | None = job.settings.destroys or None  # None: only inside a batch
         self._known = _NONE
         self._lock = threading.Lock()
         self._until_the_end: ExitStack | None = None
