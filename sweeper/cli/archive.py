@@ -209,7 +209,9 @@ def _show_entries(entries: list["Entry"]) -> None:
             instant(entry.archived_at),
             entry.run_id,
             entry.scope_id,
-            " ".join(entry.labels.values()),
+            " ".join(
+                text for name, text in entry.labels.items() if name != service.archives.OWNERS
+            ),
             entry.deleted,
             entry.name,
         )

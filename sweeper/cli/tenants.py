@@ -35,6 +35,9 @@ def _show_tenant(it: "Tenant") -> None:
         output.say(f"scopes: {', '.join(it.scopes)}")
     for warning in it.warnings:
         output.say(f"warning: {warning}")
+    _heading("periods", len(it.periods))
+    for job, facts in it.periods.items():
+        output.say(f"{job}: {', '.join(f'{name} {text}' for name, text in facts.items())}")
     _heading("legal holds", len(it.legal_holds))
     for hold in it.legal_holds:
         show_hold(hold)

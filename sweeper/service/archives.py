@@ -16,13 +16,15 @@ from sweeper.state import incidents
 from sweeper.state.archives import Entry as Entry
 from sweeper.state.runs import Run
 from sweeper.telemetry.logs import RunLog
-from sweeper.toolkit.archive import audit, protection
+from sweeper.toolkit.archive import audit, places, protection
 from sweeper.toolkit.archive.audit import Audit as Audit
 from sweeper.toolkit.archive.catalog import Catalog
 from sweeper.toolkit.archive.forgetting import forgetting
 from sweeper.toolkit.archive.protection import Protection as Protection
 from sweeper.toolkit.archive.restoring import Selection as Selection
 from sweeper.toolkit.archive.restoring import restoring
+
+OWNERS = places.LABEL  # an object's label that is for programs
 
 
 def entries(

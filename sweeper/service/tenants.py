@@ -1,18 +1,23 @@
 """All that is stored about one tenant."""
 
+from datetime import datetime
+from functools import partial
+
 import msgspec
 
 from sweeper.engine.owners import spellings
-from sweeper.errors import SweeperError
+from sweeper.errors import Mistake, SweeperError
+from sweeper.loader import load_jobs
 from sweeper.service import owners
 from sweeper.service.quarantine import RefusedEvent, RefusedEvents
 from sweeper.service.session import Session
-from sweeper.state import audit_lines, legal_holds, pauses, tenants
+from sweeper.state import audit_lines, legal_holds, memos, pauses, tenants
+from sweeper.state.archives import Entry
 from sweeper.state.audit_lines import AuditLine
 from sweeper.state.legal_holds import LegalHold
 from sweeper.state.pauses import Pause
-from sweeper.state.tenants import Archived
 from sweeper.state.unit_failures import UnitFailure
+from sweeper.toolkit.archive.places import LABEL, places_in
 
 
 class Deletions(msgspec.Struct):
@@ -27,13 +32,24 @@ class Deletions(msgspec.Struct):
     at_most_more: int = 0  # the bounds of batches whose outcome is not known
 
 
+class Archived(msgspec.Struct):
+    """The objects of one job's archive that have a tenant's items, or may have."""
+
+    job: str
+    first_at: datetime
+    last_at: datetime
+    objects: int = 0
+    shared: int = 0  # of those, the ones that are not known to be the tenant's alone
+
+
 class Tenant(msgspec.Struct):
     """One tenant, as the passes have recorded it."""
 
     tenant_id: str
     scopes: list[str]
+    periods: dict[str, dict[str, str]]  # by job, in its kind's own terms
     legal_holds: list[LegalHold]  # on it or its scopes, the released ones too
-    pauses: list[Pause]  # of it or its scopes, or of all deletes or jobs
+    pauses: list[Pause]  # all but those of other tenants and scopes
     failures: list[UnitFailure]
     refused: RefusedEvents
     deletions: list[Deletions]
@@ -46,6 +62,11 @@ def describe(session: Session, id: str, limit: int) -> Tenant:
     id = owners.checked_id(id)
     ids = spellings(id)
     listing, warnings = _look_up(session, id)
+    try:
+        periods = _periods(session, id)
+    except Mistake as error:
+        periods = {}
+        warnings.append(f"its periods are left out, since {error}")
     deletions, scopes, runs = _audited(session, ids)
     with session.read() as tx:
         holds = legal_holds.every(tx)
@@ -55,12 +76,13 @@ def describe(session: Session, id: str, limit: int) -> Tenant:
         return Tenant(
             id,
             sorted(scopes),
+            periods,
             [hold for hold in holds if _is_on(hold, ids, scopes)],
-            [p for p in pauses.in_force(tx) if not p.job or p.scope.lower() in theirs],
+            [p for p in pauses.in_force(tx) if _touches(p, ids, theirs)],
             tenants.failures(tx, theirs | {f"tenant_id={each}" for each in ids}),
             RefusedEvents(count, msgspec.convert(events, list[RefusedEvent], from_attributes=True)),
             deletions,
-            tenants.archived(tx, ids, scopes, runs),
+            _archived(tenants.archived(tx, ids, scopes, runs), ids, scopes),
             warnings,
         )
 
@@ -74,6 +96,44 @@ def _look_up(session: Session, id: str) -> tuple[owners.Listing, list[str]]:
         whose = "".join(f"; its tenant is {tenant!r}" for tenant in listing.tenants)
         return listing, [f"{id!r} is a scope's id, not a tenant's{whose}"]
     return listing, []
+
+
+def _periods(session: Session, id: str) -> dict[str, dict[str, str]]:
+    jobs = load_jobs(session.file).values()
+    found = {}
+    with session.read() as tx:
+        for job in jobs:
+            if job.describe_tenant and not job.settings.tenantless:
+                read = partial(memos.read, tx, job.name)
+                if facts := job.describe_tenant(job.settings, read, id, tx.now):
+                    is_on = job.settings.mode == "on"
+                    found[job.name] = facts if is_on else facts | {"mode": job.settings.mode}
+    return found
+
+
+def _touches(pause: Pause, ids: set[str], scopes: set[str]) -> bool:
+    if pause.tenant:
+        return pause.tenant.lower() in ids
+    return not pause.scope or pause.scope.lower() in scopes
+
+
+def _archived(found: list[tuple[Entry, bool]], ids: set[str], scopes: set[str]) -> list[Archived]:
+    sums: dict[str, Archived] = {}
+    for entry, is_own in found:
+        # Whether each of its owners is the tenant. With no label, a shared object may have both.
+        are_its = {True} if is_own else {True, False}
+        if LABEL in entry.labels and not is_own:
+            are_its = {
+                (place.tenant_id or "").lower() in ids or place.scope_id in scopes
+                for place in places_in(entry)
+            }
+        if True in are_its and not entry.is_void:
+            at = entry.archived_at
+            total = sums.setdefault(entry.job, Archived(entry.job, at, at))
+            total.last_at = at
+            total.objects += 1
+            total.shared += False in are_its
+    return list(sums.values())
 
 
 def _audited(session: Session, ids: set[str]) -> tuple[list[Deletions], set[str], set[str]]:

@@ -1,25 +1,15 @@
 """Finds one tenant's records in the state's tables. `ids` are its id's spellings, in lower case."""
 
 from collections.abc import Collection
-from datetime import datetime
 
 import msgspec
 import sqlalchemy as sa
 
+from sweeper.state.archives import Entry
 from sweeper.state.database import Tx
 from sweeper.state.quarantine import Refusal
 from sweeper.state.tables import archives, quarantine, unit_failures
 from sweeper.state.unit_failures import UnitFailure
-
-
-class Archived(msgspec.Struct):
-    """The objects of one job's archive that have, or may have, a tenant's items."""
-
-    job: str
-    objects: int
-    shared: int  # of those, the ones from a store that others use too
-    first_at: datetime
-    last_at: datetime
 
 
 def failures(tx: Tx, units: Collection[str]) -> list[UnitFailure]:
@@ -45,24 +35,16 @@ def refusals(
 
 def archived(
     tx: Tx, ids: Collection[str], scopes: Collection[str], runs: Collection[str]
-) -> list[Archived]:
-    """Its own stores' objects, and the shared ones of the `runs` that deleted something of its."""
+) -> list[tuple[Entry, bool]]:
+    """Its own stores' objects, marked True, and those that `runs` wrote from shared stores."""
     a = archives.c
     stores = [*ids, *(f"tenant_id={each}" for each in ids)]
-    own = sa.or_(_among(tx, a.scope_id, scopes), a.scope_id.is_(None) & _among(tx, a.store, stores))
+    own = _among(tx, a.scope_id, scopes) | (a.scope_id.is_(None) & _among(tx, a.store, stores))
     shared = a.scope_id.is_(None) & ~a.store.startswith("tenant_id=", autoescape=True)
-    query = sa.select(
-        a.job,
-        sa.func.count().label("objects"),
-        sa.func.sum(sa.case((own, 0), else_=1)).label("shared"),
-        sa.func.min(a.archived_at).label("first_at"),
-        sa.func.max(a.archived_at).label("last_at"),
-    ).where(
-        own | (shared & tx.dialect.text_among(a.run_id, sorted(runs))),
-        a.verified,
-        a.deleted.is_distinct_from(0),
-    )
-    return tx.all(query.group_by(a.job).order_by(a.job), Archived)
+    query = sa.select(archives, sa.case((own, 1), else_=0).label("is_own"))
+    chosen = own | (shared & tx.dialect.text_among(a.run_id, sorted(runs)))
+    rows = tx.execute(query.where(chosen).order_by(a.job, a.name)).mappings()
+    return [(msgspec.convert(dict(row), Entry), bool(row["is_own"])) for row in rows]
 
 
 def _among(tx: Tx, column: sa.ColumnElement[str], texts: Collection[str]) -> sa.ColumnElement[bool]:

@@ -174,6 +174,7 @@ def test_a_tenants_page_has_only_what_is_its_own(platform, notes):
     page = platform.sweeper("tenant", "ACME", "--json").json
 
     assert page["scopes"] == [hold["scope_id"] for hold in page["legal_holds"]] == [scope.id]
+    assert page["periods"] == {"toy": {"period": "1d"}}
     assert [pause["scope"] for pause in page["pauses"]] == [scope.id]
     assert [event["scope_id"] for event in page["refused"]["events"]] == [scope.id]
     assert [(d["table"], d["rows"], d["at_most_more"]) for d in page["deletions"]] == [
