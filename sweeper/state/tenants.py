@@ -43,8 +43,8 @@ def archived(
     shared = a.scope_id.is_(None) & ~a.store.startswith("tenant_id=", autoescape=True)
     query = sa.select(archives, sa.case((own, 1), else_=0).label("is_own"))
     chosen = own | (shared & tx.dialect.text_among(a.run_id, sorted(runs)))
-    rows = tx.execute(query.where(chosen).order_by(a.job, a.name)).mappings()
-    return [(msgspec.convert(dict(row), Entry), bool(row["is_own"])) for row in rows]
+    rows = tx.execute(query.where(chosen).order_by(a.job, a.name))
+    return [(msgspec.convert(row, Entry, from_attributes=True), bool(row.is_own)) for row in rows]
 
 
 def _among(tx: Tx, column: sa.ColumnElement[str], texts: Collection[str]) -> sa.ColumnElement[bool]:
