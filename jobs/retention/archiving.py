@@ -26,9 +26,10 @@ from sweeper import (
     cached_property,
 )
 
-from . import layouts, records, sifting
+from . import layouts, records
 from .copying import Copier, Copy, checksum
 from .live import compare
+from .owners import Owners
 from .records import Header
 from .removal import Group, Removal, Rollback
 from .restorable import nothing_else_lost
@@ -162,7 +163,7 @@ class ArchivingRemoval(Removal):
             overflow=copy.overflow,
         )
         header.sweeper_archive = records.version(header, copy.records.values())
-        owners = sifting.labels(header, copy.records.values(), self._sweep.job.tenant_column)
+        owners = Owners(header, self._sweep.job.tenant_column).labels(copy.records.values())
         put = partial(
             self._archive.store,
             suffix=records.SUFFIX,

@@ -177,7 +177,7 @@ def write(file: IO[bytes], lines: Iterable[Header | Record]) -> None:
     """Write an object that may be too large to hold."""
     with igzip.IGzipFile("", "wb", _COMPRESSION, file, mtime=0) as packed:  # type: ignore[no-untyped-call]
         for line in lines:
-            packed.write(encode(line) + b"\n")
+            packed.write(encode(line) + b"\n")  # type: ignore[no-untyped-call]
 
 
 def read(chunks: Iterable[bytes]) -> tuple[Header, list[Record]]:

@@ -6,38 +6,30 @@ references that hold one, and the children that refer to those. No more than a l
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import IO
 
 from msgspec.structs import replace
 
 from sweeper import (
+    Family,
     Pass,
     Place,
     Sifted,
     SweeperError,
     Wanted,
-    as_text,
     cached_property,
     large_objects,
-    owner_labels,
 )
 
 from . import records
+from .owners import Owners
 from .records import Header, Layout, Record, Values
 from .settings import Settings
 
 Read = Callable[[], Iterator[bytes]]
 Pairs = tuple[tuple[str, str], ...]  # each of a child's columns, with its parent's
-
-
-def labels(header: Header, rows: Iterable[Record], tenant: str | None) -> dict[str, str]:
-    """The labels that say whose rows a new object holds, where its scope alone does not."""
-    tenant = tenant_column(header, tenant)
-    if not tenant and (header.scope_id or not header.scope_column):
-        return {}
-    return owner_labels(place_of(header, tenant, record.row) for record in rows)
 
 
 def sift(sweep: Pass, settings: Settings, read: Read, wanted: Wanted) -> Sifted:
@@ -53,12 +45,12 @@ class _Sieve:
         self._header: Header = next(lines)
         self._unread: Iterator[Record] | None = lines
         header, root = self._header, self._header.table
-        self._tenant = tenant_column(header, settings.tenant_column, *wanted.tenant_columns)
+        self._owners = Owners(header, settings.tenant_column, *wanted.tenant_columns)
         self._own = self._columns(root)
         self._parts = {name: self._columns(each) for name, each in header.children.items()}
         self._references = {name: self._columns(each) for name, each in header.unlinked.items()}
         self._result = Sifted(header.rows, self._write)
-        self._places = self._result.places
+        self._places: list[Place] = []  # of each row
         self._shared: set[bytes] = set()  # digests of the children that go, if others may list them
         self._referred: set[tuple[str, Pairs, bytes]] = set()  # what refers to those that go
         self._has_lost_parts = False
@@ -75,12 +67,21 @@ class _Sieve:
             for columns in (self._own, *self._parts.values())
             for name, _ in columns
         )
-        if self._wanted.columns and not has_column:
+        if self._wanted.columns and not (has_column or self._is_older_than_column()):
             names = " or ".join(sorted(self._wanted.columns))
             result.doubt = f"{header.table.name} had no column {names} when it was archived"
-        elif not (self._wanted.columns or self._tenant or header.scope_id or header.scope_column):
+        elif not (self._wanted.columns or self._owners.are_said or header.scope_id):
             result.doubt = "it does not say whose its rows are; give its job a `tenant_column`"
         return result
+
+    def _is_older_than_column(self) -> bool:
+        """Whether the table has gained the column since, and not by renaming another."""
+        try:
+            now = {column.name.lower() for column in self._family.root.info.columns}
+        except SweeperError:
+            return False
+        then = {name.lower() for name in self._header.table.columns}
+        return then <= now and not now.isdisjoint(self._wanted.columns)
 
     def _columns(self, layout: Layout) -> list[tuple[str, str | None]]:
         """The columns that may hold a subject, each with the subject's table if it is its key."""
@@ -108,20 +109,26 @@ class _Sieve:
     def _survey(self) -> None:
         result = self._result
         result.found.clear()
+        result.staying.clear()
         for n, record in self._lines():
             if n == len(self._places):
                 self._judge(n, record.row)
             place = self._places[n]
+            owners = {place, *self._owners.of_children(record)}
             if n in result.gone:
                 result.found[place] += record.of is None
+                result.going |= owners
                 self._drop_shared(record)
-            elif count := self._strip(place, record):
+                continue
+            if count := self._strip(place, record):
                 result.found[place] += count
+                result.going |= owners
                 self._has_lost_parts = True
+            result.staying.update([place], self._owners.of_children(record))
 
     def _judge(self, n: int, row: Values) -> None:
         layout = self._header.table
-        self._places.append(place := place_of(self._header, self._tenant, row))
+        self._places.append(place := self._owners.of_row(row))
         is_owned = self._wanted.owns(place)
         if is_owned or self._holds(place, row, self._own):
             self._result.gone.add(n)
@@ -171,14 +178,18 @@ class _Sieve:
         )
 
     @cached_property
-    def _links(self) -> dict[str, list[tuple[str, Pairs]]]:
-        """What refers to each child table. An object does not say, so the database is asked."""
+    def _family(self) -> Family:
+        """The tables as they are now, in the object's store or else in another."""
         fleet, settings = self._sweep.fleet, self._settings
         stores = sorted(fleet.stores(), key=lambda store: self._header.store not in store.names)
         if not stores:
             raise SweeperError("there is no store in which to see how its tables are related")
-        family = settings.family(stores[0].tables, settings.table_in(stores[0], fleet.settings))
-        links = defaultdict(list)
+        return settings.family(stores[0].tables, settings.table_in(stores[0], fleet.settings))
+
+    @cached_property
+    def _links(self) -> dict[str, list[tuple[str, Pairs]]]:
+        """What refers to each child table, which an object does not say."""
+        family, links = self._family, defaultdict(list)
         for link in family.links:
             links[str(link.parent)].append((str(link.child), link.pairs))
         for link in family.unlinks:
@@ -223,22 +234,6 @@ class _Sieve:
             for name, plain_type in layout.large_objects.items():
                 for row in rows:
                     yield from large_objects.numbers(row.get(name), plain_type)
-
-
-def tenant_column(header: Header, *names: str | None) -> str | None:
-    """The first of these columns that the object's table has, as it spells it."""
-    columns = {name.lower(): name for name in header.table.columns}
-    return next((columns[n.lower()] for n in names if n and n.lower() in columns), None)
-
-
-def place_of(header: Header, tenant: str | None, row: Values) -> Place:
-    scope = header.scope_id or _text(row, header.scope_column)
-    return Place(header.store, _text(row, tenant), scope)
-
-
-def _text(row: Values, column: str | None) -> str | None:
-    value = records.unpack(row.get(column)) if column else None
-    return None if value is None else as_text(value)
 
 
 def _digest(table: str, row: Values) -> bytes:

@@ -176,7 +176,7 @@ class StopController:
         if canceller:
             self.request_stop(_cancelled_by(canceller))
         if restore_waits and not self._run.restores:
-            self.request_stop(Stop("held", "it yielded to a restore", resumable=True))
+            self.request_stop(Stop("held", "it yielded to a restore or an erasure", resumable=True))
         if hold := checks.first_stopping(self._run, found):
             self.request_stop(Stop("held", hold.reason, resumable=True))
         if self.legal_holds and self.cannot_tell_owners:

@@ -26,6 +26,7 @@ from sweeper.state.archives import Entry
 from sweeper.state.database import StateDown
 from sweeper.state.leases import LeaseLost
 from sweeper.toolkit.archive.catalog import EXPIRED, PAGE, RECEIPT, expired_among
+from sweeper.toolkit.archive.places import Place, places_in
 from sweeper.toolkit.archive.writer import Archive
 from sweeper.toolkit.batches import NOBODY, Batches, unguarded
 from sweeper.toolkit.guarded import Change
@@ -147,14 +148,17 @@ class Expiry(Change[Unit]):
             self._warn_of_unrecorded(self._archive.day_of(self._before))
 
     def _may_be_held(self, entry: Entry) -> bool:
-        """An object is known to hold nothing of theirs only if all of it is another scope's."""
+        """An object is known to hold nothing of theirs only if its entry names other owners."""
+        return bool(self.sweep.legal_holds.in_force) and any(map(self._is_held, places_in(entry)))
+
+    def _is_held(self, place: Place) -> bool:
         holds = self.sweep.legal_holds
-        if not holds.in_force:
-            return False
-        scope = self._scopes.get(entry.scope_id or "")
-        if scope is None or self.sweep.job.tenant_column:
+        owner: Unit | None = self._scopes.get(place.scope_id or "")
+        if place.tenant_id:
+            owner = Unit(id="archived", tenant_id=place.tenant_id, scope_id=place.scope_id)
+        elif self.sweep.job.tenant_column:
             return True
-        return holds.bind(scope) or holds.doubt(scope) is not None
+        return owner is None or holds.bind(owner) or holds.doubt(owner) is not None
 
     def _tidy(self, month: str) -> None:
         sweep, archive = self.sweep, self._archive

@@ -77,7 +77,7 @@ class Rewriter(Archive):
     def _put_successor(self, old: Entry, sifted: Sifted) -> Entry:
         items, kept = sifted.items - len(sifted.gone), sifted.renumbered(old.kept)
         labels = {name: text for name, text in old.labels.items() if name != LABEL}
-        labels |= owner_labels(p for n, p in enumerate(sifted.places) if n not in sifted.gone)
+        labels |= owner_labels(sifted.staying)
         with tempfile.NamedTemporaryFile() as file:
             sifted.write(file)
             file.flush()

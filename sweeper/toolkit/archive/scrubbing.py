@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
@@ -12,7 +12,6 @@ from sweeper.engine.borrowing import borrowing
 from sweeper.engine.context import Pass
 from sweeper.engine.job import Job
 from sweeper.engine.legal_holds import accounted_for
-from sweeper.engine.owners import spellings
 from sweeper.errors import Mistake, describe, suggest
 from sweeper.fleet.units import Unit
 from sweeper.plain import LONGEST_LIST
@@ -117,7 +116,7 @@ class _Scrub:
         traces.left += count
         if self._archive.is_foreign(entry):
             self._add_problem(entry, "another installation may have written it, so it stays")
-        elif self._is_held(found):
+        elif self._is_held(sifted, found):
             traces.held += count
         elif self._removes and self._remove(entry, sifted, found):
             traces.left -= count
@@ -161,7 +160,7 @@ class _Scrub:
             changes.bounds = Counter()
             if not sweep.may_destroy():
                 return False
-            if self._is_held(found):
+            if self._is_held(sifted, found):
                 self._traces.held += found.total()
                 return False
             changes.bounds = lines
@@ -172,49 +171,40 @@ class _Scrub:
         sweep.advanced = True
         return True
 
-    def _is_held(self, found: Counter[Place]) -> bool:
+    def _is_held(self, sifted: Sifted | None, found: Counter[Place]) -> bool:
         """Whether a legal hold covers any of these items, or may."""
         holds, subject = self._sweep.legal_holds, self._subject
-        for place in found:
+        for place in {*found, *(sifted.going if sifted else ())}:
             tenant, scope = place.tenant_id or subject.tenant_id, place.scope_id or subject.scope_id
-            if holds.bind(Unit(id="", tenant_id=tenant, scope_id=scope)):
+            owner = Unit(id="archived", tenant_id=tenant, scope_id=scope)
+            if holds.bind(owner) or holds.doubt(owner):
                 return True
-            for hold in holds.in_force:
-                if hold.tenant_id:
-                    is_clear = tenant or (scope and self._sweep.fleet.settings)
-                else:
-                    owners = {each for id in hold.related for each in spellings(id)}
-                    is_clear = scope or (tenant and owners and tenant.lower() not in owners)
-                if not is_clear:
-                    return True
         return False
 
     def _describe(self, subject: Subject) -> Tombstone:
         store = subject.store
         salt = next((each.salt for each in self._tombstones.all.values()), secrets.token_hex(16))
         scope = subject.scope_id or (store and store.scope_id)
-
-        def hashes(ids: Iterable[object] | None) -> list[str] | None:
-            return None if ids is None else sorted({hashed(salt, id) for id in ids})
-
+        hash_of = partial(hashed, salt)
         return Tombstone(
             until=self._sweep.now(),
             salt=salt,
-            hashes=hashes(value for value in subject.values if value is not None) or [],
+            hashes=sorted({hash_of(value) for value in subject.values if value is not None}),
             columns=sorted(name.lower() for name in subject.columns),
             table=subject.table,
-            stores=hashes(store.names if store and not store.sole else None),
-            tenants=hashes([subject.tenant_id] if subject.tenant_id else None),
-            scopes=hashes([scope] if scope else self._scopes_of(subject.tenant_id)),
+            stores=sorted(map(hash_of, store.names)) if store and not store.sole else None,
+            scope=hash_of(scope) if scope else None,
+            tenant=hash_of(subject.tenant_id) if subject.tenant_id else None,
+            tenant_scopes=sorted(map(hash_of, self._scopes_of(subject.tenant_id))),
             tenant_column=self._sweep.job.tenant_column,
         )
 
-    def _scopes_of(self, tenant: str | None) -> list[str] | None:
+    def _scopes_of(self, tenant: str | None) -> list[str]:
         fleet = self._sweep.fleet if self._sweep.fleet.settings else self._view.fleet
         if not (tenant and fleet.settings and "tenant_id" in fleet.directory.scopes):
-            return None
+            return []
         its_own = fleet.directory.scopes.text_among("tenant_id", [tenant])
-        return sorted(scope.id for scope in fleet.directory.select(its_own, excluded_too=True))
+        return [scope.id for scope in fleet.directory.select(its_own, excluded_too=True)]
 
     @contextmanager
     def _failing_alone(self, entry: Entry) -> Iterator[None]:

@@ -41,15 +41,21 @@ class Tombstone(msgspec.Struct, frozen=True, kw_only=True):
     columns: list[str]
     table: str | None
     stores: list[str] | None
-    tenants: list[str] | None
-    scopes: list[str] | None
+    scope: str | None
+    tenant: str | None
+    tenant_scopes: list[str]
     tenant_column: str | None
 
     def includes(self, place: Place) -> bool:
         """Whether the subject may be there. Elsewhere, its key is a namesake's."""
-        limits = zip(place, (self.stores, self.tenants, self.scopes), strict=True)
-        matches = [_hashed_id(self.salt, id) in ids for id, ids in limits if id and ids is not None]
-        return all(matches) if self.columns else any(matches) or not matches
+        store, tenant, scope = (id and _hashed_id(self.salt, id) for id in place)
+        if store and self.stores is not None and store not in self.stores:
+            return False
+        if scope and self.scope:
+            return scope == self.scope and (not tenant or self.tenant in (None, tenant))
+        if tenant and self.tenant:
+            return tenant == self.tenant or (not self.columns and scope in self.tenant_scopes)
+        return not (scope and self.tenant_scopes) or scope in self.tenant_scopes
 
 
 class Wanted:
@@ -65,8 +71,8 @@ class Wanted:
             for digest in each.hashes:
                 self._by_hash[digest].append(each)
         owners = [each for each in tombstones if not each.columns]
-        self._tenants = {id for each in owners for id in each.tenants or ()}
-        self._scopes = {id for each in owners for id in each.scopes or ()}
+        self._tenants = {each.tenant for each in owners}
+        self._scopes = {id for each in owners for id in each.tenant_scopes}
 
     def owns(self, place: Place) -> bool:
         """Whether all that was there is wanted."""
@@ -91,9 +97,10 @@ class Sifted:
 
     items: int
     write: Callable[[IO[bytes]], None]  # the same items must always give the same bytes
-    places: list[Place] = field(default_factory=list)  # of each item
     gone: set[int] = field(default_factory=set)  # the positions of the items that go whole
     found: Counter[Place] = field(default_factory=Counter)  # those, and parts of the others
+    going: set[Place] = field(default_factory=set)  # every owner of anything that goes
+    staying: set[Place] = field(default_factory=set)  # and of anything that stays
     keys: list[Any] = field(default_factory=list)  # as given to `protect`, if they hold a subject
     doubt: str | None = None  # why it cannot tell whether the object holds a subject
 

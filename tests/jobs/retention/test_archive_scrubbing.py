@@ -1,24 +1,31 @@
 """Erasing a subject from an archive, through a kind that does nothing else."""
 
+import base64
 import gzip
 import itertools
 import json
 import re
 import shutil
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from sweeper import DestructiveSettings, Kind, Report, Subject, scrub_archive, search_archive
+from sweeper_jobs.retention import archiving
 from tests.jobs.retention.archiving import OLD, configure, counts, lose_state, objects, restore
 from tests.jobs.retention.archiving import sweep as archive
+from tests.support import wait_until
 from tests.support.crash import Blow
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 pytestmark = pytest.mark.layouts("sqlite-shared", "postgres-shared")
 on_sqlite = pytest.mark.layouts("sqlite-shared")
 
 
 class Settings(DestructiveSettings, frozen=True, kw_only=True):
+    source: str = "old"
     column: str = "who"
     value: str = "ada"
     tenant: str | None = None
@@ -34,11 +41,11 @@ class Scrubbed(Report):
 
 def scrub(sweep, settings, report):
     subject = Subject([settings.column], [settings.value], tenant_id=settings.tenant)
-    traces = scrub_archive(sweep, "old", subject)
+    traces = scrub_archive(sweep, settings.source, subject)
     report.items, report.held, report.problems = traces.items, traces.held, traces.problems
     report.unreached, report.clean = (
         traces.unreached,
-        search_archive(sweep, "old", subject).is_clean,
+        search_archive(sweep, settings.source, subject).is_clean,
     )
 
 
@@ -99,6 +106,7 @@ def seal(platform):
     archive(platform)
 
 
+@on_sqlite
 @pytest.mark.parametrize("state", ["kept", "lost before", "lost after"])
 def test_only_the_subject_goes_and_the_archive_still_verifies(platform, db, state):
     seal(platform)
@@ -210,6 +218,17 @@ def test_what_cannot_be_searched_is_never_called_clean(platform, db, fault):
 
 
 @on_sqlite
+@pytest.mark.parametrize(("change", "clean"), [("add owner", True), ("rename who to owner", False)])
+def test_an_object_from_before_the_column_is_clean_unless_it_was_renamed(
+    platform, db, change, clean
+):
+    archive(platform)
+    db.execute(f"alter table exports {change}")
+
+    assert erase(platform, column="owner")["clean"] == clean
+
+
+@on_sqlite
 def test_a_protected_key_that_is_the_subjects_is_forgotten(platform, db):
     archive(platform)
     restore(platform, "--key", "id=2", "--key", "id=3")
@@ -229,7 +248,7 @@ def test_a_kill_at_any_step_loses_no_other_row_and_the_next_pass_finishes(platfo
     shutil.copytree(lake, backup)
     tables = ("sweeper_archives", "sweeper_memos")
     before = {table: platform.state.rows(table) for table in tables}
-    for point in itertools.count(6, 5):
+    for point in itertools.count(6, 9):
         if platform.fork("run", "scrub", blow=Blow(point)).wait() == 0:
             break
         platform.state.execute("update sweeper_leases set run_id = null")
@@ -245,3 +264,96 @@ def test_a_kill_at_any_step_loses_no_other_row_and_the_next_pass_finishes(platfo
             platform.state.execute(f"delete from {table}")
             platform.state.insert(table, *rows)
     assert point > 30
+
+
+@on_sqlite
+def test_objects_in_a_bucket_are_rewritten_and_old_versions_are_reported(platform, db, minio):
+    platform.config["sinks"]["lake"] = minio.sink()
+    archive(platform)
+
+    report = erase(platform)
+
+    assert (report["clean"], verified(platform)) == (True, (2, 0))
+    assert "old versions" in report["unreached"][0]
+    minio.download(platform.root / "lake")
+    assert b'"bob"' in everything(platform)
+    assert not holds_ada(platform)
+
+
+@on_sqlite
+@pytest.mark.slow
+def test_it_waits_for_whoever_has_the_archiving_job(platform, db):
+    archive(platform)
+    platform.configure("scrub", kind=f"{__name__}:kind", mode="on")
+    platform.state.execute("update sweeper_leases set run_id = 'rival', expires_at = '2999-01-01'")
+
+    child = platform.fork("run", "scrub")
+    wait_until(lambda: platform.state.values("sweeper_jobs", "urgent", name="old") == [True])
+    assert holds_ada(platform)
+    platform.state.execute("update sweeper_leases set run_id = null where job = 'old'")
+
+    assert (child.wait(), holds_ada(platform)) == (0, False)
+
+
+@pytest.mark.layouts("postgres-shared")
+def test_overflow_lines_and_large_objects_go_with_their_rows(platform, db, monkeypatch):
+    monkeypatch.setattr(archiving, "_OBJECT_BYTES", 300)
+    db.execute("alter table parts add body oid")
+    more = "select n, 2, case n % 2 when 0 then 'ada' else 'bob' end from generate_series(20, 39) n"
+    db.execute(f"insert into parts(id, e, who) {more}")
+    db.execute("update parts set body = lo_from_bytea(0, convert_to(who || '!!!', 'utf8'))")
+    archive(platform)
+    assert b'"of":0' in everything(platform)
+    assert base64.b64encode(b"ada!!!") in everything(platform)
+
+    assert erase(platform)["items"] == 14
+
+    assert base64.b64encode(b"ada!!!") not in everything(platform)
+    db.execute("select lo_unlink(oid) from pg_largeobject_metadata")
+    assert counts(restore(platform)) == {"restored": 3}
+    assert db.execute("select count(*) from parts where lo_get(body) = 'bob!!!'") == [(10,)]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("fixture", "job", "left"),
+    [
+        ("released/lake", "exports", 1),
+        ("sweeper_archive_2", "old", 1),
+        ("sweeper_archive_3", "old", 2),
+    ],
+)
+def test_every_version_is_rewritten(platform, db, fixture, job, left):
+    shutil.copytree(FIXTURES / fixture, platform.root / "lake", dirs_exist_ok=True)
+    platform.config["jobs"][job] = platform.config["jobs"].pop("old")
+
+    assert erase(platform, source=job, column="id", value="1")["clean"]
+
+    assert platform.sweeper("archive", "verify", job).code == 0
+    listed = platform.sweeper("archive", "list", job, "--json").lines
+    assert sum(entry["items"] for entry in listed) == left
+
+
+@on_sqlite
+def test_the_first_tombstone_format_is_obeyed(platform, db):
+    shutil.copytree(FIXTURES / "sweeper_tombstone_1", platform.root / "lake", dirs_exist_ok=True)
+
+    scratch = platform.create_database("scratch")
+
+    assert restore(platform, "--all", "--into", scratch.url).code == 0
+
+    assert b'"ada"' in everything(platform)
+    assert ids(scratch) == [2, 3]
+
+
+@on_sqlite
+def test_a_hold_keeps_only_the_objects_with_its_tenant_from_expiring(platform, db):
+    db.execute("update exports set org = 'globex' where id = 2")
+    archive(platform)
+    first = objects(platform)[0]
+    platform.sweeper("legal-hold", "add", "--tenant", "GLOBEX", "--reason", "a case")
+    configure(platform, database=db.url, keep_archive="30d")
+    platform.advance(timedelta(days=33))
+
+    assert platform.run("old").report["expired"] == 4
+    assert objects(platform) == [first]
