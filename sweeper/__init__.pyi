@@ -40,6 +40,7 @@ from .disk import free_space as free_space
 from .engine.approvals.tally import Tally as Tally
 from .engine.audit import Lines as Lines
 from .engine.context import Pass as Pass
+from .engine.owners import spellings as spellings
 from .engine.report import Backlog as Backlog
 from .engine.report import Count as Count
 from .engine.report import Done as Done

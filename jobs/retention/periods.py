@@ -19,6 +19,7 @@ from sweeper import (
     SweeperError,
     as_text,
     instant,
+    spellings,
     sql,
 )
 
@@ -107,7 +108,9 @@ def describe_tenant(
         return {"period": str(settings.retain)} if settings.retain else {}
     if (histories := _histories(memos(_TOPIC).get(_KEY))) is None:
         return {"period": "not read yet"}
-    history = histories.get(tenant, History(NO_POLICY))
+    ids = spellings(tenant)
+    alike = (history for id, history in histories.items() if id.lower() in ids)
+    history = histories.get(tenant) or next(alike, History(NO_POLICY))
     facts = {"period": history.in_force(now, settings)}
     if facts["period"] != history.period:
         cutoff = _cutoff(history.period, now)
