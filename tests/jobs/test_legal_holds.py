@@ -241,15 +241,19 @@ def test_a_drain_that_cannot_tell_owners_ships_and_deletes_nothing(platform, rem
 
 
 @pytest.mark.layouts("sqlite-shared")
-def test_an_object_of_a_shared_store_does_not_expire(platform):
-    archiving(platform, two_scopes(platform))
+@pytest.mark.parametrize("keys", [{}, {"tenant_column": "tenant_id"}])
+@pytest.mark.parametrize(("batch", "expired"), [(3, 3), (6, 0)])
+def test_an_object_of_a_shared_store_expires_only_if_it_has_no_held_row(
+    platform, keys, batch, expired
+):
+    retention(platform, two_scopes(platform), archive="lake", batch=batch, **keys)
     platform.run("job")
     platform.configure("job", keep_archive="1ms")
     hold(platform, "--tenant", ACME)
 
     run = platform.run("job")
 
-    assert (run.outcome, run.report["expired"]) == ("ok", 0)
+    assert (run.outcome, run.report["expired"]) == ("ok", expired)
     assert any("stay past `keep_archive`" in note for note in run.notes)
 
 
