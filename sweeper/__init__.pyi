@@ -38,6 +38,7 @@ from .db.table import Table as Table
 from .db.times import TimeColumn as TimeColumn
 from .disk import free_space as free_space
 from .engine.approvals.tally import Tally as Tally
+from .engine.audit import Changes as Changes
 from .engine.audit import Lines as Lines
 from .engine.context import Pass as Pass
 from .engine.owners import spellings as spellings

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sweeper import Pass, Quarantined, Scope, Store, Table, Unit, as_text
+from sweeper import Lines, Pass, Quarantined, Scope, Store, Table, Unit, as_text
 
 from .held import HeldRows
 from .payloads import Payloads
@@ -108,6 +108,10 @@ class Outbox(ABC):
     @abstractmethod
     def check_can_acknowledge(self) -> None:
         """Raise before shipping if `acknowledge` must fail, or each pass would ship again."""
+
+    def affected(self, keys: Sequence[Position]) -> Lines:
+        """For the audit, the most that `acknowledge` could delete."""
+        return Lines()
 
     @abstractmethod
     def acknowledge(self, keys: Sequence[Position]) -> int:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from sweeper import (
     Chosen,
+    Lines,
     Pass,
     RowBatches,
     RowChange,
@@ -39,6 +40,9 @@ class _Reshipped:
 
     store: Store
     ack_keys: list[Position] = field(default_factory=list)
+
+    def affected(self, keys: Sequence[Position]) -> Lines:
+        return Lines()
 
     def acknowledge(self, keys: Sequence[Position]) -> int:
         self.ack_keys += keys
@@ -88,7 +92,7 @@ class Pruner(RowChange):
         rows = self.rows_in(unit)
         if self.sweep.plan and rows.where(~self._proven(unit)).count(limit=1):
             self.sweep.note("rows whose stamps this drain cannot vouch for would ship again first")
-        self._removers[unit.id] = Remover(unit.database, rows.table)
+        self._removers[unit.id] = Remover(self.sweep, unit, rows.table)
         yield RowBatches(self.sweep, rows, self.apply, size=_BATCH)
 
     def _queries(self, store: Store) -> Queries:

@@ -4,11 +4,13 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from sweeper import (
     EventSink,
+    Lines,
     Pass,
     PassFailed,
     Store,
@@ -30,6 +32,9 @@ class Origin(Protocol):
     """Where events came from, such as an `Outbox`."""
 
     store: Store
+
+    def affected(self, keys: Sequence[Position]) -> Lines:
+        """For the audit, the most that `acknowledge` could delete."""
 
     def acknowledge(self, keys: Sequence[Position]) -> int:
         """Record that the sink has these events. Returns how many are no longer pending."""
@@ -142,9 +147,17 @@ class Shipper:
             return
         try:  # one block for all the stores, since each block costs two commits in the state
             with unguarded(self._sweep, "the sink has just taken these events", obeys_holds=True):
+                self._expect_deletes(shipped)
                 self._tell_origins(shipped)
         except BaseException as error:
             self._sweep.abort(error)
+
+    def _expect_deletes(self, shipped: dict[Origin, list[Position]]) -> None:
+        most = Lines()
+        for origin, keys in shipped.items():
+            with suppress(SweeperError):  # its delete reports the error
+                most.update(origin.affected(keys))
+        self._sweep.audit.expect(most)
 
     def _tell_origins(self, shipped: dict[Origin, list[Position]]) -> None:
         for origin, keys in shipped.items():

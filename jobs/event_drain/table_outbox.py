@@ -1,5 +1,6 @@
 """An outbox in a table: finding its pending rows, stamping them, and counting what is left."""
 
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
@@ -8,7 +9,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
-from sweeper import Scope, Store, SweeperError, as_text, cached_property, sql
+from sweeper import Lines, Scope, Store, SweeperError, as_text, cached_property, sql
 
 from . import stamps
 from .outbox import Context, Cursor, Outbox, ScopeBatch
@@ -39,7 +40,7 @@ class TableOutbox(Outbox):
 
     @cached_property
     def _remover(self) -> Remover:
-        return Remover(self.store.database, self.queries.table)
+        return Remover(self._sweep, self.store, self.queries.table)
 
     def only(self, scope: Scope, *, shared: bool) -> Self:
         """Limit the outbox to one scope's rows, in a table that is its own or is `shared`."""
@@ -75,6 +76,12 @@ class TableOutbox(Outbox):
 
     def ack_key(self, key: Position, row: Any) -> Position:
         return self._reader.ack_key(key, row)
+
+    def affected(self, keys: Sequence[Position]) -> Lines:
+        audit, key = self._remover.audit, self.queries.key
+        if not audit.ids:
+            return Counter({audit.line: len(keys)})
+        return audit.count(self.queries.table.among(key, [each[: len(key)] for each in keys]))
 
     def acknowledge(self, keys: Sequence[Position]) -> int:
         """Stamp or delete exactly these rows. A range would take in rows that committed late.

@@ -14,6 +14,7 @@ from sweeper import (
     NOBODY,
     Archive,
     Change,
+    Line,
     OneByOne,
     Pass,
     PassFailed,
@@ -205,6 +206,8 @@ class Archiving(Change[Owner]):
     def _move(self, owner: Owner, file: Found) -> bool:
         path, found = file
         entry = self._mover.move(owner, path, found)
+        line = Line("files", "deleted", owner.tenant_id, owner.scope_id)
+        self.sweep.audit.record(Counter([line]))
         self._report.add("archived")
         self._report.add("archived_bytes", found.st_size)
         self._report.add("live_bytes", -found.st_size)

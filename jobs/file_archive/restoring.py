@@ -1,6 +1,6 @@
 """Restores files, on request or because their owner has reopened."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -11,6 +11,7 @@ from sweeper import (
     Archive,
     Damaged,
     Entry,
+    Line,
     MissingObject,
     Mistake,
     Pass,
@@ -131,9 +132,19 @@ class Restorer:
         self._sweep.permit()
         with self._limits.reserve(owner.tree.root / header.path.parent, header.size):
             until = protect(self._sweep, owner.id, [entry.labels["path"]], self._retain)
-            with owner.tree.locate(header.path, create=header) as location:
-                if not location.create(header, self._limits.throttled(content)):
-                    return "differing"
+            lines = Counter([Line("files", "restored", owner.tenant_id, owner.scope_id)])
+            with (
+                owner.tree.locate(header.path, create=header) as location,
+                self._sweep.audit.batch(lines) as changes,
+            ):
+                try:
+                    if not location.create(header, self._limits.throttled(content)):
+                        return "differing"
+                except BaseException:
+                    if location.stat():
+                        changes.record(lines, exact=False)
+                    raise
+                changes.record(lines)
         self._report.protected_until = until
         return "restored"
 

@@ -72,6 +72,11 @@ class Destination:
         table = self._found[name] = self._found.get(name) or self._find(layout)
         return table
 
+    def shown(self, layout: Layout) -> str:
+        """The live table's name in reports. Call `prepare` first."""
+        table = self.table(layout)
+        return self._tables.shown(table) if table else layout.name
+
     def _find(self, layout: Layout) -> Table | None:
         anywhere = Tables(self.database, None, None)
         own = sql.quoted(self._tables.schema or layout.schema, layout.name)

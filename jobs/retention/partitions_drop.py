@@ -10,11 +10,15 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+import sqlalchemy as sa
+
 from sweeper import (
     NOBODY,
     Archive,
     Batches,
+    Changes,
     Entry,
+    Lines,
     Partition,
     Pass,
     Rows,
@@ -23,6 +27,7 @@ from sweeper import (
     Table,
     TimedOut,
     Transient,
+    Unit,
     unguarded,
 )
 
@@ -185,6 +190,14 @@ class _Dropper:
         journal.close(store)
         return rows
 
+    def by_owner(self, partition: Partition, rows: int) -> Lines:
+        """Its rows by owner. A drop is abandoned if they have changed since their stamp."""
+        audit = self._survey.deleter.audit
+        if not audit.ids:
+            return Lines({audit.line: rows})
+        whole = Rows(self._store.database, self._old.table, sa.true())
+        return audit.count(self._old.rows_in(partition, whole).condition)
+
     def still_has(self, partition: Partition) -> bool:
         return self._partitioner.exists(partition)
 
@@ -278,6 +291,19 @@ class _WholePartition(Batches[int]):
         if len(keys) < self._stamp[0]:
             return 0
         return self._dropper.drop(self._partition, self._stamp, self._remove)
+
+    def affected(self, unit: Unit | None, keys: Sequence[int]) -> Lines:
+        return self._dropper.by_owner(self._partition, len(keys))
+
+    def settle(
+        self, changes: Changes, unit: Unit | None, keys: Sequence[int], changed: int | None
+    ) -> None:
+        if changed is None:
+            with suppress(SweeperError):
+                if self._dropper.still_has(self._partition):
+                    return
+        if changed != 0:
+            changes.record(changes.most, exact=changed is not None)
 
     def count_unchanged(self, keys: Sequence[int]) -> int:
         return len(keys) if self._dropper.still_has(self._partition) else 0

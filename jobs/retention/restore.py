@@ -30,6 +30,7 @@ from .live import are_present, compare
 from .partitions_journal import Journal
 from .partitions_restore import without_partition
 from .records import Header, Record
+from .restored import insert_audited
 from .seen import SeenKeys
 from .settings import Settings
 
@@ -125,7 +126,7 @@ class Restore:
             destination.prepare()
             keys = header.table.keys_of(absent)
             until = protect(sweep, header.store, keys, self._settings.retain)
-            insert = partial(destination.insert, overflow=overflow)
+            insert = partial(insert_audited, sweep, destination, header, overflow)
             for orphaned in (True, False):
                 self._insert(header, insert, [r for r in absent if r.orphaned == orphaned])
             report.protected_until = until if report.restored else None

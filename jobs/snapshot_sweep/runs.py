@@ -19,6 +19,7 @@ from sweeper import (
     Pass,
     Reaper,
     Report,
+    RowAudit,
     RowBatches,
     Rows,
     Store,
@@ -152,12 +153,21 @@ class RunSweep(Change[Store]):
         table, machines = batch.table, store.tables.optional("run_machines")
         returned = [table[name].label(name) for name in ("scope_id", "run_id", "machine_key")]
 
+        audit = RowAudit(self.sweep, store, table)
+        statement = batch.delete().returning(*returned, *sql.labelled("owner", audit.ids))
+        if machines and "machine_key" in table:
+            used = sa.and_(batch.condition, *_join(table, "machine_key", machines, "key"))
+            most = RowAudit(self.sweep, store, machines).count(used)
+            self.sweep.audit.expect(most)
+
         def transaction(connection: sa.Connection) -> tuple[Sequence[Any], int]:
-            gone = connection.execute(batch.delete().returning(*returned)).all()
+            gone = connection.execute(statement).all()
+            self.sweep.audit.record(audit.lines((run[len(returned) :], 1) for run in gone))
             store.database.confirm_unchanged(connection, table)
             if not (gone and machines and "machine_key" in table):
                 return gone, 0
-            orphans = connection.execute(_orphaned_machines(machines, table, gone)).rowcount
+            unused = _orphaned_machines(machines, table, gone)
+            orphans = RowAudit(self.sweep, store, machines).delete(connection, unused)
             store.database.confirm_unchanged(connection, machines)
             return gone, orphans
 
@@ -166,7 +176,7 @@ class RunSweep(Change[Store]):
         gone, machines_gone = store.database.write(transaction)
         self._report.add("deleted", len(gone))
         self._report.add("machines_deleted", machines_gone)
-        self._notices.confirm(store, gone)
+        self._notices.confirm(store, [run[: len(returned)] for run in gone])
         batch.confirm(len(gone))
         self._notices.deliver(store, table)
         return len(gone)

@@ -109,12 +109,17 @@ class LegalHolds:
 
     def rows(self, store: Store, table: Table) -> Condition:
         """The table's held rows. The condition is never NULL."""
+        if not self.bind(store):
+            self.require_known(store, table)
+        return self.known_rows(store, table)
+
+    def known_rows(self, store: Store, table: Table) -> Condition:
+        """As `rows`, for a table that need not say whose its rows are, such as a child."""
         held = self._held
         if not held.holds:
             return sa.false()
         if self.bind(store):
             return sa.true()
-        self.require_known(store, table)
         columns = OwnerColumns.of(store, table, self._job.tenant_column)
         by_column = columns.scope or (columns.tenant and not held.lacks_tenant)
         if not by_column and self._houses_held(store):

@@ -77,6 +77,11 @@ class RowAudit:
 
     def delete(self, connection: sa.Connection, statement: sa.Delete) -> int:
         """Run a DELETE on the table, record it, and count its rows."""
+        if self.ids and not self._table.info.unique_keys:  # a view may not allow RETURNING
+            assert statement.whereclause is not None
+            counted = self.count(statement.whereclause, connection)
+            self.record(counted, gone := connection.execute(statement).rowcount)
+            return gone
         if self.ids:
             returning = statement.returning(*self._selected)
             owners = Counter(self._store.database.tuples_on(connection, returning))

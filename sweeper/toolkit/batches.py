@@ -238,12 +238,12 @@ def _run_batch(
         if keys and not allowed:
             return None
 
-        keys, changed = keys[:allowed], None
+        keys, changed, failed = keys[:allowed], 0, True
         try:
             changed, failed = _change(sweep, batches, keys, what)
         finally:
             if keys and not changes.has_recorded(batches.line(owner)):
-                batches.settle(changes, owner, keys, changed)
+                batches.settle(changes, owner, keys, None if failed else changed)
     return changed, failed
 
 

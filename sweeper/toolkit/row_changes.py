@@ -132,6 +132,39 @@ class RowBatches(Batches[Key]):
         return Counter(self._owners.get(key, line) for key in keys)
 
 
+class _OtherVerb(RowBatches):
+    """Batches of a verb other than "delete". Their rows count as masked, unless they are gone."""
+
+    def affected(self, unit: Unit | None, keys: Sequence[Key]) -> Lines:
+        masked = super().affected(unit, keys)
+        return masked + _as_deleted(masked)
+
+    def settle(
+        self, changes: Changes, unit: Unit | None, keys: Sequence[Key], changed: int | None
+    ) -> None:
+        masked = Changes(changes.most, store_most=lambda _: None)
+        masked.in_doubt = changes.in_doubt
+        super().settle(masked, unit, keys, changed)
+        exact, bounds = masked.exact, masked.bounds
+        try:
+            exact = _as_deleted(exact) if self._are_gone(keys, exact.total()) else exact
+        except SweeperError:
+            exact, bounds = Counter(), exact + bounds
+        changes.record(exact)
+        changes.record(bounds + _as_deleted(bounds), exact=False)
+
+    def _are_gone(self, keys: Sequence[Key], changed: int) -> bool:
+        rows = self.rows
+        if not changed or rows.key == [rows.table.address]:  # an update may move a row
+            return False
+        there = Rows(rows.database, rows.table, sa.true()).among(keys).count()
+        return there <= len(keys) - changed
+
+
+def _as_deleted(lines: Lines) -> Lines:
+    return Counter({line._replace(action="deleted"): count for line, count in lines.items()})
+
+
 class RowChange(Change[Store]):
     """A change to the rows that meet a condition, in each store."""
 
@@ -172,8 +205,10 @@ class RowChange(Change[Store]):
         return [store for store in self._found.units if self._found.own[store.id][1]]
 
     def batches(self, unit: Store) -> Iterable[RowBatches]:
-        rows, action = self.rows_in(unit), "deleted" if self.verb == "delete" else "masked"
-        batches = RowBatches(self.sweep, rows, self.apply, size=self.batch_size, action=action)
+        sort, action = (RowBatches, "deleted") if self.verb == "delete" else (_OtherVerb, "masked")
+        batches = sort(
+            self.sweep, self.rows_in(unit), self.apply, size=self.batch_size, action=action
+        )
         return batches.with_keyless()
 
     def rows_in(self, store: Store) -> Rows:

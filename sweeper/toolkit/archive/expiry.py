@@ -23,6 +23,7 @@ from sweeper.ids import ulid_time
 from sweeper.plain import instant
 from sweeper.state import archives
 from sweeper.state.archives import Entry
+from sweeper.state.audit import Line
 from sweeper.state.database import StateDown
 from sweeper.state.leases import LeaseLost
 from sweeper.toolkit.archive.catalog import EXPIRED, PAGE, RECEIPT, expired_among
@@ -53,6 +54,7 @@ class Expiry(Change[Unit]):
         # An approval has one cutoff, which must stay that of the job's other work.
         super().__init__(sweep, sweep.guard.as_of)
         self.what = f"archived {items}"
+        self._items = items
         self._report = report
         # An object may hold the rows of many scopes, so a narrowed pass expires none.
         self._before = keep.before(sweep.guard.as_of) if keep and not sweep.run.narrowed else None
@@ -109,6 +111,13 @@ class Expiry(Change[Unit]):
     def batches(self, unit: Unit) -> Iterator[Batches[int]]:
         yield _Objects(self, self._old(unit.target or ""))
 
+    def line(self, entry: Entry) -> Line:
+        """How the audit names an object's items."""
+        table, fleet = entry.labels.get("@table", self._items), self.sweep.fleet.settings
+        if fleet and fleet.schema:  # a report leaves out a scope's own schema
+            table = table.split(".", 1)[-1]
+        return Line(table, "expired", scope_id=entry.scope_id)
+
     def expire(self, entry: Entry) -> None:
         """Delete one object. `tidy` then removes all that names it."""
         archive, month = self._archive, archives.month_of(entry.archived_at)
@@ -121,7 +130,13 @@ class Expiry(Change[Unit]):
                 missing = SweeperError(f"it was missing from {archive.sink} before it expired")
                 self.sweep.units.add_error(entry.name, missing)
             archive.sink.put(entry.name + EXPIRED, b"")
-            archive.sink.delete(entry.name)
+            lines = Counter({self.line(entry): _size(entry) if is_there else 0})
+            try:
+                archive.sink.delete(entry.name)
+            except BaseException:
+                self.sweep.audit.record(lines, exact=False)  # its answer may have been lost
+                raise
+        self.sweep.audit.record(lines)
         self.sweep.advanced = True
         if is_there:
             with self.sweep.lock:
@@ -239,7 +254,7 @@ class Expiry(Change[Unit]):
 class _Objects(Batches[int]):
     """A batch is one object. Its keys are its items' places, so the guard is charged for each."""
 
-    size, action = 1, "expired"
+    size = 1
     obeys_holds = True
 
     def __init__(self, expiry: Expiry, entries: Iterator[Entry]) -> None:
@@ -262,6 +277,9 @@ class _Objects(Batches[int]):
             return 0
         self._expiry.expire(self._entry)
         return len(keys)
+
+    def line(self, unit: Unit | None) -> Line:
+        return self._expiry.line(self._entry)
 
     def count_unchanged(self, keys: Sequence[int]) -> int:
         return len(keys)

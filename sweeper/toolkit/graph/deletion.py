@@ -52,15 +52,15 @@ class Deleter:
     @property
     def owned(self) -> list[Link]:
         """The links to rows that would change with a root, and whose own owner can keep it."""
-        family, sweep = self.family, self._sweep
+        family = self.family
         changing = [family.owning[child][0] for child in family.children] + family.unlinks
-        if sweep.legal_holds.in_force:
-            return [link for link in changing if any(sweep.owner_columns(self._store, link.child))]
+        if self._sweep.legal_holds.in_force:
+            return [link for link in changing if self._names_owners(link.child)]
         return [link for link in changing if self._shared_owners(link.child)]
 
     def is_kept_by(self, going: Descendants, link: Link) -> Condition:
         """The roots that stay for a row of one of the `owned` links."""
-        held = self._sweep.legal_holds.rows(self._store, link.child)
+        held = self._sweep.legal_holds.known_rows(self._store, link.child)
         return going.has_foreign(link, self._shared_owners(link.child), held)
 
     def affected(self, keys: Sequence[Key]) -> Lines:
@@ -153,6 +153,9 @@ class Deleter:
         for table in order:
             self.audit.record(counted[table], deleted[table])
         return deleted
+
+    def _names_owners(self, table: Table) -> bool:
+        return any(self._sweep.owner_columns(self._store, table)) or "tenant_id" in table
 
     def _shared_owners(self, child: Table) -> list[str]:
         """The columns in which both the root and the child say whose a row is."""

@@ -1,6 +1,7 @@
 """Reaps scopes: claims each in the directory, and then removes its storage."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from sweeper.engine.approvals.tally import Tally
 from sweeper.engine.context import Pass
 from sweeper.errors import SweeperError
 from sweeper.fleet.units import Scope
+from sweeper.toolkit.accounting import line_of
 from sweeper.toolkit.batches import OneByOne, unguarded
 from sweeper.toolkit.guarded import Change
 from sweeper.toolkit.rows import Rows
@@ -124,7 +126,9 @@ class Reaper(Change[Scope], ExitStack):
             sweep.note(f"would {self.verb} the {self.noun} {unit.id}")
         elif reaping.is_resumed:
             with unguarded(sweep, "the guard counted the scope when it was claimed", unit):
-                self._reap(reaping)
+                sweep.audit.expect(lines := Counter([line_of(unit, "scopes", "deleted")]))
+                if self._reap(reaping):
+                    sweep.audit.record(lines)
         else:
             yield OneByOne(sweep, "scopes", [reaping], self._reap, self._is_unclaimed)
 
