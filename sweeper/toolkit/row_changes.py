@@ -244,7 +244,8 @@ def purge(
             return rows
 
         def apply(self, batch: Chosen) -> int:
-            report.add("deleted", deleted := batch.remove())
+            audit = RowAudit(sweep, batch.store, batch.table) if batch.store else None
+            report.add("deleted", deleted := audit.remove(batch) if audit else batch.remove())
             return deleted
 
     change = Purge(sweep, report.cutoff or sweep.guard.as_of, stores)

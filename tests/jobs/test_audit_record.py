@@ -345,29 +345,32 @@ BLANK, REMOVE = own_change(blank), own_change(lambda batch: batch.remove())
 
 @SHARED
 @pytest.mark.parametrize(
-    ("kind", "action", "is_lost"),
+    ("kind", "action", "mishap", "is_exact"),
     [
-        ("PURGE", "deleted", 0),
-        ("PURGE", "deleted", 1),
-        ("BLANK", "masked", 0),
-        ("REMOVE", "deleted", 0),
+        ("PURGE", "deleted", "a row changes", True),
+        ("PURGE", "deleted", "an answer is lost", False),
+        ("BLANK", "masked", None, True),
+        ("BLANK", "masked", "a row changes", False),
+        ("REMOVE", "deleted", None, True),
+        ("REMOVE", "deleted", "an answer is lost", False),
     ],
 )
-def test_a_users_own_kind_is_audited(platform, monkeypatch, kind, action, is_lost):
+def test_a_users_own_kind_is_audited(platform, monkeypatch, kind, action, mishap, is_exact):
     shop = Shop(platform)
     shop.without_family()
     platform.add_scope()
     job = {"kind": f"{__name__}:{kind}", "tenant_column": "org", "batch": 4}
     platform.config["jobs"]["job"] = FREELY | job
-    before_first_write(
-        monkeypatch, lambda: shop.db.execute("UPDATE orders SET at = NULL WHERE id = 1")
-    )
-    if is_lost:
+    truth = Counter({("orders", action, org): 2 for org in ORGS})
+    if mishap == "a row changes":
+        change = "UPDATE orders SET at = NULL WHERE id = 1"
+        before_first_write(monkeypatch, lambda: shop.db.execute(change))
+        truth["orders", action, "globex"] -= 1
+    elif mishap:
         lose_first_answer(monkeypatch)
 
     assert platform.run("job").outcome == "ok"
 
-    truth = Counter({("orders", action, org): n for org, n in zip(ORGS, [2, 1, 2], strict=True)})
     exact, bounds = audited(platform), audited(platform, exact=False)
     assert exact <= truth <= exact + bounds
-    assert bool(bounds) == is_lost
+    assert (not bounds) == is_exact
