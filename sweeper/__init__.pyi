@@ -132,6 +132,7 @@ from .toolkit.scopes.reaper import Reaper as Reaper
 from .toolkit.scopes.reaper import tally_scopes as tally_scopes
 from .toolkit.space import Space as Space
 from .toolkit.suggestion import Suggestion as Suggestion
+from .toolkit.tasks import Task as Task
 from .toolkit.visit import from_random_start as from_random_start
 from .toolkit.visit import least_recently_tried as least_recently_tried
 from .toolkit.visit import visit as visit

@@ -57,6 +57,8 @@ class Kind(Generic[S, R]):
     describe_tenant: Callable[[S, ReadMemos, str, datetime], dict[str, str]] | None = None
     # For an archive whose objects mix owners: given a way to read one, finds subjects in it.
     sift: Callable[[Pass, S, Callable[[], Iterator[bytes]], Wanted], Sifted] | None = None
+    # The operator's command, such as "erase", that gives its jobs work as a `Task` with arguments.
+    command: str | None = None
 
 
 @cache

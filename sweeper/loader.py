@@ -50,6 +50,7 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
             has_work=kind.has_work,
             check=kind.check,
             topics=kind.topics,
+            command=kind.command,
             describe_tenant=kind.describe_tenant,
         )
         _check_job(file, jobs[name])

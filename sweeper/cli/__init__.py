@@ -18,6 +18,7 @@ from sweeper.cli import (
     approvals,
     archive,
     audit,
+    erasures,
     inspect,
     legal_holds,
     lineage,
@@ -90,10 +91,12 @@ for command in (
     steering.resume,
     steering.cancel,
     steering.retry,
+    erasures.erase,
     setup.schema,
 ):
     app.command(cls=Command)(command)
 app.add_typer(legal_holds.app, name="legal-hold")
+app.add_typer(erasures.app, name="erasures")
 app.add_typer(quarantine.app, name="quarantine")
 app.add_typer(archive.app, name="archive")
 

@@ -38,6 +38,7 @@ class JobSettings(Section, frozen=True, kw_only=True):
     destroys: ClassVar[bool] = False
     # Its work may not bear repeating: no pass is followed up, and so no unit backs off either.
     once_per_slot: ClassVar[bool] = False
+    default_interval: ClassVar[Period | None] = None  # with no `every`, `cron` or `follows`
 
     kind: str = ""
     every: Period | None = None
@@ -77,7 +78,8 @@ class JobSettings(Section, frozen=True, kw_only=True):
     def schedule(self) -> Schedule | None:
         if self.cron is not None:
             return Cron(plain(self.cron), self.timezone.key)
-        return Every(timedelta(seconds=self.every.total_seconds())) if self.every else None
+        every = self.every or (None if self.follows else self.default_interval)
+        return Every(timedelta(seconds=every.total_seconds())) if every else None
 
     @property
     def only_database(self) -> DatabaseUrl | None:

@@ -44,6 +44,8 @@ class Job:
     check: Callable[..., None] | None
     topics: tuple[str, ...]
     describe_tenant: Callable[..., dict[str, str]] | None
+    command: str | None = None
+    previewed: Mapping[str, object] | None = None  # the arguments of a task that is only planned
 
     @property
     def filters_by_scope(self) -> bool:

@@ -8,7 +8,7 @@ import anyio
 import msgspec
 
 from sweeper.config.duration import period
-from sweeper.server import archives, openapi, schemas, tenants, webhooks
+from sweeper.server import archives, erasures, openapi, schemas, tenants, webhooks
 from sweeper.server.routing import ApiRoute, Call, require_api
 from sweeper.server.schemas import KeyHeader, Remarks, WaitQuery
 from sweeper.service import approvals, incidents, requests, runs, status, steering
@@ -148,6 +148,7 @@ ENDPOINTS = [
     ApiRoute("GET", "/api/approvals/{approval_id}", get_approval, "read-only"),
     ApiRoute("POST", "/api/approvals/{approval_id}/approve", approve, "operator", (200, 409)),
     ApiRoute("POST", "/api/approvals/{approval_id}/reject", reject, "operator", (200, 409)),
+    *erasures.ENDPOINTS,
     ApiRoute("POST", "/api/pause", pause, "operator"),
     ApiRoute("POST", "/api/resume", resume, "operator"),
     *tenants.ENDPOINTS,

@@ -2,6 +2,7 @@ from . import approvals as approvals
 from . import archives as archives
 from . import audit as audit
 from . import check as check
+from . import erasures as erasures
 from . import incidents as incidents
 from . import legal_holds as legal_holds
 from . import manual as manual
@@ -11,6 +12,7 @@ from . import runs as runs
 from . import setup as setup
 from . import status as status
 from . import steering as steering
+from . import tasks as tasks
 from . import tenants as tenants
 from . import worker as worker
 from .session import Session as Session

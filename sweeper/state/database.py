@@ -137,6 +137,10 @@ class State:
                 return found
             time.sleep(_POLL)
 
+    def clear_log(self) -> None:
+        """Remove from the write-ahead log the copies of what has been deleted, where one can."""
+        self._database.dialect.traces.clear_log(self._database)
+
     def close(self) -> None:
         self._database.close()
 

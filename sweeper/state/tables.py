@@ -366,3 +366,19 @@ open_batches = _table(
     Column("day", Text, nullable=False),
     Column("bounds", JSON, nullable=False),
 )
+
+tasks = _table(
+    "tasks",
+    *_key("id"),
+    Column("job", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("reference", Text),
+    Column("requested_at", Instant, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("reason", Text),
+    Column("finished_at", Instant),
+    Column("run_id", Text),
+    Column("receipt", JSON, nullable=False),
+    Column("private", Text),
+    Index("sweeper_tasks_by_job", "job", "finished_at"),
+)

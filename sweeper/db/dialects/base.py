@@ -16,6 +16,7 @@ from sweeper.db.dialects.row_operations import RowOperations
 from sweeper.db.dialects.schema_editor import SchemaEditor
 from sweeper.db.dialects.script import Script
 from sweeper.db.dialects.space import Storage
+from sweeper.db.dialects.traces import Traces
 from sweeper.db.lexer import Syntax
 from sweeper.db.protocols import DatabaseLike
 from sweeper.db.sql import Expression
@@ -275,6 +276,11 @@ class Dialect(RowOperations):
     @abstractmethod
     def storage(self) -> Storage:
         """How it measures free space and gives it back."""
+
+    @property
+    @abstractmethod
+    def traces(self) -> Traces:
+        """How it removes the copies that it keeps of deleted values."""
 
     @abstractmethod
     def identity(self, database: DatabaseLike) -> object:

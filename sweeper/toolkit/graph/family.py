@@ -43,17 +43,20 @@ class Family:
         children: Sequence[str | Child] = (),
         cascade: bool = False,
         unlink: Sequence[str] = (),
+        staying: Sequence[str] = (),
     ) -> None:
+        """No cascade is followed into a table that is `staying`. It is unlinked where it can be."""
         self.root = root
         self.tables = tables
         self._known = {root.info: root}
         self._cascade = cascade
-        self._to_unlink = [self._named(name) for name in unlink]
+        self._to_unlink = [self.named(name) for name in unlink]
+        self._staying = [self.named(name) for name in staying]
         self.links = list(self._inbound(root))
         self.owning: dict[Table, list[Link]] = {root: []}
 
         declared = [Child(child) if isinstance(child, str) else child for child in children]
-        self._grow({self._named(child.table): child for child in declared})
+        self._grow({self.named(child.table): child for child in declared})
         self._add_other_paths()
         owning = [link for links in self.owning.values() for link in links]
         others = [link for link in self.links if link not in owning]
@@ -102,7 +105,8 @@ class Family:
         shared += [c for k in self.links if k.child is child and k != link for c in k.columns]
         return [column for column in free if column not in shared] or free
 
-    def _named(self, name: str) -> Table:
+    def named(self, name: str) -> Table:
+        """The table of that name, as the same object that the links have."""
         table = self.tables.named(name)
         return self._known.setdefault(table.info, table)
 
@@ -113,10 +117,11 @@ class Family:
             yield Link.of(self._known.setdefault(child.info, child), table, key)
 
     def _is_unlinked(self, link: Link) -> bool:
-        return link.child in self._to_unlink and bool(self.cleared(link))
+        return link.child in self._to_unlink + self._staying and bool(self.cleared(link))
 
     def _is_followed(self, link: Link) -> bool:
-        return self._cascade and link.deletes and not self._is_unlinked(link)
+        stays = link.child in self._staying or self._is_unlinked(link)
+        return self._cascade and link.deletes and not stays
 
     def _grow(self, declared: dict[Table, Child]) -> None:
         """Add the children level by level, each by its link to the nearest member."""
@@ -146,7 +151,7 @@ class Family:
 
     def _declared_link(self, table: Table, child: Child) -> Link | None:
         """None while its parent is not yet a member."""
-        parent = self._named(child.parent) if child.parent else self.root
+        parent = self.named(child.parent) if child.parent else self.root
         if parent not in self.owning:
             return None
         if child.on:

@@ -12,6 +12,7 @@ from sweeper.db.dialects.postgresql.server import PostgresServer
 from sweeper.db.dialects.postgresql.side_effects import PostgresSideEffects
 from sweeper.db.dialects.postgresql.space import PostgresStorage
 from sweeper.db.dialects.postgresql.syntax import SYNTAX
+from sweeper.db.dialects.postgresql.traces import PostgresTraces
 from sweeper.db.dialects.postgresql.values import PostgresValues
 from sweeper.db.dialects.script import Script
 
@@ -33,6 +34,7 @@ class Postgres(
     file_suffixes = ()
     syntax = SYNTAX
     storage = PostgresStorage()
+    traces = PostgresTraces()
     schema_editor = PostgresSchemaEditor
 
     @property

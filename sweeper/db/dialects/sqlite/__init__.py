@@ -11,6 +11,7 @@ from sweeper.db.dialects.sqlite.server import SQLiteServer
 from sweeper.db.dialects.sqlite.side_effects import SQLiteSideEffects
 from sweeper.db.dialects.sqlite.space import SQLiteStorage
 from sweeper.db.dialects.sqlite.syntax import SYNTAX
+from sweeper.db.dialects.sqlite.traces import SQLiteTraces
 from sweeper.db.dialects.sqlite.values import SQLiteValues
 from sweeper.db.protocols import DatabaseLike
 
@@ -30,6 +31,7 @@ class SQLite(
     file_suffixes = ("", "-wal", "-shm", "-journal")
     syntax = SYNTAX
     storage = SQLiteStorage()
+    traces = SQLiteTraces()
     schema_editor = SQLiteSchemaEditor
     script = SQLiteScript
 

@@ -45,7 +45,9 @@ class SQLiteConnections(Dialect):
             isolation_level=None,
             check_same_thread=False,
         )
-        if not options.own:
+        if options.own:  # a task's arguments must not outlast it in free pages
+            connection.execute("PRAGMA secure_delete = ON")
+        else:
             # SQLite lets any bytes into text. One such row must not cost its whole batch.
             connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
             connection.create_function(times.FUNCTION, 3, times.microseconds, deterministic=True)
