@@ -154,6 +154,8 @@ class Live(Change[Store]):
             part = parts.setdefault(each.eraser.store.id, Part([]))
             self._recover(each, part)
             part.owners += [owner for owner in each.owners if owner not in part.owners]
+            for line in each.eraser.deleter.audit.count(each.rows.condition):
+                request.task.concerns(line.tenant_id, line.scope_id)
             if each.keys and each.eraser.is_spared(each.keys):
                 request.hold(HELD)
         request.save()

@@ -62,6 +62,14 @@ def _show_tenant(it: "Tenant") -> None:
         [(d.job, d.table, d.action, _rows(d), d.first_day, d.last_day) for d in it.deletions],
     )
     _section(
+        "erasures",
+        ["id", "job", "status", "requested", "reference", "reason"],
+        [
+            (r.id, r.job, r.status, instant(r.requested_at), r.reference, r.reason)
+            for r in it.erasures
+        ],
+    )
+    _section(
         "archives",
         ["job", "objects", "shared", "first", "last"],
         [

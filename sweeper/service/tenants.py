@@ -16,6 +16,7 @@ from sweeper.state.archives import Entry
 from sweeper.state.audit_lines import AuditLine
 from sweeper.state.legal_holds import LegalHold
 from sweeper.state.pauses import Pause
+from sweeper.state.tasks import Task
 from sweeper.state.unit_failures import UnitFailure
 from sweeper.toolkit.archive.places import LABEL, places_in
 
@@ -53,6 +54,7 @@ class Tenant(msgspec.Struct):
     failures: list[UnitFailure]
     refused: RefusedEvents
     deletions: list[Deletions]
+    erasures: list[Task]
     archives: list[Archived]
     warnings: list[str]
 
@@ -82,6 +84,7 @@ def describe(session: Session, id: str, limit: int) -> Tenant:
             tenants.failures(tx, theirs | {f"tenant_id={each}" for each in ids}),
             RefusedEvents(count, msgspec.convert(events, list[RefusedEvent], from_attributes=True)),
             deletions,
+            tenants.requests(tx, ids, scopes),
             _archived(tenants.archived(tx, ids, scopes, runs), ids, scopes),
             warnings,
         )

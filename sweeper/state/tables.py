@@ -379,6 +379,7 @@ tasks = _table(
     Column("finished_at", Instant),
     Column("run_id", Text),
     Column("receipt", JSON, nullable=False),
+    Column("owners", JSON, nullable=False),
     Column("private", Text),
     Index("sweeper_tasks_by_job", "job", "finished_at"),
 )

@@ -31,6 +31,7 @@ class Task(msgspec.Struct, kw_only=True):
     finished_at: datetime | None = None
     run_id: str | None = None  # of the last pass that worked on it
     receipt: dict[str, Any] = {}
+    owners: list[tuple[str | None, str | None]] = []  # the tenant and scope of its data, once known
 
 
 class Private(msgspec.Struct):

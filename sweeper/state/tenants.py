@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from sweeper.state.archives import Entry
 from sweeper.state.database import Tx
 from sweeper.state.quarantine import Refusal
-from sweeper.state.tables import archives, quarantine, unit_failures
+from sweeper.state.tables import archives, quarantine, tasks, unit_failures
+from sweeper.state.tasks import Task
 from sweeper.state.unit_failures import UnitFailure
 
 
@@ -45,6 +46,17 @@ def archived(
     chosen = own | (shared & tx.dialect.text_among(a.run_id, sorted(runs)))
     rows = tx.execute(query.where(chosen).order_by(a.job, a.name))
     return [(msgspec.convert(row, Entry, from_attributes=True), bool(row.is_own)) for row in rows]
+
+
+def requests(tx: Tx, ids: Collection[str], scopes: Collection[str]) -> list[Task]:
+    """The tasks in which a pass has found data of its, oldest first."""
+    theirs = [
+        row.id
+        for row in tx.execute(sa.select(tasks.c.id, tasks.c.owners))
+        if any((tenant or "").lower() in ids or scope in scopes for tenant, scope in row.owners)
+    ]
+    query = tasks.select().where(tx.dialect.text_among(tasks.c.id, theirs))
+    return tx.all(query.order_by(tasks.c.id), Task)
 
 
 def _among(tx: Tx, column: sa.ColumnElement[str], texts: Collection[str]) -> sa.ColumnElement[bool]:

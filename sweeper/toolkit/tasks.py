@@ -47,6 +47,11 @@ class Task:
         """End the pass as `held`, since a task has to wait."""
         sweep.stopping.request_stop(Stop("held", reason, resumable=False))
 
+    def concerns(self, tenant_id: str | None, scope_id: str | None) -> None:
+        """Say whose data it changes, for `sweeper tenant`. The next `save` stores that."""
+        if (tenant_id or scope_id) and (tenant_id, scope_id) not in self._record.owners:
+            self._record.owners.append((tenant_id, scope_id))
+
     def save(self, reason: str | None = None) -> None:
         """Store its progress and its receipt, with the reason for which it waits, if any."""
         self._store(reason, tasks.Private(self.arguments, self.progress))
