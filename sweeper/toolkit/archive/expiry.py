@@ -26,7 +26,7 @@ from sweeper.state.archives import Entry
 from sweeper.state.audit import Line
 from sweeper.state.database import StateDown
 from sweeper.state.leases import LeaseLost
-from sweeper.toolkit.archive.catalog import EXPIRED, PAGE, RECEIPT, expired_among
+from sweeper.toolkit.archive.catalog import EXPIRED, PAGE, RECEIPT
 from sweeper.toolkit.archive.places import Place, places_in
 from sweeper.toolkit.archive.writer import Archive
 from sweeper.toolkit.batches import NOBODY, Batches, unguarded
@@ -153,7 +153,7 @@ class Expiry(Change[Unit]):
                 unguarded(sweep, "only the records of objects that have expired go", NOBODY),
                 _failing_alone(),
             ):
-                self._tidy(month)
+                self._archive.tidy(month, self.on_expired)
 
     def finish(self) -> None:
         """Call after `guarded`, and before any manifests are written."""
@@ -174,27 +174,6 @@ class Expiry(Change[Unit]):
         elif self.sweep.job.tenant_column:
             return True
         return owner is None or holds.bind(owner) or holds.doubt(owner) is not None
-
-    def _tidy(self, month: str) -> None:
-        sweep, archive = self.sweep, self._archive
-        days = [day for day in archive.days() if day.startswith(f"{sweep.job.name}/dt={month}")]
-        listed = {name for day in days for name in archive.sink.names(day)}
-        expired = sorted(expired_among(listed))
-        for start in range(0, len(expired), PAGE):
-            self.on_expired(archive.recorded(expired[start : start + PAGE]))
-        if expired:
-            sweep.permit()
-            archive.forget(month, set(expired))
-        for name in expired:
-            sweep.permit()
-            archive.sink.delete(name + RECEIPT)
-            archive.sink.delete(name + EXPIRED)
-        for marker in listed & {name + EXPIRED for name in listed}:  # its object was not deleted
-            try:
-                archive.sink.delete(marker)
-            except PassFailed as error:
-                sweep.warn(str(error))
-        archive.expiring.remove([month])
 
     def _warn_of_unrecorded(self, first_kept_day: str) -> None:
         """Objects that the state lacks may be another installation's, so they never expire."""

@@ -20,7 +20,6 @@ from sweeper.toolkit.archive.catalog import (
     RECEIPT,
     Damaged,
     ListedObject,
-    expired_among,
     manifest_name,
 )
 from sweeper.toolkit.archive.places import LABEL, owner_labels
@@ -59,20 +58,6 @@ class Rewriter(Archive):
         self._sweep.job_state.write(lambda tx: None)  # fails if the lease has been lost
         self.sink.put(entry.name + EXPIRED, b"")
         self.sink.delete(entry.name)
-
-    def tidy(self) -> None:
-        """Remove what still names the objects that this pass, or one that died, has replaced."""
-        for month in sorted(self.expiring.all()):
-            days = [day for day in self.days() if day.startswith(f"{self.job.name}/dt={month}")]
-            listed = {name for day in days for name in self.sink.names(day)}
-            expired = expired_among(listed)
-            if expired:
-                self.forget(month, expired)
-            for name in sorted(expired):
-                self.sink.delete(name + RECEIPT)
-            for marker in sorted(name for name in listed if name.endswith(EXPIRED)):
-                self.sink.delete(marker)
-            self.expiring.remove([month])
 
     def _put_successor(self, old: Entry, sifted: Sifted) -> Entry:
         items, kept = sifted.items - len(sifted.gone), sifted.renumbered(old.kept)

@@ -94,7 +94,8 @@ class _Scrub:
                 with self._failing_alone(entry):
                     self._visit(entry)
         if self._removes:
-            archive.tidy()
+            for month in sorted(archive.expiring.all()):  # those of a pass that died too
+                archive.tidy(month)
             if not traces.left and archive.job.sift:
                 self._tombstones.add(self._tombstone)
         if archive.folder is None:

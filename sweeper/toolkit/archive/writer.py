@@ -8,7 +8,7 @@ After a crash in between, the next pass finds the entry in `archive.without_rece
 """
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -18,19 +18,22 @@ import msgspec
 
 from sweeper.caching import cached_property
 from sweeper.engine.context import Pass
-from sweeper.errors import SweeperError, describe
+from sweeper.errors import PassFailed, SweeperError, describe
 from sweeper.fleet.units import Unit
 from sweeper.ids import ulid
 from sweeper.sinks import MissingObject, NameTaken
 from sweeper.state import archives
 from sweeper.state.archives import Entry
 from sweeper.toolkit.archive.catalog import (
+    EXPIRED,
     EXPIRING,
+    PAGE,
     RECEIPT,
     Catalog,
     Damaged,
     ListedObject,
     Manifest,
+    expired_among,
     manifest_name,
 )
 from sweeper.toolkit.archive.restoring import Selection
@@ -164,6 +167,28 @@ class Archive(Catalog):
             has_objects = month in archives.months(tx, self.job.name)
         if had_manifest and has_objects:
             self._write_manifest(month)
+
+    def tidy(self, month: str, on_expired: Callable[[list[Entry]], object] = list) -> None:
+        """Remove what still names the month's expired objects, after showing their entries."""
+        sweep = self._sweep
+        days = [day for day in self.days() if day.startswith(f"{sweep.job.name}/dt={month}")]
+        listed = {name for day in days for name in self.sink.names(day)}
+        expired = sorted(expired_among(listed))
+        for start in range(0, len(expired), PAGE):
+            on_expired(self.recorded(expired[start : start + PAGE]))
+        if expired:
+            sweep.permit()
+            self.forget(month, set(expired))
+        for name in expired:
+            sweep.permit()
+            self.sink.delete(name + RECEIPT)
+            self.sink.delete(name + EXPIRED)
+        for marker in listed & {name + EXPIRED for name in listed}:  # its object was not deleted
+            try:
+                self.sink.delete(marker)
+            except PassFailed as error:
+                sweep.warn(str(error))
+        self.expiring.remove([month])
 
     def _remove_manifest(self, month: str, expired: Collection[str]) -> bool:
         """Remove the month's manifest if this state wrote it, and return whether it did."""
