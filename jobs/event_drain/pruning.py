@@ -10,6 +10,7 @@ from sweeper import (
     Chosen,
     Lines,
     Pass,
+    RowAudit,
     RowBatches,
     RowChange,
     Rows,
@@ -92,7 +93,7 @@ class Pruner(RowChange):
         rows = self.rows_in(unit)
         if self.sweep.plan and rows.where(~self._proven(unit)).count(limit=1):
             self.sweep.note("rows whose stamps this drain cannot vouch for would ship again first")
-        self._removers[unit.id] = Remover(self.sweep, unit, rows.table)
+        self._removers[unit.id] = Remover(unit.database, rows.table)
         yield RowBatches(self.sweep, rows, self.apply, size=_BATCH)
 
     def _queries(self, store: Store) -> Queries:
@@ -108,6 +109,7 @@ class Pruner(RowChange):
         proven, doubtful = batch.where(self._proven(store)), batch.where(~self._proven(store))
         reader = Reader(self.sweep.job.name, store, self._queries(store), doubtful.condition)
         ack_keys = self._reship(store, reader, doubtful)
+        audit = RowAudit(self.sweep, store, batch.table)
 
         def transaction(connection: sa.Connection) -> int:
             going = [proven.condition]
@@ -115,7 +117,7 @@ class Pruner(RowChange):
                 going.append(reader.unchanged(connection, ack_keys)[0])
             gone = 0
             for condition in going:
-                gone += remover.delete(connection, condition)
+                gone += remover.delete(connection, condition, audit)
                 if connection.scalar(batch.where(condition).select(sa.literal(1)).limit(1)):
                     raise SweeperError(f"a trigger or policy on {batch.table} kept pruned rows")
             batch.database.confirm_unchanged(connection, batch.table)

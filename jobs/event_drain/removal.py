@@ -2,29 +2,27 @@
 
 import sqlalchemy as sa
 
-from sweeper import Pass, RowAudit, Store, SweeperError, Table, refuse_cascades, side_effects, sql
+from sweeper import Database, RowAudit, SweeperError, Table, refuse_cascades, side_effects, sql
 
 
 class Remover:
     """Deletes from one table, and refuses where a cascade or a trigger would reach further."""
 
-    def __init__(self, sweep: Pass, store: Store, table: Table) -> None:
+    def __init__(self, database: Database, table: Table) -> None:
         """Raises if the catalog shows that a delete would reach other rows."""
-        database = store.database
         refuse_cascades(database, table)
         self._table = table
-        self.audit = RowAudit(sweep, store, table)
         self._has_triggers = side_effects.possible(database, [table.info])
         if self._has_triggers and (others := side_effects.foreseen(database, [table.info])):
             raise self._refusal(others[0])
 
-    def delete(self, connection: sa.Connection, condition: sql.Condition) -> int:
+    def delete(self, connection: sa.Connection, condition: sql.Condition, audit: RowAudit) -> int:
         """Delete and count the rows. If a trigger reaches others, raise so that it rolls back."""
         statement = sa.delete(self._table.sql).where(condition)
         if not self._has_triggers:
-            return self.audit.delete(connection, statement)
+            return audit.delete(connection, statement)
         with side_effects.counted(connection, [self._table.info]) as changed:
-            gone = self.audit.delete(connection, statement)
+            gone = audit.delete(connection, statement)
         changed[str(self._table)] -= gone
         del changed[side_effects.LARGE_OBJECTS]  # as lo_manage does; their content has shipped
         if others := sorted(+changed):

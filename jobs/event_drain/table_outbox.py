@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
-from sweeper import Lines, Scope, Store, SweeperError, as_text, cached_property, sql
+from sweeper import Lines, RowAudit, Scope, Store, SweeperError, as_text, cached_property, sql
 
 from . import stamps
 from .outbox import Context, Cursor, Outbox, ScopeBatch
@@ -39,8 +39,12 @@ class TableOutbox(Outbox):
         return Reader(self._sweep.job.name, self.store, self.queries, self.queries.still_pending)
 
     @cached_property
+    def _audit(self) -> RowAudit:
+        return RowAudit(self._sweep, self.store, self.queries.table)
+
+    @cached_property
     def _remover(self) -> Remover:
-        return Remover(self._sweep, self.store, self.queries.table)
+        return Remover(self.store.database, self.queries.table)
 
     def only(self, scope: Scope, *, shared: bool) -> Self:
         """Limit the outbox to one scope's rows, in a table that is its own or is `shared`."""
@@ -78,7 +82,7 @@ class TableOutbox(Outbox):
         return self._reader.ack_key(key, row)
 
     def affected(self, keys: Sequence[Position]) -> Lines:
-        audit, key = self._remover.audit, self.queries.key
+        audit, key = self._audit, self.queries.key
         if not audit.ids:
             return Counter({audit.line: len(keys)})
         return audit.count(self.queries.table.among(key, [each[: len(key)] for each in keys]))
@@ -99,7 +103,7 @@ class TableOutbox(Outbox):
                 query = sa.select(*self.queries.key_columns).where(chosen, stays)
                 spared, chosen = database.tuples_on(connection, query), chosen & ~stays
             if self._settings.after_ship == "delete":
-                done = self._remover.delete(connection, chosen) + len(spared)
+                done = self._remover.delete(connection, chosen, self._audit) + len(spared)
             else:
                 update = sa.update(table.sql).values({table["drained_at"]: self._stamp()})
                 done = connection.execute(update.where(chosen)).rowcount

@@ -68,6 +68,7 @@ class Changes(_Counts):
     def write(self, run: Callable[[Action[T]], T], action: Action[T]) -> T:
         """Run a transaction. What it records counts once it has committed."""
         unanswered: list[_Counts] = []
+        is_sent, outer = False, self._uncommitted
 
         def attempt(connection: sa.Connection) -> T:
             nonlocal is_sent
@@ -80,7 +81,6 @@ class Changes(_Counts):
             is_sent = True
             return result
 
-        is_sent, outer = False, self._uncommitted
         try:
             while True:
                 try:
