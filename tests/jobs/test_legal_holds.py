@@ -172,7 +172,7 @@ def test_every_destructive_kind_has_a_scenario():
         for name, each in settings.items()
         if each.destroys or issubclass(each, DestructiveSettings)
     }
-    assert destructive == set(SCENARIOS)
+    assert destructive == {*SCENARIOS, "erase"}  # which works on request, so has its own test
 
 
 @pytest.mark.layouts("sqlite-files", "postgres-shared")
@@ -200,6 +200,22 @@ def test_a_hold_binds_the_kind_until_it_is_released(platform, arrange):
     release(platform, placed)
     assert platform.run("job").outcome == "ok"
     assert not scenario.has(held)
+
+
+@pytest.mark.layouts("sqlite-files", "postgres-shared")
+def test_a_hold_binds_erasure_until_it_is_released(platform):
+    held, free = scopes = two_scopes(platform)
+    events = [scope.add_event() for scope in scopes]
+    platform.configure("job", kind="erase", mode="on", table="outbox")
+    placed = hold(platform, "--tenant", ACME)
+
+    results = [platform.sweeper("erase", "job", "--key", f"id={id}", "--json") for id in events]
+
+    assert [result.code for result in results] == [3, 0]
+    assert (has_events(held), has_events(free)) == (True, False)
+    release(platform, placed)
+    assert platform.run("job").outcome == "ok"
+    assert not has_events(held)
 
 
 @SHARED
