@@ -25,7 +25,8 @@ from .archives import Archives
 from .eraser import Eraser
 from .layout import Layout
 from .live import HELD, Live
-from .request import Request
+from .matching import matching
+from .request import Request, unpack
 from .settings import ArchiveCounts, Erased, Receipt, Settings
 
 _BEYOND_REACH = ["backups and other copies of the database", "events that have been shipped"]
@@ -102,9 +103,29 @@ class Erasure:
             return
         self._scrub(request)
         if request.is_active:
+            self._verify(request)
             request.receipt.add(Receipt(unreached=list(self._unreached(request))))
             request.end()
             sweep.report.add("erased")
+
+    def _verify(self, request: Request) -> None:
+        """Raise if the database has the subject again, as after a restore before the scrub."""
+        progress = request.progress
+        stores = self._live.stores_of(request) if progress.archived else []
+        owners = {store.id: progress.archived for store in stores}
+        for id, own in (owners | {id: part.owners for id, part in progress.parts.items()}).items():
+            eraser = self._live.erasers[id]
+            root, keys = eraser.root, [unpack(owner.key) for owner in own if owner.key]
+            # The table's key alone proves nothing, since a new row may have been given it.
+            is_telling = any(root.column(name) not in root.key for name in request.key)
+            same = matching(eraser.database, root, request.key)
+            if keys and is_telling and id in progress.parts and same.among(keys).count():
+                progress.parts[id].is_deleted = progress.parts[id].is_cleared = False
+                raise SweeperError(f"the subject's row is back in {root}; the next pass erases it")
+            if link := eraser.orphans(keys):
+                raise SweeperError(
+                    f"rows of {link} have the subject's key, but no parent; delete them by hand"
+                )
 
     def _scrub(self, request: Request) -> None:
         sweep = self._sweep

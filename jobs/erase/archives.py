@@ -38,7 +38,8 @@ class Archives:
         if not sources or given.keys() != sources | limits:
             return []
         row = {name: (readings(root, name, text) or [text])[-1] for name, text in given.items()}
-        return [self._owner(eraser, row, [])]
+        key = [column.name for column in root.key]
+        return [self._owner(eraser, row, key if set(key) <= row.keys() else [])]
 
     def subjects(
         self, eraser: Eraser, store: Store | None, owners: list[Owner], scope: str | None

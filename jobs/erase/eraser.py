@@ -11,6 +11,7 @@ from sweeper import (
     Descendants,
     Key,
     Lines,
+    Link,
     Pass,
     RowAudit,
     Rows,
@@ -89,6 +90,18 @@ class Eraser(Layout):
             is_kept = going.roots & self.deleter.is_kept_by(going, link)
             if link.is_declared and self._any(connection, self.root, is_kept):
                 return f"some rows that `on` finds in {link} are another tenant's or scope's"
+        return None
+
+    def orphans(self, keys: Sequence[Key]) -> Link | None:
+        """A link by which a child's rows still have one of these keys, which no row has now."""
+        root, own = self.root, Rows(self.database, self.root, sa.true())
+        gone = [key for key in keys if not own.among([key]).count()]
+        for link in (link for links in self.family.owning.values() for link in links):
+            columns = dict(zip(link.referred, link.columns, strict=True))
+            if gone and link.parent is root and columns.keys() == set(root.key):
+                theirs = link.child.among([columns[part] for part in root.key], gone)
+                if Rows(self.database, link.child, theirs).count(limit=1):
+                    return link
         return None
 
     def erase(self, rows: Rows, keys: Sequence[Key]) -> Counter[tuple[Table, str]]:

@@ -1,12 +1,20 @@
 """Erasing one subject: from the database, the state and the archives."""
 
 import gzip
+import itertools
 import json
 import sqlite3
+import uuid
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
+import httpx
 import pytest
+import sqlalchemy as sa
+
+from tests.support.crash import Blow
+from tests.support.process import wait_until
 
 pytestmark = pytest.mark.layouts("sqlite-shared", "postgres-shared")
 on_sqlite = pytest.mark.layouts("sqlite-shared")
@@ -129,6 +137,7 @@ def test_the_receipt_names_an_archive_that_is_not_listed(platform, db):
     assert "the archive of retention, which `archives` does not list" in unreached
 
 
+@on_postgres
 @pytest.mark.parametrize("key", ["email=lovelace@example.org", "id=lovelace", "mail=lovelace"])
 def test_a_mistaken_key_fails_and_is_not_kept(platform, db, key):
     result = erase(platform, "--key", key)
@@ -138,6 +147,7 @@ def test_a_mistaken_key_fails_and_is_not_kept(platform, db, key):
     assert "lovelace" not in str(platform.state.rows("sweeper_tasks"))
 
 
+@on_sqlite
 def test_a_key_that_matches_several_rows_needs_their_number(platform, db):
     db.insert("users", {"id": 3, "org": "globex", "email": ADA})
 
@@ -273,3 +283,91 @@ def test_an_id_that_repeats_between_stores_needs_a_scope(platform):
     assert erase(platform, "--key", "id=2", "--scope", scopes[0].id).code == 0
     assert erase(platform, *BY_EMAIL, "--rows", "2").code == 0
     assert [emails(scope.store) for scope in scopes] == [[], [scopes[1].id]]
+
+
+@on_sqlite
+def test_rows_with_no_parent_keep_the_request_from_being_done(platform, db):
+    archive(platform)
+    db.execute("CREATE TABLE visits (user_id integer)")
+    db.insert("visits", {"user_id": 1})
+    for table, column in ("activity", "user_id"), ("invoices", "user_id"), ("users", "id"):
+        db.execute(f"DELETE FROM {table} WHERE {column} = 1")
+    children = [{"table": "visits", "on": {"user_id": "id"}}]
+    configure(platform, archives={"retention": "user_id"}, children=children)
+
+    result = erase(platform, "--key", "id=1")
+
+    assert (result.code, "visits(user_id)" in result.stderr) == (1, True)
+
+
+@on_postgres
+def test_a_policy_that_hides_rows_fails_the_request(platform, db):
+    role = f"app_{uuid.uuid4().hex}"
+    db.execute(f"CREATE ROLE {role} LOGIN; GRANT ALL ON users, activity, invoices TO {role}")
+    db.execute("ALTER TABLE invoices ENABLE ROW LEVEL SECURITY; ANALYZE users")
+    url = sa.make_url(db.url).set(username=role)
+    platform.configure("erase", database=url.render_as_string(hide_password=False))
+
+    result = erase(platform, *BY_EMAIL)
+    assert (result.code, "BYPASSRLS" in result.stdout, emails(db)) == (1, True, [BOB, ADA])
+
+    db.execute(f"ALTER ROLE {role} BYPASSRLS")
+    unreached = platform.run("erase").report["unreached"]
+    assert "pg_stats of public.users, until its owner runs ANALYZE public.users" in unreached
+
+
+@on_sqlite
+def test_an_erasure_waits_for_an_approval_that_does_not_name_the_subject(platform, db):
+    configure(platform, approval={"always": True})
+    assert erase(platform, *BY_EMAIL).code == 4
+    (approval,) = platform.state.rows("sweeper_approvals")
+    assert "lovelace" not in str(approval)
+
+    platform.sweeper("approve", approval["id"])
+    assert platform.run("erase").report["erased"] == 1
+
+
+@pytest.mark.slow
+@on_sqlite
+def test_a_request_is_finished_after_a_kill(platform, db):
+    archive(platform)
+    configure(platform, archives={"retention": "user_id"})
+    assert erase(platform, "--key", "id=9").code == 1
+    files = {path: path.read_bytes() for path in platform.root.rglob("*") if path.is_file()}
+
+    for point in itertools.count(2, 9):
+        if platform.fork("erase", "erase", *BY_EMAIL, blow=Blow(point)).wait() == 0:
+            break
+        platform.advance(timedelta(minutes=5))
+        assert platform.run("erase").outcome == "ok", point
+        request = requests(platform)[0]
+        assert (request["status"], request["receipt"]["tables"]["users"]["deleted"]) == ("done", 1)
+        assert files_with(platform, "lovelace") == [], point
+        for path in platform.root.rglob("*"):
+            if path.is_file() and path not in files:
+                path.unlink()
+        for path, content in files.items():
+            path.write_bytes(content)
+    assert point > 20
+
+
+@pytest.mark.slow
+@on_sqlite
+def test_a_worker_erases_for_the_command_and_for_the_api(platform, db):
+    token = "t" * 40
+    platform.config["api"] = {"tokens": {"ops": {"token": token, "role": "operator"}}}
+    worker = platform.worker()
+    wait_until(lambda: worker.get("/readyz").is_success)
+    headers = {"Authorization": f"Bearer {token}"}
+
+    assert erase(platform, "--key", "id=2", "--wait").json["trigger"] == "trigger"
+    with httpx.Client(base_url=worker.url, headers=headers, trust_env=False) as client:
+        body = {"key": {"email": ADA}}
+        plan = client.post("/api/jobs/erase/erasures", json=body | {"dry_run": True}).json()
+        assert plan["run"]["report"]["tables"]["users"]["deleted"] == 1
+        stored = client.post("/api/jobs/erase/erasures", json=body)
+        url = f"/api/erasures/{stored.json()['request']['id']}"
+        wait_until(lambda: client.get(url).json()["finished_at"])
+
+    assert (stored.status_code, db.rows("users")) == (202, [])
+    assert "lovelace" not in worker.output

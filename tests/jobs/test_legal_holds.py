@@ -48,6 +48,7 @@ class Scenario:
 
     has: Callable
     can_tell: bool = True
+    waits: bool = False  # the held work was asked for, so the pass is no success without it
 
 
 def retention(platform, scopes, **keys):
@@ -134,6 +135,15 @@ def expiring_files(platform, scopes):
     return Scenario(lambda scope: bool(platform.state.rows("sweeper_archives", scope_id=scope.id)))
 
 
+def erasing(platform, scopes):
+    platform.configure("job", kind="erase", table="outbox", mode="plan")
+    for scope in scopes:
+        (id,) = scope.add_events(1)
+        assert platform.sweeper("erase", "job", "--key", f"id={id}").code == 3
+    platform.configure("job", mode="on")
+    return Scenario(has_events, waits=True)
+
+
 def statements(platform, scopes):
     for scope in scopes:
         scope.add_events(1)
@@ -159,6 +169,7 @@ SCENARIOS = {
     "reap": [reaping, reaping_tenants],
     "snapshot-sweep": [forks, snapshots],
     "file-archive": [files, expiring_files],
+    "erase": [erasing],
     "sql": [statements],
     "http": [request],
     "command": [command],
@@ -186,7 +197,9 @@ def test_a_hold_binds_the_kind_until_it_is_released(platform, arrange):
     plan, run = platform.run("job", "--dry-run"), platform.run("job")
 
     assert scenario.has(held)
-    if scenario.can_tell:
+    if scenario.waits:
+        assert (run.outcome, len(plan.warnings), scenario.has(free)) == ("held", 1, False)
+    elif scenario.can_tell:
         assert (run.outcome, run.warnings, plan.warnings) == ("ok", [], [])
         assert any("legal hold" in note for note in run.notes)
         assert not scenario.has(free)
