@@ -52,9 +52,9 @@ class Archives:
                     groups.setdefault((owner.tenant_id, owner.scope_id), []).extend(unpack([value]))
             is_key = [column.name for column in eraser.root.key] == [source]
             table = eraser.family.name(eraser.root) if is_key else None
-            column = self._settings.archives[job]
+            columns = self._columns(job)
             for (tenant, own_scope), values in groups.items():
-                yield job, Subject([column], values, table, store, tenant, own_scope or scope)
+                yield job, Subject(columns, values, table, store, tenant, own_scope or scope)
 
     def unlisted(self, eraser: Eraser) -> Iterator[str]:
         """The other archives that may hold rows of the subject's tables."""
@@ -72,13 +72,17 @@ class Archives:
         limits = {what: as_text(row[name]) for what, name in self._limits(eraser.root).items()}
         return Owner(pack(row[name] for name in key), values, **limits)
 
+    def _columns(self, job: str) -> list[str]:
+        named = self._settings.archives[job]
+        return [named] if isinstance(named, str) else named
+
     def _sources(self, eraser: Eraser) -> dict[str, str]:
         """For each job, the column of the subject's table whose values its own column holds."""
         return {job: self._source(eraser, job) for job in self._jobs}
 
     def _source(self, eraser: Eraser, job: str) -> str:
         """The one that its foreign key names, or a unique one of the same name, or else the key."""
-        root, column = eraser.root, self._settings.archives[job]
+        root, column = eraser.root, self._columns(job)[0]
         table, limits = _table_of(self._jobs[job].settings), self._limits(root).values()
         for link in eraser.family.links:
             referred = {own.lower(): theirs for own, theirs in link.pairs}.get(column.lower())

@@ -1,6 +1,8 @@
 """Erasure's settings and report."""
 
-from msgspec import Struct, field
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
 
 from sweeper import (
     Backlog,
@@ -23,7 +25,9 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     cascade: bool = False
     unlink: list[Name] = field(default_factory=list)
     mask: dict[str, dict[str, Name]] = field(default_factory=dict)
-    archives: dict[str, Name] = field(default_factory=dict)
+    archives: dict[str, Name | Annotated[list[Name], Meta(min_length=1)]] = field(
+        default_factory=dict
+    )
     vacuum: bool = True
 
     def __post_init__(self) -> None:
