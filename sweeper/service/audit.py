@@ -69,7 +69,7 @@ def _filter(session: Session, query: Query) -> Filter:
     return Filter(
         tenants=_spellings(query.tenant),
         scopes=_spellings(query.scope),
-        tables=_spellings(query.table),
+        table=query.table and checked_id(query.table),
         job=query.job,
         first_day=_day(query.since) if query.since else Filter.first_day,
         last_day=_day(query.until, timedelta.resolution) if query.until else Filter.last_day,

@@ -34,11 +34,11 @@ class AuditLine(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Filter:
-    """The lines that meet all that is given. Ids and tables are given in lower case."""
+    """The lines that meet all that is given. Ids are given in lower case."""
 
     tenants: Collection[str] | None = None
     scopes: Collection[str] | None = None
-    tables: Collection[str] | None = None
+    table: str | None = None  # with no schema, that table in any
     job: str | None = None
     first_day: str = "0000"
     last_day: str = "9999"
@@ -48,17 +48,24 @@ class Filter:
             tx.dialect.text_among(sa.func.lower(audit.c[name]), sorted(texts))
             for name, texts in self._choices().items()
         ]
+        if self.table:
+            dotted = sa.literal(".") + sa.func.lower(audit.c.table, type_=sa.Text)
+            # SQLite lowers only ASCII letters.
+            names = {self.table.lower(), self.table.encode().lower().decode()}
+            among.append(sa.or_(*(dotted.endswith(f".{n}", autoescape=True) for n in names)))
         return sa.and_(audit.c.day.between(self.first_day, self.last_day), *among)
 
     def accepts(self, line: AuditLine) -> bool:
+        if self.table and not f".{line.table}".lower().endswith(f".{self.table}".lower()):
+            return False
         return self.first_day <= line.day <= self.last_day and all(
             (getattr(line, name) or "").lower() in texts for name, texts in self._choices().items()
         )
 
     def _choices(self) -> dict[str, Collection[str]]:
         jobs = None if self.job is None else [self.job.lower()]
-        given = {"tenant_id": self.tenants, "scope_id": self.scopes, "table": self.tables}
-        return {name: texts for name, texts in (given | {"job": jobs}).items() if texts is not None}
+        given = {"tenant_id": self.tenants, "scope_id": self.scopes, "job": jobs}
+        return {name: texts for name, texts in given.items() if texts is not None}
 
 
 def read(

@@ -145,6 +145,10 @@ def test_the_audit_is_filtered_and_includes_what_a_kill_left(platform, notes, mo
         "rows": 2,
         "exact": True,
     }
+    with writing(platform) as tx:
+        tx.execute(tables.audit.update().values(table="app.notes"))
+    counts = [len(found("--table", name)) for name in ("notes", "app.notes", "otes", "n_tes")]
+    assert counts == [4, 3, 0, 0]
     assert "at most 9" in platform.sweeper("audit").stdout
     assert platform.sweeper("audit", "--job", "toys").code == 2
     rows = csv.DictReader(io.StringIO(platform.sweeper("audit", "--csv").stdout))
