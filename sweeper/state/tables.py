@@ -355,7 +355,6 @@ audit = _table(
     Column("exact", Boolean, primary_key=True),
     Column("job", Text, nullable=False),
     Column("rows", BigInteger, nullable=False),
-    Index("sweeper_audit_by_tenant", "tenant_id"),
 )
 
 open_batches = _table(
