@@ -18,3 +18,8 @@ def test_the_how_to_for_moving_a_crontab_works(tmp_path, monkeypatch, app):
     app.respond = lambda request: Reply(200)
     assert docs.follow("how-to/crontab.md", tmp_path) == 6
     assert [(request.method, request.path) for request in app.requests] == [("GET", "/ping")]
+
+
+def test_the_how_to_for_tenants_works(tmp_path, monkeypatch):
+    monkeypatch.setenv("SWEEPER_ACTOR", "ops")
+    assert docs.follow("how-to/tenants.md", tmp_path) == 12
