@@ -30,6 +30,7 @@ from sweeper.state.runs import Run
 
 _NAMED = 3  # how many holds a run's note names
 _UNSAID = "this job does not say whose data it changes"
+_NO_TENANT_OF_SCOPE = "the tenant of a held scope is unknown (hold the tenant in its place)"
 _NO_TENANTS = (
     "the directory does not say whose each scope is (map `tenant_id` under [fleet.tables.scopes])"
 )
@@ -148,8 +149,10 @@ class LegalHolds:
                 columns = OwnerColumns.of(owner, table, job.tenant_column)
                 knows_tenant |= bool(columns.tenant)
                 knows_scope |= bool(columns.scope)
+        if not knows_scope and knows_tenant and held.lacks_tenant:
+            return _NO_TENANT_OF_SCOPE
         if not knows_scope:
-            return None if knows_tenant and not held.lacks_tenant else unknown
+            return None if knows_tenant else unknown
         if held.tenants and not (knows_tenant or self._lists_tenants):
             return _NO_TENANTS if self._fleet.settings else unknown
         return None
