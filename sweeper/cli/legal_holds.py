@@ -84,7 +84,7 @@ def release(
 ) -> None:
     """End a hold. Its record stays.
 
-    Example: sweeper legal-hold release 01KE6RZ3V9T8Q2M4X7B5C1D0FA --reason settled
+    Example: sweeper legal-hold release 01KE6RZ3V9T8Q2M4X7B5C1D0FA
     """
     with connect(config) as session:
         hold = service.legal_holds.release(session, hold_id, reason)
