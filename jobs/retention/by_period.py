@@ -1,14 +1,16 @@
 """Chooses the rows of a store that are past their own tenant's period."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
-from sweeper import Pass, Rows, SweeperError, TimeColumn, sql
+from sweeper import Pass, Rows, SweeperError, TimeColumn, as_text, cached_property, sql
 
 from .periods import Periods
+
+Owners = dict[datetime | str, list[Any]]  # by their cutoff, or why they keep everything
 
 
 class StorePeriods:
@@ -18,8 +20,13 @@ class StorePeriods:
         store, table = rows.store, rows.table
         assert store
         self._periods, self._rows, self._time = periods, rows, time
-        self._tenants: dict[str, str | None] | None = None  # by scope, if the owners are scopes
+        self._tenants: dict[str | None, str | None] | None = None  # if the owners are scopes
         columns = sweep.owner_columns(store, table)
+        # Integers are looked up as they are, which is quicker than as text.
+        self._integers: str | None = None
+        if columns.tenant and table.column(columns.tenant).family == "integer":
+            self._integers, self._owner = columns.tenant, table[columns.tenant]
+            return
         if columns.tenant:
             owner = table.id_text(columns.tenant)
         elif store.scope:
@@ -30,32 +37,51 @@ class StorePeriods:
         else:
             raise SweeperError(f"{table} does not say whose its rows are; set `tenant_column`")
         # This drops the column's collation, under which two tenants' ids might be equal.
-        self._owner: sql.Expression = owner.op("||")(sa.literal_column("''")).self_group()
+        self._owner = owner.op("||")(sa.literal_column("''")).self_group()
 
-    def is_past(self, rows: Rows) -> sql.Condition:
-        """Whether one of these rows is past its period. It lists their owners, and no others."""
-        by_cutoff = defaultdict(list)
-        for owner in self._count_by_owner(rows):
-            if isinstance(cutoff := self._period(owner), datetime):
-                by_cutoff[cutoff].append(owner)
-        cases = [(self._among(ids), self._time.before(each)) for each, ids in by_cutoff.items()]
-        return sa.case(*cases, else_=sa.false()).is_(sa.true()) if cases else sa.false()
+    def past(self, old: Rows) -> Rows:
+        """Those of the store's old rows that are past their period."""
+        return old.where(self._is_past(self._all_owners))
+
+    def past_in(self, batch: Rows) -> sql.Condition:
+        """The same for a few old rows, as a condition that lists only their own owners."""
+        return batch.where(self._is_past(self._owners_in(batch))).condition
 
     def kept(self) -> Counter[str]:
         """The rows older than the job's `retain` whose tenants keep everything, by the reason."""
-        kept: Counter[str] = Counter()
         old = self._rows.where(self._time.before(self._periods.default_cutoff))
-        for owner, count in self._count_by_owner(old).items():
-            if isinstance(reason := self._period(owner), str):
-                kept[reason] += count
+        kept: Counter[str] = Counter()
+        for reason, owners in self._all_owners.items():
+            if isinstance(reason, str):
+                unowned = self._owner.is_(None) if None in owners else sa.false()
+                kept[reason] = old.where(self._among(owners) | unowned).count()
         return kept
 
-    def _period(self, owner: str) -> datetime | str:
-        return self._periods.of(owner if self._tenants is None else self._tenants.get(owner))
+    @cached_property
+    def _all_owners(self) -> Owners:
+        return self._owners_in(self._rows)
 
-    def _among(self, owners: Iterable[str]) -> sql.Condition:
-        return self._rows.table.dialect.text_among(self._owner, list(owners))
+    def _owners_in(self, rows: Rows) -> Owners:
+        found: Owners = defaultdict(list)
+        for (owner,) in rows.database.tuples(rows.select(self._owner).distinct()):
+            id = None if owner is None else as_text(owner)
+            tenant = id if self._tenants is None else self._tenants.get(id)
+            found[self._periods.of(tenant)].append(owner)
+        return found
 
-    def _count_by_owner(self, rows: Rows) -> dict[str, int]:
-        owner = rows.select(self._owner.label("owner")).subquery().c.owner
-        return dict(rows.database.tuples(sa.select(owner, sa.func.count()).group_by(owner)))
+    def _is_past(self, owners: Owners) -> sql.Condition:
+        """For rows that are before the latest cutoff, and so have a time that can be read."""
+        cases = [
+            (self._among(ids), self._time.before(cutoff, if_readable=True))
+            for cutoff, ids in sorted(
+                owners.items(), key=lambda each: -len(each[1])
+            )  # likeliest first
+            if isinstance(cutoff, datetime)
+        ]
+        return sa.case(*cases, else_=sa.false()).is_(sa.true()) if cases else sa.false()
+
+    def _among(self, owners: list[Any]) -> sql.Condition:
+        table, ids = self._rows.table, [owner for owner in owners if owner is not None]
+        if self._integers:
+            return table.among([table.column(self._integers)], [(id,) for id in ids])
+        return table.dialect.text_among(self._owner, ids)

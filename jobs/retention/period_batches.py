@@ -39,5 +39,5 @@ class PeriodBatches(OldRows):
 
     def _narrow(self, batch: Chosen) -> Chosen:
         assert self._survey.periods
-        condition = batch.where(self._survey.periods.is_past(batch)).condition
+        condition = self._survey.periods.past_in(batch)
         return self._survey.narrow(replace(batch, condition=condition))

@@ -67,7 +67,7 @@ class Survey:
         self.periods = periods and StorePeriods(sweep, periods, self._covered, self._time)
         if self.periods:
             self.kept += self.periods.kept()
-            old = old.where(self.periods.is_past(old))
+            old = self.periods.past(old)
         self.kept["legal_hold"] += count_held(sweep, settings, store, cutoff, periods)
         self.chains: Chains | None = None
         self.going = self._without_kept(old)
@@ -234,7 +234,7 @@ def count_held(
         sweep.scope_filter.on_table(store, table), time.before(cutoff), *settings.chosen
     )
     if periods:
-        old = old.where(StorePeriods(sweep, periods, old, time).is_past(old))
+        old = StorePeriods(sweep, periods, old, time).past(old)
     return old.count()
 
 

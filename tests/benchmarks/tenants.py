@@ -42,13 +42,18 @@ def fill(database, tenants):
     ages += [(days - 1 - n, org) for n in range(YOUNG) for org, days in enumerate(periods)]
     ages.sort(reverse=True)
     rows = (
-        (id, f"{now - timedelta(days=age):%Y-%m-%dT%H:%M:%SZ}", org)
+        (id, f"{now - timedelta(days=age):%Y-%m-%dT%H:%M:%SZ}", f"org-{org}")
         for id, (age, org) in enumerate(ages)
     )
     with database.filling() as connection:
         time = TIME[database.dialect]
-        connection.execute(f"CREATE TABLE log (id integer PRIMARY KEY, at {time}, org integer)")
-        connection.execute("CREATE TABLE orgs (id integer PRIMARY KEY, days integer)")
+        connection.execute(f"CREATE TABLE log (id integer PRIMARY KEY, at {time}, org text)")
+        connection.execute("CREATE TABLE orgs (id text PRIMARY KEY, days integer)")
         database.insert(connection, "log", ("id", "at", "org"), rows)
-        database.insert(connection, "orgs", ("id", "days"), enumerate(periods))
+        database.insert(
+            connection,
+            "orgs",
+            ("id", "days"),
+            ((f"org-{n}", days) for n, days in enumerate(periods)),
+        )
         connection.execute("CREATE INDEX log_by_time ON log (at)")
