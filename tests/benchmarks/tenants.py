@@ -36,10 +36,10 @@ def trial(bench, database, tenants, keys):
 
 
 def fill(database, tenants):
-    """A tenant's old rows are past every period, and its young ones just within its own."""
+    """A tenant's old rows are past every period, and its young ones are spread over its own."""
     now, periods = datetime.now(UTC), [PERIODS[n % len(PERIODS)] for n in range(tenants)]
     ages = [(max(PERIODS) + 1 + n, org) for n in range(OLD) for org in range(tenants)]
-    ages += [(days - 1 - n, org) for n in range(YOUNG) for org, days in enumerate(periods)]
+    ages += [(days * n // YOUNG + 3, org) for n in range(YOUNG) for org, days in enumerate(periods)]
     ages.sort(reverse=True)
     rows = (
         (id, f"{now - timedelta(days=age):%Y-%m-%dT%H:%M:%SZ}", f"org-{org}")
