@@ -115,6 +115,8 @@ def test_a_period_that_becomes_shorter_in_any_way_waits_for_the_grace(platform):
     platform.advance(timedelta(hours=23))
     platform.run("retention", "--tenant", "row")
     assert left(db) == {"row": 3, "null": 3, "default": 2, "new": 4, "again": 4, "longer": 3}
+    shown = platform.sweeper("tenant", "row", "--json").json["periods"]["retention"]
+    assert (shown["period"], shown["next"]) == ("90d", "10d")
 
     platform.advance(timedelta(hours=2))
     platform.run("retention")
