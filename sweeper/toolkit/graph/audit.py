@@ -83,4 +83,7 @@ class FamilyCount:
 
         if self._connection and len(self._roots) == 1:
             return Counter(map(like, self._roots))
-        return self._audit.count_query(rows, like(self._audit.line), self._connection)
+        lines = self._audit.count_query(rows, like(self._audit.line), self._connection)
+        if self._connection:  # a child with no foreign key may yet arrive for any of the owners
+            lines.update(dict.fromkeys(map(like, self._roots), 0))
+        return lines
