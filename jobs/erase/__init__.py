@@ -124,7 +124,7 @@ class Erasure:
                 raise SweeperError(f"the subject's row is back in {root}; the next pass erases it")
             if link := eraser.orphans(keys):
                 raise SweeperError(
-                    f"rows of {link} have the subject's key, but no parent; delete them by hand"
+                    f"rows of {link} have the subject's key, but no parent; erase them by hand"
                 )
 
     def _scrub(self, request: Request) -> None:
@@ -161,9 +161,14 @@ class Erasure:
         for id in request.progress.parts or [self._live.stores_of(request)[0].id]:
             eraser = self._live.erasers[id]
             yield from self._archives.unlisted(eraser)
-            for table in eraser.family.members:
-                for trigger in relations.delete_triggers(eraser.database, table.info):
+            for mask in eraser.masks:
+                if request.progress.archived and not all(map(eraser.mask_sets, mask.links)):
+                    yield f"any rows of {mask.table.info.name} that outlived the subject's unmasked"
+            for table in eraser.tables:  # a history table may be filled by any write
+                for trigger in relations.triggers(eraser.database, table.info):
                     yield f"any copy that the trigger {trigger} on {table.info.name} makes"
+        if (fleet := self._sweep.fleet.settings) and fleet.where:
+            yield "the scopes that `where` under [fleet] leaves out"
         yield from _BEYOND_REACH
 
 

@@ -96,7 +96,9 @@ class Eraser(Layout):
         """A link by which a child's rows still have one of these keys, which no row has now."""
         root, own = self.root, Rows(self.database, self.root, sa.true())
         gone = [key for key in keys if not own.among([key]).count()]
-        for link in (link for links in self.family.owning.values() for link in links):
+        links = [link for owning in self.family.owning.values() for link in owning]
+        links += [link for mask in self.masks for link in mask.links if self.mask_sets(link)]
+        for link in links:
             columns = dict(zip(link.referred, link.columns, strict=True))
             if gone and link.parent is root and columns.keys() == set(root.key):
                 theirs = link.child.among([columns[part] for part in root.key], gone)

@@ -60,6 +60,7 @@ class Live(Change[Store]):
         super().__init__(sweep, sweep.guard.as_of)
         self._settings, self._archives, self._requests = settings, archives, requests
         self.stores = sweep.fleet.stores()
+        self._stores_of = {request: self._choose_stores(request) for request in requests}
         self.erasers: dict[str, Eraser] = {}  # by the store's id
         self.found: list[Found] = []
 
@@ -72,7 +73,7 @@ class Live(Change[Store]):
                     surveys[store.id] = self._survey(store)
         sweep.stopping.check(budget=False)
         for request in self._requests:
-            unread = [s.id for s in self.stores_of(request) if s.id not in surveys]
+            unread = [id for id in self._stores_of[request] if id not in surveys]
             own = [each for found in surveys.values() for each in found if each.request is request]
             if unread and request.is_active:
                 request.fail(SweeperError(f"the store {unread[0]} could not be searched"))
@@ -91,18 +92,24 @@ class Live(Change[Store]):
                 yield _Subject(self.sweep, each)
 
     def stores_of(self, request: Request) -> list[Store]:
-        if request.scope is None:
-            return self.stores
-        return [s for s in self.stores if request.scope in self.sweep.fleet.residents(s)]
+        return list(self._stores_of[request].values())
+
+    def _choose_stores(self, request: Request) -> dict[str, Store]:
+        fleet, scope = self.sweep.fleet, request.scope
+        if scope and not fleet.settings:
+            request.refuse("this job has no scopes; give the tenant's column as a --key")
+            return {}
+        chosen = {s.id: s for s in self.stores if not scope or scope in fleet.residents(s)}
+        if not chosen:
+            request.refuse("the directory has no such scope with a store")
+        return chosen
 
     def _survey(self, store: Store) -> list[Found]:
         eraser = Eraser(self.sweep, self._settings, store)
         self.erasers[store.id], found = eraser, []
         for request in self._requests:
             part = request.progress.parts.get(store.id)
-            if request.scope and not self.sweep.fleet.settings:
-                request.refuse("this job has no scopes; give the tenant's column as a --key")
-            elif store in self.stores_of(request) and not (part and part.is_deleted):
+            if store.id in self._stores_of[request] and not (part and part.is_deleted):
                 try:
                     found += self._find(request, eraser, part)
                 except Mistake as mistake:
@@ -142,9 +149,7 @@ class Live(Change[Store]):
         parts = request.progress.parts
         count = sum(len(each.keys) for each in found)
         count += sum(len(part.owners) for part in parts.values() if part.is_deleted)
-        if not self.stores_of(request):
-            request.refuse("the directory has no such scope with a store")
-        elif count > request.most_rows:
+        if count > request.most_rows:
             request.refuse(_too_many(count, found[0].eraser))
         elif not (found or parts):
             return self._resolve_archived(request)

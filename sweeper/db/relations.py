@@ -52,6 +52,11 @@ def references(database: Database, info: TableInfo) -> list[ForeignKey]:
     return list(dict.fromkeys(found))
 
 
+def triggers(database: Database, info: TableInfo) -> list[str]:
+    """The names of the table's triggers, or at least of all that a delete or an update fires."""
+    return [name for name, _ in _ask(database, database.dialect.catalog.triggers, info)]
+
+
 def delete_triggers(database: Database, info: TableInfo) -> list[str]:
     """The names of the triggers that a delete from the table fires."""
     triggers = _ask(database, database.dialect.catalog.triggers, info)

@@ -243,13 +243,16 @@ def test_statistics_and_large_objects_go_too(platform, db):
     db.execute("SELECT lo_from_bytea(70001, 'own'), lo_from_bytea(70002, 'shared')")
     db.execute("INSERT INTO photos VALUES (1, 70001), (1, 70002), (2, 70002)")
     db.execute("INSERT INTO cards VALUES (1, 'lovelace'), (1, 'lovelace')")
+    db.execute("CREATE FUNCTION same() RETURNS trigger AS 'BEGIN RETURN NEW; END' LANGUAGE plpgsql")
+    db.execute("CREATE TRIGGER log AFTER UPDATE ON invoices FOR EACH ROW EXECUTE FUNCTION same()")
     db.execute("ANALYZE users, activity, invoices, cards")
     db.execute("CREATE VIEW stats AS SELECT s::text FROM pg_stats s WHERE schemaname = 'public'")
     db.execute("CREATE VIEW objects AS SELECT oid::int8 AS number FROM pg_largeobject_metadata")
     assert "lovelace" in str(db.rows("stats"))
 
-    assert erase(platform, *BY_EMAIL).code == 0
+    unreached = erase(platform, *BY_EMAIL).json["report"]["unreached"]
 
+    assert "any copy that the trigger log on invoices makes" in unreached
     assert "lovelace" not in str(db.rows("stats"))
     assert db.rows("objects") == [{"number": 70002}]
 
@@ -298,6 +301,12 @@ def test_rows_with_no_parent_keep_the_request_from_being_done(platform, db):
     result = erase(platform, "--key", "id=1")
 
     assert (result.code, "visits(user_id)" in result.stderr) == (1, True)
+
+
+@on_sqlite
+def test_a_scope_is_refused_where_there_are_none(platform, db):
+    assert erase(platform, *BY_EMAIL, "--scope", "acme").code == 1
+    assert (requests(platform)[0]["status"], emails(db)) == ("failed", [BOB, ADA])
 
 
 @on_postgres

@@ -34,8 +34,9 @@ _QUERIES = CatalogQueries(
             SELECT FROM pg_constraint o WHERE o.oid = c.conparentid AND o.confrelid = c.confrelid)
         ORDER BY 1, 2, 3, k.place""",
     triggers=f"""{_TREE}
-        SELECT DISTINCT tgname, 'DELETE ON' FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM tree)
-            AND NOT tgisinternal AND tgtype & 8 <> 0 AND tgenabled <> 'D' ORDER BY tgname""",
+        SELECT DISTINCT tgname, CASE WHEN tgtype & 8 <> 0 THEN 'DELETE ON' ELSE 'UPDATE ON' END
+        FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM tree)
+            AND NOT tgisinternal AND tgtype & 24 <> 0 AND tgenabled <> 'D' ORDER BY tgname""",
     # Partitions are left out, since an insert into their table finds the right one.
     inheritance=rf"""{_TREE}
         SELECT c.oid::int8, concat(nullif(c.relnamespace, top.relnamespace)::regnamespace || '.',
