@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sweeper import PassFailed, SchemaEditor, SweeperError, as_text, lexer, read_text
 
 from .statements import Statement, split
+from .transactions import is_marked, needs_none
 
 _NUMBERED = re.compile(r"([0-9]{1,18})(?:[-_. ].*)?\.sql", re.I)
 # golang-migrate's 1_x.down.sql and its like, and Flyway's U1__x.sql.
@@ -25,6 +26,7 @@ class File:
     name: str
     checksum: str
     statements: dict[lexer.Syntax, list[Statement]]
+    outside_transaction: bool  # by a marker, or since none of its statements can run in one
 
     def execute(self, editor: SchemaEditor, statement: Statement) -> None:
         """Run one of the statements. An error says where in the file it is."""
@@ -66,6 +68,16 @@ def _read(path: Path, syntaxes: set[lexer.Syntax]) -> File:
     try:
         text = read_text(path)  # with no byte-order mark, and every line ending in LF
         statements = {syntax: split(text, syntax) for syntax in syntaxes}
+        outside = _conf_forbids_transaction(path) or any(
+            is_marked(text, syntax) or needs_none(statements[syntax], syntax) for syntax in syntaxes
+        )
     except SweeperError as error:
         raise PassFailed(f"{name}: {error}") from None
-    return File(int(numbered[1]), name, hashlib.sha256(text.encode()).hexdigest(), statements)
+    checksum = hashlib.sha256(text.encode()).hexdigest()
+    return File(int(numbered[1]), name, checksum, statements, outside)
+
+
+def _conf_forbids_transaction(path: Path) -> bool:
+    conf = path.with_name(f"{path.name}.conf")
+    setting = r"(?im)^\s*executeInTransaction\s*=\s*false\s*$"
+    return conf.exists() and bool(re.search(setting, read_text(conf)))
