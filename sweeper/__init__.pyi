@@ -72,7 +72,12 @@ from .redaction import redact as redact
 from .sinks import MissingObject as MissingObject
 from .sinks import NameTaken as NameTaken
 from .sinks import Sink as Sink
+from .sinks import SinkDriver as SinkDriver
+from .sinks.base import Diagnosis as Diagnosis
 from .sinks.base import EventSink as EventSink
+from .sinks.base import Labels as Labels
+from .sinks.base import Producer as Producer
+from .sinks.base import Rejection as Rejection
 from .sinks.endpoint import Endpoint as Endpoint
 from .sinks.endpoint import Overloaded as Overloaded
 from .state.archives import Entry as Entry

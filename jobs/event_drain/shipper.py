@@ -13,6 +13,7 @@ from sweeper import (
     Lines,
     Pass,
     PassFailed,
+    Rejection,
     Store,
     SweeperError,
     as_text,
@@ -116,7 +117,8 @@ class Shipper:
                 labels = map(self._fields.labels, shipment.lines, scopes)
                 for positions in self._sink.send(shipment.lines, labels):
                     self._check_verified()
-                    taken.update(positions)
+                    if not isinstance(positions, Rejection):
+                        taken.update(positions)
         except BaseException as error:
             self._broken = True
             self._sweep.abort(error)

@@ -47,17 +47,32 @@ class Sink(Protocol):
         """Return only once there is no such object. It may be repeated."""
 
 
+@dataclass(frozen=True)
+class Rejection:
+    """The receiver took none of these lines, and rejects at least one of them for good.
+
+    It is for an answer about the events, such as "too large" or "invalid". One about credentials,
+    load or an outage is a `PassFailed`.
+    """
+
+    positions: Sequence[int]
+    status: str  # a code such as "422". It is stored, so it never holds the answer's text
+
+
 class EventSink(Protocol):
     """Takes events, each a line of JSON. Whatever goes wrong is a `PassFailed`."""
 
     batch_bytes: int  # how much to gather for one `send`
     unverified: PassFailed | None  # set once it could not check that what it sent has arrived
 
-    def send(self, lines: list[bytes], labels: Iterable[Labels]) -> Iterator[Sequence[int]]:
-        """Send the lines, and yield their positions as they become durable.
+    def send(
+        self, lines: list[bytes], labels: Iterable[Labels]
+    ) -> Iterator[Sequence[int] | Rejection]:
+        """Send the lines. Yield each position once: when its line is durable, or in a `Rejection`.
 
-        A line that is never yielded is too large for the sink. `labels` has one item a line, and
-        may be lazy: a sink that does not need them does not read them.
+        The caller reads to the end, halves a rejection of several lines, and tells a bad event
+        from a receiver that rejects everything. `labels` has one item a line, and may be lazy: a
+        sink that does not need them does not read them.
         """
 
 
