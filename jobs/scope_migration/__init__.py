@@ -1,9 +1,9 @@
-"""Applies a folder of numbered SQL files to every store: a canary first, then in waves."""
+"""Applies a folder of SQL files to every store: a canary first, then in waves."""
 
 from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
@@ -27,7 +27,8 @@ from sweeper import (
 
 from .applying import Migration
 from .files import read_folder
-from .history import History
+from .history import MARKER_TABLE, History
+from .layouts import locked_provider
 
 STRAGGLER_FAILURES = 3  # consecutive
 
@@ -37,7 +38,9 @@ class Settings(JobSettings, frozen=True, kw_only=True):
 
     mode: Mode = "plan"
     folder: Path
-    marker_table: Annotated[str, Meta(pattern=r"^[a-z_][a-z0-9_]{0,62}\Z")] = "sweeper_migrations"
+    marker_table: Annotated[str, Meta(pattern=r"^[a-z_][a-z0-9_]{0,62}\Z")] = MARKER_TABLE
+    history_table: Name | Literal[False] | None = None
+    placeholders: dict[str, str] = field(default_factory=dict)
     canary: Batch | Annotated[list[Name], Meta(min_length=1)] = 1
     wave: Batch = 20
     max_failures: Annotated[int, Meta(ge=0)] = 0
@@ -52,7 +55,7 @@ class Migrated(Rollout):
     total: Level = None
     stragglers: Level = None
     straggler_ids: list[str] = field(default_factory=list)
-    version: int | None = None
+    version: int | str | None = None
     stopped: str | None = None
     complete: bool = False
 
@@ -61,7 +64,7 @@ def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
     stores = sweep.fleet.stores()
     history = _history(settings, [store for store in stores if store.place and not store.problem])
     migration = Migration(sweep, history)
-    report.version = history.files[-1].number
+    report.version = _version(history)
     canaries = _canaries(sweep, settings, stores)
     _check_history(sweep, history, stores)
 
@@ -86,7 +89,15 @@ def run(sweep: Pass, settings: Settings, report: Migrated) -> None:
 
 def _history(settings: Settings, stores: list[Store]) -> History:
     syntaxes = {store.database.dialect.syntax for store in stores}
-    return History(read_folder(settings.folder, syntaxes), settings.marker_table)
+    files = read_folder(settings.folder, syntaxes, settings.placeholders)
+    provider = locked_provider(settings.folder)
+    return History(files, settings.marker_table, settings.history_table, provider)
+
+
+def _version(history: History) -> int | str | None:
+    if not (last := history.last):
+        return None
+    return last.number if last.number >= 0 else last.identity.label
 
 
 def _canaries(sweep: Pass | Checkup, settings: Settings, stores: list[Store]) -> set[str]:
@@ -105,7 +116,7 @@ def _check_history(sweep: Pass, history: History, stores: list[Store]) -> None:
     try:
         for store in stores:
             if store.id == latest:
-                history.missing(store)
+                history.needs(store)
     except PassFailed:
         raise
     except SweeperError:
@@ -135,7 +146,7 @@ def check(checkup: Checkup, settings: Settings) -> None:
     with checkup.trying("correct `folder`, or the file in it"):
         history = _history(settings, checkup.stores)
         for store in checkup.stores:
-            history.missing(store)
+            history.needs(store)
     with checkup.trying("correct `canary`"):
         _canaries(checkup, settings, checkup.stores)
     checkup.each_store(checkup.may_create)

@@ -28,6 +28,7 @@ class Migration:
         self.target = f"{files[-1].number}-{hashlib.sha256(summary.encode()).hexdigest()[:16]}"
         self.latest_store: str | None = None  # one that got the highest file in this pass
         self._highest = -1
+        self._places = {file.name: place for place, file in enumerate(files)}
         self._sweep = sweep
         self._history = history
         fleet = sweep.fleet.settings
@@ -35,11 +36,20 @@ class Migration:
         self._verifier = Verifier(sweep, history.marker_table) if schema_each else None
 
     def steps(self, store: Store) -> list[Step]:
-        missing = self._history.missing(store)
+        taken, missing = self._history.needs(store)
+        if taken:
+            verb = "would take" if self._sweep.plan else "taking"
+            self._sweep.note(f"{verb} up a store at {taken[-1].name}")
         if self._sweep.plan:
             for file in missing:
                 self._sweep.note(f"would apply {file.name}")
-        return [partial(self._apply, store, file) for file in missing]
+        steps: list[Step] = [partial(self._take_up, store, taken)] if taken else []
+        return steps + [partial(self._apply, store, file) for file in missing]
+
+    def _take_up(self, store: Store, files: list[File], connection: sa.Connection) -> None:
+        """Mark the files that another tool has applied, without running them."""
+        for file in files:
+            self._mark(store, file, connection)
 
     def _apply(self, store: Store, file: File, connection: sa.Connection) -> None:
         dialect = store.database.dialect
@@ -53,8 +63,8 @@ class Migration:
                 for statement in file.statements[dialect.syntax]:
                     file.execute(editor, statement)
         with self._sweep.lock:
-            if file.number > self._highest:
-                self.latest_store, self._highest = store.id, file.number
+            if (place := self._places[file.name]) > self._highest:
+                self.latest_store, self._highest = store.id, place
 
     def _mark(self, store: Store, file: File, connection: sa.Connection) -> bool:
         """Insert the file's marker. Return False if it is there, as after a commit's lost reply.

@@ -190,8 +190,6 @@ def test_a_bad_folder_is_refused_before_anything_runs(platform, folder):
         ("2_a.sql", "SELECT 1;\n/* ; */ commit;", "2_a.sql: line 2: COMMIT is refused"),
         ("2_a.sql", "SELECT CASE WHEN 1 = 1 THEN 1 END; END", "END is refused"),
         ("2_a.sql", "ROLLBACK", "ROLLBACK is refused"),
-        ("2_a.sql", "SET search_path = public", "use SET LOCAL"),
-        ("2_a.sql", "SET LOCAL search_path = public", "search path"),
         ("2_a.sql", "SELECT 'a; COMMIT", "never closed"),
         ("2_a.sql", "SELECT 1\0", "NUL"),
         ("01_twin.sql", "", "01_twin.sql and 1_notes.sql have the same number"),

@@ -6,14 +6,14 @@ import pytest
 
 from sweeper import SweeperError
 from sweeper.db import dialects
-from sweeper_jobs.scope_migration import statements
+from sweeper_jobs.scope_migration import transactions
 
 JOB = "scope-migration"
 UP, DOWN = "CREATE TABLE notes (id integer)", "DROP TABLE notes"
 
 
 def split(text, dialect):
-    return statements.split(text, dialects.named(dialect).syntax)
+    return transactions.prepare(text, dialects.named(dialect).syntax, None)[0]
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "postgresql"])

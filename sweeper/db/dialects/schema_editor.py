@@ -46,7 +46,8 @@ class SchemaEditor(ABC):
     def script(self) -> AbstractContextManager[None]:
         """Run the user's statements in this block.
 
-        Names mean this schema alone, no foreign key is left broken, and nothing temporary stays.
+        Names mean this schema alone, no foreign key is left broken, and no setting and nothing
+        temporary stays.
         """
 
     @abstractmethod

@@ -3,6 +3,7 @@
 Every catalog is read through an index, so the cost does not grow with the number of schemas.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -116,22 +117,55 @@ _KEY_WIDTH = sa.text(
 _EXTENSIONS = sa.text(
     "SELECT extname FROM pg_extension WHERE extnamespace = to_regnamespace(:schema)"
 )
-_IS_SEARCH_PATH = sa.text("SELECT current_schemas(false) = ARRAY[CAST(:schema AS name)]")
+_IS_SEARCH_PATH = sa.text(
+    "SELECT array_remove(current_schemas(false), 'pg_catalog') = ARRAY[CAST(:schema AS name)]"
+)
+_OWN_SETTINGS = sa.text("""
+SELECT pg_catalog.json_object_agg(name, pg_catalog.current_setting(name))::text FROM (
+    SELECT name FROM pg_catalog.pg_settings
+    WHERE source = 'session' AND name !~ '^transaction_[idr]' OR name = 'search_path'
+    UNION VALUES ('role')) own
+""")
+# PgBouncer sets those in the list for the session, and would take a reset for the client's wish.
+_SET_AGAIN = sa.text("""
+SELECT pg_catalog.set_config(key, value, key NOT IN
+    ('client_encoding', 'application_name', 'TimeZone', 'DateStyle', 'standard_conforming_strings'))
+FROM pg_catalog.json_each_text(CAST(:settings AS json))
+WHERE value <> pg_catalog.current_setting(key) AND (:all OR key IN
+    (SELECT name FROM pg_catalog.pg_settings WHERE source <> 'session'))
+""")
+_RESET = re.compile(r"RESET\b|SET\b.*\bDEFAULT\Z", re.I | re.S)
 
 
 class PostgresSchemaEditor(SchemaEditor):
     """Each statement waits for its locks no longer than the connection's lock timeout."""
 
+    _settings = "{}"  # as JSON, those that the transaction had before the script
+
     @contextmanager
     def script(self) -> Iterator[None]:
         if self.schema:
             self.execute(f"SET LOCAL search_path = {quoted(self.schema)}")
+        self._settings = self.db.scalar(_OWN_SETTINGS)
         yield
+        self._restore()
         execute(self.db, "DISCARD TEMP")  # the connection's next user would see them
+
+    def _restore(self) -> None:
+        """Undo what the script has set, once its deferred triggers have run.
+
+        It is done before the commit, after which PgBouncer may give the session to anyone. A
+        rollback undoes it all anyway.
+        """
+        execute(self.db, "SET CONSTRAINTS ALL IMMEDIATE")
+        execute(self.db, "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL")
+        self.db.execute(_SET_AGAIN, {"settings": self._settings, "all": True})
 
     def execute(self, statement: str) -> None:
         execute(self.db, statement)
-        may_have_left = self.schema and "search_path" in statement.lower()
+        if _RESET.match(statement):  # the default is ours, which keeps waits bounded
+            self.db.execute(_SET_AGAIN, {"settings": self._settings, "all": False})
+        may_have_left = self.schema and re.search(r"(?i)search_path|\ASET\b", statement)
         if may_have_left and not self.db.scalar(_IS_SEARCH_PATH, {"schema": self.schema}):
             raise SweeperError(
                 f"the schema {self.schema!r} is gone, or the file changes the search path"
@@ -148,7 +182,7 @@ class PostgresSchemaEditor(SchemaEditor):
         # So it shows the old state of just the tables that get locked, dropped ones included.
         execute(db, f"DECLARE sweeper_before NO SCROLL CURSOR FOR {_LOCKED}")
         yield changes
-        execute(db, "SET CONSTRAINTS ALL IMMEDIATE")  # deferred triggers may write too
+        self._restore()  # deferred triggers may write too
         before = set(db.exec_driver_sql("FETCH ALL FROM sweeper_before"))
         after = set(db.exec_driver_sql(_LOCKED))
         changed = (before ^ after) | {table for table in after if table.written}

@@ -24,6 +24,15 @@ _REFERENCES = sa.text(
     """SELECT m.name, f."to" FROM sqlite_master m, pragma_foreign_key_list(m.name) f"""
     """ WHERE m.type = 'table' AND f."table" = :table COLLATE NOCASE"""
 )
+_TEMPORARY = sa.text("SELECT type, name FROM sqlite_temp_master WHERE name NOT GLOB 'sqlite_*'")
+# Those that last as long as the connection, and that can be set in a transaction.
+_CONNECTION_PRAGMAS = {
+    *("analysis_limit", "automatic_index", "busy_timeout", "cache_size", "cache_spill"),
+    *("case_sensitive_like", "cell_size_check", "count_changes", "ignore_check_constraints"),
+    *("journal_size_limit", "legacy_alter_table", "locking_mode", "max_page_count", "mmap_size"),
+    *("query_only", "read_uncommitted", "recursive_triggers", "reverse_unordered_selects"),
+    *("secure_delete", "threads", "trusted_schema", "wal_autocheckpoint", "writable_schema"),
+}
 _KEY_CLAUSE = (
     r"(?:CONSTRAINT \S+ )?PRIMARY KEY (?:\( [^)]*\) |ASC |DESC )?"
     r"(ON CONFLICT \S+ )?(?:AUTOINCREMENT )?"
@@ -33,12 +42,22 @@ _KEY_CLAUSE = (
 class SQLiteSchemaEditor(SchemaEditor):
     """Foreign keys are off during DDL, so that a table can be rebuilt."""
 
+    def __init__(self, db: sa.Connection, schema: str | None) -> None:
+        super().__init__(db, schema)
+        self._pragmas: dict[str, object] = {}  # as they were before the script set them
+
     @contextmanager
     def script(self) -> Iterator[None]:
         before: Counter[tuple[str, str]] = Counter()  # rows that were orphans already may stay
         with suppress(sa.exc.OperationalError):  # a malformed key, which the script may be fixing
             before = self._orphans()
-        yield
+        try:
+            yield
+        finally:  # a rollback leaves pragmas as they are
+            for name, value in self._pragmas.items():
+                execute(self.db, f"PRAGMA {name} = {value}")
+        for sort, name in self.db.execute(_TEMPORARY).all():
+            execute(self.db, f"DROP {sort} IF EXISTS temp.{quoted(name)}")
         if new := self._orphans() - before:
             (child, parent), count = new.most_common(1)[0]
             raise SweeperError(
@@ -50,6 +69,12 @@ class SQLiteSchemaEditor(SchemaEditor):
         return Counter((child, parent) for child, _, parent, _ in found)
 
     def execute(self, statement: str) -> None:
+        if statement[:6].upper() == "PRAGMA":
+            named = {token.value.lower() for token in lexer.code(statement, SYNTAX)[:4]}
+            for name in (named & _CONNECTION_PRAGMAS) - self._pragmas.keys():
+                # case_sensitive_like cannot be read, and is off.
+                found = self.db.exec_driver_sql(f"PRAGMA {name}")
+                self._pragmas[name] = found.scalar() if found.returns_rows else 0
         execute(self.db, statement)
 
     def describe(self, mentioned_in: str) -> NoReturn:
