@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+import sqlalchemy as sa
+
 from sweeper import Checkup, Database, Store, Table, relations, samples, sql
 
 from . import stamps
@@ -25,6 +27,9 @@ def check(checkup: Checkup, settings: Settings) -> None:
         table, database = store.tables.get("outbox", mapping), store.database
         queries = Queries(database, table, settings, payloads)
         checkup.may(database, table, "SELECT")
+        if settings.where:
+            with checkup.trying("correct `where`"):
+                database.rows(sa.select(table["id"]).where(queries.covered).limit(0))
         if queries.last_stamps is not None:
             stamps.read(database, table, stamps.first_stamps(table, samples.ROWS))
             stamps.read(database, table, queries.last_stamps)
@@ -32,10 +37,12 @@ def check(checkup: Checkup, settings: Settings) -> None:
             checkup.may(database, table, "DELETE")
             with checkup.trying("only stamp its rows, and prune with a retention job's `children`"):
                 Remover(database, table)
-        _check_index(checkup, settings, store, table)
+        _check_index(checkup, settings, store, queries)
         if settings.envelope == "platform":
             checkup.times(database, table, "occurred_at")
-        if settings.after_ship == "stamp":
+        if settings.after_ship == "stamp" and queries.status:
+            checkup.may(database, table, "UPDATE", queries.status.column.name)
+        if settings.after_ship == "stamp" and "drained_at" in table:
             _check_stamp(checkup, settings, database, table)
 
     checkup.each_store(check_store)
@@ -51,12 +58,16 @@ def _check_stamp(checkup: Checkup, settings: Settings, database: Database, table
         checkup.times(database, table, time)
 
 
-def _check_index(checkup: Checkup, settings: Settings, store: Store, table: Table) -> None:
+def _check_index(checkup: Checkup, settings: Settings, store: Store, queries: Queries) -> None:
+    table, status = queries.table, queries.status
     database, info = store.database, table.info
     shared = not (store.scope or settings.database) and "scope_id" in table
     order = dict.fromkeys([*(["scope_id"] if shared else []), settings.order_by, "id"])
     columns = [table.column(name).name for name in order]
-    if "drained_at" in table:
+    if status and status.index_condition:
+        indexed = relations.is_in_an_index(database, info, status.column.name)
+        pending = f" WHERE {status.index_condition}"
+    elif "drained_at" in table and not status:
         stamp = table.column("drained_at").name
         indexed = relations.is_in_an_index(database, info, stamp)
         pending = f" WHERE {sql.quoted(stamp)} IS NULL"

@@ -149,12 +149,24 @@ class Drain:
             self._refusals.release_vanished(unread)
         self._refusals.summarise()
         self._note_missing_schemas()
+        if self._settings.status:
+            self._count_other_status(outboxes)
         if sweep.plan:
             report.incomplete = report.scopes
         elif not sweep.retry.shutdown.is_set():
             self._count_backlog(list(dict.fromkeys([*left, *self._with_bad_ids])))
             if report.backlog is not None:
                 report.backlog += sum(outbox.orphans for outbox in outboxes)
+
+    def _count_other_status(self, outboxes: list[Outbox]) -> None:
+        """The count stays unknown if the pass must stop, or a store cannot be read."""
+        count = 0
+        with suppress(SweeperError):
+            for outbox in outboxes:
+                if self._sweep.must_stop() or self._sweep.has_failed(outbox.store):
+                    return
+                count += outbox.count_other_status()
+            self._report.other_status = count
 
     def _note_missing_schemas(self) -> None:
         if self._settings.schemas:

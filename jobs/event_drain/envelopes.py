@@ -184,6 +184,17 @@ class PlatformEnvelope(_PlatformRules):
         super().__init__(table.time("occurred_at").text, payloads)
 
 
+class _PlatformWithStatus(PlatformEnvelope):
+    """Reads the status before the envelope's columns, so that a change of it changes the row."""
+
+    def __init__(self, table: Table, payloads: Payloads, status: str) -> None:
+        super().__init__(table, payloads)
+        self.columns = [table.sql.c[status], *self.columns]
+
+    def encode(self, row: tuple[Any, ...], scope: Scope | None) -> bytes:
+        return super().encode(row[1:], scope)
+
+
 class Served:
     """An event as an app serves it. It is turned back into a row, and checked as one."""
 
@@ -245,7 +256,7 @@ def _checked(row: tuple[Any, ...], scope: Scope | None) -> _Stored:
 class PlainEnvelope:
     """Any other outbox: the row under its columns' own names."""
 
-    def __init__(self, table: Table, payloads: Payloads) -> None:
+    def __init__(self, table: Table, payloads: Payloads, status: str | None) -> None:
         payload = table.column("payload")
         others = [column for column in table.info.columns if column != payload]
         # The database renders what JSON has no type for, so that no digit is lost on the way.
@@ -262,16 +273,29 @@ class PlainEnvelope:
         self._rendered = [column.name for column in rendered]
         self._payload = payload.name if "payload" in table else None
         self._payloads = payloads
+        self._status = status
 
     def encode(self, row: tuple[Any, ...], scope: Scope | None) -> bytes:
         type, version, *values, payload = row
         event = dict(zip(self._names, values, strict=True))
+        if self._status:  # like the stamp, it is no part of the event
+            event[self._status] = None
         for name in self._rendered:
             if event[name] is not None:
                 event[name] = embedded(name, event[name])
         if self._payload:
             event[self._payload] = self._payloads.check(payload, type, version)
         return _line(event)
+
+
+def envelope_of(
+    name: str, table: Table, payloads: Payloads, status: str | None
+) -> PlatformEnvelope | PlainEnvelope:
+    if name == "plain":
+        return PlainEnvelope(table, payloads, status)
+    if status:
+        return _PlatformWithStatus(table, payloads, status)
+    return PlatformEnvelope(table, payloads)
 
 
 def _line(event: object) -> bytes:

@@ -117,6 +117,10 @@ class Outbox(ABC):
     def acknowledge(self, keys: Sequence[Position]) -> int:
         """Record that the sink has these events. Returns how many are no longer pending."""
 
+    def count_other_status(self) -> int:
+        """How many rows have a status that is neither pending nor shipped."""
+        return 0
+
     def backlog(self) -> Iterator[tuple[int, datetime | None]] | None:
         """Each scope's count of shippable events and its oldest time, or None if unknown."""
         return None

@@ -1,5 +1,6 @@
 """Checks a payload: its size, depth, syntax and schema. A valid one ships as the bytes it is."""
 
+import base64
 import re
 from decimal import Decimal
 from itertools import accumulate
@@ -8,7 +9,7 @@ import msgspec
 
 from .schemas import Schemas, Validator
 from .schemas.validation import exact_number
-from .settings import Settings
+from .settings import PayloadFormat, Settings
 
 # The validator recurses, and far deeper input crashes the process.
 DEEPEST = 200
@@ -36,6 +37,8 @@ def _short_number(number: str) -> float | Decimal:
 
 _decode = msgspec.json.Decoder(float_hook=_short_number).decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
+_encode = msgspec.json.Encoder().encode
+_string = msgspec.json.Decoder(str).decode
 _NULL = msgspec.Raw(b"null")
 
 
@@ -45,10 +48,13 @@ class Payloads:
     def __init__(self, settings: Settings) -> None:
         self.schemas = Schemas(settings.schemas, settings.formats)
         self._largest = settings.max_event_bytes
+        self._format = settings.payload_format
         self._known_types_only = settings.unknown_types == "quarantine"
         # When any of this changes, quarantined events are checked again.
         checks = settings.envelope, settings.formats, settings.unknown_types, self._largest
-        self.rules = self.schemas.digest, checks
+        self.rules: tuple[object, ...] = self.schemas.digest, checks
+        if self._format != "json":
+            self.rules += (self._format,)
 
     def check(self, payload: str | bytes | None, type: object, version: object) -> msgspec.Raw:
         """The payload, ready to embed in a line. Raises `Refused` if it may not ship."""
@@ -60,6 +66,8 @@ class Payloads:
         data = payload.encode() if isinstance(payload, str) else payload
         if len(data) > self._largest:
             raise Refused("payload", f"is larger than max_event_bytes ({self._largest})")
+        if self._format != "json":
+            return _as_string(data, self._format)
         may_be_deep = len(data) > DEEPEST and data.count(b"[") + data.count(b"{") > DEEPEST
         if may_be_deep and _depth(data) > DEEPEST:
             raise Refused("payload", f"is nested deeper than {DEEPEST}")
@@ -74,6 +82,24 @@ class Payloads:
         if validator and (violation := self.schemas.checker.violation(validator.file, data)):
             raise Refused(*violation)
         return one_line(data)
+
+
+def _as_string(data: bytes, payload_format: PayloadFormat) -> msgspec.Raw:
+    """Text or bytes as a JSON string."""
+    try:
+        return msgspec.Raw(_encode(data.decode() if payload_format == "text" else data))
+    except UnicodeError:
+        raise Refused("payload", 'is not UTF-8, so it needs payload_format = "base64"') from None
+
+
+def as_stored(payload: msgspec.Raw | None, payload_format: PayloadFormat) -> bytes | None:
+    """The bytes behind the payload of a line, or None if it is null."""
+    if payload is None or payload == _NULL:
+        return None
+    if payload_format == "json":
+        return bytes(payload)
+    text = _string(payload)
+    return text.encode() if payload_format == "text" else base64.b64decode(text)
 
 
 def _passes_quick_check(validator: Validator, data: bytes) -> bool:

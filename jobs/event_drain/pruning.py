@@ -87,7 +87,8 @@ class Pruner(RowChange):
             return Rows(store.database, queries.table, sa.false())
         stamp = self.sweep.time(queries.table, "drained_at")
         old = Rows.within(self.sweep, store, queries.table).older_than(stamp, self.cutoff)
-        return old.where(queries.removable)
+        shipped = queries.status.shipped if queries.status else sa.true()
+        return old.where(queries.removable, queries.covered, shipped)
 
     def batches(self, unit: Store) -> Iterator[RowBatches]:
         rows = self.rows_in(unit)

@@ -7,10 +7,11 @@ import sqlalchemy as sa
 from sweeper import Database, SweeperError, Table, relations, sql
 
 from . import identity, stamps
-from .envelopes import PlainEnvelope, PlatformEnvelope
+from .envelopes import envelope_of
 from .large_objects import LargeObjectFiller
 from .payloads import Payloads
 from .settings import Settings
+from .statuses import StatusColumn
 
 # A batch brings this much of each payload, and a longer one is read alone. That bounds memory.
 INLINE = 16 << 10
@@ -30,16 +31,23 @@ class Queries:
     ) -> None:
         """Raises if the table is not one that these settings can drain."""
         _require_columns(table, settings)
-        stamps.check_column(database, table)
         self.table = table
-        form: type[PlatformEnvelope | PlainEnvelope] = (
-            PlatformEnvelope if settings.envelope == "platform" else PlainEnvelope
-        )
-        self.envelope = form(table, payloads)
-        self.pending = table["drained_at"].is_(None) if "drained_at" in table else sa.true()
-        # Written so that no planner prefers the index of pending rows to the key.
-        self.still_pending = sa.func.coalesce(self.pending, sa.true())
-        self.last_stamps = stamps.last_stamps(table) if "drained_at" in table else None
+        self.status = StatusColumn(database, table, settings.status) if settings.status else None
+        stamps.check_column(database, table, marks_rows=not self.status)
+        status = self.status.column.name if self.status else None
+        self.envelope = envelope_of(settings.envelope, table, payloads, status)
+
+        unmarked: sql.Condition = sa.true()
+        self.last_stamps = None
+        if self.status:
+            unmarked = self.status.pending
+        elif "drained_at" in table:
+            unmarked, self.last_stamps = table["drained_at"].is_(None), stamps.last_stamps(table)
+        self.covered = sql.fragment(settings.where) if settings.where else sa.true()
+        self.pending = sa.and_(unmarked, self.covered)
+        # Written so that no planner prefers the index of pending rows to the key. It lacks `where`,
+        # since rows are read in UTC, and one that has shipped is marked even if time has moved on.
+        self.still_pending = sa.func.coalesce(unmarked, sa.false())
 
         # Where the id alone is not unique, a stamp by id would mark rows that never shipped.
         row_id, first = table.column("id"), table.column(settings.order_by)
@@ -67,6 +75,7 @@ class Queries:
 
         # Whether a row is acknowledged only if unchanged. Its version tells, if it has one.
         self.checks_unchanged = self.ids_repeat or settings.removes_rows
+        self.checks_unchanged |= bool(settings.status or settings.where)
         self.version = table.dialect.version(table) if self.checks_unchanged else []
         self.large_objects = None
         if table.dialect.large_objects:
@@ -128,15 +137,30 @@ class Queries:
 
 def _require_columns(table: Table, settings: Settings) -> None:
     table.require(settings.order_by)
-    if settings.after_ship == "stamp" and "drained_at" not in table:
-        raise SweeperError(
-            f"the table {table} has no column 'drained_at' to take the stamp; add a time"
-            ' column, name yours under `columns`, or set after_ship = "delete"'
-        )
+    if "drained_at" not in table:
+        _check_without_stamp(table, settings)
     # A plain row is whole without a payload, unless the settings speak of one.
-    if settings.envelope == "platform" or settings.schemas or "payload" in table.settings.columns:
+    named = "payload" in table.settings.columns or settings.payload_format != "json"
+    if settings.envelope == "platform" or settings.schemas or named:
         table.require("payload")
     if settings.schemas:
         table.require("type")
     if settings.envelope == "plain":
         identity.check_names(table)
+
+
+def _check_without_stamp(table: Table, settings: Settings) -> None:
+    if settings.status and "drained_at" in table.settings.columns:
+        table.require("drained_at")
+    if settings.status and settings.prune_after:
+        raise SweeperError(
+            f"`prune_after` needs the time at which a row shipped, and {table} has no column"
+            " 'drained_at'; name such a column under `columns`, or set"
+            ' after_ship = "delete" in its place'
+        )
+    if not settings.status and settings.after_ship == "stamp":
+        raise SweeperError(
+            f"the table {table} has no column 'drained_at' to take the stamp; name your time"
+            " column under `columns`, your status or flag under `status`, or set"
+            ' after_ship = "delete"'
+        )

@@ -1,6 +1,8 @@
 """The drain's settings and report."""
 
+import re
 from collections.abc import Hashable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -17,10 +19,13 @@ from sweeper import (
     FleetSettings,
     Level,
     Mode,
+    Name,
     Oldest,
     Report,
     RetentionPeriod,
+    Section,
     SinkName,
+    sql,
 )
 
 from ..tables import OUTBOX
@@ -36,7 +41,63 @@ _TABLE_DEFAULTS: dict[str, object] = {
     "after_ship": "stamp",
     "order_by": "id",
     "prune_after": None,
+    "where": None,
+    "status": None,
+    "payload_format": "json",
 }
+
+PayloadFormat = Literal["json", "text", "base64"]
+StatusValue = bool | int | str
+
+
+def is_number(value: StatusValue) -> bool:
+    return not isinstance(value, str) or bool(re.fullmatch(r"-?[0-9]{1,19}", value))
+
+
+class StatusSettings(Section, frozen=True):
+    """The column that marks rows, and what its values mean."""
+
+    column: Name
+    pending: StatusValue | list[StatusValue]
+    shipped: StatusValue | None = None
+
+    def __post_init__(self) -> None:
+        if not self.pending_values:
+            raise ValueError("`pending` must list the values of the rows that are still to be sent")
+        if any(re.search(r"[\\\0]", str(value)) for value in self.values):
+            raise ValueError("a status cannot contain a backslash or a NUL")
+        pending = map(_comparable, self.pending_values)
+        if self.shipped is not None and _comparable(self.shipped) in pending:
+            raise ValueError(f"{self.shipped!r} cannot be both `pending` and `shipped`")
+
+    @property
+    def pending_values(self) -> list[StatusValue]:
+        return self.pending if isinstance(self.pending, list) else [self.pending]
+
+    @property
+    def values(self) -> list[StatusValue]:
+        return self.pending_values + ([] if self.shipped is None else [self.shipped])
+
+
+def _comparable(value: StatusValue) -> object:
+    """Equal for values that some column takes for one: 1, "1" and true, or "new" and "NEW"."""
+    return int(value) if is_number(value) else str(value).rstrip().lower()
+
+
+@dataclass(frozen=True, eq=False)
+class _Claim:
+    """The rows that a drain takes. Two claims are equal if they surely have rows in common."""
+
+    table: tuple[str, str]
+    where: str | None
+
+    def __hash__(self) -> int:
+        return hash(self.table)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Claim) or self.table != other.table:
+            return False
+        return not self.where or not other.where or self.where.split() == other.where.split()
 
 
 class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
@@ -52,6 +113,9 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     after_ship: Literal["stamp", "delete"] = "stamp"
     prune_after: RetentionPeriod | None = None
     order_by: str = "id"
+    where: Name | None = None
+    status: StatusSettings | None = None
+    payload_format: PayloadFormat = "json"
     schemas: Path | None = None
     formats: bool = False
     unknown_types: Literal["ship", "quarantine"] = "ship"
@@ -76,6 +140,15 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
             raise ValueError(
                 "`unknown_types` would quarantine every event, as `schemas` is not set"
             )
+        if not sql.is_balanced(self.where or ""):
+            raise ValueError("the parentheses of `where` do not match")
+        if self.status and self.status.shipped is None and self.after_ship == "stamp":
+            raise ValueError('`status` needs `shipped`, the value to set, or after_ship = "delete"')
+        if self.schemas and self.payload_format != "json":
+            raise ValueError(
+                f'`schemas` checks JSON, which payload_format = "{self.payload_format}" does not'
+                " read; remove one of them"
+            )
 
     @property
     def narrowing_column(self) -> None:
@@ -89,12 +162,12 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
         return self.mapping(fleet, "outbox").name or "outbox"
 
     def monopoly(self, fleet: FleetSettings | None) -> Hashable:
-        """Identifies the outbox. Two drains of it would share one stamp, and each ship a part."""
+        """Identifies the rows. Two drains of them would share one stamp, and each ship a part."""
         if self.source:
             return self.source.url
         place = self.database or (fleet and (fleet.stores or fleet.directory))
         table = self.deletes_from(fleet).replace('"', "").lower()
-        return str(place), table.removeprefix("public.")
+        return _Claim((str(place), table.removeprefix("public.")), self.where)
 
 
 class Skipped(Report):
@@ -119,6 +192,7 @@ class Drained(Report):
     unsupported: int = 0  # scopes whose app answered a read with 501
     incomplete: Level = None
     quarantined: int | None = None
+    other_status: int | None = None  # rows that are neither pending nor shipped
     skipped: list[Skipped] = field(default_factory=list)
     backlog: Backlog = None
     oldest_pending_at: Oldest = None

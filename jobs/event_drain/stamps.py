@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sweeper import Database, SweeperError, Table
 
 WAY_OUT = (
-    "add a time column that allows NULL and has no default, set it on the rows that have been"
-    " sent, and name it as `drained_at` under `columns`"
+    "if a status or a flag says what was sent, name it and its values under `status`; otherwise"
+    " name as `drained_at`, under `columns`, a time that is NULL until its row is sent"
 )
 # Few, because every store of an idle fleet is asked in every pass.
 _SAMPLE = 10
@@ -20,8 +20,8 @@ _TIME = re.compile(r"[1-9]\d{6,}(\.\d+)?(e\+\d+)?$|.*\d\d:\d\d|\d+[-/.]\d+[-/.]\
 _NEVER = re.compile(r"0\d{3}-|9999-|1753-01-01|1900-01-01|1969-12-31|1970-01-01")
 
 
-def check_column(database: Database, table: Table) -> None:
-    """Raise if the stamp column's declaration is unfit."""
+def check_column(database: Database, table: Table, *, marks_rows: bool) -> None:
+    """Raise if the stamp column's declaration is unfit. Beside a status it need not be NULL."""
     if "drained_at" not in table:
         return
     column = table.column("drained_at")
@@ -30,6 +30,8 @@ def check_column(database: Database, table: Table) -> None:
         raise _refusal(table, f"has the type {column.type}, so it is a flag or a status")
     if column.generated:
         raise _refusal(table, "is generated, so the drain cannot set it")
+    if not marks_rows:
+        return
     if facts.forbids_null or not column.nullable:
         raise _refusal(table, "is NOT NULL, so no row would ever be pending")
     if column.default is not None:
@@ -40,13 +42,17 @@ def read(database: Database, table: Table, query: sa.Executable) -> list[object]
     """Run a query of stamps. Raise if one of them is not a time."""
     values: list[object] = [stamp for (stamp,) in database.tuples(query)]
     for value in values:
-        if value is not None and (not _TIME.match(text := str(value)) or _NEVER.match(text)):
+        if value is not None and not is_time(value):
             raise _refusal(
                 table,
                 f"holds {value!r:.30}, which is a flag or a status and would read as shipped",
                 f"if that row is a stray, set it to NULL or to a time; otherwise {WAY_OUT}",
             )
     return values
+
+
+def is_time(value: object) -> bool:
+    return bool(_TIME.match(text := str(value))) and not _NEVER.match(text)
 
 
 def first_stamps(table: Table, limit: int) -> sa.Executable:

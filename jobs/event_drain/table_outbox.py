@@ -28,7 +28,9 @@ class TableOutbox(Outbox):
     def __init__(self, context: Context, store: Store) -> None:
         super().__init__(context, store)
         self._cursors: list[Cursor] = []  # of the scopes that need another round
+        self._only: list[Cursor] | None = None
         self._started = False
+        self._tried_status = False
 
     @cached_property
     def queries(self) -> Queries:
@@ -50,7 +52,7 @@ class TableOutbox(Outbox):
         """Limit the outbox to one scope's rows, in a table that is its own or is `shared`."""
         owner = None if self._settings.database else scope
         rows: ScopeFilter = "only" if shared else self._own_rows(scope)
-        self._cursors = [self._cursor(owner, rows, scope.key_in(self.queries.table))]
+        self._only = self._cursors = [self._cursor(owner, rows, scope.key_in(self.queries.table))]
         return self
 
     def round(self) -> Generator[ScopeBatch, None, None]:
@@ -73,7 +75,13 @@ class TableOutbox(Outbox):
         self._cursors, self.finished = unfinished, not unfinished
 
     def read(self, keys: Sequence[Position]) -> Iterator[tuple[Any, ...] | None]:
-        return self._reader.read(keys)
+        rows, queries = self._reader.read(keys), self.queries
+        if not self._settings.where:
+            return rows
+        # Asked after the read, since a row may have changed since its key was found.
+        query = sa.select(*queries.key_columns).where(queries.table.among(queries.key, keys))
+        covered = set(self.store.database.tuples(query.where(queries.covered)))
+        return (row if key in covered else None for key, row in zip(keys, rows, strict=True))
 
     def encode(self, key: Position, row: Any, scope: Scope | None) -> bytes:
         return self._reader.encode(key, row, scope)
@@ -105,7 +113,7 @@ class TableOutbox(Outbox):
             if self._settings.after_ship == "delete":
                 done = self._remover.delete(connection, chosen, self._audit) + len(spared)
             else:
-                update = sa.update(table.sql).values({table["drained_at"]: self._stamp()})
+                update = sa.update(table.sql).values(self._marks())
                 done = connection.execute(update.where(chosen)).rowcount
             kept = sa.select(sa.literal(1)).select_from(table.sql).where(chosen).limit(1)
             if done + changed < len(keys) and connection.scalar(kept):
@@ -120,10 +128,29 @@ class TableOutbox(Outbox):
         return done
 
     def check_can_acknowledge(self) -> None:
-        if self._settings.after_ship == "stamp":
-            self._stamp()
-        else:
+        if self._settings.after_ship == "delete":
             _ = self._remover
+            return
+        marks, status = self._marks(), self.queries.status
+        if status and not self._tried_status and not self._sweep.plan:
+            status.try_change(self.store.database, self.queries.pending, marks)
+            self._tried_status = True
+
+    def count_other_status(self) -> int:
+        queries, database = self.queries, self.store.database
+        if queries.status is None:
+            return 0
+        query = sa.select(sa.func.count()).where(queries.status.other, queries.covered)
+        if self._is_shared and self._only is None:
+            scope = queries.table["scope_id"]
+            counts = dict(
+                database.tuples(query.with_only_columns(scope, sa.func.count()).group_by(scope))
+            )
+            return sum(counts[c.stored_id] for c in self._shared_cursors(list(counts))[0])
+        return sum(
+            database.rows(query.where(queries.of_scope(c.filter)), {"scope": c.stored_id})[0][0]
+            for c in self._only or self._whole_table()
+        )
 
     def backlog(self) -> Iterator[tuple[int, datetime | None]]:
         table = self.queries.table
@@ -155,14 +182,25 @@ class TableOutbox(Outbox):
         own_file = self.store.scope is not None and table.dialect.is_file
         return own_file and None not in found
 
-    def _stamp(self) -> object:
-        return self.queries.table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)
+    def _marks(self) -> dict[sql.Expression, object]:
+        """What a shipped row is given: its status, its stamp, or both."""
+        table, status = self.queries.table, self.queries.status
+        marks = dict(status.change) if status else {}
+        if "drained_at" in table:
+            stamp = table.time("drained_at").write(self._sweep.now(), self._earlier_stamp)
+            marks[table["drained_at"]] = stamp
+        return marks
 
     @cached_property
     def _earlier_stamp(self) -> object:
         """A stamp from among the first rows, to write ours in the same form."""
         table = self.queries.table
-        found = stamps.read(self.store.database, table, stamps.first_stamps(table, 100))
+        query = stamps.first_stamps(table, 100)
+        if self.queries.status:  # a pending row may then hold anything
+            return next(
+                (s for (s,) in self.store.database.tuples(query) if stamps.is_time(s)), None
+            )
+        found = stamps.read(self.store.database, table, query)
         return next((stamp for stamp in found if stamp is not None), None)
 
     @property

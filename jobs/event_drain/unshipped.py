@@ -43,6 +43,11 @@ class Unshipped:
             )
         if skipped := refusals.count_pending(scope):
             return f"its app skips {skipped} of its events; repair or remove them in the app"
+        if others := outbox.count_other_status():
+            return (
+                f"{others} of its events have a status that is neither pending nor shipped; set"
+                f" each to one of those, or leave them out with `where` in {self._sweep.job.name}"
+            )
         return outbox.incomplete
 
     def _pending(self, scope: Scope) -> bool | str:
