@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from sweeper import Scope
 
 from .lines import fields, find, text
+from .payloads import as_stored
+from .settings import PayloadFormat
 
 _PLATFORM_LABELS = {"tenant": "tenantId", "scope": "scopeId", "type": "type"}
 _PLAIN_LABELS = {"tenant": "tenant_id", "scope": "scope_id", "type": "type"}
@@ -13,9 +15,12 @@ _PLAIN_LABELS = {"tenant": "tenant_id", "scope": "scope_id", "type": "type"}
 class Fields:
     """Knows which fields a drain's envelope has."""
 
-    def __init__(self, envelope: str, columns: Mapping[str, str]) -> None:
+    def __init__(
+        self, envelope: str, columns: Mapping[str, str], payload_format: PayloadFormat
+    ) -> None:
+        self._payload_format = payload_format
         self._is_platform = envelope == "platform"
-        self._payload = columns.get("payload", "payload")
+        self._payload = "payload" if self._is_platform else columns.get("payload", "payload")
         plain = {label: columns.get(name, name) for label, name in _PLAIN_LABELS.items()}
         self._labels = _PLATFORM_LABELS if self._is_platform else plain
 
@@ -28,7 +33,14 @@ class Fields:
             for label, name in self._labels.items()
         }
 
+    def payload(self, line: bytes) -> bytes | None:
+        """The event's payload as the bytes that were stored, or None if it has none."""
+        event = fields(line)
+        return as_stored(event.get(find(self._payload, event)), self._payload_format)
+
     def to_parquet(self, lines: list[bytes]) -> bytes:
         from . import parquet  # pyarrow is an extra
 
-        return parquet.platform(lines) if self._is_platform else parquet.plain(lines, self._payload)
+        if self._is_platform:
+            return parquet.platform(lines, self._payload_format)
+        return parquet.plain(lines, self._payload, self._payload_format)

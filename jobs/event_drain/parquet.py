@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from msgspec import Raw
 
 from .lines import fields, find, json_text, text
+from .settings import PayloadFormat
 
 _Column = tuple[Any, Callable[[Any], object]]
 
@@ -25,6 +26,7 @@ def _time(value: Raw) -> datetime:
 
 _TEXT: _Column = (pa.string(), text)
 _JSON: _Column = (pa.string(), json_text)
+_PAYLOADS = {"json": _JSON, "text": _TEXT, "base64": _TEXT}
 _ENTITY = pa.struct({"entityType": pa.string(), "entityId": pa.string()})
 _PLATFORM: dict[str, _Column] = {
     "id": _TEXT,
@@ -43,18 +45,18 @@ _PLATFORM: dict[str, _Column] = {
     "version": _TEXT,
     "causedBy": _TEXT,
     "invocationId": _TEXT,
-    "payload": _JSON,
 }
 
 
-def platform(lines: list[bytes]) -> bytes:
-    return _write([fields(line) for line in lines], _PLATFORM)
+def platform(lines: list[bytes], payload_format: PayloadFormat) -> bytes:
+    columns = _PLATFORM | {"payload": _PAYLOADS[payload_format]}
+    return _write([fields(line) for line in lines], columns)
 
 
-def plain(lines: list[bytes], payload: str) -> bytes:
+def plain(lines: list[bytes], payload: str, payload_format: PayloadFormat) -> bytes:
     events = [fields(line) for line in lines]
     columns = {name: _TEXT for event in events for name in event}
-    return _write(events, columns | {find(payload, columns): _JSON})
+    return _write(events, columns | {find(payload, columns): _PAYLOADS[payload_format]})
 
 
 def _write(events: list[dict[str, Raw]], columns: dict[str, _Column]) -> bytes:

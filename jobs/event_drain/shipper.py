@@ -58,7 +58,7 @@ class Shipper:
         self._sweep = sweep
         self._settings = settings
         columns = settings.mapping(sweep.fleet.settings, "outbox").columns
-        self._fields = Fields(settings.envelope, columns)
+        self._fields = Fields(settings.envelope, columns, settings.payload_format)
         self.verified = True  # whether the sink is known to have all that it took
         self._report = report
         self._shipment = _Shipment()

@@ -101,7 +101,7 @@ def test_a_time_is_set_with_the_status_and_only_shipped_rows_are_pruned(platform
     assert "`prune_after` needs the time" in drain.run().reason
 
     shop.execute("ALTER TABLE events ADD sent timestamp NOT NULL DEFAULT '2001-01-01 00:00:00'")
-    drain.configure(columns={"drained_at": "sent"})
+    drain.configure(columns={"drained_at": "sent"}, time_zone="UTC")
     report = drain.run().report
     assert (report["shipped"], report["pruned"]) == (1, 0)
 
@@ -127,8 +127,7 @@ def test_two_drains_share_a_table_only_if_each_has_its_own_where(platform, drain
 @on_postgres
 def test_where_is_judged_in_the_zone_of_the_database(drain, shop):
     make(shop, "text", ["'NEW'"])
-    where = "current_setting('TimeZone') = 'Asia/Tokyo'"
-    drain.configure(status=STATUS, where=where, time_zone="Asia/Tokyo")
+    drain.configure(status=STATUS, where="current_setting('TimeZone') <> 'UTC'")
 
     assert drain.run().report["shipped"] == 1
 
