@@ -74,6 +74,7 @@ from .sinks import NameTaken as NameTaken
 from .sinks import Sink as Sink
 from .sinks import SinkDriver as SinkDriver
 from .sinks.base import Diagnosis as Diagnosis
+from .sinks.base import EventShape as EventShape
 from .sinks.base import EventSink as EventSink
 from .sinks.base import Labels as Labels
 from .sinks.base import Producer as Producer

@@ -1,14 +1,16 @@
 """What a sink needs of an envelope's fields: labels for partitions, and Parquet columns."""
 
 from collections.abc import Mapping
+from typing import Literal
 
-from sweeper import Scope
+from sweeper import EventShape, Scope
 
 from .lines import fields, find, text
 from .payloads import as_stored
 from .settings import PayloadFormat
 
 _PLATFORM_LABELS = {"tenant": "tenantId", "scope": "scopeId", "type": "type"}
+_PLATFORM_OPTIONAL = ("subjectId", "authorization", "impersonation")
 _PLAIN_LABELS = {"tenant": "tenant_id", "scope": "scope_id", "type": "type"}
 
 
@@ -23,6 +25,13 @@ class Fields:
         self._payload = "payload" if self._is_platform else columns.get("payload", "payload")
         plain = {label: columns.get(name, name) for label, name in _PLAIN_LABELS.items()}
         self._labels = _PLATFORM_LABELS if self._is_platform else plain
+        self._id = columns.get("id", "id")
+
+    def shape(self, payload_format: Literal["json", "text", "base64"]) -> EventShape:
+        """A broker gets the platform's whole envelope, and only the payload of a plain row."""
+        if self._is_platform:
+            return EventShape(payload_format=payload_format, optional=_PLATFORM_OPTIONAL)
+        return EventShape(self._id, self._payload, payload_format, "payload")
 
     def labels(self, line: bytes, scope: Scope | None) -> dict[str, str | None]:
         """The event's own tenant, scope and type, or else those of the scope that holds it."""

@@ -18,6 +18,9 @@ class SinkSettings(Section, frozen=True):
     format: Literal["ndjson", "parquet"] = "ndjson"
     partition_by: list[Partition] = field(default_factory=list)
     file_mode: str | None = None
+    topic: Name | None = None
+    key: Name | None = None
+    value: Literal["payload", "event"] | None = None
 
     @property
     def scheme(self) -> str:
@@ -25,5 +28,5 @@ class SinkSettings(Section, frozen=True):
 
     def specific_keys(self) -> list[str]:
         """The keys that are set, among those that only some sinks take."""
-        keys = ("options", "headers", "file_mode", "partition_by")
+        keys = ("options", "headers", "file_mode", "partition_by", "topic", "key", "value")
         return [key for key in keys if getattr(self, key)]

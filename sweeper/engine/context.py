@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -38,7 +38,7 @@ from sweeper.fleet.units import Unit
 from sweeper.plain import LONGEST_LIST
 from sweeper.redaction import redact
 from sweeper.retry import Retry
-from sweeper.sinks.base import EventSink, Producer, Sink, SinkDriver
+from sweeper.sinks.base import EventShape, EventSink, Producer, Sink, SinkDriver
 from sweeper.sinks.endpoint import Endpoint
 from sweeper.state import attachments, leases, unmigrated
 from sweeper.state.leases import LeaseLost
@@ -86,6 +86,7 @@ class Pass:
         self.advanced = False  # set it for progress that no `Done` field of the report shows
         self.progress = Meter(keeper, self.report, self.now)
         self.lock = threading.RLock()  # for what units' threads share
+        self.at_end = ExitStack()  # closes what the pass has opened, such as a sink's client
 
     @contextmanager
     def as_plan_of(self, job: Job) -> Iterator["Pass"]:
@@ -250,9 +251,12 @@ class Pass:
         """Open a folder or an object store. Keep it for the pass, to reuse its connections."""
         return self._sink_driver(name).open_objects(self.retry)
 
-    def event_sink(self, name: str, to_parquet: Callable[[list[bytes]], bytes]) -> EventSink:
+    def event_sink(
+        self, name: str, to_parquet: Callable[[list[bytes]], bytes], shape: EventShape | None = None
+    ) -> EventSink:
         """Open any sink for events. `to_parquet` encodes lines for one whose `format` asks it."""
-        return self._sink_driver(name).open_events(Producer(self.job.name, self, to_parquet))
+        producer = Producer(self.job.name, self, to_parquet, shape or EventShape())
+        return self._sink_driver(name).open_events(producer)
 
     def endpoint(self, name: str) -> Endpoint:
         """Open an HTTP sink, to post lines to it directly."""

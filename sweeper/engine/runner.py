@@ -239,7 +239,8 @@ def _work(sweep: Pass) -> None:
     try:
         sweep.stopping.check(budget=False)
         sweep.scope_filter.check(sweep.job_state, sweep.warn)
-        sweep.job.run(sweep, sweep.job.settings, sweep.report)
+        with sweep.at_end:
+            sweep.job.run(sweep, sweep.job.settings, sweep.report)
     except (SweeperError, Stopped) as error:
         sweep.stopping.fail(error)
     except (Exception, SystemExit) as error:

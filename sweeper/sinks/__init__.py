@@ -17,6 +17,8 @@ _DRIVERS = {
     "az": "sweeper.sinks.bucket:BucketDriver",
     "http": "sweeper.sinks.endpoint:HttpDriver",
     "https": "sweeper.sinks.endpoint:HttpDriver",
+    "kafka": "sweeper.sinks.kafka:KafkaDriver",
+    "nats": "sweeper.sinks.nats:NatsDriver",
 }
 
 

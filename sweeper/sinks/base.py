@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -57,6 +58,7 @@ class Rejection:
 
     positions: Sequence[int]
     status: str  # a code such as "422". It is stored, so it never holds the answer's text
+    certain: bool = False  # no outage could cause it, so the receiver need not be tested
 
 
 class EventSink(Protocol):
@@ -82,6 +84,9 @@ class SendingPass(Protocol):
     @property
     def retry(self) -> Retry: ...
 
+    @property
+    def at_end(self) -> ExitStack: ...
+
     def now(self) -> datetime: ...
 
     def confirm(self) -> None: ...
@@ -92,12 +97,24 @@ class SendingPass(Protocol):
 
 
 @dataclass(frozen=True)
+class EventShape:
+    """Which fields of a job's events mean what, for a sink that makes messages of them."""
+
+    id: str = "id"
+    payload: str = "payload"
+    payload_format: Literal["json", "text", "base64"] = "json"
+    value: Literal["payload", "event"] = "event"  # of a message, unless the sink's config says
+    optional: tuple[str, ...] = ()  # the fields that only some events have
+
+
+@dataclass(frozen=True)
 class Producer:
     """The job that sends events."""
 
     job: str
     sweep: SendingPass
     to_parquet: Callable[[list[bytes]], bytes]  # only the job knows its events' columns
+    shape: EventShape
 
     def stop_on_shutdown(self) -> None:
         """Call between requests. One `send` may make thousands, and a shutdown cannot wait."""
