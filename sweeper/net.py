@@ -124,6 +124,8 @@ def _read(response: "httpx.Response", host: str, limit: int) -> bytes:
     for chunk in response.iter_bytes():
         body += chunk
         if len(body) > limit:
+            if not response.is_success:  # its status counts, even if it echoes a large request
+                break
             raise SweeperError(f"{host} answered with more than {limit} bytes")
     return bytes(body)
 

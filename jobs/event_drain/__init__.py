@@ -6,7 +6,7 @@ The path of one event, which `drain.py` drives:
    With `source`, `app_outbox.py` asks the scope's app instead.
 2. `envelopes.py` turns the row into a line of JSON, and `payloads.py` checks its payload.
    If either refuses it, `refusals.py` quarantines it.
-3. `shipper.py` gathers lines and sends them to the job's `EventSink`.
+3. `shipper.py` gathers lines, and `delivery.py` sends them to the job's `EventSink`.
 4. Once the sink has the line, the outbox's `acknowledge` stamps or deletes the row.
 """
 

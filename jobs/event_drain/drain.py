@@ -35,7 +35,7 @@ class Drain:
         self._report = report
         self._context = Context(sweep, settings, report)
         self._refusals = self._context.refusals
-        self._shipper = Shipper(sweep, settings, report)
+        self._shipper = Shipper(sweep, settings, report, self._refusals)
         self._scopes_with_events: set[str] = set()
         self._with_bad_ids: set[Outbox] = set()
 

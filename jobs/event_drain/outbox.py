@@ -8,6 +8,7 @@ from typing import Any
 
 from sweeper import Lines, Pass, Quarantined, Scope, Store, Table, Unit, as_text
 
+from .delivery import RejectedEvent
 from .held import HeldRows
 from .payloads import Payloads
 from .queries import Position, Queries, ScopeFilter
@@ -120,6 +121,20 @@ class Outbox(ABC):
     def count_other_status(self) -> int:
         """How many rows have a status that is neither pending nor shipped."""
         return 0
+
+    def reject(self, events: Sequence[RejectedEvent]) -> None:
+        """Quarantine events that the sink rejects for good."""
+        entries = [
+            self._refusals.reject(unit, as_text(event.key[0]), event.line, event.status)
+            for event in events
+            if (unit := self._owner(event.key))
+        ]
+        self._sweep.quarantine.put(entries)
+        self._sweep.advanced = True
+
+    def _owner(self, key: Position) -> Unit | None:
+        """The unit that an event belongs to, or None if the event has gone."""
+        return self.store.scope or _NO_SCOPE
 
     def backlog(self) -> Iterator[tuple[int, datetime | None]] | None:
         """Each scope's count of shippable events and its oldest time, or None if unknown."""

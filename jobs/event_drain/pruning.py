@@ -23,6 +23,7 @@ from sweeper import (
     sql,
 )
 
+from .delivery import RejectedEvent
 from .held import warn_of_doubt
 from .payloads import Refused
 from .queries import Position, Queries
@@ -41,6 +42,7 @@ class _Reshipped:
 
     store: Store
     ack_keys: list[Position] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
 
     def affected(self, keys: Sequence[Position]) -> Lines:
         return Lines()
@@ -48,6 +50,9 @@ class _Reshipped:
     def acknowledge(self, keys: Sequence[Position]) -> int:
         self.ack_keys += keys
         return len(keys)
+
+    def reject(self, events: Sequence[RejectedEvent]) -> None:
+        self.refused += [f"{as_text(e.key[0])}: the sink answers {e.status}" for e in events]
 
 
 class Pruner(RowChange):
@@ -132,7 +137,8 @@ class Pruner(RowChange):
         keys = rows.database.tuples(rows.select(*columns).order_by(*columns))
         if not keys:
             return []
-        taken, refused = _Reshipped(store), []
+        taken = _Reshipped(store)
+        refused = taken.refused
         with closing(Shipper(sweep, self._settings, Drained())) as shipper:
             for key, row in zip(keys, reader.read(keys), strict=True):
                 try:

@@ -14,6 +14,10 @@ from .settings import Drained, Skipped
 
 RECHECK_AFTER = timedelta(hours=1)
 _LISTED = 50
+_REJECTED = "was rejected by the sink with "
+_OF_LINE = "line:"  # begins a fingerprint of an event as it was sent, and not of its row
+
+Encode = Callable[[], bytes]
 
 
 class Refusals:
@@ -23,32 +27,56 @@ class Refusals:
         self._sweep = sweep
         self._report = report
         self._rules = _digest(rules)
-        self._scopes = defaultdict(Quarantined, sweep.quarantine.index(self._rules, COSTLY_RULES))
+        index = sweep.quarantine.index(self._rules, (*COSTLY_RULES, _REJECTED))
+        self._scopes = defaultdict(Quarantined, index)
+        self.sent_again: dict[
+            bytes, tuple[str, str]
+        ] = {}  # rejected lines, with their scope and id
         self._explained: set[tuple[str, str]] = set()
         self._by_apps: dict[str, Skipped] = {}
 
     def of(self, scope_id: str) -> Quarantined | None:
         return self._scopes.get(scope_id)
 
-    def stays_discarded(self, unit: Unit, event_id: str, row: object) -> bool:
+    def stays_discarded(self, unit: Unit, event_id: str, row: object, encode: Encode) -> bool:
         """Whether a row was discarded and is unchanged. Ids get reused, so a changed one is new."""
-        entries = self._scopes[unit.id]
-        if event_id in entries.discarded and entries.discarded[event_id] != _digest(row):
+        discarded = self._scopes[unit.id].discarded
+        if event_id in discarded and not _unchanged(discarded[event_id], row, encode):
             self.release(unit.id, [event_id])
-        return event_id in entries.discarded
+        return event_id in discarded
 
-    def recheck(self, unit: Unit, event_id: str, row: object, encode: Callable[[], bytes]) -> bytes:
-        """Encode a row that may be in quarantine, and release it if it has become valid."""
-        if self.stays_discarded(unit, event_id, row):
-            raise Refused("event", "was discarded")
+    def recheck(self, unit: Unit, event_id: str, row: object, encode: Encode) -> bytes:
+        """Encode a row that may be in quarantine, and release it if it has become valid.
+
+        One that the sink rejected stays in quarantine until the sink has taken it.
+        """
         entries = self._scopes[unit.id]
+        if event_id not in entries.all:
+            return encode()
+        fingerprint, rule = entries.costly.get(event_id, ("", ""))
+        rejected = rule.startswith(_REJECTED)
+        if self.stays_discarded(unit, event_id, row, encode):
+            raise Refused("event", rule if rejected else "was discarded")
         # Thousands of these, at a second each, would crowd out new events every hour.
-        if (costly := entries.costly.get(event_id)) and costly[0] == _digest(row):
-            raise Refused("payload", costly[1])
+        if fingerprint and _unchanged(fingerprint, row, encode):
+            raise Refused("event" if rejected else "payload", rule)
         line = encode()
-        if event_id in entries.all:
+        if rejected:
+            self.sent_again[line] = unit.id, event_id
+        else:
             self.release(unit.id, [event_id])
         return line
+
+    def release_taken(self, lines: Iterable[bytes]) -> None:
+        """Release those of the lines that the sink had rejected before."""
+        for scope_id, event_id in filter(None, map(self.sent_again.get, lines)):
+            self.release(scope_id, [event_id])
+
+    def reject(self, unit: Unit, event_id: str, line: bytes, status: str) -> Refusal:
+        """Like `refuse`, for an event that the sink rejected. Its row is no longer at hand."""
+        entry = self.refuse(unit, event_id, line, Refused("event", _REJECTED + status))
+        entry.fingerprint = _OF_LINE + entry.fingerprint
+        return entry
 
     def refuse(self, unit: Unit, event_id: str, row: object, why: Refused) -> Refusal:
         """Count an event as refused, and return its entry for the caller to store."""
@@ -127,6 +155,15 @@ class Refusals:
             for scope, entries in sorted(self._scopes.items())
         )
         return [(unit, entries) for unit, entries in units if self._sweep.selects(unit)]
+
+
+def _unchanged(fingerprint: str, row: object, encode: Encode) -> bool:
+    if not fingerprint.startswith(_OF_LINE):
+        return fingerprint == _digest(row)
+    try:
+        return fingerprint == _OF_LINE + _digest(encode())
+    except Refused:
+        return False
 
 
 def _digest(value: object) -> str:

@@ -2,11 +2,9 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Protocol
 
 from sweeper import (
     EventSink,
@@ -14,61 +12,42 @@ from sweeper import (
     Pass,
     PassFailed,
     Rejection,
-    Store,
     SweeperError,
-    as_text,
     cached_property,
     unguarded,
 )
 
 from . import verified
+from .delivery import Batch, Delivery, Origin, Outcome
 from .fields import Fields
 from .queries import Position
+from .refusals import Refusals
 from .settings import Drained, Settings
 
 _IN_FLIGHT = 2
 
 
-class Origin(Protocol):
-    """Where events came from, such as an `Outbox`."""
-
-    store: Store
-
-    def affected(self, keys: Sequence[Position]) -> Lines:
-        """For the audit, the most that `acknowledge` could delete."""
-
-    def acknowledge(self, keys: Sequence[Position]) -> int:
-        """Record that the sink has these events. Returns how many are no longer pending."""
-
-
-@dataclass
-class _Shipment:
-    """The events of one `send`, in three lists of one length."""
-
-    lines: list[bytes] = field(default_factory=list)
-    origins: list[Origin] = field(default_factory=list)
-    keys: list[Position] = field(default_factory=list)
-    size: int = 0
-
-
 class Shipper:
     """Gathers many scopes' events into shipments. Reading, sending and acknowledging overlap."""
 
-    def __init__(self, sweep: Pass, settings: Settings, report: Drained) -> None:
+    def __init__(
+        self, sweep: Pass, settings: Settings, report: Drained, refusals: Refusals | None = None
+    ) -> None:
         self._sweep = sweep
         self._settings = settings
         columns = settings.mapping(sweep.fleet.settings, "outbox").columns
         self._fields = Fields(settings.envelope, columns, settings.payload_format)
         self.verified = True  # whether the sink is known to have all that it took
         self._report = report
-        self._shipment = _Shipment()
+        self._shipment = Batch()
         self._lock = threading.Lock()
         # One thread each, so objects are written in the order in which their events were read.
         self._sender = ThreadPoolExecutor(1)
         self._acknowledger = ThreadPoolExecutor(1)
         self._in_flight: deque[Future[None]] = deque()
         self._broken = False
-        self._too_large: dict[Origin, SweeperError] = {}
+        self._refusals = refusals
+        self._delivery = Delivery(sweep, self._send, refusals.sent_again if refusals else ())
 
     @cached_property
     def _sink(self) -> EventSink:
@@ -92,43 +71,44 @@ class Shipper:
             self._dispatch(leave=0)
 
     def close(self) -> None:
-        self.flush()
+        with self._lock:
+            self._dispatch(leave=0, last=True)
         self._sender.shutdown()
         self._acknowledger.shutdown()
-        # Only now, so that the events behind one that is too large have shipped.
-        for origin, error in self._too_large.items():
-            self._sweep.fail(origin.store, error)
 
-    def _dispatch(self, leave: int) -> None:
+    def _dispatch(self, leave: int, *, last: bool = False) -> None:
         """Start on what has been gathered, and wait until at most `leave` are in flight."""
-        shipment, self._shipment = self._shipment, _Shipment()
-        if shipment.lines:
-            sent = self._sender.submit(self._send, shipment)
-            self._in_flight.append(self._acknowledger.submit(self._acknowledge, sent))
+        shipment, self._shipment = self._shipment, Batch()
+        if shipment.lines or last:
+            sent = self._sender.submit(self._deliver, shipment, last)
+            self._in_flight.append(self._acknowledger.submit(self._record, sent))
         while len(self._in_flight) > leave:
             self._in_flight.popleft().result()
 
-    def _send(self, shipment: _Shipment) -> dict[Origin, list[Position]]:
-        """Return the keys of what the sink took. After a failure nothing is sent, to keep order."""
-        taken: set[int] = set()
+    def _deliver(self, shipment: Batch, last: bool) -> Outcome:
+        """After a failure nothing is sent, to keep order."""
         try:
             if not self._broken:
-                scopes = (origin.store.scope for origin in shipment.origins)
-                labels = map(self._fields.labels, shipment.lines, scopes)
-                for positions in self._sink.send(shipment.lines, labels):
-                    self._check_verified()
-                    if not isinstance(positions, Rejection):
-                        taken.update(positions)
+                self._delivery.deliver(shipment, last=last)
         except BaseException as error:
             self._broken = True
             self._sweep.abort(error)
-        shipped = defaultdict(list)
-        for position, (origin, key) in enumerate(zip(shipment.origins, shipment.keys, strict=True)):
-            if position in taken:
-                shipped[origin].append(key)
-            elif not self._broken:
-                self._too_large.setdefault(origin, _too_large(key[0], shipment.lines[position]))
-        return shipped
+        return self._delivery.take_outcome()
+
+    def _send(self, batch: Batch) -> Iterator[Sequence[int] | Rejection]:
+        """The sink's answers, none of them empty, which must cover the batch."""
+        scopes = (origin.store.scope for origin in batch.origins)
+        answered = 0
+        for answer in self._sink.send(batch.lines, map(self._fields.labels, batch.lines, scopes)):
+            self._check_verified()
+            if positions := answer.positions if isinstance(answer, Rejection) else answer:
+                answered += len(positions)
+                yield answer
+        if answered != len(batch.lines):
+            name = self._settings.sink
+            raise PassFailed(
+                f"the sink {name} answered for {answered} of {len(batch.lines)} events"
+            )
 
     def _check_verified(self) -> None:
         """Keys that may only write are enough for a drain that removes no rows."""
@@ -142,8 +122,28 @@ class Shipper:
         verified.forget(self._sweep)
         self.verified = False
 
-    def _acknowledge(self, sent: Future[dict[Origin, list[Position]]]) -> None:
-        shipped = sent.result()
+    def _record(self, sent: Future[Outcome]) -> None:
+        outcome, shipped = sent.result(), defaultdict(list)
+        for batch in outcome.taken:
+            for origin, key in zip(batch.origins, batch.keys, strict=True):
+                shipped[origin].append(key)
+        self._acknowledge(shipped)
+        if outcome.rejected or (self._refusals and self._refusals.sent_again):
+            self._update_quarantine(outcome)
+
+    def _update_quarantine(self, outcome: Outcome) -> None:
+        rejected = defaultdict(list)
+        for event in outcome.rejected:
+            rejected[event.origin].append(event)
+        for origin, events in rejected.items():
+            try:
+                origin.reject(events)
+            except BaseException as error:
+                self._sweep.fail(origin.store, error)
+        if self._refusals:
+            self._refusals.release_taken(line for batch in outcome.taken for line in batch.lines)
+
+    def _acknowledge(self, shipped: dict[Origin, list[Position]]) -> None:
         if not shipped or self._settings.after_ship == "stamp":
             self._tell_origins(shipped)
             return
@@ -168,11 +168,3 @@ class Shipper:
                 self._report.add("shipped", origin.acknowledge(keys))
             except BaseException as error:
                 self._sweep.fail(origin.store, error)
-
-
-def _too_large(event_id: object, line: bytes) -> SweeperError:
-    return SweeperError(
-        f"the sink answered 413 to the event {as_text(event_id)} alone, of {len(line)} bytes,"
-        " which stays pending; raise the sink's limit, or lower `max_event_bytes` to quarantine"
-        " such events"
-    )

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
-from sweeper import Lines, RowAudit, Scope, Store, SweeperError, as_text, cached_property, sql
+from sweeper import Lines, RowAudit, Scope, Store, SweeperError, Unit, as_text, cached_property, sql
 
 from . import stamps
 from .outbox import Context, Cursor, Outbox, ScopeBatch
@@ -207,6 +207,14 @@ class TableOutbox(Outbox):
     def _is_shared(self) -> bool:
         in_fleet = self.store.scope is None and self._settings.database is None
         return in_fleet and "scope_id" in self.queries.table
+
+    def _owner(self, key: Position) -> Unit | None:
+        if not self._is_shared:
+            return super()._owner(key)
+        table, columns = self.queries.table, self.queries.key
+        query = sa.select(table["scope_id"]).where(table.among(columns, [key[: len(columns)]]))
+        cursors, _ = self._shared_cursors([row[0] for row in self.store.database.rows(query)])
+        return cursors[0].unit if cursors else None
 
     def _whole_table(self) -> list[Cursor]:
         scope = self.store.scope

@@ -1,5 +1,7 @@
 """Finds the events that would be lost with a scope's storage: pending, and not discarded."""
 
+from functools import partial
+
 from sweeper import Pass, Scope, as_text
 
 from .app_outbox import AppOutbox
@@ -31,7 +33,10 @@ class Unshipped:
                     continue
                 for key, row in zip(keys, outbox.read(keys), strict=True):
                     event_id = as_text(key[0])
-                    if row is not None and refusals.stays_discarded(cursor.unit, event_id, row):
+                    encode = partial(outbox.encode, key, row, cursor.scope)
+                    if row is not None and refusals.stays_discarded(
+                        cursor.unit, event_id, row, encode
+                    ):
                         continue
                     if not entries or event_id not in entries.all:
                         return self._pending(scope)

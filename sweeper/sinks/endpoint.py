@@ -3,7 +3,7 @@
 import hashlib
 import math
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,10 +15,13 @@ from sweeper.errors import PassFailed, SweeperError, Transient
 from sweeper.plain import instant
 from sweeper.proxies import proxy_for
 from sweeper.retry import Retry
-from sweeper.sinks.base import Diagnosis, EventSink, Labels, Producer, SinkDriver
+from sweeper.sinks.base import Diagnosis, EventSink, Labels, Producer, Rejection, SinkDriver
 
 # Collectors often answer with one of these rather than with JSON.
 _PLAIN_YES = (b"", b"ok", b"accepted")
+_TOO_LARGE = 413
+# These blame what was sent. Any other status blames the sink's address, its keys or its health.
+_REJECTIONS = (400, _TOO_LARGE, 422)
 _LONGEST_REST = 3600
 _CONNECT_TIMEOUT = 5
 
@@ -67,42 +70,41 @@ class HttpDriver(SinkDriver):
 
 
 class HttpEventSink:
-    """Posts batches, halves those that are too large, and obeys Retry-After across passes."""
+    """Posts batches, and obeys Retry-After across passes."""
 
     batch_bytes = 1 << 20
     unverified: PassFailed | None = None  # a 2xx is proof
 
     def __init__(self, driver: SinkDriver, producer: Producer) -> None:
         self._name = driver.name
-        self._producer = producer
         self._sweep = producer.sweep
         self._endpoint = Endpoint(driver.settings, producer.job, self._sweep.retry)
         self._too_large = math.inf  # the smallest batch that it has refused, in bytes
         self._resting_until = self._sweep.memo("rest").get(self._name)
 
-    def send(self, lines: list[bytes], labels: Iterable[Labels]) -> Iterator[Sequence[int]]:
+    def send(
+        self, lines: list[bytes], labels: Iterable[Labels]
+    ) -> Iterator[Sequence[int] | Rejection]:
         until = self._resting_until
         if until and datetime.fromisoformat(until) > self._sweep.now():
             raise PassFailed(f"the sink {self._name} asked for no events until {until}")
         try:
-            yield from self._post(lines, range(len(lines)))
+            status = self._post(lines)
         except Overloaded as error:
             self._sweep.memo("rest").put({self._name: instant(self._sweep.now() + error.rest)})
             raise
+        positions = range(len(lines))
+        yield Rejection(positions, str(status)) if status else positions
 
-    def _post(self, lines: list[bytes], span: range) -> Iterator[Sequence[int]]:
-        batch = lines[span.start : span.stop]
-        size = sum(map(len, batch)) + len(batch)
-        if size < self._too_large or len(batch) == 1:
-            self._sweep.confirm()
-            if self._endpoint.post(batch):
-                yield span
-                return
+    def _post(self, lines: list[bytes]) -> int | None:
+        size = sum(map(len, lines)) + len(lines)
+        if size >= self._too_large and len(lines) > 1:
+            return _TOO_LARGE
+        self._sweep.confirm()
+        status = self._endpoint.offer(lines, _REJECTIONS)
+        if status == _TOO_LARGE:
             self._too_large = min(self._too_large, size)
-        if half := len(span) // 2:
-            for part in (span[:half], span[half:]):
-                self._producer.stop_on_shutdown()
-                yield from self._post(lines, part)
+        return status
 
 
 class Endpoint:
@@ -115,6 +117,10 @@ class Endpoint:
 
     def post(self, lines: Sequence[bytes]) -> bool:
         """True once the endpoint has the lines, and False if they are too large for it."""
+        return self.offer(lines, [_TOO_LARGE]) is None
+
+    def offer(self, lines: Sequence[bytes], rejections: Container[int]) -> int | None:
+        """None once the endpoint has the lines, or its status if that is among `rejections`."""
         # Sorted, because stores are read side by side and so arrive in any order.
         key = hashlib.sha256(b"\n".join([self._job.encode(), *sorted(lines)])).hexdigest()
         headers = {"content-type": "application/x-ndjson"} | self._settings.headers
@@ -128,8 +134,8 @@ class Endpoint:
                     body=b"\n".join([*lines, b""]),
                 )
             )
-            if answer.status == 413:
-                return False
+            if answer.status in rejections:
+                return answer.status
             if answer.status // 100 != 2 or answer.body.strip(b" .\r\n").lower() not in _PLAIN_YES:
                 answer.json()
         except SweeperError as error:
@@ -138,4 +144,4 @@ class Endpoint:
                 rest = timedelta(seconds=min(error.retry_after, _LONGEST_REST))
                 raise Overloaded(message, rest) from None
             raise PassFailed(message) from None
-        return True
+        return None

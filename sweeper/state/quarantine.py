@@ -36,7 +36,9 @@ class Quarantined(msgspec.Struct):
     all: set[str] = set()
     due: set[str] = set()  # to be checked again
     discarded: dict[str, str] = {}  # with each item's fingerprint
-    costly: dict[str, tuple[str, str]] = {}  # due by time alone: each fingerprint and rule
+    # Due, with a rule that begins as a costly one. The fingerprint is empty unless time alone
+    # made it due.
+    costly: dict[str, tuple[str, str]] = {}  # each fingerprint and rule
     met: set[str] = set()  # for the pass to fill: those that are still pending
 
 
@@ -57,7 +59,8 @@ def index(tx: Tx, job: str, rules: str, costly: Sequence[str] = ()) -> dict[str,
     """The refused items by scope. The ids come as JSON, since there may be very many."""
     q = quarantine.c
     ids = tx.dialect.json_list(q.event_id)
-    due = ids.filter((q.recheck_at <= tx.now) | (q.rules != rules))
+    is_due = (q.recheck_at <= tx.now) | (q.rules != rules)
+    due = ids.filter(is_due)
     lists = [sa.func.coalesce(sa.cast(each, sa.Text), "[]") for each in (ids, due)]
     query = sa.select(q.scope_id, sa.func.max(q.tenant_id), *lists).where(q.job == job)
     found = {
@@ -68,8 +71,9 @@ def index(tx: Tx, job: str, rules: str, costly: Sequence[str] = ()) -> dict[str,
     for scope, event, fingerprint in tx.execute(query):
         found.setdefault(scope, Quarantined()).discarded[event] = fingerprint
     if found and costly:
-        query = sa.select(q.scope_id, q.event_id, q.fingerprint, q.rule).where(
-            q.job == job, q.rule.in_(costly), q.rules == rules, q.recheck_at <= tx.now
+        checked = sa.case((q.rules == rules, q.fingerprint), else_="")
+        query = sa.select(q.scope_id, q.event_id, checked, q.rule).where(
+            q.job == job, is_due, sa.or_(*(q.rule.startswith(r, autoescape=True) for r in costly))
         )
         for scope, event, fingerprint, rule in tx.execute(query):
             found.setdefault(scope, Quarantined()).costly[event] = fingerprint, rule

@@ -27,7 +27,7 @@ def test_only_a_real_success_stamps_and_the_idempotency_key_depends_on_the_event
     for reply in [
         Reply(200, b"<html>Sign in</html>"),
         Reply(307, headers={"location": f"{app.url}/elsewhere"}),
-        Reply(400, b"bad sink-token"),
+        Reply(401, b"bad sink-token"),
         Reply(503),
     ]:
         app.respond = lambda request, reply=reply: reply
@@ -68,9 +68,8 @@ def test_a_batch_is_halved_and_an_event_that_is_too_large_holds_up_no_other(drai
     run = drain.run()
 
     taken = [id for r in app.requests if len(r.body) <= 2000 for id in ids_in(r)]
-    assert (run.code, run.report["shipped"], taken) == (1, 10, before + after)
-    assert pending(scope) == [large]
-    assert f"413 to the event {large}" in str(run)
+    assert (run.code, run.report["shipped"], taken) == (0, 10, before + after)
+    assert pending(scope) == list(drain.quarantined()) == [large]
 
 
 def test_the_half_that_was_taken_before_an_outage_is_stamped(drain, scope, app):
