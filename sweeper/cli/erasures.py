@@ -51,7 +51,7 @@ def erase(
 ) -> None:
     """Erase one subject from the database and the archives.
 
-    Example: sweeper erase erase-user --key email=ada@example.com --reference DSR-114 --wait
+    Example: sweeper erase erase-user --key email=ada@example.com --wait
     """
     subject = service.erasures.Subject(_parse_key(key), scope, rows)
     tasks, display = service.tasks, running.display(as_json)
