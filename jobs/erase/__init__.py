@@ -126,11 +126,22 @@ class Erasure:
                 raise SweeperError(
                     f"rows of {link} have the subject's key, but no parent; erase them by hand"
                 )
+            if id in progress.parts and (table := eraser.still_sampled(request.key)):
+                progress.parts[id].is_cleared = False
+                raise SweeperError(
+                    f"the statistics of {table} still hold the subject's key; have its owner"
+                    " ANALYZE it while it has rows, or run this job as a superuser"
+                )
 
     def _scrub(self, request: Request) -> None:
         sweep = self._sweep
         for job, subject in self._subjects(request):
+            # If the scrub does not return, what it has removed is never counted.
+            before = request.receipt.archives.get(job, ArchiveCounts())
+            request.receipt.add(Receipt(archives={job: ArchiveCounts(exact=False)}))
+            request.save()
             traces = scrub_archive(sweep, job, subject)
+            request.receipt.archives[job] = before
             removed = traces.items if sweep.plan else traces.items - traces.left
             counts = ArchiveCounts(traces.objects if removed else 0, removed)
             request.receipt.add(Receipt(archives={job: counts}, unreached=traces.unreached))

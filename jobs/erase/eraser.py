@@ -1,8 +1,9 @@
 """Erases a subject's rows from one store, in one transaction."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 
 import sqlalchemy as sa
 
@@ -24,6 +25,7 @@ from sweeper import (
 
 from .layout import Layout
 from .masks import Mask
+from .matching import matching
 from .settings import Receipt, Settings, TableCounts
 
 Touched = tuple[Table, str, sql.Condition]  # some rows, with what happens to them
@@ -104,6 +106,22 @@ class Eraser(Layout):
                 theirs = link.child.among([columns[part] for part in root.key], gone)
                 if Rows(self.database, link.child, theirs).count(limit=1):
                     return link
+        return None
+
+    def still_sampled(self, key: Mapping[str, str]) -> Table | None:
+        """A table whose statistics hold a value of the key that none of its rows has now."""
+        database = self.database
+        for table, (name, value) in product(self.tables, key.items()):
+            if name not in table:
+                continue
+            column = table.column(name)
+            is_serial = column in table.key and column.family == "integer"  # it tells nothing
+            if (
+                not is_serial
+                and database.dialect.traces.is_sampled(database, table, column.name, value)
+                and not matching(database, table, {name: value}).count(limit=1)
+            ):
+                return table
         return None
 
     def erase(self, rows: Rows, keys: Sequence[Key]) -> Counter[tuple[Table, str]]:

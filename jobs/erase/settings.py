@@ -62,6 +62,7 @@ class ArchiveCounts(Struct):
 
     objects: int = 0
     rows: int = 0
+    exact: bool = True  # else a pass was cut short in this archive, and they may be too low
 
 
 class Receipt(Struct):
@@ -75,7 +76,10 @@ class Receipt(Struct):
         for name, counts in other.tables.items():
             _add(self.tables.setdefault(name, TableCounts()), counts)
         for name, found in other.archives.items():
-            _add(self.archives.setdefault(name, ArchiveCounts()), found)
+            own = self.archives.get(name, ArchiveCounts())
+            self.archives[name] = ArchiveCounts(
+                own.objects + found.objects, own.rows + found.rows, own.exact and found.exact
+            )
         self.unreached = list(dict.fromkeys(self.unreached + other.unreached))
 
 

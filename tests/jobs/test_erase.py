@@ -100,7 +100,7 @@ def test_a_subject_leaves_no_trace_and_cannot_be_restored(platform, db):
     receipt = request["receipt"]
     assert (request["status"], request["reference"]) == ("done", "DSR-114")
     assert receipt["tables"] == plan.json["report"]["tables"]
-    assert receipt["archives"] == {"retention": {"objects": 1, "rows": 1}}
+    assert receipt["archives"] == {"retention": {"objects": 1, "rows": 1, "exact": True}}
     assert "events that have been shipped" in receipt["unreached"]
     assert (emails(db), emails(db, "invoices")) == ([BOB], [BOB, "erased"])
     audit = platform.state.rows("sweeper_audit", job="erase", tenant_id="acme")
@@ -321,7 +321,13 @@ def test_a_policy_that_hides_rows_fails_the_request(platform, db):
     assert (result.code, "BYPASSRLS" in result.stdout, emails(db)) == (1, True, [BOB, ADA])
 
     db.execute(f"ALTER ROLE {role} BYPASSRLS")
+    for _ in range(2):
+        assert "still hold the subject's key" in str(platform.run("erase").errors)
+    assert (requests(platform)[0]["status"], emails(db)) == ("pending", [BOB])
+
+    db.execute("ANALYZE users")
     unreached = platform.run("erase").report["unreached"]
+    assert requests(platform)[0]["status"] == "done"
     assert "pg_stats of public.users, until its owner runs ANALYZE public.users" in unreached
 
 
@@ -351,6 +357,8 @@ def test_a_request_is_finished_after_a_kill(platform, db):
         assert platform.run("erase").outcome == "ok", point
         request = requests(platform)[0]
         assert (request["status"], request["receipt"]["tables"]["users"]["deleted"]) == ("done", 1)
+        archived = request["receipt"]["archives"]["retention"]
+        assert archived["rows"] == 1 or not archived["exact"], point
         assert files_with(platform, "lovelace") == [], point
         for path in platform.root.rglob("*"):
             if path.is_file() and path not in files:

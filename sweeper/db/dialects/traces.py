@@ -27,5 +27,9 @@ class Traces(ABC):
         """
 
     @abstractmethod
+    def is_sampled(self, database: DatabaseLike, table: TableLike, column: str, text: str) -> bool:
+        """Whether statistics that `clear` may have had to leave hold this value of the column."""
+
+    @abstractmethod
     def clear_log(self, database: DatabaseLike) -> None:
         """Empty the write-ahead log, if a client can. Raises if a reader prevents that."""

@@ -23,6 +23,10 @@ WHERE relkind IN ('r', 'p') ORDER BY 1""")
 _HAS_STATISTICS = sa.text(
     "SELECT 1 FROM pg_stats WHERE format('%I.%I', schemaname, tablename) = :name LIMIT 1"
 )
+_SAMPLED = sa.text("""
+SELECT 1 FROM pg_stats, unnest(most_common_vals::text::text[] || histogram_bounds::text::text[]) v
+WHERE format('%I.%I', schemaname, tablename) = ANY (CAST(:names AS text[])) AND attname = :column
+    AND lower(v) = lower(CAST(:text AS text)) LIMIT 1""")
 _MAY_FORGET = sa.text("SELECT has_table_privilege('pg_catalog.pg_statistic', 'DELETE')")
 _FORGET = (
     sa.text("""DELETE FROM pg_catalog.pg_statistic WHERE starelid = to_regclass(:name)
@@ -70,6 +74,10 @@ class PostgresTraces(Traces):
 
     def clear(self, database: DatabaseLike, tables: Sequence[TableLike], vacuum: bool) -> list[str]:
         return [*(left for table in tables for left in _clear(database, table)), _ON_DISK]
+
+    def is_sampled(self, database: DatabaseLike, table: TableLike, column: str, text: str) -> bool:
+        names = [name for name, _ in database.rows(_SAMPLERS, {"name": table.qualified})]
+        return bool(database.rows(_SAMPLED, {"names": names, "column": column, "text": text}))
 
     def clear_log(self, database: DatabaseLike) -> None:
         """A client cannot."""

@@ -49,6 +49,9 @@ class SQLiteTraces(Traces):
         self.clear_log(database)
         return [] if vacuum else ["older copies in the file's free space, until VACUUM is run"]
 
+    def is_sampled(self, database: DatabaseLike, table: TableLike, column: str, text: str) -> bool:
+        return False  # `clear` leaves none
+
     def clear_log(self, database: DatabaseLike) -> None:
         def checkpoint(db: sa.Connection) -> None:
             if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
