@@ -20,7 +20,7 @@ from sweeper.db.sql import Condition
 from sweeper.db.table import Table
 from sweeper.engine.audit import AuditTrail
 from sweeper.engine.job import Job
-from sweeper.engine.owners import OwnerColumns, spellings
+from sweeper.engine.owners import OwnerColumns, spellings, spelt_as
 from sweeper.engine.stopping import Stop, StopController
 from sweeper.errors import Stopped, UnderHold
 from sweeper.fleet.stores import Fleet, Store
@@ -57,7 +57,7 @@ class _Held:
     scopes: set[str] = field(default_factory=set)  # those of the tenants too
     listed: list[str] = field(default_factory=list)  # the scopes, as the directory spells them
     with_scopes: set[str] = field(default_factory=set)  # the tenants that have a held scope
-    lacks_tenant: bool = False  # the tenant of some held scope is unknown
+    lacks_tenant: list[LegalHold] = field(default_factory=list)  # on scopes of unknown tenants
 
 
 _NONE = _Held()
@@ -130,7 +130,7 @@ class LegalHolds:
         # A row's scope may be NULL, or new, or gone from the directory.
         tenant = columns.tenant or ("tenant_id" if "tenant_id" in table else None)
         owners = [(tenant, tenants), (columns.scope, held.scopes)]
-        theirs = [_among(table, column, ids) for column, ids in owners if column and ids]
+        theirs = [spelt_as(table, column, ids) for column, ids in owners if column and ids]
         return sa.func.coalesce(sa.or_(sa.false(), *theirs), sa.false(), type_=sa.Boolean)
 
     def doubt(self, owner: Unit | None, table: Table | None = None) -> str | None:
@@ -186,10 +186,10 @@ class LegalHolds:
                 stack = ExitStack()
                 stack.enter_context(self._audit.opened(Counter()))
                 self._until_the_end = stack
-        self._stopping.cannot_tell_owners = cause
+        self._stopping.cannot_tell_owners = cause, self._to_blame(cause)
         self._stopping.refresh_legal_holds()
-        if holds := self.in_force:
-            self._stopping.request_stop(Stop("held", why_held(holds[0], cause), resumable=False))
+        if hold := self._to_blame(cause):
+            self._stopping.request_stop(Stop("held", why_held(hold, cause), resumable=False))
             raise Stopped
 
     def close(self) -> None:
@@ -197,9 +197,18 @@ class LegalHolds:
             self._until_the_end.close()
 
     def _warn_of_hold(self, cause: str) -> None:
+        hold = self._to_blame(cause)
+        if hold and not any(str(hold) in warning for warning in self._run.warnings):
+            self._warn(f"a real pass would be held: {why_held(hold, cause)}")
+
+    def _to_blame(self, cause: str) -> LegalHold | None:
+        """The first hold in force whose data the pass cannot tell for that cause."""
         holds = self.in_force
-        if holds and not any(str(holds[0]) in warning for warning in self._run.warnings):
-            self._warn(f"a real pass would be held: {why_held(holds[0], cause)}")
+        if cause == _NO_TENANT_OF_SCOPE:
+            holds = self._held.lacks_tenant or holds
+        elif cause == _NO_TENANTS:
+            holds = [hold for hold in holds if hold.tenant_id] or holds
+        return next(iter(holds), None)
 
     def _houses_held(self, unit: Unit) -> bool:
         """Whether it is one of several stores, and a held scope is among those that share it."""
@@ -233,29 +242,26 @@ class LegalHolds:
         listed |= {hold.scope_id for hold in holds if hold.scope_id}
         found = self._in_directory(_spelt(listed), tenants)
         listed |= {scope.id for scope in found}
-        owners = []
+        with_scopes: set[str] = set()
+        lacking = []
         for hold in holds:
             if hold.scope_id:
                 ids = spellings(hold.scope_id)
                 now = [scope.tenant_id for scope in found if scope.id.lower() in ids]
-                owners.append(_spelt([*hold.related, *now]))
-        with_scopes = {tenant for each in owners for tenant in each}
-        return _Held(holds, tenants, _spelt(listed), sorted(listed), with_scopes, not all(owners))
+                with_scopes |= (owners := _spelt([*hold.related, *now]))
+                if not owners:
+                    lacking.append(hold)
+        return _Held(holds, tenants, _spelt(listed), sorted(listed), with_scopes, lacking)
 
     def _in_directory(self, scopes: set[str], tenants: set[str]) -> list[Scope]:
         if not self._fleet.settings:
             return []
         directory, table = self._fleet.directory, self._fleet.directory.scopes
-        held = _among(table, "scope_id", scopes)
+        held = spelt_as(table, "scope_id", scopes)
         if self._lists_tenants:
-            held |= _among(table, "tenant_id", tenants)
+            held |= spelt_as(table, "tenant_id", tenants)
         return list(directory.select(held, excluded_too=True))
 
 
 def _spelt(ids: Iterable[str | None]) -> set[str]:
     return {each for id in ids if id for each in spellings(id)}
-
-
-def _among(table: Table, column: str, ids: set[str]) -> Condition:
-    """Case is ignored, since a hold that missed its tenant would cost more than one too wide."""
-    return table.dialect.text_among(sa.func.lower(table.id_text(column)), sorted(ids))

@@ -4,6 +4,9 @@ from contextlib import suppress
 from typing import NamedTuple
 from uuid import UUID
 
+import sqlalchemy as sa
+
+from sweeper.db.sql import Condition
 from sweeper.db.table import Table
 from sweeper.fleet.stores import Store
 
@@ -30,3 +33,8 @@ def spellings(id: str) -> set[str]:
     if id.isascii() and id.isdigit():
         found |= {number := id.lstrip("0") or "0", f"{number}.0"}
     return found
+
+
+def spelt_as(table: Table, column: str, ids: set[str]) -> Condition:
+    """The rows with one of these `spellings`. To spare too many costs less than to miss one."""
+    return table.dialect.text_among(sa.func.lower(table.id_text(column)), sorted(ids))

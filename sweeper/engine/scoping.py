@@ -12,6 +12,7 @@ from sweeper.db.table import Table
 from sweeper.db.table_info import split_name
 from sweeper.engine.job import Job
 from sweeper.engine.job_state import JobState
+from sweeper.engine.owners import spellings, spelt_as
 from sweeper.errors import PassFailed, SweeperError
 from sweeper.fleet.stores import Fleet, Store
 from sweeper.fleet.units import Unit
@@ -66,8 +67,8 @@ class ScopeFilter:
         chosen = [self._by_scope(store, table, None, bool(self._paused_by_id))]
         if tenant is not None:
             chosen.append(table.text_among(column, [tenant]))
-        if paused := self.paused_tenants:
-            chosen.append(table[column].is_(None) | ~table.text_among(column, paused))
+        if paused := {id for each in self.paused_tenants for id in spellings(each)}:
+            chosen.append(table[column].is_(None) | ~spelt_as(table, column, paused))
         return sa.and_(*chosen)
 
     def check(self, state: JobState, warn: Callable[[str], None]) -> None:
@@ -84,10 +85,10 @@ class ScopeFilter:
             return
         if self.fleet.settings:
             self._check_directory(warn)
-        if self._column and run.tenant is not None and not self._knows(run.tenant, state):
-            raise PassFailed(f"no row has the tenant {run.tenant!r} in {self._column}")
+        if self._column and run.tenant is not None:
+            self._check_tenant(run.tenant, state)
         for tenant in self.paused_tenants:
-            if not self._knows(tenant, state):
+            if not (self._is_listed(tenant) or self._has_had_rows(tenant, state)):
                 where = f"no row's {self._column}" if self._column else "not in the directory"
                 self._misspelt(f"the paused tenant {tenant!r} is {where}", warn)
 
@@ -137,12 +138,23 @@ class ScopeFilter:
             chosen.append(table.text_among("scope_id", [scope.id for scope in scopes]))
         return sa.and_(sa.true(), *chosen)
 
-    def _knows(self, tenant: str, state: JobState) -> bool:
-        """Whether the directory lists the tenant, or the job's table has or had rows of it."""
-        if self._lists_tenants:
-            directory = self.fleet.directory
-            if directory.has(directory.scopes.id_text("tenant_id") == tenant):
-                return True
+    def _check_tenant(self, tenant: str, state: JobState) -> None:
+        """The directory may list a tenant in a spelling that selects none of its rows."""
+        if self._has_had_rows(tenant, state):
+            return
+        problem = f"no row has the tenant {tenant!r} in {self._column}"
+        if other := self._in_rows(tenant, lambda t, name: spelt_as(t, name, spellings(tenant))):
+            raise PassFailed(f"{problem}; did you mean {other!r}?")
+        if not self._is_listed(tenant):
+            raise PassFailed(problem)
+
+    def _is_listed(self, tenant: str) -> bool:
+        if not self._lists_tenants:
+            return False
+        directory = self.fleet.directory
+        return directory.has(directory.scopes.id_text("tenant_id") == tenant)
+
+    def _has_had_rows(self, tenant: str, state: JobState) -> bool:
         if not self._column:
             return False
         audited = tables.audit.select().where(
@@ -151,23 +163,28 @@ class ScopeFilter:
         with state.read() as tx:
             if tx.execute(audited.limit(1)).first():
                 return True
-        stores = [store for store in self.fleet.stores() if store.tenant_id in (None, tenant)]
-        return any(self._has_rows(store, self._column, tenant) for store in stores)
+        return self._in_rows(tenant, lambda t, name: t.text_among(name, [tenant])) is not None
 
-    def _has_rows(self, store: Store, column: str, tenant: str) -> bool:
-        settings = self.job.settings
-        if not (isinstance(settings, DestructiveTableSettings) and settings.table):
-            return True  # only its kind knows which table it has
-        mapping = settings.mapping(self.fleet.settings, settings.table)
-        try:
-            table = store.tables.named(settings.table, mapping)
-            table.require(column)
-            theirs = sa.select(sa.literal(1)).where(table.text_among(column, [tenant]))
-            return store.database.value(theirs.limit(1)) is not None
-        except SweeperError:
-            if store.sole:
-                raise
-            return False  # its visit reports that
+    def _in_rows(self, tenant: str, theirs: Callable[[Table, str], Condition]) -> str | None:
+        """The tenant's id as the first row that meets `theirs` has it."""
+        settings, column = self.job.settings, self._column
+        assert column
+        for store in self.fleet.stores():
+            if store.tenant_id not in (None, tenant):
+                continue
+            if not (isinstance(settings, DestructiveTableSettings) and settings.table):
+                return tenant  # only its kind knows which table it has
+            mapping = settings.mapping(self.fleet.settings, settings.table)
+            try:
+                table = store.tables.named(settings.table, mapping)
+                table.require(column)
+                ids = sa.select(table.id_text(column)).where(theirs(table, column))
+                if (id := store.database.value(ids.limit(1))) is not None:
+                    return str(id)
+            except SweeperError:
+                if store.sole:  # else its visit reports that
+                    raise
+        return None
 
     def _misspelt(self, problem: str, warn: Callable[[str], None]) -> None:
         if self.job.settings.destroys:  # the one that was meant would lose its data

@@ -62,7 +62,8 @@ class StopController:
         self.stop: Stop | None = None
         self.pauses: list[Pause] = []
         self.legal_holds: list[LegalHold] = []
-        self.cannot_tell_owners: str | None = None  # why; any legal hold then stops the pass
+        # Why, and the hold to name if there is one yet. Any legal hold then stops the pass.
+        self.cannot_tell_owners: tuple[str, LegalHold | None] | None = None
         self.slowed = False  # a load under `holds` cannot be read just now
         self.unread: dict[str, str] = {}  # each such load in the whole pass, and why
         # Asked between batches, with the seconds of budget used, whether to end the budget now.
@@ -180,5 +181,6 @@ class StopController:
         if hold := checks.first_stopping(self._run, found):
             self.request_stop(Stop("held", hold.reason, resumable=True))
         if self.legal_holds and self.cannot_tell_owners:
-            reason = legal_holds.why_held(self.legal_holds[0], self.cannot_tell_owners)
+            cause, named = self.cannot_tell_owners
+            reason = legal_holds.why_held(named or self.legal_holds[0], cause)
             self.request_stop(Stop("held", reason, resumable=False))

@@ -52,3 +52,14 @@ def test_a_job_that_cannot_tell_whose_rows_it_has_is_held(platform, db, tenantle
 
     assert platform.run("retention").outcome == outcome
     assert len(db.rows("notes")) == left
+
+
+def test_a_held_job_names_the_hold_whose_rows_it_cannot_tell(platform, db):
+    retain(platform, db, tenant_column="org")
+    hold(platform, "--tenant", "acme")
+    on_scope = hold(platform, "--scope", "nobodys")
+    hold(platform, "--tenant", "globex")
+
+    assert on_scope in platform.run("retention", "--dry-run").warnings[0]
+    run = platform.run("retention")
+    assert (run.outcome, on_scope in run.reason) == ("held", True)
