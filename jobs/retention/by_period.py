@@ -1,7 +1,7 @@
 """Chooses the rows of a store that are past their own tenant's period."""
 
 from collections import Counter, defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +11,9 @@ from sweeper import Pass, Rows, SweeperError, TimeColumn, as_text, cached_proper
 from .periods import Periods
 
 Owners = dict[datetime | str, list[Any]]  # by their cutoff, or why they keep everything
+
+_FEW = 20  # cutoffs, which cost a batch less than a query to merge them would
+_MARGIN = timedelta(days=1)  # for a column that holds only dates, or rounds its times
 
 
 class StorePeriods:
@@ -45,7 +48,10 @@ class StorePeriods:
 
     def past_in(self, batch: Rows) -> sql.Condition:
         """The same for a few old rows, as a condition that lists only their own owners."""
-        return batch.where(self._is_past(self._owners_in(batch))).condition
+        owners = self._owners_in(batch)
+        if len(owners) > _FEW:
+            owners = self._merged(owners, batch)
+        return batch.where(self._is_past(owners)).condition
 
     def kept(self) -> Counter[str]:
         """The rows older than the job's `retain` whose tenants keep everything, by the reason."""
@@ -68,6 +74,17 @@ class StorePeriods:
             tenant = id if self._tenants is None else self._tenants.get(id)
             found[self._periods.of(tenant)].append(owner)
         return found
+
+    def _merged(self, owners: Owners, batch: Rows) -> Owners:
+        """Of the cutoffs that the whole batch is before, the earliest can stand for all."""
+        ((end,),) = batch.read(sa.func.max(self._time.instant))
+        if not (newest := self._time.read_instant(end)):
+            return owners
+        later = {c for c in owners if isinstance(c, datetime) and c > newest + _MARGIN}
+        merged = {cutoff: ids for cutoff, ids in owners.items() if cutoff not in later}
+        if later:
+            merged[min(later)] = [id for cutoff in later for id in owners[cutoff]]
+        return merged
 
     def _is_past(self, owners: Owners) -> sql.Condition:
         """For rows that are before the latest cutoff, and so have a time that can be read."""

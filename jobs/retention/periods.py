@@ -27,6 +27,7 @@ from .period_values import BELOW_MIN, NO_POLICY, read_period
 from .settings import Settings
 
 _TOPIC, _KEY = "periods", "tenants"
+_MOST_PERIODS = 1000  # a count has a branch for each
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
@@ -97,6 +98,11 @@ def listed(
         found[tenant] = period
     if not found:
         raise PassFailed("the query of `tenant_retain` lists no tenant")
+    if (distinct := len(set(found.values()))) > _MOST_PERIODS:
+        raise PassFailed(
+            f"the query of `tenant_retain` gives {distinct} distinct periods, and the limit is"
+            f" {_MOST_PERIODS}; round them up in the query, such as to whole weeks"
+        )
     return found
 
 

@@ -276,3 +276,40 @@ def test_a_pause_is_obeyed_from_the_next_batch(platform, monkeypatch, periods):
     monkeypatch.setattr(Pass, "sleep", pause)
     assert platform.run("retention").outcome == "ok"
     assert left(db) == {"a": 2}
+
+
+@shared
+def test_a_directory_may_spell_a_tenant_unlike_its_rows(platform):
+    db = platform.directory
+    for tenant in ("ACME", "globex", "idle"):
+        platform.add_scope(tenant_id=tenant)
+    db.execute("CREATE TABLE notes (id integer PRIMARY KEY, at text, org text)")
+    add_notes(platform, db, "acme", "globex")
+    job = {"table": "notes", "age_column": "at", "retain": "30d", "tenant_column": "org"}
+    platform.configure("retention", mode="on", **job)
+
+    assert "did you mean 'acme'?" in platform.run("retention", "--tenant", "ACME").reason
+    assert platform.run("retention", "--tenant", "idle").outcome == "ok"
+    platform.sweeper("pause", "retention", "--tenant", "ACME")
+    assert platform.run("retention").outcome == "ok"
+    assert left(db) == {"acme": 4, "globex": 2}
+
+
+@shared
+def test_each_of_many_periods_in_one_batch_is_kept(platform):
+    periods = {f"t{days}": days for days in range(11, 200, 6)}
+    db = make(platform, periods, period_type="integer")
+    add_notes(platform, db, *periods)
+
+    assert platform.run("retention").outcome == "ok"
+    assert left(db) == {id: sum(age < days for age in AGES) for id, days in periods.items()}
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_too_many_distinct_periods_are_refused(platform):
+    db = make(platform, {})
+    db.insert("orgs", *({"id": f"t{days}", "days": days} for days in range(10, 1011)))
+    add_notes(platform, db, "t10")
+
+    assert "1001 distinct periods" in platform.run("retention").reason
+    assert left(db) == {"t10": 4}
