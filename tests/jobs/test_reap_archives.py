@@ -2,10 +2,12 @@
 
 import gzip
 import os
+from datetime import timedelta
 
 import pytest
 
 from tests.support import ulid
+from tests.support.crash import Blow
 
 pytestmark = pytest.mark.layouts("sqlite-files", "sqlite-shared", "postgres-shared")
 
@@ -74,3 +76,19 @@ def test_a_tenant_whose_archives_stay_is_not_marked(platform, scopes, obstacle):
 
     assert status(platform, scopes[0]) == "deleting"
     assert len(platform.state.rows("sweeper_archives")) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.layouts("sqlite-files")
+@pytest.mark.parametrize("point", [27, 48])
+def test_a_tenants_archives_go_after_a_kill(platform, scopes, point):
+    gone, other = scopes
+    assert platform.fork("run", "reap", blow=Blow(point)).wait() < 0
+    assert status(platform, gone) == "deleting"
+    platform.advance(timedelta(minutes=5))
+
+    assert platform.run("reap").outcome == "ok"
+    assert (status(platform, gone), is_archived(platform, gone)) == ("reaped", False)
+    assert is_archived(platform, other)
+    for job in ("rows", "files"):
+        assert platform.sweeper("archive", "verify", job).code == 0
