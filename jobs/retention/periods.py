@@ -26,7 +26,7 @@ from sweeper import (
 from .period_values import BELOW_MIN, NO_POLICY, read_period
 from .settings import Settings
 
-_TOPIC, _KEY = "periods", "tenants"
+_TOPIC, _KEY, _SOURCE = "periods", "tenants", "source"
 _MOST_PERIODS = 1000  # a count has a branch for each
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
@@ -130,7 +130,7 @@ def _remember(sweep: Pass, settings: Settings) -> dict[History, list[str]]:
     assert settings.tenant_retain
     memo = sweep.memo(_TOPIC)
     stored = memo.get(_KEY)
-    before = _histories(stored)
+    before = _histories(_inherited(sweep, settings) if stored is None else stored)
     unlisted = History(NO_POLICY)
     changes: dict[tuple[History, str], list[str]] = defaultdict(list)
     for tenant, period in listed(sweep, settings, sweep.warn).items():
@@ -142,9 +142,22 @@ def _remember(sweep: Pass, settings: Settings) -> dict[History, list[str]]:
     groups: dict[History, list[str]] = defaultdict(list)
     for (was, period), tenants in changes.items():
         groups[was.then(period, sweep.started_at, forget)] += tenants
-    if before != {tenant: history for history, tenants in groups.items() for tenant in tenants}:
-        memo.put({_KEY: msgspec.to_builtins(list(groups.items()))})
+    after = {tenant: history for history, tenants in groups.items() for tenant in tenants}
+    if stored is None or before != after:
+        source = {"table": settings.table, "at": instant(sweep.started_at)}
+        memo.put({_KEY: msgspec.to_builtins(list(groups.items())), _SOURCE: source})
     return groups
+
+
+def _inherited(sweep: Pass, settings: Settings) -> object:
+    """The histories of the latest job on the table that has left the config, as by a new name."""
+    memo = sweep.memo(_TOPIC)
+    former = [
+        (source["at"], job)
+        for job, source in memo.by_job(_SOURCE).items()
+        if source["table"] == settings.table and job not in sweep.job.configured
+    ]
+    return memo.by_job(_KEY)[max(former)[1]] if former else None
 
 
 def _histories(stored: object) -> dict[str, History] | None:

@@ -43,6 +43,11 @@ class Memo:
         with self._job_state.read() as tx:
             return memos.read(tx, self._job_state.job, self._topic, key).get(key)
 
+    def by_job(self, key: str) -> dict[str, Any]:
+        """What each job has under the key, such as this one under an earlier name."""
+        with self._job_state.read() as tx:
+            return memos.by_job(tx, self._topic, key)
+
     def put(self, values: Mapping[str, Any]) -> None:
         if values:
             self._job_state.write(

@@ -15,6 +15,11 @@ def read(tx: Tx, job: str, topic: str, key: str | None = None) -> dict[str, Any]
     return {row.key: row.value for row in tx.execute(query.where(chosen))}
 
 
+def by_job(tx: Tx, topic: str, key: str) -> dict[str, Any]:
+    query = sa.select(memos.c.job, memos.c.value).where(matching(memos, topic=topic, key=key))
+    return {row.job: row.value for row in tx.execute(query)}
+
+
 def put(tx: Tx, job: str, topic: str, values: Mapping[str, Any]) -> None:
     tx.put(memos, [{"job": job, "topic": topic, "key": k, "value": v} for k, v in values.items()])
 

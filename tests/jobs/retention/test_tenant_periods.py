@@ -313,3 +313,18 @@ def test_too_many_distinct_periods_are_refused(platform):
 
     assert "1001 distinct periods" in platform.run("retention").reason
     assert left(db) == {"t10": 4}
+
+
+@pytest.mark.layouts("sqlite-shared")
+def test_a_renamed_job_still_waits_for_a_shorter_period(platform):
+    db = make(platform, {"a": "200"})
+    add_notes(platform, db, "a")
+    assert platform.run("retention").outcome == "ok"
+    db.update("orgs", {"days": "10"}, id="a")
+    platform.configure(
+        "renamed", **platform.config["jobs"].pop("retention") | {"kind": "retention"}
+    )
+
+    assert (platform.run("renamed").outcome, left(db)) == ("ok", {"a": 4})
+    platform.advance(timedelta(days=1, minutes=1))
+    assert (platform.run("renamed").outcome, left(db)) == ("ok", {"a": 1})
