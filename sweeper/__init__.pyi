@@ -128,6 +128,7 @@ from .toolkit.row_changes import delete as delete
 from .toolkit.row_changes import purge as purge
 from .toolkit.row_tallies import tally_children as tally_children
 from .toolkit.row_tallies import tally_rows as tally_rows
+from .toolkit.row_walk import RowWalk as RowWalk
 from .toolkit.rows import Chosen as Chosen
 from .toolkit.rows import Rows as Rows
 from .toolkit.schema_change import Rollout as Rollout

@@ -144,6 +144,15 @@ def erasing(platform, scopes):
     return Scenario(has_events, waits=True)
 
 
+def backfilling(platform, scopes):
+    for scope in scopes:
+        scope.add_events(2)
+    column = platform.directory.sql("{outbox.pii_class}")
+    keys = {"set": {"pii_class": "'direct'"}, "where": f"{column} = 'none'"}
+    platform.configure("job", kind="backfill", mode="on", table="outbox", **keys)
+    return Scenario(lambda scope: scope.store.values("outbox", "pii_class") == ["none"] * 2)
+
+
 def statements(platform, scopes):
     for scope in scopes:
         scope.add_events(1)
@@ -170,6 +179,7 @@ SCENARIOS = {
     "snapshot-sweep": [forks, snapshots],
     "file-archive": [files, expiring_files],
     "erase": [erasing],
+    "backfill": [backfilling],
     "sql": [statements],
     "http": [request],
     "command": [command],

@@ -131,4 +131,6 @@ class JobApprovals:
         }
         where = "".join(f" {word} {name}" for word, name in places.items() if name)
         undo = f"after archiving them to {job.archive}" if job.archive else "with no archive"
-        return f"{what}{where}, up to the cutoff {instant(cutoff)}, {undo}"
+        if not tallies or any(tally.by_age for tally in tallies):
+            where += f", up to the cutoff {instant(cutoff)}"
+        return f"{what}{where}, {undo}"

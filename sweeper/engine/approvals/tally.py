@@ -23,6 +23,7 @@ class Tally:
     parts: Mapping[str, "Tally"] = field(default_factory=dict)
     dependent: bool = False  # they go with another tally's items, and are not taken separately
     verb: str = "delete"  # what the job would do to them
+    by_age: bool = True  # they were chosen by a cutoff, which a request then names
     in_archive: bool = False  # they are the archive's own copies, and not live data
 
     def __str__(self) -> str:
