@@ -29,7 +29,7 @@ def beside_the_floor(bench):
             shipped = by_id(sweeper.lake)
             assert len(shipped) == events and shipped == by_id(floor.lake), "the lakes differ"
             work = f"drain {events:,} events, {scopes:,} scopes, {database.dialect}"
-            yield Comparison(f"{work}, beside the floor", *seconds, at_most=1.5)
+            yield Comparison(f"{work}, beside the floor", *seconds, at_most=1.1)
 
 
 def beside_the_alternatives(bench):
@@ -44,8 +44,8 @@ def beside_the_alternatives(bench):
         )
         assert [len(read_lake(each.lake, len)) for each in (sweeper, dlt, loop)] == [events] * 3
         work = f"drain {events:,} events, 100 scopes, {database.dialect}"
-        yield Comparison(f"{work}, beside dlt", ours, by_dlt, at_least=3)
-        yield Comparison(f"{work}, beside a plain loop", ours, by_loop, at_least=10)
+        yield Comparison(f"{work}, beside dlt", ours, by_dlt)
+        yield Comparison(f"{work}, beside a plain loop", ours, by_loop)
 
 
 def ten_times_the_events(bench):

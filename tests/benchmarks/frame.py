@@ -111,7 +111,10 @@ class PostgresOriginal:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two times. The sweeper's is `at_most` so many times as long, or `at_least` as fast."""
+    """Two times. The sweeper's is `at_most` so many times as long, or `at_least` as fast.
+
+    With neither, it only reports how many times as fast the sweeper is.
+    """
 
     work: str
     sweeper: float
@@ -120,13 +123,16 @@ class Comparison:
     at_least: float | None = None
 
     def __str__(self):
+        times = [f"{seconds:.3g} s" for seconds in (self.sweeper, self.baseline)]
+        if self.at_most is None and self.at_least is None:
+            speed = f"{self.baseline / self.sweeper:.2f} times as fast"
+            return row(self.work, *times, speed, "none", "")
         if self.at_least is None:
             ratio = self.sweeper / self.baseline
             target, met = f"at most {self.at_most:g} times as long", ratio <= self.at_most
         else:
             ratio = self.baseline / self.sweeper
             target, met = f"at least {self.at_least:g} times as fast", ratio >= self.at_least
-        times = (f"{seconds:.3g} s" for seconds in (self.sweeper, self.baseline))
         return row(self.work, *times, f"{ratio:.2f}", target, verdict(met))
 
 

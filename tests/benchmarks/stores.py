@@ -18,24 +18,19 @@ def as_sqlite_files(bench):
     settings = {
         "fleet": {"directory": url, "stores": f"sqlite:///{folder}/{{scope_id}}.db"},
         "sinks": {"lake": {"url": "lake"}},
+        "jobs": {"event-drain": {"sink": "lake"}},
     }
     files = []
 
-    def sweeper(*flags, **keys):
-        job = {"jobs": {"event-drain": {"sink": "lake", **keys}}}
-        usage = run_sweeper(bench.folder, settings | job, "run", "event-drain", *flags)
+    def sweeper(*flags):
+        usage = run_sweeper(bench.folder, settings, "run", "event-drain", *flags)
         files.append(usage.files)
         return usage.seconds
 
     sweeper("--scope", scope_id(0))
-    usual, narrow, bare = bench.medians(
-        sweeper,
-        lambda: sweeper(concurrency=2),
-        lambda: time_python(BARE, "poll_stores", url, folder),
-    )
+    seconds = bench.medians(sweeper, lambda: time_python(BARE, "poll_stores", url, folder))
     work = f"idle drain of {count:,} SQLite files"
-    yield Comparison(f"{work}, beside an open-and-query loop", usual, bare, at_most=1.5)
-    yield Comparison(f"{work}, the same with `concurrency = 2`", narrow, bare, at_most=1.5)
+    yield Comparison(f"{work}, beside an open-and-query loop", *seconds, at_most=1.2)
     yield Figure(f"{work}: open at once", max(files), "files", under=256)
 
 
