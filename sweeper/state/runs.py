@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -299,11 +300,17 @@ def cancel(tx: Tx, run_id: str, actor: str) -> Run:
 
 def canceller(tx: Tx, run_id: str) -> str | None:
     """Who cancelled the run, or its parent, which they may have done just as the run began."""
+    actor: str | None = tx.scalar(_canceller_query(run_id))
+    return actor
+
+
+@lru_cache(maxsize=64)
+def _canceller_query(run_id: str) -> sa.Select[Any]:
+    """Kept, since a pass asks ten times a second, and building it costs more than running it."""
     parent = runs.alias()
     either = sa.select(sa.func.coalesce(runs.c.cancelled_by, parent.c.cancelled_by))
     joined = either.select_from(runs.outerjoin(parent, parent.c.id == runs.c.parent))
-    actor: str | None = tx.scalar(joined.where(runs.c.id == run_id))
-    return actor
+    return joined.where(runs.c.id == run_id)
 
 
 def prune(tx: Tx, job: str, before: datetime) -> int:
