@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sweeper import Checkup, Database, Store, Table, relations, samples, sql
 
 from . import stamps
+from .payload_samples import seen_format
 from .payloads import Payloads
 from .queries import Queries
 from .removal import Remover
@@ -38,6 +39,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
             with checkup.trying("only stamp its rows, and prune with a retention job's `children`"):
                 Remover(database, table)
         _check_index(checkup, settings, store, queries)
+        if settings.payload_format == "json" and "payload" in table:
+            _check_payloads(checkup, database, table)
         if settings.envelope == "platform":
             checkup.times(database, table, "occurred_at")
         if settings.after_ship == "stamp" and queries.status:
@@ -46,6 +49,12 @@ def check(checkup: Checkup, settings: Settings) -> None:
             _check_stamp(checkup, settings, database, table)
 
     checkup.each_store(check_store)
+
+
+def _check_payloads(checkup: Checkup, database: Database, table: Table) -> None:
+    if (seen := seen_format(database, table, "payload")) not in (None, "json"):
+        problem = f"the first payloads of {table} are not JSON, so they would be quarantined"
+        checkup.warn(problem, f'set payload_format = "{seen}"')
 
 
 def _check_stamp(checkup: Checkup, settings: Settings, database: Database, table: Table) -> None:

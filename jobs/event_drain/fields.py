@@ -6,7 +6,6 @@ from typing import Literal
 from sweeper import EventShape, Scope
 
 from .lines import fields, find, text
-from .payloads import as_stored
 from .settings import PayloadFormat
 
 _PLATFORM_LABELS = {"tenant": "tenantId", "scope": "scopeId", "type": "type"}
@@ -41,11 +40,6 @@ class Fields:
             label: text(event.get(find(name, event))) or known.get(label)
             for label, name in self._labels.items()
         }
-
-    def payload(self, line: bytes) -> bytes | None:
-        """The event's payload as the bytes that were stored, or None if it has none."""
-        event = fields(line)
-        return as_stored(event.get(find(self._payload, event)), self._payload_format)
 
     def to_parquet(self, lines: list[bytes]) -> bytes:
         from . import parquet  # pyarrow is an extra

@@ -1,6 +1,5 @@
 """Checks a payload: its size, depth, syntax and schema. A valid one ships as the bytes it is."""
 
-import base64
 import re
 from decimal import Decimal
 from itertools import accumulate
@@ -38,7 +37,6 @@ def _short_number(number: str) -> float | Decimal:
 _decode = msgspec.json.Decoder(float_hook=_short_number).decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _encode = msgspec.json.Encoder().encode
-_string = msgspec.json.Decoder(str).decode
 _NULL = msgspec.Raw(b"null")
 
 
@@ -90,16 +88,6 @@ def _as_string(data: bytes, payload_format: PayloadFormat) -> msgspec.Raw:
         return msgspec.Raw(_encode(data.decode() if payload_format == "text" else data))
     except UnicodeError:
         raise Refused("payload", 'is not UTF-8, so it needs payload_format = "base64"') from None
-
-
-def as_stored(payload: msgspec.Raw | None, payload_format: PayloadFormat) -> bytes | None:
-    """The bytes behind the payload of a line, or None if it is null."""
-    if payload is None or payload == _NULL:
-        return None
-    if payload_format == "json":
-        return bytes(payload)
-    text = _string(payload)
-    return text.encode() if payload_format == "text" else base64.b64decode(text)
 
 
 def _passes_quick_check(validator: Validator, data: bytes) -> bool:

@@ -31,6 +31,8 @@ class Queries:
     ) -> None:
         """Raises if the table is not one that these settings can drain."""
         _require_columns(table, settings)
+        if settings.payload_format != "json":
+            _require_utf8(database, table)
         self.table = table
         self.status = StatusColumn(database, table, settings.status) if settings.status else None
         stamps.check_column(database, table, marks_rows=not self.status)
@@ -147,6 +149,18 @@ def _require_columns(table: Table, settings: Settings) -> None:
         table.require("type")
     if settings.envelope == "plain":
         identity.check_names(table)
+
+
+def _require_utf8(database: Database, table: Table) -> None:
+    """Text is read as the bytes that are stored, and UTF-16 would pass for UTF-8 full of NULs."""
+    column = table.column("payload")
+    if column.family == "bytes" or not table.dialect.is_file:
+        return
+    if database.value(sa.select(table.dialect.head(sql.fragment("'a'"), column, 2))) != b"a":
+        raise SweeperError(
+            f"the database of {table} stores text as UTF-16; convert it to UTF-8, or keep payloads"
+            " in a BLOB column"
+        )
 
 
 def _check_without_stamp(table: Table, settings: Settings) -> None:

@@ -165,9 +165,13 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
         """Identifies the rows. Two drains of them would share one stamp, and each ship a part."""
         if self.source:
             return self.source.url
+        return _Claim(self.outbox(fleet), self.where)
+
+    def outbox(self, fleet: FleetSettings | None) -> tuple[str, str]:
+        """Where its table is, and the table's name."""
         place = self.database or (fleet and (fleet.stores or fleet.directory))
         table = self.deletes_from(fleet).replace('"', "").lower()
-        return _Claim((str(place), table.removeprefix("public.")), self.where)
+        return str(place), table.removeprefix("public.")
 
 
 class Skipped(Report):

@@ -24,7 +24,7 @@ class StatusColumn:
         self.column = table.column(settings.column)
         (self.stored,) = table.of([self.column])
         pending = [self._value(value) for value in settings.pending_values]
-        self.pending = self.stored.in_(pending)
+        self.pending: sql.Condition = self.stored.in_(pending)
         self.other = sa.or_(self.stored.is_(None), self.stored.not_in(pending))
         self.shipped: sql.Condition = sa.false()
         self.change: dict[sql.Expression, object] = {}

@@ -1,10 +1,13 @@
 """The drain that `sweeper init` proposes for a table."""
 
+import json
 import re
+from collections import Counter
 
 from sweeper import SinkName, Suggestion, SweeperError, Table, Tables, relations, samples
 
 from .envelopes import PLATFORM_COLUMNS
+from .payload_samples import seen_format
 
 # What outboxes call our columns, in lower case and without underscores. The likeliest is first.
 _STAMP_VERBS = "drained|published|dispatched|processed|relayed|sent|delivered|shipped"
@@ -22,6 +25,7 @@ _SENT_FLAG = re.compile(
 )
 _SEQUENCE = re.compile(r"(^|_)(seq|sequence|serial|offset|position|ordinal)(_|$)")
 _RELAY_COLUMN = re.compile(r"(^|_)(attempts?|retr(y|ies)|lock(ed)?|error|available|scheduled)(_|$)")
+_MOST_STATUSES = 20  # a column with more values is no status, and may be private
 
 
 def suggest(tables: Tables, table: Table) -> Suggestion | None:
@@ -34,25 +38,34 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
         return None
     sample = samples.Sample(tables.database, table)
     times = {time.column.name: time for time in sample.time_columns()}
+    status = None
     if problem := _why_unsuitable(sample, stamp, times):
-        if named or is_our_stamp:
+        if not (named or is_our_stamp):
+            return None
+        if not (status := _status_column(sample, times)):
             raise SweeperError(f"it looks like an outbox, but {problem}")
-        return None
+        if stamp and not is_our_stamp and _why_no_stamp(sample, stamp, times):
+            del columns["drained_at"]  # it may say when the row was written
+            stamp = None
     if "id" not in columns:
         raise SweeperError("it looks like an outbox, but has no id and no key of one column")
-    if not stamp and relations.reuses_ids(tables.database, table.info, table.column(columns["id"])):
+    marks = " and ".join(filter(None, [status, stamp]))
+    if not marks and relations.reuses_ids(tables.database, table.info, table.column(columns["id"])):
         raise SweeperError(
             "it looks like an outbox, but would reuse the ids of deleted rows. Declare its id"
             " AUTOINCREMENT, or add a nullable drained_at"
         )
     platform = all(name in columns or name in table for name in [*PLATFORM_COLUMNS, "payload"])
-    fate = f"sets their {stamp}" if stamp else "deletes them"
+    fate = f"sets their {marks}" if marks else "deletes them"
     job = Suggestion(f"Ships the events of {tables.spelling(table)} to a sink, and then {fate}.")
     if not (named or is_our_stamp):
         job.ask(f"Is it an outbox? If {stamp} means something else, a drain would falsify it.")
-    if not is_our_stamp:
-        _ask_about_other_relays(job, sample, stamp)
-    job.note(_evidence(sample, stamp, times.get(columns.get("occurred_at", ""))))
+    if status:
+        _ask_about_status(job, sample, status)
+    else:
+        if not is_our_stamp:
+            _ask_about_other_relays(job, sample, stamp)
+        job.note(_evidence(sample, stamp, times.get(columns.get("occurred_at", ""))))
     job.set("every", "1m")
     job.set("sink", SinkName("events"))
     if platform:
@@ -64,7 +77,12 @@ def suggest(tables: Tables, table: Table) -> Suggestion | None:
     if not platform and table.column(columns["id"]).family != "integer":
         order = _sequence(sample) or columns.get("occurred_at")
         job.set("order_by", order, "The ids may not sort by age.")
-    job.set("after_ship", "stamp" if stamp else "delete")
+    if status:
+        how = "Fill in `pending`, and add `shipped`, the value to set."
+        job.set("status", {"column": status, "pending": []}, how)
+    if "payload" in columns and not platform:
+        _set_payload_format(job, tables, table, columns["payload"])
+    job.set("after_ship", "stamp" if marks else "delete")
     _set_time_format(job, table, stamp, times)
     return job
 
@@ -85,20 +103,80 @@ def _why_unsuitable(
     sample: samples.Sample, stamp: str | None, times: dict[str, samples.Times]
 ) -> str | None:
     """Why a drain could not tell the table's pending rows from those that were sent."""
-    way_out = "Add a nullable drained_at with no default, and set it on the rows that were sent"
-    if stamp:
-        column = sample.table.column(stamp)
-        if not column.nullable or column.default is not None:
-            return f"its {stamp} is set on every new row, so none would ship. {way_out}"
-        if stamp not in times and any(value is not None for value in sample[stamp]):
-            return f"its {stamp} holds no times. {way_out}"
+    way_out = (
+        "Write a drain that names a status under `status`, or under `columns` a drained_at that is"
+        ' NULL until its row is sent, or that has after_ship = "delete" if no row has been sent'
+    )
+    if stamp and (why := _why_no_stamp(sample, stamp, times)):
+        return f"{why}. {way_out}"
     if stamp and samples.snake_case(stamp) == "drained_at":
         return None
-    for column in sample.table.info.columns:
-        is_flag = column.type.lower().startswith("bool")
-        if column.name != stamp and (is_flag or _SENT_FLAG.search(samples.snake_case(column.name))):
-            return f"its {column.name} may say what was sent, which would ship again. {way_out}"
+    for name in _possible_marks(sample.table):
+        if name != stamp:
+            return f"its {name} may say what was sent, which would ship again. {way_out}"
     return None
+
+
+def _why_no_stamp(
+    sample: samples.Sample, stamp: str, times: dict[str, samples.Times]
+) -> str | None:
+    column = sample.table.column(stamp)
+    if not column.nullable or column.default is not None:
+        return f"its {stamp} is set on every new row, so none would ship"
+    if stamp not in times and any(value is not None for value in sample[stamp]):
+        return f"its {stamp} holds no times"
+    return None
+
+
+def _possible_marks(table: Table) -> list[str]:
+    """The columns that may say which rows were sent, the likeliest first."""
+    names = {column.name: samples.snake_case(column.name) for column in table.info.columns}
+    statuses = [name for name in names if re.search(r"(^|_)(status|state)(_name)?$", names[name])]
+    named = [name for name in names if _SENT_FLAG.search(names[name])]
+    flags = [name for name in names if _is_flag(table, name)]
+    return list(dict.fromkeys([*statuses, *named, *flags]))
+
+
+def _is_flag(table: Table, name: str) -> bool:
+    return table.column(name).type.lower().startswith("bool")
+
+
+def _status_column(sample: samples.Sample, times: dict[str, samples.Times]) -> str | None:
+    for name in _possible_marks(sample.table):
+        column = sample.table.column(name)
+        is_time = name in times or re.search("time|date", column.type, re.I)
+        readable = column.family not in ("json", "bytes")
+        if readable and not is_time and len(set(sample[name])) <= _MOST_STATUSES:
+            return name
+    return None
+
+
+def _ask_about_status(job: Suggestion, sample: samples.Sample, status: str) -> None:
+    """Offer the values and no meaning: in some frameworks PUBLISHED is the starting state."""
+    job.ask(f"Which values of {status} mean that a row is still to be sent, and which that it was?")
+    job.ask(f"Has the relay that sets {status} stopped? Each would miss the other's events.")
+    if not sample.size:
+        job.note(f"It has no rows yet to show the values of {status}.")
+        return
+    is_flag = _is_flag(sample.table, status)
+    counts = Counter(_spelling(value, is_flag) for value in sample[status]).most_common()
+    seen = ", ".join(f"{value} ({count})" for value, count in counts)
+    job.note(f"In {sample.extent}, {status} is {seen}.")
+
+
+def _spelling(value: object, is_flag: bool) -> str:
+    """A value as the config would have it."""
+    if value is None:
+        return "NULL"
+    return str(value) if is_flag and value in ("true", "false") else json.dumps(value)
+
+
+def _set_payload_format(job: Suggestion, tables: Tables, table: Table, payload: str) -> None:
+    seen = seen_format(tables.database, table, payload)
+    if seen is None and table.column(payload).family == "bytes":
+        seen = "base64"
+    if seen != "json":
+        job.set("payload_format", seen, "None of its payloads was seen to be JSON.")
 
 
 def _ask_about_other_relays(job: Suggestion, sample: samples.Sample, stamp: str | None) -> None:

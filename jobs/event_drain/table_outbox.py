@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from sweeper import Lines, RowAudit, Scope, Store, SweeperError, Unit, as_text, cached_property, sql
 
-from . import stamps
+from . import rivals, stamps
 from .outbox import Context, Cursor, Outbox, ScopeBatch
 from .queries import Position, Queries, ScopeFilter
 from .reader import Reader
@@ -79,9 +79,9 @@ class TableOutbox(Outbox):
         if not self._settings.where:
             return rows
         # Asked after the read, since a row may have changed since its key was found.
-        query = sa.select(*queries.key_columns).where(queries.table.among(queries.key, keys))
-        covered = set(self.store.database.tuples(query.where(queries.covered)))
-        return (row if key in covered else None for key, row in zip(keys, rows, strict=True))
+        others = rivals.conditions(self._sweep, self._settings)
+        own = rivals.own_keys(self.store.database, queries, keys, others)
+        return (row if key in own else None for key, row in zip(keys, rows, strict=True))
 
     def encode(self, key: Position, row: Any, scope: Scope | None) -> bytes:
         return self._reader.encode(key, row, scope)

@@ -167,10 +167,6 @@ def test_an_outbox_that_another_relay_may_read_is_asked_about(platform):
 
 def test_an_outbox_that_a_drain_would_misread_gets_no_job(platform):
     marks = [
-        "status int",
-        "is_sent int",
-        "gone boolean",
-        "published boolean, published_at timestamptz",
         '"SentTime" timestamptz NOT NULL',
         "processed_at timestamptz DEFAULT CURRENT_TIMESTAMP",
         "completion_date timestamptz",

@@ -119,6 +119,9 @@ def test_two_drains_share_a_table_only_if_each_has_its_own_where(platform, drain
     del other["where"]
     assert "same table" in drain.refusal()
 
+    other["where"] = "id < 3"
+    assert "also meet the `where` of other" in drain.run().reason and platform.lake() == []
+
     other["where"] = "id = 2"
     assert drain.run().report["shipped"] == platform.run("other").report["shipped"] == 1
     assert marked(shop, drained_at=None) == [3]
