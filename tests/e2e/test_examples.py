@@ -1,5 +1,6 @@
 """Each config in examples/, unedited, against data of the shape that it describes."""
 
+import json
 import re
 import shutil
 import sqlite3
@@ -12,7 +13,7 @@ import psycopg
 import pytest
 
 from tests.support import read_lake
-from tests.support.process import invoke
+from tests.support.process import PATIENCE, invoke
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -48,23 +49,104 @@ def sqlite(path, script="", query="SELECT 1"):
         return db.executescript(script).execute(query).fetchall()
 
 
-def test_the_debezium_outbox_example_works(follow, postgres, tmp_path):
-    header = (EXAMPLES / "debezium-outbox.toml").read_text().replace("#", "")
-    with psycopg.connect(url := postgres.create_database(), autocommit=True) as db:
-        db.execute(re.search(r"CREATE TABLE.*?;", header, re.S)[0])
-        db.execute("""INSERT INTO outboxevent
-            SELECT gen_random_uuid(), 'Order', n, 'OrderCreated', jsonb_build_object('n', n),
-                timestamp '2026-01-05' + n * interval '1s' FROM generate_series(1, 30) n""")
+@pytest.fixture
+def outbox(follow, postgres):
+    """Create the tables in an example's header, fill them, follow it, and answer `query`."""
 
-        left = follow(
-            "debezium-outbox.toml",
-            lambda: db.execute("SELECT id FROM outboxevent").fetchall(),
-            DATABASE_URL=url,
-        )
+    def outbox(name, rows, query, **variables):
+        header = (EXAMPLES / name).read_text().replace("#", "")
+        with psycopg.connect(url := postgres.create_database(), autocommit=True) as db:
+            db.execute("".join(re.findall(r"CREATE .*?;", header, re.S)) + rows)
+            return follow(name, lambda: db.execute(query).fetchall(), DATABASE_URL=url, **variables)
 
+    return outbox
+
+
+def test_the_debezium_outbox_example_works(outbox):
+    from confluent_kafka import Consumer, Producer, TopicPartition
+
+    cluster = Producer({"test.mock.num.brokers": 1, "enable.metrics.push": False})
+    [broker] = cluster.list_topics(timeout=PATIENCE).brokers.values()
+    server, topic = f"{broker.host}:{broker.port}", "outbox.event.Order"
+    rows = """INSERT INTO outboxevent
+        SELECT gen_random_uuid(), 'Order', 7, 'OrderCreated', jsonb_build_object('n', n),
+            timestamp '2026-01-05' + n * interval '1s' FROM generate_series(1, 30) n"""
+
+    left = outbox(
+        "debezium-outbox.toml", rows, "SELECT id FROM outboxevent", KAFKA_URL=f"kafka://{server}"
+    )
+
+    partitions = cluster.list_topics(topic, PATIENCE).topics[topic].partitions
+    with closing(Consumer({"bootstrap.servers": server, "group.id": "test"})) as consumer:
+        consumer.assign([TopicPartition(topic, n, 0) for n in partitions])
+        messages = consumer.consume(30, PATIENCE)
     assert left == []
-    assert [(e["aggregateid"], e["payload"]) for e in read_lake(tmp_path / "lake")] == [
-        (str(n), {"n": n}) for n in range(1, 31)
+    assert [(m.key(), json.loads(m.value())) for m in messages] == [
+        (b"7", {"n": n}) for n in range(1, 31)
+    ]
+    assert len({dict(m.headers())["id"] for m in messages}) == 30
+
+
+def test_the_spring_modulith_example_works(outbox, tmp_path):
+    relay = "org.springframework.modulith.events.support.DelegatingEventExternalizer.externalize(O)"
+    rows = f"""INSERT INTO event_publication
+        SELECT gen_random_uuid(), listener, 'OrderPlaced', n, now() + n * interval '1s', done, status
+        FROM (VALUES (1, '{relay}', now(), 'COMPLETED'), (2, '{relay}', NULL, 'PUBLISHED'),
+            (3, 'shop.Stock.on(O)', NULL, 'PUBLISHED'), (4, 'sweeper', NULL, 'FAILED')
+        ) v (n, listener, done, status)"""
+    query = (
+        "SELECT status, completion_date IS NULL FROM event_publication ORDER BY serialized_event"
+    )
+
+    found = outbox("spring-modulith-outbox.toml", rows, query)
+
+    done = ("COMPLETED", False)
+    assert found == [done, done, ("PUBLISHED", True), done]
+    assert [event["serialized_event"] for event in read_lake(tmp_path / "lake")] == [2, 4]
+
+
+def test_the_masstransit_example_works(outbox, tmp_path):
+    rows = """INSERT INTO "OutboxState" ("OutboxId", "LockId", "Created")
+            SELECT md5(n)::uuid, md5(n)::uuid, '2020-01-01' FROM unnest('{a,b,c}'::text[]) n;
+        INSERT INTO "OutboxMessage"
+            ("Body", "OutboxId", "EnqueueTime", "SentTime", "MessageId", "ContentType", "MessageType")
+        SELECT n, md5(state)::uuid, due::timestamptz, now(), gen_random_uuid(), 'json', 'urn:message:A'
+        FROM (VALUES (1, 'a', NULL), (2, NULL, NULL), (3, 'b', '2999-01-01'), (4, 'b', '2020-01-01')
+        ) v (n, state, due)"""
+    query = """SELECT "Body" FROM "OutboxMessage"
+        UNION ALL SELECT n FROM unnest('{b,c}'::text[]) n JOIN "OutboxState" ON "OutboxId" = md5(n)::uuid
+        ORDER BY 1"""
+
+    assert outbox("masstransit-outbox.toml", rows, query) == [("2",), ("3",), ("b",)]
+    assert [event["Body"] for event in read_lake(tmp_path / "lake")] == [1, 4]
+
+
+def test_the_cap_example_works(outbox, tmp_path):
+    rows = """INSERT INTO cap.published
+        SELECT n, 'v1', 'order.placed', json_build_object('Value', n), 0,
+            now() - age * interval '1d', due::timestamp, status
+        FROM (VALUES (1, 9, NULL, 'Succeeded'), (2, 0, NULL, 'Scheduled'),
+            (3, 0, '2999-01-01', 'Failed'), (4, 9, '2999-01-01', 'Delayed'),
+            (5, 0, '2020-01-01', 'Queued')) v (n, age, due, status)"""
+
+    found = outbox(
+        "cap-outbox.toml", rows, 'SELECT "Id", "StatusName" FROM cap.published ORDER BY 1'
+    )
+
+    assert found == [(2, "Succeeded"), (3, "Succeeded"), (4, "Delayed"), (5, "Succeeded")]
+    assert [event["Content"]["Value"] for event in read_lake(tmp_path / "lake")] == [2, 3, 5]
+
+
+def test_the_watermill_example_works(outbox, tmp_path):
+    rows = """INSERT INTO watermill_forwarder_topic (uuid, payload, metadata, transaction_id)
+            SELECT gen_random_uuid(), json_build_object('destination_topic', 'orders'), '{}', t::xid8
+            FROM unnest('{9,12,10,10}'::text[]) t;
+        INSERT INTO watermill_offsets_forwarder_topic VALUES ('', 3, '10')"""
+    query = 'SELECT "offset" FROM watermill_forwarder_topic ORDER BY 1'
+
+    assert outbox("watermill-outbox.toml", rows, query) == [(1,), (3,)]
+    assert [(e["offset"], e["payload"]) for e in read_lake(tmp_path / "lake")] == [
+        (n, {"destination_topic": "orders"}) for n in (2, 4)
     ]
 
 
