@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, field
 
@@ -39,7 +39,7 @@ class Settings(JobSettings, frozen=True, kw_only=True):
     mode: Mode = "plan"
     folder: Path
     marker_table: Annotated[str, Meta(pattern=r"^[a-z_][a-z0-9_]{0,62}\Z")] = MARKER_TABLE
-    history_table: Name | Literal[False] | None = None
+    history_table: str | None = None  # by default the usual one of the folder's tool
     placeholders: dict[str, str] = field(default_factory=dict)
     canary: Batch | Annotated[list[Name], Meta(min_length=1)] = 1
     wave: Batch = 20

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -40,7 +40,7 @@ class History:
 
     files: list[File]
     marker_table: str
-    history_table: str | Literal[False] | None = None
+    history_table: str | None = None
     provider: str | None = None  # the only database that the files are for
 
     @property
@@ -102,7 +102,7 @@ class History:
         if unmarked and (record.tool not in tools or self.marker_table != MARKER_TABLE):
             raise PassFailed(
                 f"{record.tool}'s {table} in {store.id} has the version of {unmarked[0].name}, but"
-                f' may be about another folder; set `history_table` to "{table}" or to false'
+                f' may be about another folder; set `history_table` to "{table}" or to ""'
             )
         return record
 
@@ -155,7 +155,7 @@ class History:
             if version not in known and (unproven or self._is_lost(version, reached)):
                 raise SweeperError(
                     f"{record.table} has {entry.label}, which is not in the folder; add its file,"
-                    " or set `history_table` to false if that table is about another folder"
+                    ' or set `history_table` to "" if that table is about another folder'
                 )
         taken = [file for file in lacking if record.has(file.identity.version)]
         for file in taken:

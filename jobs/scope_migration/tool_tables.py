@@ -116,7 +116,7 @@ def read_record(store: Store, name: str) -> Record | None:
         return None
     unknown = SweeperError(
         f"{name} is not a table of {', '.join(TOOLS)} as they write it; set `history_table` to the"
-        " right one, or to false"
+        ' right one, or to ""'
     )
     for tool, (_, columns, read) in TOOLS.items():
         if all(map(found.column, columns.split())):

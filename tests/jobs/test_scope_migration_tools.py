@@ -313,7 +313,7 @@ def test_a_second_job_must_say_whether_the_table_is_its_own(platform, folder):
     platform.configure(JOB, marker_table="second")
     assert "set `history_table`" in platform.run(JOB).reason
 
-    platform.configure(JOB, history_table=False)
+    platform.configure(JOB, history_table="")
     platform.run(JOB)
     scope.store.execute("ALTER TABLE schema_migrations RENAME TO own_name")
     platform.configure(JOB, marker_table="third", history_table="own_name")

@@ -134,6 +134,7 @@ FROM pg_catalog.json_each_text(CAST(:settings AS json))
 WHERE value <> pg_catalog.current_setting(key) AND (:all OR key IN
     (SELECT name FROM pg_catalog.pg_settings WHERE source <> 'session'))
 """)
+_SETS_PATH = re.compile(r"search_path|\ASET\s+(\w+\s+)?SCHEMA\b", re.I)
 _RESET = re.compile(r"RESET\b|SET\b.*\bDEFAULT\Z", re.I | re.S)
 
 
@@ -165,7 +166,7 @@ class PostgresSchemaEditor(SchemaEditor):
         execute(self.db, statement)
         if _RESET.match(statement):  # the default is ours, which keeps waits bounded
             self.db.execute(_SET_AGAIN, {"settings": self._settings, "all": False})
-        may_have_left = self.schema and re.search(r"(?i)search_path|\ASET\b", statement)
+        may_have_left = self.schema and _SETS_PATH.search(statement)
         if may_have_left and not self.db.scalar(_IS_SEARCH_PATH, {"schema": self.schema}):
             raise SweeperError(
                 f"the schema {self.schema!r} is gone, or the file changes the search path"
