@@ -65,7 +65,7 @@ class Outbox:
 
     def pending(self):
         rows = self.database.execute("SELECT id FROM events WHERE drained_at IS NULL ORDER BY id")
-        return [row["id"] for row in rows]
+        return [row[0] for row in rows]
 
     def quarantined(self):
         events = self.platform.sweeper("quarantine", "list", JOB, "--json").json["events"]
