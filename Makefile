@@ -62,7 +62,7 @@ $(INSTALLED): pyproject.toml uv.lock | $(UV)
 $(LOWEST)/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) $(LOWEST)
 	$(UV) pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps \
-		--no-strip-extras --extra parquet pyproject.toml --output-file $(LOWEST)/pins.txt
+		--no-strip-extras --all-extras pyproject.toml --output-file $(LOWEST)/pins.txt
 	$(UV) pip install --quiet --python $(LOWEST) --no-compile-bytecode \
-		--overrides $(LOWEST)/pins.txt --editable '.[parquet]' --group dev
+		--overrides $(LOWEST)/pins.txt --editable '.[parquet,kafka,nats]' --group dev
 	@touch $@

@@ -13,7 +13,8 @@ RUN --mount=type=secret,id=pip.conf,target=/etc/pip.conf \
     python3 -m venv --without-pip /opt/sweeper \
     && python3 -m venv /opt/tools \
     && pip install --quiet 'uv>=0.13,<0.14' \
-    && uv export --quiet --frozen --no-dev --no-emit-project --output-file locked.txt \
+    && uv export --quiet --frozen --no-dev --no-emit-project --extra kafka --extra nats \
+        --output-file locked.txt \
     && pip --python /opt/sweeper install --quiet --require-hashes --requirement locked.txt
 
 COPY README.md ./

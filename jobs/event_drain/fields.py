@@ -1,7 +1,6 @@
 """What a sink needs of an envelope's fields: labels for partitions, and Parquet columns."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 from sweeper import EventShape, Scope
 
@@ -26,11 +25,11 @@ class Fields:
         self._labels = _PLATFORM_LABELS if self._is_platform else plain
         self._id = columns.get("id", "id")
 
-    def shape(self, payload_format: Literal["json", "text", "base64"]) -> EventShape:
+    def shape(self) -> EventShape:
         """A broker gets the platform's whole envelope, and only the payload of a plain row."""
         if self._is_platform:
-            return EventShape(payload_format=payload_format, optional=_PLATFORM_OPTIONAL)
-        return EventShape(self._id, self._payload, payload_format, "payload")
+            return EventShape(payload_format=self._payload_format, optional=_PLATFORM_OPTIONAL)
+        return EventShape(self._id, self._payload, self._payload_format, "payload")
 
     def labels(self, line: bytes, scope: Scope | None) -> dict[str, str | None]:
         """The event's own tenant, scope and type, or else those of the scope that holds it."""

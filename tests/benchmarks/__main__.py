@@ -14,7 +14,16 @@ from pathlib import Path
 
 import psycopg
 
-from tests.benchmarks import archive, drain, reconcile, retention, start_up, stores, tenants
+from tests.benchmarks import (
+    archive,
+    brokers,
+    drain,
+    reconcile,
+    retention,
+    start_up,
+    stores,
+    tenants,
+)
 from tests.benchmarks.frame import HEADER, Bench, durable_postgres, row
 
 BENCHMARKS = [
@@ -24,6 +33,8 @@ BENCHMARKS = [
     drain.large_payloads,
     drain.idle,
     drain.behind_a_quarantine,
+    brokers.to_kafka,
+    brokers.to_nats,
     stores.as_sqlite_files,
     reconcile.few_behind,
     reconcile.slow_hook,
