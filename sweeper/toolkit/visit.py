@@ -3,6 +3,7 @@
 import heapq
 import random
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +20,12 @@ Order = Callable[[Unit], Any]
 
 # Read from the state once in a pass, however many visits it makes.
 _owed: WeakKeyDictionary[Pass, set[str]] = WeakKeyDictionary()
+
+# Where ten units begin within 20 ms, nothing waits for a database or a hook. More than two threads
+# would then only contend for Python's lock, so the others rest.
+_BRISK_UNITS = 10
+_BRISK_SECONDS = 0.02
+_BRISK_THREADS = 2
 
 
 @dataclass
@@ -147,6 +154,7 @@ class _Visitor(Generic[U]):
         self._sweep = sweep
         self._work = work
         self._lock = threading.Lock()
+        self._begun_at: deque[float] = deque(maxlen=_BRISK_UNITS)
 
     def select_ready(self, units: Iterable[U], every_shard: Callable[[U], bool]) -> Iterator[U]:
         sweep, paused = self._sweep, set(self._sweep.paused_scopes)
@@ -168,8 +176,8 @@ class _Visitor(Generic[U]):
         sweep.progress.units_total += len(window)
         crashed = {u.id for u in window if (last := sweep.units.last_failure(u)) and last.fatal}
         queue = deque(unit for unit in window if unit.id not in crashed)
-        extras = range(min(sweep.job.settings.concurrency, len(queue)) - 1)
-        threads = [threading.Thread(target=self._work_through, args=[queue, True]) for _ in extras]
+        extras = range(1, min(sweep.job.settings.concurrency, len(queue)))
+        threads = [threading.Thread(target=self._work_through, args=[queue, n]) for n in extras]
         for thread in threads:
             thread.start()
         self._work_through(queue)
@@ -177,8 +185,8 @@ class _Visitor(Generic[U]):
             thread.join()
         self._work_through(deque(unit for unit in window if unit.id in crashed))
 
-    def _work_through(self, queue: deque[U], is_extra_thread: bool = False) -> None:
-        while not (is_extra_thread and self._sweep.slowed) and (unit := self._next(queue)):
+    def _work_through(self, queue: deque[U], thread: int = 0) -> None:
+        while self._may_go_on(thread) and (unit := self._next(queue)):
             try:
                 self._try(unit)
             except UnderHold as held:
@@ -195,6 +203,16 @@ class _Visitor(Generic[U]):
                 self._sweep.units.succeed(unit)
                 self._count(unit, self.result.done)
 
+    def _may_go_on(self, thread: int) -> bool:
+        """Wait until this thread is of use. While the pass is slowed, only the first goes on."""
+        while thread >= _BRISK_THREADS and self._is_brisk():
+            time.sleep(_BRISK_SECONDS)
+        return thread == 0 or not self._sweep.slowed
+
+    def _is_brisk(self) -> bool:
+        times = self._begun_at
+        return len(times) == _BRISK_UNITS and time.monotonic() - times[0] < _BRISK_SECONDS
+
     def _next(self, queue: deque[U]) -> U | None:
         with self._lock:
             while queue:
@@ -206,6 +224,7 @@ class _Visitor(Generic[U]):
                 unit = queue.popleft()
                 if not self._sweep.spares(unit):
                     self.begun.add(unit.id)
+                    self._begun_at.append(time.monotonic())
                     return unit
                 self.pending -= self._is_pending(unit)
         return None
