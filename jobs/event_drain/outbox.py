@@ -27,6 +27,7 @@ class Context:
         self.payloads = Payloads(settings)
         self.refusals = Refusals(sweep, report, self.payloads.rules)
         self.held = HeldRows(sweep) if settings.after_ship == "delete" else None
+        self.last_idle: Queries | None = None  # of the file that was read last, if it was idle
         self._mapping = settings.mapping(sweep.fleet.settings, "outbox")
         self._queries: dict[Table, Queries] = {}
 

@@ -59,7 +59,7 @@ def first_stamps(table: Table, limit: int) -> sa.Executable:
     return sa.select(table["drained_at"]).limit(limit)
 
 
-def last_stamps(table: Table) -> sa.Executable:
+def last_stamps(table: Table) -> sa.SelectBase:
     """A query for the stamps of the last rows by key, which are most often the newest.
 
     In a file there is also a NULL if any row is pending, so that an idle file costs one query.

@@ -56,7 +56,7 @@ class TableOutbox(Outbox):
         return self
 
     def round(self) -> Generator[ScopeBatch, None, None]:
-        if not self._started and self._check_last_stamps():
+        if not self._started and (self._is_idle_at_a_glance() or self._check_last_stamps()):
             self.finished = True
             return
         self._started = True
@@ -173,6 +173,14 @@ class TableOutbox(Outbox):
             if figures[0]:
                 yield figures[0], time.read_instant(figures[1])
 
+    def _is_idle_at_a_glance(self) -> bool:
+        """Whether this is an idle file like the one before, as most in a large fleet are."""
+        like = self._context.last_idle
+        if like is None or like.last_stamps is None or self.store.scope is None:
+            return False
+        found = self.store.database.glance(like.table, like.last_stamps)
+        return found is not None and all(stamps.is_time(stamp) for (stamp,) in found)
+
     def _check_last_stamps(self) -> bool:
         """Raise if the last rows hold flags. Return True if that query shows nothing pending."""
         table, query = self.queries.table, self.queries.last_stamps
@@ -180,7 +188,9 @@ class TableOutbox(Outbox):
             return False
         found = stamps.read(self.store.database, table, query)
         own_file = self.store.scope is not None and table.dialect.is_file
-        return own_file and None not in found
+        is_idle = own_file and None not in found
+        self._context.last_idle = self.queries if is_idle else None
+        return is_idle
 
     def _marks(self) -> dict[sql.Expression, object]:
         """What a shipped row is given: its status, its stamp, or both."""

@@ -169,6 +169,14 @@ class Database:
         """As `tuples`, inside a transaction."""
         return self._fetch(connection, query, None)
 
+    def glance(self, table: Table, query: sa.ClauseElement) -> list[Any] | None:
+        """As `tuples`, but quicker, for asking thousands of files about a table found in another.
+
+        It returns None if this database's table differs, if anything fails or would have to wait,
+        or if the database is no file. Ask in the usual way then.
+        """
+        return self.dialect.glance(self, table.info, query)
+
     def stream(self, query: sa.Executable, rows_at_a_time: int) -> Generator[Row, None, None]:
         """Yield the rows of a query that may have too many to hold. Only its start is retried."""
         with ExitStack() as stack:

@@ -170,6 +170,12 @@ class Dialect(RowOperations):
     def fingerprint(self, db: sa.Connection, table: TableInfo) -> str | None:
         """The table's `TableInfo.fingerprint` as it is now, or None if the table is gone."""
 
+    @abstractmethod
+    def glance(
+        self, database: DatabaseLike, table: TableInfo, query: sa.ClauseElement
+    ) -> list[Any] | None:
+        """As `Database.glance`."""
+
     @property
     @abstractmethod
     def catalog(self) -> CatalogQueries:

@@ -107,6 +107,9 @@ class PostgresCatalog(Dialect):
         found: str | None = db.scalar(_FINGERPRINT_NOW, {"name": quoted(table.schema, table.name)})
         return found
 
+    def glance(self, database: DatabaseLike, table: TableInfo, query: sa.ClauseElement) -> None:
+        """A server has no quicker way than a transaction."""
+
 
 def _table_info(
     schema: str,

@@ -2,13 +2,15 @@
 
 import hashlib
 import sqlite3
+from contextlib import closing, suppress
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
 
 from sweeper.db import zones
 from sweeper.db.dialects.base import Dialect
-from sweeper.db.dialects.sqlite.connections import driver_of
+from sweeper.db.dialects.sqlite.connections import driver_of, limit_time
 from sweeper.db.protocols import DatabaseLike
 from sweeper.db.table_info import Column, Family, TableInfo, split_name, unless_null
 
@@ -33,6 +35,25 @@ class SQLiteCatalog(Dialect):
     def fingerprint(self, db: sa.Connection, table: TableInfo) -> str | None:
         found = _table_info(driver_of(db), table.name)
         return found.fingerprint if found else None
+
+    def glance(
+        self, database: DatabaseLike, table: TableInfo, query: sa.ClauseElement
+    ) -> list[Any] | None:
+        # On the bare driver, since our pool and transactions cost as much as the file does.
+        with suppress(sqlite3.Error), closing(self.connect(database)) as driver:
+            driver.execute("PRAGMA busy_timeout = 0")
+            limit_time(driver, database.options.statement_timeout)
+            if _table_info(driver, table.name) == table:
+                return list(driver.execute(*_compiled(query)))
+        return None
+
+
+@lru_cache(maxsize=_MOST_CACHED)
+def _compiled(query: sa.ClauseElement) -> tuple[str, dict[str, Any]]:
+    from sqlalchemy.dialects import sqlite
+
+    compiled = query.compile(dialect=sqlite.dialect(paramstyle="named"))
+    return str(compiled), dict(compiled.params or {})
 
 
 def _table_info(driver: sqlite3.Connection, name: str) -> TableInfo | None:

@@ -63,8 +63,7 @@ class SQLiteConnections(Dialect):
 
     def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> bool:
         driver = driver_of(db)
-        deadline = time.monotonic() + database.options.statement_timeout
-        driver.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_BETWEEN_CHECKS)
+        limit_time(driver, database.options.statement_timeout)
         if write:
             # Dropping a table to rebuild it would cascade. The pragma is ignored after BEGIN.
             driver.execute(f"PRAGMA foreign_keys = {'OFF' if ddl else 'ON'}")
@@ -98,6 +97,12 @@ class SQLiteConnections(Dialect):
             return Rejected(f"{url}: {error}")
         busy = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
         return (Locked if busy else SweeperError)(f"{url}: {error}")
+
+
+def limit_time(driver: sqlite3.Connection, seconds: float) -> None:
+    """Interrupt any statement that is still running after so long."""
+    deadline = time.monotonic() + seconds
+    driver.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_BETWEEN_CHECKS)
 
 
 def driver_of(db: sa.Connection) -> sqlite3.Connection:
