@@ -61,6 +61,7 @@ class Queries:
             self._order[0] = self._order[0].nulls_first()
         self._largest = settings.max_event_bytes
         self._pages: dict[object, Query] = {}
+        self._rows: dict[int, Query] = {}
 
         reuses_ids = relations.reuses_ids(database, table.info, row_id)
         if reuses_ids and settings.after_ship == "delete":
@@ -111,9 +112,10 @@ class Queries:
 
     def rows(self, chosen: sql.Condition, payload: int = INLINE) -> Query:
         """Each row's key, any `version`, its envelope's columns, and the start of its payload."""
-        columns = [*self.key_columns, *self.version, *self.envelope.columns, self._payload(payload)]
-        labelled = [column.label(f"c{n}") for n, column in enumerate(columns)]
-        return sa.select(*labelled).where(chosen)
+        if payload not in self._rows:
+            columns = [*self.key_columns, *self.version, *self.envelope.columns]
+            self._rows[payload] = sa.select(*sql.labelled("c", [*columns, self._payload(payload)]))
+        return self._rows[payload].where(chosen)
 
     def whole_payload(self, chosen: sql.Condition) -> Query:
         return sa.select(self._payload(self._largest + 1)).where(chosen)

@@ -109,6 +109,7 @@ def _set_of(keys: Sequence[Key], width: int) -> Any:
     values = keys if width > 1 else [key[0] for key in keys]
     if set(map(type, chain.from_iterable(keys))) - {int, str}:
         return values  # JSON carries no bytes, and might round a float
-    each = sa.func.json_each(bind(json.dumps(values))).table_valued("value")
-    parts = [sa.func.json_extract(each.c.value, f"$[{n}]") for n in range(width)]
-    return sa.select(*parts) if width > 1 else sa.select(each.c.value)
+    # Literal columns, since those of `table_valued` are slow to build for each of many stores.
+    parts = [f"json_extract(value, '$[{n}]')" for n in range(width)] if width > 1 else ["value"]
+    each = sa.func.json_each(bind(json.dumps(values)))
+    return sa.select(*map(sa.literal_column, parts)).select_from(each)
