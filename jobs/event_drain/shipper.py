@@ -51,7 +51,8 @@ class Shipper:
 
     @cached_property
     def _sink(self) -> EventSink:
-        return self._sweep.event_sink(self._settings.sink, self._fields.to_parquet)
+        fields = self._fields
+        return self._sweep.event_sink(self._settings.sink, fields.to_parquet, fields.shape())
 
     def add(self, origin: Origin, keys: list[Position], lines: list[bytes]) -> None:
         self._report.add("eligible", len(keys))

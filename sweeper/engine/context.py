@@ -255,7 +255,7 @@ class Pass:
         self, name: str, to_parquet: Callable[[list[bytes]], bytes], shape: EventShape | None = None
     ) -> EventSink:
         """Open any sink for events. `to_parquet` encodes lines for one whose `format` asks it."""
-        producer = Producer(self.job.name, self, to_parquet, shape or EventShape())
+        producer = Producer(self.job.name, self, to_parquet, shape or EventShape(), self.job.digest)
         return self._sink_driver(name).open_events(producer)
 
     def endpoint(self, name: str) -> Endpoint:

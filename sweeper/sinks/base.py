@@ -115,6 +115,7 @@ class Producer:
     sweep: SendingPass
     to_parquet: Callable[[list[bytes]], bytes]  # only the job knows its events' columns
     shape: EventShape
+    digest: str  # of the job's settings, which tell it from a namesake on other data
 
     def stop_on_shutdown(self) -> None:
         """Call between requests. One `send` may make thousands, and a shutdown cannot wait."""

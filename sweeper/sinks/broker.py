@@ -107,7 +107,7 @@ class BrokerSink(ABC):
     def publish(
         self, messages: Messages, positions: list[int]
     ) -> Iterator[Sequence[int] | Rejection]:
-        """Publish the messages at these positions. Yield those that arrived, even before raising."""
+        """Publish the messages at these positions. Yield what arrived, even before raising."""
 
     def keep_waiting(self, acknowledged: int, last_error: object = None) -> None:
         """Call while waiting. Raises once the broker has long been silent, or the pass must end."""

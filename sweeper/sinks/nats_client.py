@@ -1,4 +1,4 @@
-"""Publishes to NATS JetStream through nats-py, with a connection and an event loop for each batch."""
+"""Publishes to NATS JetStream through nats-py, with a new connection for each batch."""
 
 import asyncio
 import hashlib
@@ -47,7 +47,7 @@ class NatsSink(BrokerSink):
     def publish(
         self, messages: Messages, positions: list[int]
     ) -> Iterator[Sequence[int] | Rejection]:
-        batch = _Batch(self._producer.job, messages, positions)
+        batch = _Batch(f"{self._producer.job} {self._producer.digest}", messages, positions)
         try:
             asyncio.run(self._watch(batch))
         except BaseException as error:
@@ -87,12 +87,12 @@ class _Batch:
     A stream may refuse a message and store the next, so only waiting keeps a key's order.
     """
 
-    def __init__(self, job: str, messages: Messages, positions: list[int]) -> None:
+    def __init__(self, source: str, messages: Messages, positions: list[int]) -> None:
         self.stored: list[int] = []
         self.too_large: list[int] = []
         self.failure: BaseException | None = None
         self.wake = asyncio.Event()
-        self._job = job
+        self._source = source
         self._messages = messages
         self._sent: dict[str, int] = {}  # by the subject of its answer
         self._ready: deque[int] = deque()
@@ -133,7 +133,7 @@ class _Batch:
     def _headers(self, n: int) -> dict[str, str]:
         lines, topics, _, _, ids, unique_ids = self._messages
         # A stream drops a message whose id it has just seen, so only the same event may share one.
-        event = f"{self._job}\n{topics[n]}\n".encode() + lines[n]
+        event = f"{self._source}\n{topics[n]}\n".encode() + lines[n]
         headers = {"Nats-Msg-Id": hashlib.sha256(event).hexdigest()[:32], "id": _escaped(ids[n])}
         if unique_ids[n]:
             headers[UNIQUE_ID] = _escaped(unique_ids[n])

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections import defaultdict
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +80,12 @@ def ids(broker):
     return [int(message.headers["id"]) for message in broker.messages()]
 
 
+def has_client(broker):
+    """Whether a connection to it is established, which its kernel does even while it is frozen."""
+    port = int(broker.url.rpartition(":")[2])
+    return f" 0100007F:{port:04X} 01 " in Path("/proc/net/tcp").read_text()
+
+
 def assert_all_arrived_in_order(broker, count):
     """Each key's events are first seen in order, and its newest is its last."""
     by_key = defaultdict(list)
@@ -137,7 +144,7 @@ def test_a_debezium_outbox_gets_its_routers_topics_keys_and_partitions(platform,
     ("format", "stored", "sent", "for_null"),
     [
         ("json", '"é"', '"é"'.encode(), b"null"),
-        ("text", "a\r\n\"é", "a\r\n\"é".encode(), b""),
+        ("text", 'a\r\n"é', 'a\r\n"é'.encode(), b""),
         ("base64", bytes(range(256)), bytes(range(256)), b""),
     ],
     ids=["json", "text", "base64"],
@@ -333,34 +340,48 @@ def test_a_broker_that_is_down_fails_the_pass_and_marks_nothing(platform, broker
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("end", ["budget", "signal"])
-def test_a_silent_broker_does_not_hold_up_the_end_of_a_pass(platform, broker, end):
+def test_a_silent_broker_does_not_hold_a_pass_long_past_its_budget(platform, broker):
     outbox = Outbox(platform, broker.url)
     outbox.sink["timeout"] = "1h"
-    platform.configure(JOB, budget="2s" if end == "budget" else "1h")
-    outbox.add_many(20_000, keys=10, padding=300)
-    process = platform.spawn("run", JOB, "--json")
-    wait_until(lambda: len(outbox.pending()) < outbox.count or process.poll() is not None)
+    platform.configure(JOB, budget="2s")
+    outbox.add()
     broker.freeze()
-    frozen_at = time.monotonic()
-    if end == "signal":
-        process.send_signal(signal.SIGTERM)
+    began = time.monotonic()
 
-    result = process.result()
+    run = outbox.run()
 
-    assert time.monotonic() - frozen_at < 15 and "Traceback" not in result.stderr
-    broker.thaw()
-    assert set(range(1, outbox.count + 1)) == {*outbox.pending(), *ids(broker)}
+    assert time.monotonic() - began < 15
+    assert (run.outcome, outbox.pending()) == ("failed", [1])
+
+
+@pytest.mark.slow
+def test_a_silent_broker_does_not_hold_up_a_shutdown(platform, broker):
+    outbox = Outbox(platform, broker.url)
+    outbox.sink["timeout"] = "1h"
+    outbox.add()
+    broker.freeze()
+    process = platform.spawn("run", JOB, "--json")
+    wait_until(lambda: has_client(broker))
+
+    process.send_signal(signal.SIGTERM)
+
+    assert "Traceback" not in process.result(timeout=15).stderr
+    assert outbox.pending() == [1]
 
 
 @pytest.mark.slow
 def test_every_event_arrives_in_order_though_broker_and_worker_die(platform, broker):
     outbox = Outbox(platform, broker.url)
-    outbox.add_many(2400, keys=40, padding=4000)  # three batches, which the mock can just keep
-    worker = platform.worker()
-    wait_until(lambda: len(outbox.pending()) < outbox.count)
-    broker.stop()
-    worker.stop(signal.SIGKILL)
+    platform.configure(JOB, every="1s")
+    outbox.add_many(1500, keys=5, padding=4000)  # two batches, which the mock can just keep
+    outbox.database.execute("PRAGMA journal_mode = WAL")
+    with outbox.database.transaction() as execute:
+        execute("UPDATE events SET id = 1 WHERE id = 1")  # so the worker can send, but not mark
+        worker = platform.worker()
+        wait_until(broker.messages)
+        broker.stop()
+        worker.stop(signal.SIGKILL)
+    assert len(outbox.pending()) == outbox.count
     broker.start()
     platform.advance(timedelta(minutes=10))  # past the dead worker's lease
 
@@ -437,16 +458,16 @@ def test_nats_tries_each_server(platform, nats):
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        ({"topic": None}, "`topic` is required"),
-        ({"topic": "a b"}, "`topic` is not a name"),
-        ({"url": "nats://127.0.0.1", "topic": "a.*"}, "`topic` is not a name"),
-        ({"key": "{id"}, "`key` may have braces only"),
-        ({"key": "{id!r}"}, "`key` may have braces only"),
+        ({"topic": None}, "topic: is required"),
+        ({"topic": "a b"}, "topic: is not a name"),
+        ({"url": "nats://127.0.0.1", "topic": "a.*"}, "topic: is not a name"),
+        ({"key": "{id"}, "key: may have braces only"),
+        ({"key": "{id!r}"}, "key: may have braces only"),
         ({"url": f"nats://{SECRET}@127.0.0.1"}, "credentials belong in `options`"),
         ({"options": {"acks": "0"}}, "cannot set acks"),
         ({"options": {"ssl.ca.location": "ca.pem"}}, "names SSL"),
         ({"url": "nats://127.0.0.1", "options": {"tls": "yes"}}, "must be true or false"),
-        ({"url": "lake"}, "`topic` does not apply"),
+        ({"url": "lake"}, "topic: does not apply"),
     ],
 )
 def test_a_mistake_is_named(platform, settings, complaint):
