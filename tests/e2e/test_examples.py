@@ -90,7 +90,7 @@ def test_the_debezium_outbox_example_works(outbox):
 def test_the_spring_modulith_example_works(outbox, tmp_path):
     relay = "org.springframework.modulith.events.support.DelegatingEventExternalizer.externalize(O)"
     rows = f"""INSERT INTO event_publication
-        SELECT gen_random_uuid(), listener, 'OrderPlaced', n, now() + n * interval '1s', done, status
+        SELECT gen_random_uuid(), listener, 'Placed', n, now() + n * interval '1s', done, status
         FROM (VALUES (1, '{relay}', now(), 'COMPLETED'), (2, '{relay}', NULL, 'PUBLISHED'),
             (3, 'shop.Stock.on(O)', NULL, 'PUBLISHED'), (4, 'sweeper', NULL, 'FAILED')
         ) v (n, listener, done, status)"""
@@ -108,13 +108,13 @@ def test_the_spring_modulith_example_works(outbox, tmp_path):
 def test_the_masstransit_example_works(outbox, tmp_path):
     rows = """INSERT INTO "OutboxState" ("OutboxId", "LockId", "Created")
             SELECT md5(n)::uuid, md5(n)::uuid, '2020-01-01' FROM unnest('{a,b,c}'::text[]) n;
-        INSERT INTO "OutboxMessage"
-            ("Body", "OutboxId", "EnqueueTime", "SentTime", "MessageId", "ContentType", "MessageType")
-        SELECT n, md5(state)::uuid, due::timestamptz, now(), gen_random_uuid(), 'json', 'urn:message:A'
+        INSERT INTO "OutboxMessage" ("Body", "OutboxId", "EnqueueTime", "SentTime",
+            "MessageId", "ContentType", "MessageType")
+        SELECT n, md5(state)::uuid, due::timestamptz, now(), gen_random_uuid(), 'json', 'urn:A'
         FROM (VALUES (1, 'a', NULL), (2, NULL, NULL), (3, 'b', '2999-01-01'), (4, 'b', '2020-01-01')
         ) v (n, state, due)"""
-    query = """SELECT "Body" FROM "OutboxMessage"
-        UNION ALL SELECT n FROM unnest('{b,c}'::text[]) n JOIN "OutboxState" ON "OutboxId" = md5(n)::uuid
+    query = """SELECT "Body" FROM "OutboxMessage" UNION ALL
+        SELECT n FROM unnest('{b,c}'::text[]) n JOIN "OutboxState" ON "OutboxId" = md5(n)::uuid
         ORDER BY 1"""
 
     assert outbox("masstransit-outbox.toml", rows, query) == [("2",), ("3",), ("b",)]
@@ -139,8 +139,8 @@ def test_the_cap_example_works(outbox, tmp_path):
 
 def test_the_watermill_example_works(outbox, tmp_path):
     rows = """INSERT INTO watermill_forwarder_topic (uuid, payload, metadata, transaction_id)
-            SELECT gen_random_uuid(), json_build_object('destination_topic', 'orders'), '{}', t::xid8
-            FROM unnest('{9,12,10,10}'::text[]) t;
+            SELECT gen_random_uuid(), json_build_object('destination_topic', 'orders'), '{}',
+                t::xid8 FROM unnest('{9,12,10,10}'::text[]) t;
         INSERT INTO watermill_offsets_forwarder_topic VALUES ('', 3, '10')"""
     query = 'SELECT "offset" FROM watermill_forwarder_topic ORDER BY 1'
 
