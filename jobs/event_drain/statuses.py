@@ -48,6 +48,8 @@ class StatusColumn:
             row = table.among(table.key, database.tuples_on(connection, first))
             connection.execute(sa.update(table.sql).values(values).where(row, among))
             table.dialect.check_deferred(connection)
+            if database.tuples_on(connection, first.where(row)):
+                raise Rejected("a trigger or a policy keeps the row pending")
             raise _Undo
 
         try:

@@ -73,6 +73,17 @@ def test_a_value_that_a_constraint_or_the_type_forbids_ships_nothing(platform, d
     assert platform.lake() == []
 
 
+@pytest.mark.layouts("sqlite-shared")
+def test_a_trigger_that_undoes_the_mark_ships_nothing(platform, drain, shop):
+    make(shop, "text", ["'NEW'"])
+    shop.execute(
+        "CREATE TRIGGER t AFTER UPDATE ON events BEGIN UPDATE events SET state = 'NEW'; END"
+    )
+    drain.configure(status=STATUS)
+
+    assert "keeps the row pending" in drain.run().reason and platform.lake() == []
+
+
 def test_a_status_that_changes_in_flight_is_not_overwritten(drain, shop, monkeypatch):
     make(shop, "text", ["'NEW'"] * 3)
     drain.configure(status=STATUS)
