@@ -29,6 +29,7 @@ from .db import samples as samples
 from .db import side_effects as side_effects
 from .db import sql as sql
 from .db.database import Database as Database
+from .db.dialects.indexes import Index as Index
 from .db.dialects.partitions import Partition as Partition
 from .db.dialects.row_operations import NewRows as NewRows
 from .db.dialects.schema_editor import SchemaEditor as SchemaEditor
@@ -131,6 +132,7 @@ from .toolkit.row_tallies import tally_rows as tally_rows
 from .toolkit.row_walk import RowWalk as RowWalk
 from .toolkit.rows import Chosen as Chosen
 from .toolkit.rows import Rows as Rows
+from .toolkit.schema_change import LongStep as LongStep
 from .toolkit.schema_change import Rollout as Rollout
 from .toolkit.schema_change import Standing as Standing
 from .toolkit.schema_change import Step as Step

@@ -5,10 +5,13 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from sweeper import Pass, Step, Store, SweeperError, instant, sql
+from sweeper import Database, LongStep, Pass, Step, Store, SweeperError, instant, sql
 
 from .files import File
 from .history import History
+from .lone import refuse_invalid
+from .progress import Progress, unfinished
+from .stepwise import Stepwise
 from .verifying import Verifier
 
 _COLUMNS = (
@@ -35,7 +38,7 @@ class Migration:
         schema_each = fleet and "{" in (fleet.schema or "")
         self._verifier = Verifier(sweep, history.marker_table) if schema_each else None
 
-    def steps(self, store: Store) -> list[Step]:
+    def steps(self, store: Store) -> list[Step | LongStep]:
         taken, missing = self._history.needs(store)
         if taken:
             verb = "would take" if self._sweep.plan else "taking"
@@ -43,8 +46,15 @@ class Migration:
         if self._sweep.plan:
             for file in missing:
                 self._sweep.note(f"would apply {file.name}")
-        steps: list[Step] = [partial(self._take_up, store, taken)] if taken else []
-        return steps + [partial(self._apply, store, file) for file in missing]
+        steps: list[Step | LongStep] = [partial(self._take_up, store, taken)] if taken else []
+        begun = unfinished(store, self._history.marker_table) if missing else set()
+        return steps + [self._step(store, file, begun) for file in missing]
+
+    def _step(self, store: Store, file: File, begun: set[int]) -> Step | LongStep:
+        """A file that was begun outside a transaction goes on so, even if its marking is gone."""
+        if file.outside_transaction or file.number in begun:
+            return LongStep(partial(self._apply_stepwise, store, file))
+        return partial(self._apply, store, file)
 
     def _take_up(self, store: Store, files: list[File], connection: sa.Connection) -> None:
         """Mark the files that another tool has applied, without running them."""
@@ -62,6 +72,22 @@ class Migration:
             else:
                 for statement in file.statements[dialect.syntax]:
                     file.execute(editor, statement)
+            refuse_invalid(store.database, connection, file.statements[dialect.syntax])
+        self._note_applied(store, file)
+
+    def _apply_stepwise(self, store: Store, file: File, database: Database) -> None:
+        progress = Progress(store, self._history.marker_table, file)
+
+        def finish(connection: sa.Connection) -> None:
+            if self._mark(store, file, connection):
+                progress.close(connection)
+
+        verifier = self._verifier if store.tables.schema else None
+        Stepwise(self._sweep, store, database, file, progress, verifier).run()
+        database.write(finish, ddl=True)
+        self._note_applied(store, file)
+
+    def _note_applied(self, store: Store, file: File) -> None:
         with self._sweep.lock:
             if (place := self._places[file.name]) > self._highest:
                 self.latest_store, self._highest = store.id, place

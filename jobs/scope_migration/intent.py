@@ -17,7 +17,7 @@ _NAME = r'(?:"|\w\S*) '
 _TABLE = "(?:TABLE|VIEW|INDEX|SEQUENCE) "
 _OTHER = "(?:TYPE|DOMAIN|FUNCTION|PROCEDURE|ROUTINE|AGGREGATE) "
 _MODIFIERS = "(?:(?:OR REPLACE|UNIQUE|UNLOGGED|MATERIALIZED|FOREIGN|CONSTRAINT) ){0,4}"
-_IF = "(?:IF (?:NOT )?EXISTS )?"
+_IF = "(?:CONCURRENTLY )?(?:IF (?:NOT )?EXISTS )?"
 _UP_TO_ON = r"(?:(?!ON |; )\S+ ){0,200}ON "
 _QUALIFIED_TARGET = (
     rf"(?:(?:CREATE|ALTER|DROP) {_MODIFIERS}|COMMENT ON |(?:GRANT|REVOKE) {_UP_TO_ON})"
@@ -64,10 +64,10 @@ class Intent:
             if schemas := self._schemas_only_tested(tokens):
                 self.looks_in[statement] = schemas
         for _, other, (schema,), name in lexer.find(_QUALIFIED_TARGET, tokens):
-            if _name(schema) not in self._system_schemas:
-                self.schemas.add(_name(schema))
+            if identifier(schema) not in self._system_schemas:
+                self.schemas.add(identifier(schema))
                 if not other:
-                    self.tables.add((_name(schema), _name(name[0]) if name else "*"))
+                    self.tables.add((identifier(schema), identifier(name[0]) if name else "*"))
         if any(token.word in ("DROP", "RENAME") for token in tokens):
             self.promised.clear()  # this may undo any of them
 
@@ -103,14 +103,13 @@ def _promised(block: Tokens) -> set[str]:
     """A block with any condition but "if not exists" promises nothing."""
     if any(lexer.find(_OTHER_CONDITION, block)):
         return set()
-    created = {_name(name) for _, (name,) in lexer.find(_CREATED, block)}
-    sought = created.intersection(_strings(block))
-    return {name.encode()[:_LONGEST_NAME].decode(errors="ignore") for name in sought}
+    created = {identifier(name) for _, (name,) in lexer.find(_CREATED, block)}
+    return created.intersection(map(_cut, _strings(block)))
 
 
 def _qualified_names(tokens: Tokens) -> list[tuple[str, str]]:
     found = lexer.find(rf"{_NAME}\. {_NAME}", tokens)
-    return [(_name(schema), _name(name)) for ((schema, _, name),) in found]
+    return [(identifier(schema), identifier(name)) for ((schema, _, name),) in found]
 
 
 def _matched_strings(pattern: str, tokens: Tokens) -> list[str]:
@@ -121,5 +120,10 @@ def _strings(tokens: Tokens) -> list[str]:
     return [token.value for token in tokens if token.kind == "string"]
 
 
-def _name(token: lexer.Token) -> str:
-    return token.value if token.kind == "name" else token.value.lower()
+def identifier(token: lexer.Token) -> str:
+    """The name that PostgreSQL reads."""
+    return _cut(token.value if token.kind == "name" else token.value.lower())
+
+
+def _cut(name: str) -> str:
+    return name.encode()[:_LONGEST_NAME].decode(errors="ignore")

@@ -10,8 +10,10 @@ from sweeper import Pass, SchemaEditor, SchemaObject, Store, SweeperError
 
 from .files import File
 from .intent import Intent
+from .progress import progress_table
 from .statements import Statement
 
+_WHOLE = slice(None)
 _SHARED = "leave out the schema's name, and change shared objects outside this job"
 _FINDS_ANOTHER = (
     'an "if not exists" test that names no schema finds another schema\'s object. Make the change'
@@ -32,26 +34,24 @@ class Verifier:
     """Applies files to schemas, and compares each result with the first."""
 
     def __init__(self, sweep: Pass, marker_table: str) -> None:
-        self._marker_table = marker_table
+        self._own_tables = marker_table, progress_table(marker_table)
         stores = sweep.fleet.stores()
         self._schemas = {store.place.schema for store in stores if store.place}
         self._memo = sweep.memo("effects")
         self._effects: dict[str, Effect] = {}
-        self._intents: dict[int, Intent] = {}  # by the file's number
+        self._intents: dict[str, Intent] = {}
         self._lock = threading.Lock()
 
-    def apply(self, editor: SchemaEditor, store: Store, file: File) -> None:
+    def check_aim(self, store: Store, file: File) -> None:
+        """Raise if the file's text is aimed outside the store, before any of it commits."""
+        intent = self._intent(store, file, _WHOLE)
+        _refuse_outside(file, "is aimed at", intent.tables, store.tables.schema or "")
+
+    def apply(self, editor: SchemaEditor, store: Store, file: File, part: slice = _WHOLE) -> None:
         """Run the file. Raise if it misses the store, or changes a table outside its schema."""
-        schema, syntax = editor.schema or "", store.database.dialect.syntax
-        statements = file.statements[syntax]
-        with self._lock:
-            if file.number not in self._intents:
-                catalog = store.database.dialect.schemas
-                assert catalog
-                self._intents[file.number] = Intent(statements, syntax, catalog.system)
-        intent = self._intents[file.number]
-        if len(self._schemas) > 1 and (taken := intent.schemas & self._schemas):
-            raise SweeperError(f"{file.name} names one store's schema, {min(taken)!r}; {_SHARED}")
+        schema = editor.schema or ""
+        statements = file.statements[store.database.dialect.syntax][part]
+        intent = self._intent(store, file, part)
 
         text = "\n".join(statement.text for statement in statements)
         before = editor.describe(text)
@@ -60,7 +60,7 @@ class Verifier:
                 _execute(editor, file, statement, intent)
         after = editor.describe(text)
 
-        tables = changes.tables - {(schema, self._marker_table)}
+        tables = changes.tables - {(schema, name) for name in self._own_tables}
         _refuse_outside(file, "changes", tables, schema)
         if changes.extensions:
             raise SweeperError(
@@ -75,19 +75,49 @@ class Verifier:
         _refuse_outside(file, "is aimed at", intent.tables, schema)
         if absent := intent.promised - {each.name for each in after}:
             raise SweeperError(f"{file.name} did not create {min(absent)} here: {_FINDS_ANOTHER}")
-        first = self._first_effect(file, _effect(store.id, schema, before, after))
+        self._compare(store, file, part.start, before, after)
+
+    def compare_index(
+        self, editor: SchemaEditor, store: Store, file: File, place: int, name: str
+    ) -> None:
+        """Raise if the index that a statement has built, or found, is unlike the canary's."""
+        after = editor.describe(file.statements[store.database.dialect.syntax][place].text)
+        others = [item for item in after if (item.sort, item.name) != ("index", name)]
+        self._compare(store, file, place, others, after)
+
+    def _intent(self, store: Store, file: File, part: slice) -> Intent:
+        dialect, key = store.database.dialect, _key(file, part.start)
+        with self._lock:
+            if key not in self._intents:
+                assert dialect.schemas
+                statements = file.statements[dialect.syntax][part]
+                self._intents[key] = Intent(statements, dialect.syntax, dialect.schemas.system)
+        intent = self._intents[key]
+        if len(self._schemas) > 1 and (taken := intent.schemas & self._schemas):
+            raise SweeperError(f"{file.name} names one store's schema, {min(taken)!r}; {_SHARED}")
+        return intent
+
+    def _compare(
+        self,
+        store: Store,
+        file: File,
+        start: int | None,
+        before: list[SchemaObject],
+        after: list[SchemaObject],
+    ) -> None:
+        schema = store.tables.schema or ""
+        first = self._first_effect(_key(file, start), _effect(store.id, schema, before, after))
         if differences := _differences(first, schema, after):
             raise SweeperError(
                 f"{file.name} leaves this store unlike the canary {first.store}:"
                 f" {', '.join(differences[:3])}. Often {_FINDS_ANOTHER}"
             )
 
-    def _first_effect(self, file: File, effect: Effect) -> Effect:
+    def _first_effect(self, key: str, effect: Effect) -> Effect:
         """The file's recorded effect, which is this one if no other store came first.
 
         It is recorded before the commit, so that no crash leaves a canary with no record.
         """
-        key = f"{file.number}:{file.checksum}"
         with self._lock:
             if key not in self._effects and (stored := self._memo.get(key)):
                 self._effects[key] = msgspec.convert(stored, Effect)
@@ -95,6 +125,12 @@ class Verifier:
                 self._memo.put({key: msgspec.to_builtins(effect)})
                 self._effects[key] = effect
             return self._effects[key]
+
+
+def _key(file: File, start: int | None) -> str:
+    """Names a file, or the part of it that starts at a statement."""
+    whole = f"{file.number}:{file.checksum}"
+    return whole if start is None else f"{whole}:{start}"
 
 
 def _execute(editor: SchemaEditor, file: File, statement: Statement, intent: Intent) -> None:

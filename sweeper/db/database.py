@@ -72,6 +72,12 @@ class Database:
         view.uses_utc = True
         return view
 
+    def with_options(self, options: ConnectionOptions) -> Self:
+        """A view with other timeouts or retries."""
+        view = copy.copy(self)
+        view.options = options
+        return view
+
     def at_rank(self, rank: Rank) -> Self:
         """A view whose transactions wait for a connection at this rank."""
         view = copy.copy(self)

@@ -7,15 +7,24 @@ from typing import Protocol
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from sweeper.db.database import Database
 from sweeper.engine.context import Pass
 from sweeper.engine.report import Backlog, Count, Done, Level, Report
 from sweeper.errors import PassFailed
 from sweeper.fleet.stores import Store
 from sweeper.plain import instant
 from sweeper.state import unmigrated
+from sweeper.toolkit.lock_waits import with_short_waits
 from sweeper.toolkit.visit import least_recently_tried, visit
 
 Step = Callable[[sa.Connection], object]
+
+
+@dataclass(frozen=True)
+class LongStep:
+    """A step that no one transaction can hold. It opens its own, on the database it is given."""
+
+    run: Callable[[Database], object]
 
 
 class SchemaChange(Protocol):
@@ -24,8 +33,8 @@ class SchemaChange(Protocol):
     target: str  # names the schema that it brings a store to
     app_needs_it: bool  # if so, other jobs do not call a scope's app while its store is failing
 
-    def steps(self, store: Store) -> Sequence[Step]:
-        """What the store still needs. Each step gets a transaction of its own."""
+    def steps(self, store: Store) -> Sequence[Step | LongStep]:
+        """What the store still needs. Each `Step` gets a transaction of its own."""
 
 
 class Rollout(Report):
@@ -142,9 +151,13 @@ class _Migrator:
             return
         self.outdated.add(store.id)
         if not self._sweep.plan:
+            database = with_short_waits(self._sweep, store.database)
             for step in steps:
                 self._sweep.permit()
-                store.database.write(step, ddl=True)
+                if isinstance(step, LongStep):
+                    step.run(database)
+                else:
+                    database.write(step, ddl=True)
             self._report.add("migrated")
             self.standing.migrated.append(store)
             self.outdated.remove(store.id)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from sweeper.config.backends import Backend
 from sweeper.config.urls import DatabaseUrl
+from sweeper.db.dialects.indexes import Index
 from sweeper.db.dialects.partitions import Partitioner
 from sweeper.db.dialects.rights import Lack, Privilege, Verb
 from sweeper.db.dialects.row_operations import RowOperations
@@ -159,6 +160,18 @@ class Dialect(RowOperations):
     @abstractmethod
     def script(self) -> type[Script]:
         """The class that runs the user's statements outside any transaction."""
+
+    @abstractmethod
+    def indexes(self, db: sa.Connection, name: str) -> list[Index]:
+        """The indexes of the table that this SQL names, or of the table of that index.
+
+        Raise `Locked` while another session may be building one. There are none to give where no
+        index can be built concurrently.
+        """
+
+    @abstractmethod
+    def is_autovacuuming(self, database: DatabaseLike) -> bool:
+        """Whether the server's own upkeep holds a lock, which it gives up to a long enough wait."""
 
     # The catalog
 

@@ -3,6 +3,7 @@
 from sweeper.config.backends import POSTGRESQL
 from sweeper.db.dialects.postgresql.catalog import PostgresCatalog
 from sweeper.db.dialects.postgresql.connections import PostgresConnections
+from sweeper.db.dialects.postgresql.maintenance import PostgresMaintenance
 from sweeper.db.dialects.postgresql.partitions import PostgresPartitions
 from sweeper.db.dialects.postgresql.relations import PostgresRelations
 from sweeper.db.dialects.postgresql.rights import PostgresRights
@@ -21,6 +22,7 @@ class Postgres(
     PostgresConnections,
     PostgresCatalog,
     PostgresRelations,
+    PostgresMaintenance,
     PostgresPartitions,
     PostgresRights,
     PostgresValues,

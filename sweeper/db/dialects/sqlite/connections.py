@@ -64,6 +64,8 @@ class SQLiteConnections(Dialect):
     def begin(self, database: DatabaseLike, db: sa.Connection, *, write: bool, ddl: bool) -> bool:
         driver = driver_of(db)
         limit_time(driver, database.options.statement_timeout)
+        # Each time, since views of one database share connections and may differ in this.
+        driver.execute(f"PRAGMA busy_timeout = {round(database.options.lock_timeout * 1000)}")
         if write:
             # Dropping a table to rebuild it would cascade. The pragma is ignored after BEGIN.
             driver.execute(f"PRAGMA foreign_keys = {'OFF' if ddl else 'ON'}")

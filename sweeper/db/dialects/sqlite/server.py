@@ -6,6 +6,7 @@ from os.path import realpath
 import sqlalchemy as sa
 
 from sweeper.db.dialects.base import Dialect
+from sweeper.db.dialects.indexes import Index
 from sweeper.db.protocols import DatabaseLike
 from sweeper.errors import SweeperError
 
@@ -25,6 +26,12 @@ class SQLiteServer(Dialect):
 
     def lock_migrations(self, db: sa.Connection) -> None:
         """A write transaction has locked the whole file already."""
+
+    def indexes(self, db: sa.Connection, name: str) -> list[Index]:
+        return []
+
+    def is_autovacuuming(self, database: DatabaseLike) -> bool:
+        return False
 
     def unblock_readers(self, database: DatabaseLike) -> None:
         def switch(db: sa.Connection) -> None:
