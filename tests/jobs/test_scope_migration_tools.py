@@ -3,10 +3,13 @@
 import hashlib
 
 import pytest
+import sqlalchemy as sa
 
 from sweeper import PassFailed
 from sweeper.db import dialects
 from sweeper_jobs.scope_migration.files import read_folder
+from tests.support.database import open_engine
+from tests.support.pgbouncer import PgBouncer
 
 JOB = "scope-migration"
 SYNTAX = dialects.named("postgresql").syntax
@@ -14,6 +17,9 @@ INDEX = "CREATE INDEX CONCURRENTLY i ON t (a);"
 own_stores = pytest.mark.layouts("sqlite-files", "postgres-schemas")
 one_layout = pytest.mark.layouts("sqlite-files")
 
+LEFT = sa.text(
+    "SELECT name FROM pg_settings WHERE source = 'session' UNION SELECT current_setting('role')"
+)
 DUMP = """
 \\restrict 0x1e5AbC
 
@@ -188,7 +194,8 @@ def test_prisma_rebuilds_a_table_and_its_pragmas_end_with_the_file(platform, fol
 
 
 @pytest.mark.layouts("postgres-schemas")
-def test_no_setting_outlasts_its_file(platform, folder):
+@pytest.mark.slow
+def test_no_setting_outlasts_its_file_even_behind_pgbouncer(platform, postgres, folder):
     scope = add_store(platform)
     seen = (
         "INSERT INTO log SELECT count(*), concat_ws(' ', current_user,"
@@ -203,9 +210,17 @@ def test_no_setting_outlasts_its_file(platform, folder):
     )
     write(folder, {"1_a.sql": seen, "2_b.sql": sets, "3_c.sql": seen})
 
-    assert platform.run(JOB).errors == []
+    direct = platform.config["fleet"]["directory"]
+    with PgBouncer(postgres) as bouncer:
+        url = platform.config["fleet"]["directory"] = bouncer.url(platform.directory.url)
+        assert platform.run(JOB).errors == []
+        engine = open_engine(url, False)
+        with engine.connect() as a, engine.connect() as b, engine.connect() as c:
+            left = {name for each in (a, b, c) for name in each.scalars(LEFT)}
+    assert left <= {"application_name", "client_encoding", "TimeZone", "DateStyle", "none"}
     assert ran(scope) == ran(scope)[:1] * 3
 
+    platform.config["fleet"]["directory"] = direct
     write(folder, {"4_d.sql": "SET SCHEMA 'public'; SELECT 1"})
     assert "changes the search path" in complaint(platform.run(JOB))
 
