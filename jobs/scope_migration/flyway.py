@@ -29,7 +29,7 @@ def read_conf(script: Path) -> dict[str, str]:
         if value.lower() not in _SETTINGS.get(key, ()):
             raise SweeperError(
                 f"line {number} of {as_text(path.name)} sets {key} in a way that this job cannot"
-                " follow; remove the line"
+                " follow; correct or remove the line"
             )
         settings[key] = value.lower()
     return settings

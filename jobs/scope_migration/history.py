@@ -146,7 +146,8 @@ class History:
             if undone and any(file.identity.version == marker.version for file in self.files):
                 raise SweeperError(
                     f"{marker.name} is no longer in {record.table}; if {record.tool} undid it,"
-                    f" delete its row from {self.marker_table}, and it will be applied again"
+                    f" apply it again with {record.tool}, or delete its row from"
+                    f" {self.marker_table} if no later file is there"
                 )
         known = {file.identity.version for file in self._of("versioned")}
         for version, entry in record.applied.items():

@@ -18,7 +18,8 @@ own_stores = pytest.mark.layouts("sqlite-files", "postgres-schemas")
 one_layout = pytest.mark.layouts("sqlite-files")
 
 LEFT = sa.text(
-    "SELECT name FROM pg_settings WHERE source = 'session' UNION SELECT current_setting('role')"
+    "SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val"
+    " UNION SELECT current_setting('role')"
 )
 DUMP = """
 \\restrict 0x1e5AbC
