@@ -1,6 +1,7 @@
 """Refuses a stamp column in which NULL does not mean pending, or a value does not mean shipped."""
 
 import re
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -59,7 +60,7 @@ def first_stamps(table: Table, limit: int) -> sa.Executable:
     return sa.select(table["drained_at"]).limit(limit)
 
 
-def last_stamps(table: Table) -> sa.SelectBase:
+def last_stamps(table: Table) -> sa.Select[Any] | sa.CompoundSelect[Any]:
     """A query for the stamps of the last rows by key, which are most often the newest.
 
     In a file there is also a NULL if any row is pending, so that an idle file costs one query.
