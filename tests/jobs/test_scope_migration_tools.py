@@ -95,6 +95,17 @@ def test_files_come_in_their_tools_order(tmp_path, ordered, idle):
     assert [file.name for file in files] == [name.removeprefix("old/") for name in ordered]
 
 
+@one_layout
+def test_the_keys_of_stored_markers_never_change(platform, folder):
+    scope = add_store(platform)
+    write(folder, dict.fromkeys(["B1__a.sql", "V1.2__a.sql", "V2__a.sql", "R__a.sql"], ""))
+    platform.run(JOB)
+    keys = [-667315806456292857, -523341553853240928, -416613590330281457, 2]
+    assert sorted(scope.store.values("sweeper_migrations", "version")) == keys
+    (prisma,) = read(platform.root / "prisma", {"1_a/migration.sql": ""})
+    assert prisma.number == -711922185184192588
+
+
 @pytest.mark.parametrize(
     ("names", "reason"),
     [
