@@ -50,6 +50,7 @@ class Cursor:
     # Never saved: ids are handed out before commit, so a later pass would miss rows behind it.
     position: Position | None = None
     finished: bool = False
+    ahead: Sequence[Position] = ()  # positions that were found early, for later rounds
 
     @property
     def unit(self) -> Unit:

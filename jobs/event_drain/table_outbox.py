@@ -20,6 +20,9 @@ from .removal import Remover
 # Positions read at a time when scanning a shared store, and at most to skip quarantined rows.
 _PAGE = 2000
 _LONGEST_SKIP = 20_000
+# How many positions a job's only store may keep for later rounds, and for how many rounds.
+_MOST_AHEAD = 100_000
+_MOST_ROUNDS = 10
 
 
 class TableOutbox(Outbox):
@@ -241,13 +244,26 @@ class TableOutbox(Outbox):
         return Cursor(scope, self._refusals.of(scope.id if scope else ""), rows, stored_id)
 
     def _next_batch(self, cursor: Cursor) -> ScopeBatch:
-        quarantined = cursor.quarantined
-        ahead = len(quarantined.all) - len(quarantined.met) if quarantined else 0
-        limit = self._settings.batch + min(max(ahead, 0), _LONGEST_SKIP) + 1
+        batch = self._settings.batch
+        page, last = (cursor.ahead, False) if len(cursor.ahead) > batch else self._page(cursor)
+        cursor.ahead = () if cursor.quarantined else page[batch:]
+        return self._take(cursor, page, last)
+
+    def _page(self, cursor: Cursor) -> tuple[Sequence[Position], bool]:
+        """The positions after the cursor's, and whether they are the last."""
+        limit = self._settings.batch + self._margin(cursor) + 1
         values = {f"at{n}": value for n, value in enumerate(cursor.position or ())}
         values |= {"scope": cursor.stored_id, "limit": limit}
         rows = self.store.database.tuples(self.queries.page(cursor.filter, cursor.position), values)
-        return self._take(cursor, rows, last=len(rows) < limit)
+        return rows, len(rows) < limit
+
+    def _margin(self, cursor: Cursor) -> int:
+        """How far to look past a batch: over quarantined rows, or to spare later rounds a query."""
+        if quarantined := cursor.quarantined:
+            return min(max(len(quarantined.all) - len(quarantined.met), 0), _LONGEST_SKIP)
+        if not self.store.sole or not self._cursors or self.queries.ids_repeat:
+            return 0
+        return min(_MOST_AHEAD // len(self._cursors), _MOST_ROUNDS * self._settings.batch)
 
     def _take(self, cursor: Cursor, page: Sequence[Any], last: bool) -> ScopeBatch:
         return cursor, cursor.take(page, last, self._settings.batch, len(self.queries.key))
