@@ -96,7 +96,7 @@ class Backfill(RowWalk):
         database.dialect.check_deferred(connection)
 
         meets = sa.case((self._where, 1), else_=0)
-        query = sa.select(meets, *table.of(batch.key)).where(table.among(batch.key, batch.keys))
+        query = self.keyed(batch).select(meets, *table.of(batch.key))
         after: list[Key] = database.tuples_on(connection, query)
         if len(after) < updated:
             raise Rejected("its change also changes its key or removes it, and was undone")

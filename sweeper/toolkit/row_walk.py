@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from sweeper.config.jobs import DestructiveSettings
+from sweeper.db.sql import Condition, bind
 from sweeper.db.table import Key, Table
 from sweeper.db.table_info import Column
 from sweeper.engine.approvals.tally import Tally
@@ -30,6 +31,26 @@ class _Place(msgspec.Struct):
     after: Key | None = None
 
 
+def _span(rows: Rows, first: Key, last: Key) -> list[Condition]:
+    """Bounds on single columns that hold all the keys between two.
+
+    A planner cannot tell from a list or a comparison of composite keys how few rows they are.
+    """
+    bounds: list[Condition] = []
+    for column, low, high in zip(rows.table.of(rows.key), first, last, strict=False):
+        if low != high:
+            return [*bounds, column >= bind(low), column <= bind(high)]
+        bounds.append(column == bind(low))
+    return bounds
+
+
+def _within_span(batch: Chosen) -> Chosen:
+    if not batch.keys:
+        return batch
+    span = _span(batch, batch.keys[0], batch.keys[-1])
+    return replace(batch, condition=sa.and_(batch.condition, *span))
+
+
 @dataclass
 class _Windows(RowBatches):
     """Finds rows in one range of keys at a time.
@@ -44,7 +65,8 @@ class _Windows(RowBatches):
         every = replace(rows, condition=sa.true(), recheck=None)
         keys: list[Key] = []
         while last := every.end_of_page(after, size):
-            found, _ = rows.between(after, last).page(None, size)
+            window = rows.between(after, last).where(*_span(rows, after or (), last))
+            found, _ = window.page(None, size)
             if keys and len(keys) + len(found) > size:
                 return keys, after
             keys, after = keys + found, last
@@ -98,6 +120,11 @@ class RowWalk(RowChange):
             )
         return key
 
+    @staticmethod
+    def keyed(batch: Chosen) -> Rows:
+        """The rows with a batch's keys, whether or not they still meet its condition."""
+        return _within_span(replace(batch, condition=sa.true())).among(batch.keys)
+
     def run(self) -> int | None:
         """Make the change, guarded. Return how many rows are left, or None if that is unknown.
 
@@ -143,8 +170,15 @@ class RowWalk(RowChange):
 
     def batches(self, unit: Store) -> Iterable[RowBatches]:
         rows, place = self.rows_in(unit), self._places[unit.id]
-        size, action = self.batch_size, self.action
-        return [_Windows(self.sweep, rows, self.apply, size=size, action=action, place=place)]
+        yield _Windows(
+            self.sweep,
+            rows,
+            self.apply,
+            size=self.batch_size,
+            narrow=_within_span,
+            action=self.action,
+            place=place,
+        )
 
     def _find_and_count(self, store: Store) -> tuple[Rows, int]:
         rows = self.find(store)

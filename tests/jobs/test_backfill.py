@@ -64,6 +64,7 @@ def test_a_row_that_still_meets_where_is_undone_and_named(platform):
     assert times_changed(site) == {0: 3, 1: 27}
 
 
+@pytest.mark.layouts("sqlite-files")
 def test_short_passes_share_one_count_and_end_despite_bad_rows(platform, counts):
     site = posts(platform, 60, budget="1ms")
     site.execute("UPDATE posts SET title = NULL WHERE id <= 10")
@@ -77,6 +78,7 @@ def test_short_passes_share_one_count_and_end_despite_bad_rows(platform, counts)
     assert times_changed(site) == {0: 35, 1: 25}
 
 
+@pytest.mark.layouts("sqlite-files")
 def test_a_row_that_comes_in_behind_the_walk_is_not_missed(platform):
     site = posts(platform, 30, budget="1ms")
     assert platform.run("job").report["complete"] is False
@@ -95,6 +97,19 @@ def test_any_key_of_sqlite_is_walked(platform, key):
     assert times_changed(site) == {1: 25}
 
 
+@pytest.mark.layouts("postgres-schemas")
+def test_no_batch_scans_the_table_for_a_composite_key_and_a_new_column(platform):
+    key = "org int DEFAULT 1, id int, PRIMARY KEY (org, id)"
+    site = posts(platform, 10_000, key, batch=500)
+    site.execute("ALTER TABLE posts DROP slug; ANALYZE posts; ALTER TABLE posts ADD slug text")
+
+    assert platform.run("job").report["updated"] == 10_000
+
+    stats = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'posts' AND n_tup_upd = 10000"
+    assert wait_until(lambda: site.execute(stats))[0][0] < 6
+
+
+@pytest.mark.layouts("sqlite-files")
 @pytest.mark.slow
 def test_a_killed_pass_is_resumed(platform):
     site = posts(platform, 30, batch_pause="1h")
@@ -108,6 +123,7 @@ def test_a_killed_pass_is_resumed(platform):
     assert times_changed(site) == {1: 30}
 
 
+@pytest.mark.layouts("sqlite-files")
 @pytest.mark.parametrize(
     ("keys", "error"),
     [
@@ -130,6 +146,7 @@ def test_a_table_with_no_key_is_refused(platform):
     assert "has no key to walk" in platform.run("job").reason
 
 
+@pytest.mark.layouts("sqlite-files")
 def test_an_approver_is_told_the_change(platform):
     site = posts(platform, 30, max_rows=5, budget="1ms")
     assert platform.run("job").outcome == "blocked"

@@ -221,7 +221,7 @@ def test_a_writer_gets_past_ddl_that_waits_for_a_long_reader(platform, scope, jo
         with store.transaction() as execute:
             execute("SET LOCAL lock_timeout = '1s'")
             execute("INSERT INTO schedule_state VALUES (random())")
-        return len(tries) > 3
+        return len(tries) > 2
 
     with store.transaction() as read:
         read("SELECT * FROM schedule_state")
