@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,34 +19,35 @@ from sweeper.sinks.messages import UNIQUE_ID, Messages
 if TYPE_CHECKING:
     import confluent_kafka
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "client.id": "sweeper",
     "partitioner": "murmur2_random",  # Java's, and so Debezium's; librdkafka's own differs
     "message.max.bytes": 1_000_000_000,  # so that the topic's own limit decides
+    "batch.size": 1_000_000,
     "socket.nagle.disable": True,
 }
 _GUARANTEES = {
     "acks": "all",
     "enable.idempotence": True,
-    # After a message has failed, none that is behind it may be sent.
-    "enable.gapless.guarantee": True,
-    "max.in.flight": 1,
-    "message.timeout.ms": 0,  # one that timed out would leave a gap, so the sink keeps the time
-    # The size of a send bounds the queue.
-    "queue.buffering.max.messages": 10_000_000,
-    "queue.buffering.max.kbytes": 2_000_000,
+    # Only `flush` and `batch.size` end a batch, which `_rounds` relies on.
+    "linger.ms": 600_000,
+    "batch.num.messages": 1_000_000,
+    "queue.buffering.max.messages": 1_000_000,
+    "message.timeout.ms": 0,  # the sink keeps the time
     "enable.metrics.push": False,
 }
 _OPEN_OPTIONS = re.compile(
-    r"(enable\.)?(security|ssl|sasl|https|socket|client|compression|batch)\..+"
-    r"|partitioner|linger\.ms|message\.max\.bytes|broker\.address\.family|debug"
+    r"(enable\.)?(security|ssl|sasl|https|socket|client|compression)\..+"
+    r"|partitioner|batch\.size|message\.max\.bytes|broker\.address\.family|debug"
 )
 _PATH_OPTIONS = re.compile(r".+\.location|sasl\.kerberos\.keytab")
+_SIZES = ("batch.size", "message.max.bytes")
 _TOPIC = re.compile(r"(?!\.\.?$|__)[a-zA-Z0-9._-]{1,249}")
 _TOO_LARGE = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE")
 # The answers that are about a message. Any other is about the cluster or our rights.
 _FOR_GOOD = (*_TOO_LARGE, "INVALID_RECORD")
-_CONSEQUENCES = ("_PURGE_QUEUE", "_PURGE_INFLIGHT", "_FATAL", "_GAPLESS_GUARANTEE")
+# The most bytes that the protocol adds to a message, and to a batch.
+_MESSAGE_OVERHEAD, _BATCH_OVERHEAD = 64, 1024
 
 
 def _mask(record: logging.LogRecord) -> bool:
@@ -72,6 +74,9 @@ class KafkaDriver(BrokerDriver):
                     f"`options` cannot set {option}; it takes librdkafka's settings for security,"
                     " the connection and batching, and the sink sets those for delivery"
                 )
+        for option in _SIZES:
+            if not str(settings.options.get(option, 0)).isdecimal():
+                raise ValueError(f'`options` must give {option} in bytes, as in "100000"')
         protocol = str(settings.options.get("security.protocol", "")).lower()
         for layer in ("ssl", "sasl"):
             if layer not in protocol and any(o.startswith(f"{layer}.") for o in settings.options):
@@ -135,105 +140,112 @@ class _Client:
 
 
 class KafkaSink(BrokerSink):
-    """Produces a batch, and trusts only its delivery reports."""
+    """Produces messages a round at a time, and trusts only their delivery reports."""
 
     def __init__(self, driver: BrokerDriver, producer: Producer) -> None:
         super().__init__(driver, producer)
         self._client: _Client | None = None
+        self._known_topics: set[str | None] = set()
+        options = _DEFAULTS | driver.settings.options
+        self._round_bytes = min(int(options[name]) for name in _SIZES) - _BATCH_OVERHEAD
         producer.sweep.at_end.callback(self._disconnect)
 
     def publish(
         self, messages: Messages, positions: list[int]
     ) -> Iterator[Sequence[int] | Rejection]:
-        reports: dict[int, confluent_kafka.KafkaError | None] = {}
+        taken: list[int] = []
+        errors: dict[int, confluent_kafka.KafkaError] = {}
         interruption = None
         try:
-            self._produce(messages, positions, reports)
+            for part in self._rounds(messages, positions):
+                self._deliver(messages, part, taken, errors)
+                if errors:
+                    break
+                self._known_topics.update(map(messages.topics.__getitem__, part))
         except BaseException as error:
             interruption = error
-        if len(reports) == len(positions) and not any(reports.values()):
-            yield positions
-            return
-        self._disconnect()
-        taken, rest = _up_to_each_gap(messages, positions, reports)
         if taken:
-            yield taken
-        causes = {n: e for n, e in reports.items() if e and e.name() not in _CONSEQUENCES}
-        for position, cause in causes.items():
+            yield sorted(taken)
+        if interruption:
+            self._disconnect()
+            raise interruption
+        for position, cause in errors.items():
             if cause.name() not in _FOR_GOOD:
                 raise PassFailed(f"{messages.topics[position]}: {cause.str()}")
-        if not causes:
-            raise interruption or PassFailed("Kafka's client gave up")
-        if interruption and not isinstance(interruption, PassFailed):
-            raise interruption
-        status = causes[min(causes)].name()
-        yield Rejection(rest, status, certain=status in _TOO_LARGE)
+        if errors:
+            status = errors[min(errors)].name()
+            yield Rejection(sorted({*positions} - {*taken}), status, certain=status in _TOO_LARGE)
 
-    def _produce(self, messages: Messages, positions: list[int], reports: dict[int, Any]) -> None:
-        """Return once each message has its report, which is None if it was delivered."""
+    def _rounds(self, messages: Messages, positions: list[int]) -> Iterator[list[int]]:
+        """Split the messages so that each round makes at most one batch for each partition.
+
+        Kafka takes or refuses a batch whole, but may take the next after refusing one, even from an
+        idempotent producer. While the client learns a topic's partitions it may split a batch, so
+        a topic's first round has no key twice.
+        """
+        _, topics, keys, values, ids, unique_ids = messages
+        part: list[int] = []
+        size, first_keys = 0, set()
+        for n in positions:
+            text = f"{keys[n]}{ids[n]}{unique_ids[n]}"
+            needed = len(values[n]) + len(text.encode()) + _MESSAGE_OVERHEAD
+            is_new = topics[n] not in self._known_topics and keys[n] is not None
+            repeats = is_new and (topics[n], keys[n]) in first_keys
+            if part and (repeats or size + needed > self._round_bytes):
+                yield part
+                part, size, first_keys = [], 0, set()
+            if is_new:
+                first_keys.add((topics[n], keys[n]))
+            part.append(n)
+            size += needed
+        yield part
+
+    def _deliver(
+        self, messages: Messages, part: list[int], taken: list[int], errors: dict[int, Any]
+    ) -> None:
+        """Produce the messages, and wait for their reports."""
         from confluent_kafka import KafkaException
 
         def report(position: int, error: object, message: object) -> None:
-            reports[position] = error
+            if error is None:
+                taken.append(position)
+            else:
+                errors[position] = error
 
+        self.keep_waiting(len(taken))
         client = self._client = self._client or _Client(self._driver)
         client.errors.clear()
-        produce = client.producer.produce
         _, topics, keys, values, ids, unique_ids = messages
         try:
-            for n in positions:
+            for n in part:
                 headers: Any = [("id", ids[n])]
                 if unique_ids[n]:
                     headers.append((UNIQUE_ID, unique_ids[n]))
-                produce(
-                    topics[n], values[n], keys[n], on_delivery=partial(report, n), headers=headers
+                done = partial(report, n)
+                client.producer.produce(
+                    str(topics[n]), values[n], keys[n], on_delivery=done, headers=headers
                 )
-        except (
-            KafkaException
-        ) as error:  # what is before it is still sent, and what is behind is not
-            reports[n] = error.args[0]
+        except KafkaException as error:  # those before it are still sent, and those behind are not
+            errors[n] = error.args[0]
         try:
             while client.producer.flush(POLL):
                 if any(error.name() == "_AUTHENTICATION" for error in client.errors):
                     raise PassFailed(client.last_error())
-                self.keep_waiting(
-                    len(reports), client.last_error() or _waiting(messages, positions, reports)
-                )
+                waiting = min({*part} - {*taken}, default=n)
+                hint = f"check that the topic {topics[waiting]} exists"
+                self.keep_waiting(len(taken), client.last_error() or hint)
         except KafkaException as error:
             raise PassFailed(error.args[0].str()) from None
 
     def _disconnect(self) -> None:
-        """Drop what is unsent. A client that has failed once cannot be used again."""
+        """Drop whatever is unsent, and then the client."""
         from confluent_kafka import KafkaException
 
         client, self._client = self._client, None
+        self._known_topics.clear()
         if client:
             producer = client.producer
             del client.producer  # an exception's traceback may still refer to `client`
-            producer.purge(blocking=False)
-            for _ in range(10):
-                try:
-                    if not producer.flush(POLL):
-                        return
-                except KafkaException:  # the failure itself, ahead of the reports behind it
-                    continue
-
-
-def _waiting(messages: Messages, positions: list[int], reports: dict[int, Any]) -> str | None:
-    topic = next((messages.topics[n] for n in positions if n not in reports), None)
-    return topic and f"check that the topic {topic} exists"
-
-
-def _up_to_each_gap(
-    messages: Messages, positions: list[int], reports: dict[int, Any]
-) -> tuple[list[int], list[int]]:
-    """What was delivered, and the rest. One behind a failure of its key must follow it again."""
-    taken, rest, broken = [], [], set()
-    for n in positions:
-        lane = messages.topics[n], n if messages.keys[n] is None else messages.keys[n]
-        if n in reports and reports[n] is None and lane not in broken:
-            taken.append(n)
-        else:
-            broken.add(lane)
-            rest.append(n)
-    return taken, rest
+            with suppress(KafkaException):
+                producer.purge(blocking=False)
+                producer.flush(POLL)

@@ -118,7 +118,7 @@ class Events:
             return _member(event[name], rest)
         if head in self._optional:
             return None
-        raise PassFailed(f"its events have no field {head!r}{suggest(head, event)}")
+        raise PassFailed(f"the events have no field {head!r}{suggest(head, event)}")
 
 
 @lru_cache(maxsize=64)

@@ -223,7 +223,7 @@ def test_a_lone_event_with_no_topic_is_no_outage(platform):
 
 
 def test_kafka_keeps_order_across_retries(platform, kafka):
-    outbox = Outbox(platform, kafka.url, **{"batch.num.messages": "5"})
+    outbox = Outbox(platform, kafka.url, **{"batch.size": "1500"})
     outbox.add_many(60, keys=3)
     kafka.answer_produce_requests(0, NOT_LEADER, 0, NOT_LEADER)
 
@@ -233,7 +233,7 @@ def test_kafka_keeps_order_across_retries(platform, kafka):
 
 
 def test_kafka_gets_nothing_that_is_behind_a_failure(platform, kafka):
-    outbox = Outbox(platform, kafka.url, **{"batch.num.messages": "5"})
+    outbox = Outbox(platform, kafka.url, **{"batch.size": "1500"})
     outbox.add_many(60, keys=1)
     kafka.answer_produce_requests(0, NOT_AUTHORIZED)
 
@@ -258,9 +258,9 @@ def test_a_message_that_is_too_large_for_kafka_is_quarantined(platform, kafka):
 
 
 def test_a_batch_that_kafka_finds_too_large_is_halved_in_order(platform, kafka):
-    outbox = Outbox(platform, kafka.url, **{"batch.num.messages": "4"})
+    outbox = Outbox(platform, kafka.url, **{"batch.size": "1400"})
     outbox.add_many(12, keys=1)
-    kafka.answer_produce_requests(TOO_LARGE)
+    kafka.answer_produce_requests(0, TOO_LARGE)
 
     assert outbox.run().report["shipped"] == 12
 
