@@ -186,7 +186,7 @@ class _Visitor(Generic[U]):
         self._work_through(deque(unit for unit in window if unit.id in crashed))
 
     def _work_through(self, queue: deque[U], thread: int = 0) -> None:
-        while self._may_go_on(thread) and (unit := self._next(queue)):
+        while self._may_go_on(thread, queue) and (unit := self._next(queue)):
             try:
                 self._try(unit)
             except UnderHold as held:
@@ -203,9 +203,9 @@ class _Visitor(Generic[U]):
                 self._sweep.units.succeed(unit)
                 self._count(unit, self.result.done)
 
-    def _may_go_on(self, thread: int) -> bool:
+    def _may_go_on(self, thread: int, queue: deque[U]) -> bool:
         """Wait until this thread is of use. While the pass is slowed, only the first goes on."""
-        while thread >= _BRISK_THREADS and self._is_brisk():
+        while thread >= _BRISK_THREADS and self._is_brisk() and queue and not self._sweep.stopped:
             time.sleep(_BRISK_SECONDS)
         return thread == 0 or not self._sweep.slowed
 

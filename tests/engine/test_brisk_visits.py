@@ -23,3 +23,10 @@ def test_resting_threads_return_once_units_wait(platform, app, monkeypatch):
     run = platform.run("toy")
 
     assert (run.outcome, run.report["done"], together.broken) == ("ok", 26, False)
+
+
+def test_resting_threads_end_with_the_last_unit(platform, app, monkeypatch):
+    monkeypatch.setattr(visit._Visitor, "_is_brisk", lambda self: True)  # as on a frozen clock
+    toy.add(platform, app, units=string.ascii_lowercase, concurrency=4)
+
+    assert platform.run("toy").report["done"] == 26
