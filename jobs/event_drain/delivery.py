@@ -2,6 +2,7 @@
 
 A rejected batch is halved until single events are left. Such an event is only a suspect until the
 receiver has taken another and then rejects it again, which shows that the fault is the event's.
+A sink that keeps order gets no event out of its turn: neither a later one nor a suspect again.
 """
 
 from collections import deque
@@ -16,6 +17,8 @@ from .queries import Position
 # How many suspects in a row call for a test of the receiver. Each test that passes doubles it.
 _PATIENCE = 8
 _MOST_PATIENCE = 512
+# For a sink that keeps order, which cannot be tested with a later event.
+_PATIENCE_IN_ORDER = 128
 # How much is read ahead in search of an event that the receiver takes, if it has taken none.
 _LOOK_AHEAD = 32 << 20
 
@@ -81,13 +84,16 @@ class Delivery:
         sweep: Pass,
         send: Callable[[Batch], Iterator[Sequence[int] | Rejection]],
         rejected_before: Container[bytes],
+        *,
+        in_order: bool,
     ) -> None:
+        self._in_order = in_order
         self._sweep = sweep
         self._send = send
         self._rejected_before = rejected_before
         self._queue: deque[Batch] = deque()
         self._suspects: list[RejectedEvent] = []
-        self._patience = _PATIENCE
+        self._patience = _PATIENCE_IN_ORDER if in_order else _PATIENCE
         self._last_taken: Batch | None = None
         self._outcome = Outcome()
 
@@ -98,7 +104,7 @@ class Delivery:
         while self._queue:
             if len(self._suspects) >= self._patience:
                 held = sum(each.size for each in self._queue)
-                if not (self._last_taken or last or held >= _LOOK_AHEAD):
+                if not (self._in_order or self._last_taken or last or held >= _LOOK_AHEAD):
                     return
                 self._test_receiver()
             else:
@@ -143,7 +149,7 @@ class Delivery:
         """Send the first suspects once more, since an outage may just have ended."""
         for event in self._suspects[:count]:
             self._sweep.check_cancelled()
-            if self._takes(batch := event.as_batch()):
+            if not self._in_order and self._takes(batch := event.as_batch()):
                 self._outcome.taken.append(batch)
             else:
                 self._outcome.rejected.append(event)
@@ -173,6 +179,8 @@ class Delivery:
         """The last event taken, then the 1st, 2nd, 4th, 8th... waiting event, and the newest."""
         if self._last_taken:
             yield self._last_taken
+        if self._in_order:
+            return
         waiting = [(batch, n) for batch in self._queue for n in range(len(batch.lines))]
         for number, (batch, n) in enumerate(waiting, 1):
             if number.bit_count() == 1 or number == len(waiting):

@@ -93,6 +93,8 @@ class Pruner(RowChange):
         stamp = self.sweep.time(queries.table, "drained_at")
         old = Rows.within(self.sweep, store, queries.table).older_than(stamp, self.cutoff)
         shipped = queries.status.shipped if queries.status else sa.true()
+        if self._settings.keeps_order(self.sweep):  # an old event may not follow newer ones
+            old = old.where(self._proven(store))
         return old.where(queries.removable, queries.covered, shipped)
 
     def batches(self, unit: Store) -> Iterator[RowBatches]:

@@ -59,6 +59,7 @@ class Queries:
         self._order = list(self._position)
         if first.nullable:
             self._order[0] = self._order[0].nulls_first()
+        self._first_is_nullable = first.nullable
         self._largest = settings.max_event_bytes
         self._pages: dict[object, Query] = {}
         self._rows: dict[int, Query] = {}
@@ -93,6 +94,14 @@ class Queries:
             )
             self._pages[variant] = query.order_by(*self._order).limit(sa.bindparam("limit"))
         return self._pages[variant]
+
+    def pending_so_far(self, database: Database) -> sql.Condition:
+        """The rows whose `order_by` is no higher than that of any which is pending now."""
+        first = self._position[0]
+        descending = first.desc().nulls_last() if self._first_is_nullable else first.desc()
+        found = database.tuples(sa.select(first).where(self.pending).order_by(descending).limit(1))
+        so_far = first <= sql.bind(found[0][0] if found else None)
+        return so_far | first.is_(None) if self._first_is_nullable else so_far
 
     def of_scope(self, scope: ScopeFilter) -> sql.Condition:
         column = self.table["scope_id"]

@@ -21,6 +21,7 @@ from sweeper import (
     Mode,
     Name,
     Oldest,
+    Pass,
     Report,
     RetentionPeriod,
     Section,
@@ -157,6 +158,9 @@ class Settings(DestructiveTableSettings, frozen=True, kw_only=True):
     @property
     def removes_rows(self) -> bool:
         return self.after_ship == "delete" or self.prune_after is not None
+
+    def keeps_order(self, sweep: Pass) -> bool:
+        return sweep.job.sinks[self.sink].keeps_order
 
     def deletes_from(self, fleet: FleetSettings | None) -> str:
         return self.mapping(fleet, "outbox").name or "outbox"

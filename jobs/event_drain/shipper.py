@@ -47,7 +47,10 @@ class Shipper:
         self._in_flight: deque[Future[None]] = deque()
         self._broken = False
         self._refusals = refusals
-        self._delivery = Delivery(sweep, self._send, refusals.sent_again if refusals else ())
+        self._in_order = settings.keeps_order(sweep)
+        sent_again = refusals.sent_again if refusals else ()
+        self._delivery = Delivery(sweep, self._send, sent_again, in_order=self._in_order)
+        self._behind: set[Origin] = set()  # those that failed to acknowledge what the sink took
 
     @cached_property
     def _sink(self) -> EventSink:
@@ -153,6 +156,7 @@ class Shipper:
                 self._expect_deletes(shipped)
                 self._tell_origins(shipped)
         except BaseException as error:
+            self._behind.update(shipped)
             self._sweep.abort(error)
 
     def _expect_deletes(self, shipped: dict[Origin, list[Position]]) -> None:
@@ -164,8 +168,12 @@ class Shipper:
 
     def _tell_origins(self, shipped: dict[Origin, list[Position]]) -> None:
         for origin, keys in shipped.items():
+            # Earlier events will ship again. Unless these follow them, a key ends on an old one.
+            if self._in_order and origin in self._behind:
+                continue
             try:
                 self._sweep.confirm()
                 self._report.add("shipped", origin.acknowledge(keys))
             except BaseException as error:
+                self._behind.add(origin)
                 self._sweep.fail(origin.store, error)

@@ -13,7 +13,7 @@ from sweeper import Lines, RowAudit, Scope, Store, SweeperError, Unit, as_text, 
 
 from . import rivals, stamps
 from .outbox import Context, Cursor, Outbox, ScopeBatch
-from .queries import Position, Queries, ScopeFilter
+from .queries import Position, Queries, Query, ScopeFilter
 from .reader import Reader
 from .removal import Remover
 
@@ -34,6 +34,7 @@ class TableOutbox(Outbox):
         self._only: list[Cursor] | None = None
         self._started = False
         self._tried_status = False
+        self._horizon: sql.Condition | None = None
 
     @cached_property
     def queries(self) -> Queries:
@@ -62,6 +63,10 @@ class TableOutbox(Outbox):
         if not self._started and (self._is_idle_at_a_glance() or self._check_last_stamps()):
             self.finished = True
             return
+        if not self._started and self._only is None and self._settings.keeps_order(self._sweep):
+            # A row may commit behind the cursor, and wait for the next pass. So must every row
+            # that is written after it, and those are past the horizon.
+            self._horizon = self.queries.pending_so_far(self.store.database)
         self._started = True
         if self._is_shared and not self._cursors:
             batches = self._scan()
@@ -254,8 +259,13 @@ class TableOutbox(Outbox):
         limit = self._settings.batch + self._margin(cursor) + 1
         values = {f"at{n}": value for n, value in enumerate(cursor.position or ())}
         values |= {"scope": cursor.stored_id, "limit": limit}
-        rows = self.store.database.tuples(self.queries.page(cursor.filter, cursor.position), values)
+        rows = self._find(self.queries.page(cursor.filter, cursor.position), values)
         return rows, len(rows) < limit
+
+    def _find(self, query: Query, values: dict[str, Any] | None = None) -> list[Any]:
+        if self._horizon is not None:
+            query = query.where(self._horizon)
+        return self.store.database.tuples(query, values)
 
     def _margin(self, cursor: Cursor) -> int:
         """How far to look past a batch: over quarantined rows, or to spare later rounds a query."""
@@ -291,7 +301,7 @@ class TableOutbox(Outbox):
         """A batch for each scope after `start`, and then for those up to it."""
         after, until, limit = start, None, _PAGE
         while True:
-            rows = self.store.database.tuples(self.queries.scan(after, until, limit))
+            rows = self._find(self.queries.scan(after, until, limit))
             pages = {
                 scope: [row[1:] for row in group] for scope, group in groupby(rows, itemgetter(0))
             }

@@ -137,6 +137,7 @@ class SinkDriver(ABC):
     description: ClassVar[str]  # as in "HTTP sinks"
     keys: ClassVar[frozenset[str]]  # the config keys that it takes, beside those of every sink
     holds_objects: ClassVar[bool] = False
+    keeps_order: ClassVar[bool] = False  # its readers rely on it, so no event may overtake another
     folder: Path | None = None  # where it writes on this machine, if it does
 
     def __init__(self, name: str, settings: SinkSettings, config_folder: Path) -> None:

@@ -19,6 +19,7 @@ POLL = 0.1  # seconds between looks for a reason to stop waiting
 DOCTOR_TIMEOUT = 5
 # How long a pass that must end still waits for acknowledgements, which spares duplicates.
 _GRACE = 3
+_USUAL_LIMIT = 1_000_000  # bytes. Both brokers take a message of about this size by default
 _SERVER = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?")
 _SECRET = re.compile(r"password|passphrase|secret|token$|key\.pem|\.config$|extensions$")
 
@@ -27,6 +28,7 @@ class BrokerDriver(SinkDriver):
     """The base of drivers that publish to topics. The client library is an extra."""
 
     keys = frozenset({"options", "topic", "key", "value"})
+    keeps_order = True
     library: ClassVar[str]
     default_port: ClassVar[int]
 
@@ -108,6 +110,12 @@ class BrokerSink(ABC):
         self, messages: Messages, positions: list[int]
     ) -> Iterator[Sequence[int] | Rejection]:
         """Publish the messages at these positions. Yield what arrived, even before raising."""
+
+    @staticmethod
+    def too_large(messages: Messages, positions: list[int], status: str) -> Rejection:
+        """Certain only past the usual limit, since one that is set too low rejects everything."""
+        certain = len(messages.values[positions[0]]) > _USUAL_LIMIT
+        return Rejection(positions, status, certain)
 
     def keep_waiting(self, acknowledged: int, last_error: object = None) -> None:
         """Call while waiting. Raises once the broker has long been silent, or the pass must end."""

@@ -173,8 +173,11 @@ class KafkaSink(BrokerSink):
             if cause.name() not in _FOR_GOOD:
                 raise PassFailed(f"{messages.topics[position]}: {cause.str()}")
         if errors:
-            status = errors[min(errors)].name()
-            yield Rejection(sorted({*positions} - {*taken}), status, certain=status in _TOO_LARGE)
+            status, rest = errors[min(errors)].name(), sorted({*positions} - {*taken})
+            if status in _TOO_LARGE:
+                yield self.too_large(messages, rest, status)
+            else:
+                yield Rejection(rest, status)
 
     def _rounds(self, messages: Messages, positions: list[int]) -> Iterator[list[int]]:
         """Split the messages so that each round makes at most one batch for each partition.
@@ -185,7 +188,8 @@ class KafkaSink(BrokerSink):
         """
         _, topics, keys, values, ids, unique_ids = messages
         part: list[int] = []
-        size, first_keys = 0, set()
+        first_keys: set[tuple[str | None, str | None]] = set()
+        size = 0
         for n in positions:
             text = f"{keys[n]}{ids[n]}{unique_ids[n]}"
             needed = len(values[n]) + len(text.encode()) + _MESSAGE_OVERHEAD

@@ -55,7 +55,7 @@ class NatsSink(BrokerSink):
         if batch.stored:
             yield sorted(batch.stored)
         for position in batch.too_large:
-            yield Rejection([position], "too large", certain=True)
+            yield self.too_large(messages, [position], "too large")
         if batch.failure:
             raise batch.failure
 

@@ -5,17 +5,14 @@ import signal
 import ssl
 import subprocess
 import time
-from collections import defaultdict
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from tests.sinks.outbox import JOB, TOPIC, Outbox, assert_all_arrived_in_order, ids
 from tests.support import free_port, need, wait_until
-from tests.support.brokers import Kafka, Nats
+from tests.support.brokers import Nats
 
-JOB = "event-drain"
-TOPIC = "outbox.event.Order"
 SECRET = "correct-horse-battery"
 # Kafka's error codes.
 NOT_LEADER, TOO_LARGE, NOT_AUTHORIZED = 6, 10, 29
@@ -24,98 +21,10 @@ pytestmark = pytest.mark.layouts("sqlite-files")
 both_databases = pytest.mark.layouts("sqlite-files", "postgres-schemas")
 
 
-class Outbox:
-    """A table of the shape that Debezium's router reads, and a drain of it."""
-
-    def __init__(self, platform, url, payload="text", name="shop", **options):
-        self.platform = platform
-        self.database = platform.create_database(name)
-        self.database.execute(
-            "CREATE TABLE events (id integer PRIMARY KEY, aggregatetype text, aggregateid text,"
-            f" payload {payload}, drained_at timestamp)"
-        )
-        self.count = 0
-        self.sink = {"url": url, "topic": "outbox.event.{aggregatetype}", "key": "{aggregateid}"}
-        self.sink |= {"options": options}
-        platform.config.pop("fleet", None)
-        platform.config["sinks"] = {"bus": self.sink}
-        platform.configure(
-            JOB, sink="bus", database=self.database.url, table="events", envelope="plain"
-        )
-
-    def add(self, payload="{}", key="a", type="Order"):
-        self.count += 1
-        statement = "INSERT INTO events VALUES (:id, :type, :key, :payload, NULL)"
-        self.database.execute(statement, id=self.count, type=type, key=key, payload=payload)
-
-    def add_many(self, count, keys, padding=0):
-        """Events whose payloads name their keys."""
-        self.database.execute(
-            "WITH RECURSIVE n(i) AS (SELECT :first UNION ALL SELECT i + 1 FROM n WHERE i < :last)"
-            " INSERT INTO events SELECT i, 'Order', i % :keys, json_array(i % :keys, :pad), NULL"
-            " FROM n",
-            first=self.count + 1,
-            last=self.count + count,
-            keys=keys,
-            pad="x" * padding,
-        )
-        self.count += count
-
-    def run(self):
-        return self.platform.run(JOB)
-
-    def pending(self):
-        rows = self.database.execute("SELECT id FROM events WHERE drained_at IS NULL ORDER BY id")
-        return [row[0] for row in rows]
-
-    def quarantined(self):
-        events = self.platform.sweeper("quarantine", "list", JOB, "--json").json["events"]
-        return {int(event["event_id"]): event["rule"] for event in events}
-
-    def doctor(self):
-        return self.platform.sweeper("doctor")
-
-
-def ids(broker):
-    return [int(message.headers["id"]) for message in broker.messages()]
-
-
 def has_client(broker):
     """Whether a connection to it is established, which its kernel does even while it is frozen."""
     port = int(broker.url.rpartition(":")[2])
     return f" 0100007F:{port:04X} 01 " in Path("/proc/net/tcp").read_text()
-
-
-def assert_all_arrived_in_order(broker, count):
-    """Each key's events are first seen in order, and its newest is its last."""
-    by_key = defaultdict(list)
-    for message in broker.messages():
-        by_key[json.loads(message.value)[0]].append(int(message.headers["id"]))
-    assert set().union(*by_key.values()) == set(range(1, count + 1))
-    for arrived in by_key.values():
-        assert list(dict.fromkeys(arrived)) == sorted(set(arrived))
-        assert arrived[-1] == max(arrived)
-
-
-@pytest.fixture(params=[Kafka, Nats])
-def broker(request, tmp_path):
-    with request.param(tmp_path) as broker:
-        broker.create(TOPIC)
-        yield broker
-
-
-@pytest.fixture
-def kafka():
-    with Kafka() as broker:
-        broker.create(TOPIC)
-        yield broker
-
-
-@pytest.fixture
-def nats(tmp_path):
-    with Nats(tmp_path) as broker:
-        broker.create(TOPIC)
-        yield broker
 
 
 # Messages
@@ -140,6 +49,7 @@ def test_a_debezium_outbox_gets_its_routers_topics_keys_and_partitions(platform,
     assert outbox.pending() == []
 
 
+@both_databases
 @pytest.mark.parametrize(
     ("format", "stored", "sent", "for_null"),
     [
@@ -152,7 +62,7 @@ def test_a_debezium_outbox_gets_its_routers_topics_keys_and_partitions(platform,
 def test_the_value_is_the_payload_and_never_a_tombstone(
     platform, broker, format, stored, sent, for_null
 ):
-    outbox = Outbox(platform, broker.url, "blob")
+    outbox = Outbox(platform, broker.url, "bytea" if format == "base64" else "text")
     platform.configure(JOB, payload_format=format)
     outbox.add(stored)
     outbox.add(None)
@@ -367,28 +277,6 @@ def test_a_silent_broker_does_not_hold_up_a_shutdown(platform, broker):
 
     assert "Traceback" not in process.result(timeout=15).stderr
     assert outbox.pending() == [1]
-
-
-@pytest.mark.slow
-def test_every_event_arrives_in_order_though_broker_and_worker_die(platform, broker):
-    outbox = Outbox(platform, broker.url)
-    platform.configure(JOB, every="1s")
-    outbox.add_many(1500, keys=5, padding=4000)  # two batches, which the mock can just keep
-    outbox.database.execute("PRAGMA journal_mode = WAL")
-    with outbox.database.transaction() as execute:
-        execute("UPDATE events SET id = 1 WHERE id = 1")  # so the worker can send, but not mark
-        worker = platform.worker()
-        wait_until(broker.messages)
-        broker.stop()
-        worker.stop(signal.SIGKILL)
-    assert len(outbox.pending()) == outbox.count
-    broker.start()
-    platform.advance(timedelta(minutes=10))  # past the dead worker's lease
-
-    assert outbox.run().outcome == "ok"
-
-    assert outbox.pending() == []
-    assert_all_arrived_in_order(broker, outbox.count)
 
 
 # Settings

@@ -66,6 +66,9 @@ class Kafka(Broker):
         """Answer the next requests with these error codes. 0 is no error."""
         self.call("push_request_errors", _PRODUCE, len(codes), *codes)
 
+    def answer_normally(self):
+        self.call("clear_request_errors", _PRODUCE)
+
     def stop(self):
         self.call("broker_set_down", 1)
 
@@ -116,6 +119,14 @@ class Nats(Broker):
     def stop(self):
         self._process.terminate()
         self._process.wait()
+
+    def swallow(self, subject):
+        """A subscriber's socket. It never answers, so whoever publishes to the subject waits."""
+        subscriber = socket.create_connection(("127.0.0.1", self._port), PATIENCE)
+        subscriber.sendall(f"CONNECT {{}}\r\nSUB {subject} 1\r\nPING\r\n".encode())
+        with subscriber.makefile("rb") as lines:
+            assert b"PONG\r\n" in lines
+        return subscriber
 
     def ask(self, action):
         """The result of `await action(client)`."""
