@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from sweeper import Database, SweeperError, Table, relations, sql
+from sweeper import Database, SweeperError, Table, as_text, relations, sql
 
 from . import identity, stamps
 from .envelopes import envelope_of
@@ -100,7 +100,10 @@ class Queries:
         first = self._position[0]
         descending = first.desc().nulls_last() if self._first_is_nullable else first.desc()
         found = database.tuples(sa.select(first).where(self.pending).order_by(descending).limit(1))
-        so_far = first <= sql.bind(found[0][0] if found else None)
+        highest = found[0][0] if found else None
+        if isinstance(highest, str) and as_text(highest) != highest:  # not UTF-8, so no parameter
+            return sa.true()
+        so_far = first <= sql.bind(highest)
         return so_far | first.is_(None) if self._first_is_nullable else so_far
 
     def of_scope(self, scope: ScopeFilter) -> sql.Condition:

@@ -121,6 +121,21 @@ def test_a_row_that_commits_late_is_not_overtaken(platform, nats, monkeypatch):
     assert ids(nats) == [2, 3, 4, 1, 5]
 
 
+def test_nulls_come_first_and_text_that_is_not_utf8_holds_nothing_up(platform, nats):
+    outbox = Outbox(platform, nats.url)
+    platform.configure(JOB, order_by="aggregateid")
+    outbox.sink["key"] = "one"
+    outbox.add(key="a")
+    outbox.add(key=None)
+    outbox.run()
+    outbox.add()
+    outbox.database.execute("INSERT INTO events VALUES (4, 'Order', CAST(x'ff' AS text), 1, NULL)")
+
+    outbox.run()
+
+    assert (ids(nats), list(outbox.quarantined())) == ([2, 1, 3], [4])
+
+
 def test_pruning_sends_no_old_event_again(platform, nats):
     outbox = Outbox(platform, nats.url)
     platform.configure(JOB, prune_after="1d")
