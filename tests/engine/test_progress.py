@@ -40,7 +40,7 @@ def running(platform, job):
 
 def scrape(platform):
     with closing(State(ConfigFile(platform.write_config()).state())) as state:
-        return generate_latest(Metrics(state, {}, {}).registry).decode()
+        return generate_latest(Metrics(state).registry).decode()
 
 
 @pytest.mark.slow
