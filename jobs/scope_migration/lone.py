@@ -19,10 +19,6 @@ _CREATE = (
 )
 _DROP = rf"^DROP INDEX CONCURRENTLY (?:IF EXISTS )?{_QUALIFIED}"
 _REINDEX = rf"^REINDEX (?:\( [^)]*\) )?(?:INDEX|TABLE) (?:CONCURRENTLY )?{_QUALIFIED}"
-_REPEATABLE = (
-    r"^(?:VACUUM|REINDEX|CLUSTER|ALTER SYSTEM) "
-    r"|^PRAGMA (?:\S+ \. )?(?:JOURNAL_MODE|WAL_CHECKPOINT|SYNCHRONOUS) "
-)
 _UNREPEATABLE = (
     r"^CALL |^(?:CREATE|DROP) (?:DATABASE|TABLESPACE|SUBSCRIPTION) |^ALTER SUBSCRIPTION "
     r"|^ALTER TABLE .* DETACH PARTITION .* CONCURRENTLY "
@@ -113,7 +109,7 @@ def as_lone(text: str, syntax: lexer.Syntax) -> Lone | None:
         return _Drop(_sql(found[1]))
     if found := _match(_REINDEX, tokens):
         return _Reindex(_sql(found[1]))
-    if _match(_REPEATABLE, tokens):
+    if _match(syntax.upkeep, tokens):
         return Lone()
     if _match(_UNREPEATABLE, tokens) or _is_block_that_commits(tokens, syntax):
         return Lone(is_repeatable=False)

@@ -20,11 +20,6 @@ from .progress import Progress
 from .statements import Statement
 from .verifying import Verifier
 
-_SETTING = re.compile(
-    r"(SET(?!\s+(CONSTRAINTS|TRANSACTION)\b)|RESET|SELECT\s+(pg_catalog\.)?set_config)\b"
-    r"|PRAGMA\b.*=",
-    re.I | re.S,
-)
 _TEMPORARY = re.compile(r"\b(CREATE|INTO)\s+((LOCAL|GLOBAL)\s+)?TEMP(ORARY)?\b", re.I)
 
 
@@ -159,7 +154,8 @@ class Stepwise:
 
     def _settings(self, place: int) -> list[Statement]:
         earlier = zip(self._statements[:place], self._lone, strict=False)
-        return [each for each, lone in earlier if not lone and _SETTING.match(each.text)]
+        setting = self.database.dialect.syntax.lasting_setting
+        return [each for each, lone in earlier if not lone and re.match(setting, each.text)]
 
     @contextmanager
     def _naming(self, place: int) -> Iterator[None]:

@@ -21,7 +21,6 @@ _ENVSUB = re.compile(r"--+[ \t]*\+[ \t]*goose[ \t]+envsub[ \t]+on\b", re.I)
 _NEVER_IN_ONE = re.compile(
     r"(CREATE (UNIQUE )?|DROP )INDEX CONCURRENTLY |REINDEX .*CONCURRENTLY |VACUUM "
 )
-_SETTING = re.compile(r"(SET|RESET|PRAGMA) ")
 _EDGE = re.compile(r"(BEGIN|START|COMMIT|END) ")
 _BEGIN = re.compile(
     r"(BEGIN|START) ((DEFERRED|IMMEDIATE|EXCLUSIVE|WORK|TRANSACTION|READ WRITE|,"
@@ -40,7 +39,8 @@ def prepare(text: str, syntax: lexer.Syntax, wanted: bool | None) -> tuple[list[
         raise SweeperError("goose's ENVSUB is refused: write the values into the file")
     openings = {each: _opening(each, syntax) for each in split(text, syntax)}
     statements = [each for each in split(text, syntax) if not _EDGE.match(openings[each])]
-    work = [each for each in split(text, syntax) if not _SETTING.match(openings[each])]
+    settings = tuple(f"{word} " for word in syntax.setting_words)
+    work = [each for each in split(text, syntax) if not openings[each].startswith(settings)]
     edges = [each for each in work if _EDGE.match(openings[each])]
     _check_pairs(edges, openings)
     marked = wanted is False or _has_comment(_MARKER, text, syntax)

@@ -34,6 +34,10 @@ class Syntax:
     escape_strings: bool = False  # E'...', in which a backslash escapes
     nested_comments: bool = False
     trigger_bodies: bool = False  # CREATE TRIGGER holds statements between BEGIN and END
+    setting_words: tuple[str, ...] = ()  # begin the statements that read or change a setting
+    # Patterns, which by default match nothing.
+    lasting_setting: str = "(?!)"  # for the text of one whose change outlasts its transaction
+    upkeep: str = "(?!)"  # to `find` one that no transaction can hold, and that may be repeated
 
 
 # For SQL in the config, which is checked before its database is known.

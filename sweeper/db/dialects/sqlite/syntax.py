@@ -8,7 +8,13 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sweeper.db import lexer
 from sweeper.db.sql import UserFragment, UserQuery
 
-SYNTAX = lexer.Syntax(name_quotes=('"', "`", ("[", "]")), trigger_bodies=True)
+SYNTAX = lexer.Syntax(
+    name_quotes=('"', "`", ("[", "]")),
+    trigger_bodies=True,
+    setting_words=("PRAGMA",),
+    lasting_setting=r"(?is)PRAGMA\b.*=",
+    upkeep=r"^(?:VACUUM|REINDEX) |^PRAGMA (?:\S+ \. )?(?:JOURNAL_MODE|WAL_CHECKPOINT|SYNCHRONOUS) ",
+)
 
 
 @compiles(UserQuery, "sqlite")
