@@ -36,7 +36,9 @@ def problem(line, whole=True):
             break
         if not (command := command.commands.get(rest.pop(0))):
             return "no such command"
-    missing = [p.name for p in command.params if p.required and given.get(p.name) is None]
+    # A parser marks what is absent with None, or with a sentinel of Click's.
+    present = {name for name, value in given.items() if isinstance(value, str | tuple | list)}
+    missing = [p.name for p in command.params if p.required and p.name not in present]
     if whole and missing and "help" not in given:
         return f"lacks {missing}"
     return f"has too many arguments: {rest}" if rest else None
