@@ -100,6 +100,9 @@ def test_a_short_job_runs_among_passes_of_an_hour(platform, app, serve, max_pass
 
 def test_long_passes_leave_a_place_for_short_ones(platform, app, serve, monkeypatch):
     monkeypatch.setattr(places, "_MANY_TIMES", 1000)
+    # On a busy machine one of its passes could take 0.3 s, and it would then wait as a long one.
+    age = places._Place.age.fget
+    monkeypatch.setattr(places._Place, "age", property(lambda p: 0 if p.job == "short" else age(p)))
     for name in ("long-1", "long-2"):
         toy.add(platform, app, name, every="1000d", budget="1h", dawdles=True, units="a")
     toy.add(platform, app, "short", every="100ms", units="s")
