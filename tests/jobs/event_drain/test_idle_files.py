@@ -1,8 +1,12 @@
 """A file that follows an idle one is only glanced at, which must hide nothing."""
 
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+
+from sweeper.db.dialects.sqlite import catalog
 
 pytestmark = pytest.mark.layouts("sqlite-files")
 
@@ -44,3 +48,31 @@ def test_a_missing_file_is_reported_and_not_made(platform, drain, last):
     (found,) = drain.run().errors
 
     assert "does not exist" in found["error"] and not file.exists()
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_events_that_are_only_in_its_log_ship(drain, last, linked):
+    file = last.store.path
+    if linked:
+        file.symlink_to(file.rename(file.with_name("elsewhere")))
+    with closing(sqlite3.connect(file)) as app:  # while it is open, nothing is checkpointed
+        app.execute("PRAGMA journal_mode = WAL")
+        app.execute("SELECT * FROM outbox").fetchall()
+        ids = last.add_events(2)
+
+        assert (drain.run().outcome, drain.shipped()) == ("ok", ids)
+
+
+def test_it_is_read_again_if_it_changes_during_the_glance(drain, last, monkeypatch):
+    ids, at_rest, looks = [], catalog._at_rest, []
+
+    def write_before_the_second_look(path):
+        looks.append(path)
+        if looks.count(str(last.store.path)) == 2 and not ids:
+            ids.extend(last.add_events(100))
+        return at_rest(path)
+
+    monkeypatch.setattr(catalog, "_at_rest", write_before_the_second_look)
+
+    assert drain.run().outcome == "ok"
+    assert ids and drain.shipped() == ids

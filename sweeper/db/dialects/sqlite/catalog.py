@@ -1,10 +1,13 @@
 """What SQLite's catalog says of a table."""
 
 import hashlib
+import os
 import sqlite3
 from contextlib import closing, suppress
 from functools import lru_cache
+from stat import S_ISREG
 from typing import Any
+from urllib.parse import quote
 
 import sqlalchemy as sa
 
@@ -39,13 +42,32 @@ class SQLiteCatalog(Dialect):
     def glance(
         self, database: DatabaseLike, table: TableInfo, query: sa.ClauseElement
     ) -> list[Any] | None:
-        # On the bare driver, since our pool and transactions cost as much as the file does.
-        with suppress(sqlite3.Error), closing(self.connect(database)) as driver:
-            driver.execute("PRAGMA busy_timeout = 0")
-            limit_time(driver, database.options.statement_timeout)
-            if _table_info(driver, table.name) == table:
-                return list(driver.execute(*_compiled(query)))
+        """On the bare driver, since our pool and transactions cost as much as the file does.
+
+        A file at rest is read as immutable, with no locks. Otherwise SQLite would make and remove
+        its -wal and -shm files, which takes twice as long as all the rest.
+        """
+        path = database.url.address
+        with suppress(sqlite3.Error, OSError):
+            before = _at_rest(path)
+            uri = f"file:{quote(path)}?{'mode=ro&immutable=1' if before else 'mode=rw'}"
+            with closing(sqlite3.connect(uri, uri=True, timeout=0)) as driver:
+                limit_time(driver, database.options.statement_timeout)
+                # It adds nothing to the cache, since a writer may have torn what was read.
+                if _table_infos.get(_definition(driver, table.name)) != table:
+                    return None
+                rows = driver.execute(*_compiled(query)).fetchall()
+            if before is None or before == _at_rest(path):
+                return rows
         return None
+
+
+def _at_rest(path: str) -> tuple[int, ...] | None:
+    """What a write to the file would change, or None if it may have a log or a journal."""
+    if os.access(f"{path}-wal", os.F_OK) or os.access(f"{path}-journal", os.F_OK):
+        return None
+    file = os.lstat(path)  # a link's log is beside its target
+    return (file.st_ino, file.st_size, file.st_ctime_ns) if S_ISREG(file.st_mode) else None
 
 
 @lru_cache(maxsize=_MOST_CACHED)
@@ -56,8 +78,12 @@ def _compiled(query: sa.ClauseElement) -> tuple[str, dict[str, Any]]:
     return str(compiled), dict(compiled.params or {})
 
 
+def _definition(driver: sqlite3.Connection, name: str) -> tuple[Any, ...]:
+    return tuple(driver.execute(_DEFINITION, {"name": name}))
+
+
 def _table_info(driver: sqlite3.Connection, name: str) -> TableInfo | None:
-    definition = tuple(driver.execute(_DEFINITION, {"name": name}))
+    definition = _definition(driver, name)
     own = [(table, kind) for is_own, table, kind, _ in definition if is_own]
     if not own:
         return None
