@@ -248,15 +248,21 @@ class TableOutbox(Outbox):
     def _cursor(self, scope: Scope | None, rows: ScopeFilter, stored_id: object) -> Cursor:
         return Cursor(scope, self._refusals.of(scope.id if scope else ""), rows, stored_id)
 
+    @property
+    def _batch(self) -> int:
+        """A job's last scope has nobody to take turns with, so it takes many rounds' at once."""
+        is_alone = self.store.sole and len(self._cursors) == 1
+        return self._settings.batch * (_MOST_ROUNDS if is_alone else 1)
+
     def _next_batch(self, cursor: Cursor) -> ScopeBatch:
-        batch = self._settings.batch
+        batch = self._batch
         page, last = (cursor.ahead, False) if len(cursor.ahead) > batch else self._page(cursor)
         cursor.ahead = () if cursor.quarantined else page[batch:]
         return self._take(cursor, page, last)
 
     def _page(self, cursor: Cursor) -> tuple[Sequence[Position], bool]:
         """The positions after the cursor's, and whether they are the last."""
-        limit = self._settings.batch + self._margin(cursor) + 1
+        limit = self._batch + self._margin(cursor) + 1
         values = {f"at{n}": value for n, value in enumerate(cursor.position or ())}
         values |= {"scope": cursor.stored_id, "limit": limit}
         rows = self._find(self.queries.page(cursor.filter, cursor.position), values)
@@ -273,10 +279,10 @@ class TableOutbox(Outbox):
             return min(max(len(quarantined.all) - len(quarantined.met), 0), _LONGEST_SKIP)
         if not self.store.sole or not self._cursors or self.queries.ids_repeat:
             return 0
-        return min(_MOST_AHEAD // len(self._cursors), _MOST_ROUNDS * self._settings.batch)
+        return min(_MOST_AHEAD // len(self._cursors), _MOST_ROUNDS * self._batch)
 
     def _take(self, cursor: Cursor, page: Sequence[Any], last: bool) -> ScopeBatch:
-        return cursor, cursor.take(page, last, self._settings.batch, len(self.queries.key))
+        return cursor, cursor.take(page, last, self._batch, len(self.queries.key))
 
     def _scan(self) -> Iterator[ScopeBatch]:
         """The first round in a shared store, which reads many scopes' pending keys at a time.
