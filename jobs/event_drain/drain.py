@@ -91,12 +91,16 @@ class Drain:
                 return
 
     def _round(self, outbox: Outbox) -> None:
-        with closing(outbox.round()) as batches:
-            for number, chunk in enumerate(_chunks(batches)):
-                if number:
-                    self._sweep.checkpoint()
-                outbox.check_can_acknowledge()
-                self._ship(outbox, chunk)
+        try:
+            with closing(outbox.round()) as batches:
+                for number, chunk in enumerate(_chunks(batches)):
+                    if number:
+                        self._sweep.checkpoint()
+                    outbox.check_can_acknowledge()
+                    self._ship(outbox, chunk)
+        except BaseException:
+            outbox.incomplete = True  # it is `finished` once its last keys are found, not shipped
+            raise
 
     def _ship(self, outbox: Outbox, chunk: list[tuple[Cursor, Position]]) -> None:
         """Read the rows, give the valid ones to the shipper, and quarantine the others."""
@@ -106,7 +110,7 @@ class Drain:
         slow_after, cut_short = time.monotonic() + _CHUNK_TIME, False
         for (cursor, key), row in zip(chunk, outbox.read([key for _, key in chunk]), strict=True):
             if (keys or refused) and time.monotonic() > slow_after and self._sweep.must_stop():
-                outbox.incomplete = cut_short = True
+                cut_short = True
                 break
             if row is None:
                 if as_text(key[0]) != str(key[0]) or None in key:

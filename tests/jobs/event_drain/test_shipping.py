@@ -197,6 +197,16 @@ def test_a_plan_needs_only_the_right_to_read(platform, drain):
 
 
 @both_dialects
+def test_a_stop_before_the_last_chunk_leaves_it_in_the_backlog(platform, drain, monkeypatch):
+    monkeypatch.setattr("sweeper_jobs.event_drain.drain._ROWS_AT_A_TIME", 3)
+    platform.add_scope().add_events(5)
+    drain.configure(budget="1ms")
+
+    run = drain.run()
+
+    assert (run.report["shipped"], run.report["backlog"], run.more) == (3, 2, True)
+
+
 def test_a_pass_out_of_budget_says_that_work_is_left_and_the_next_goes_on(platform, drain):
     scope = platform.add_scope()
     ids = scope.add_events(3000)
