@@ -138,4 +138,9 @@ def check(checkup: Checkup, settings: Settings) -> None:
     checkup.each_store(look)
 
 
-kind = Kind(Settings, Backfilled, run, check=check)
+def _describe(settings: Settings) -> str:
+    columns = " and ".join(settings.set)
+    return f"Sets {columns} in each row of {settings.table} that meets its condition."
+
+
+kind = Kind(Settings, Backfilled, run, check=check, describe=_describe)

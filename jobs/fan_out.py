@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from contextlib import closing
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, field
 
@@ -41,6 +41,8 @@ Row = dict[str, Any]
 
 
 class Settings(JobSettings, frozen=True, kw_only=True):
+    secret_keys: ClassVar[tuple[str, ...]] = ("input",)
+
     hook: HookSettings
     input: dict[str, Any] = field(default_factory=dict)
     query: Name | None = None
@@ -204,4 +206,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
             checkup.problem("some rows of `query` share a key", "set `key` to columns that differ")
 
 
-kind = Kind(Settings, FanOutReport, run, check=check)
+def _describe(settings: Settings) -> str:
+    return f"Calls its hook for {'each row of its query' if settings.query else 'every scope'}."
+
+
+kind = Kind(Settings, FanOutReport, run, check=check, describe=_describe)

@@ -1,21 +1,19 @@
 """Makes one HTTP request."""
 
-import re
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, ClassVar
 
 import msgspec
 
-from sweeper import Headers, HookSettings, Kind, Pass, PassFailed, Period, Report
+from sweeper import Headers, HookSettings, Kind, Pass, PassFailed, Period, Report, masked_url
 
 from .once import SingleActionSettings, is_this_shards
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-# Any other part of a path may be a secret, as the id in a monitor's ping URL is.
-_PLAIN_WORDS = re.compile(r"([a-z]{0,15}[-_.]){0,4}[a-z]{0,15}|v\d")
 
 
 class Settings(SingleActionSettings, frozen=True, kw_only=True):
+    secret_keys: ClassVar[tuple[str, ...]] = ("body",)
+
     url: str
     method: str = "POST"
     headers: Headers = msgspec.field(default_factory=Headers)
@@ -39,7 +37,7 @@ def run(sweep: Pass, settings: Settings, report: HttpReport) -> None:
     if not is_this_shards(sweep):
         return
     method, (headers, body) = settings.method.upper(), _content(settings)
-    request = f"{method} {_without_secrets(settings.url)}"
+    request = f"{method} {masked_url(settings.url)}"
     if sweep.plan:
         sweep.legal_holds.require_known(None)
         sweep.note(f"would send {request}")
@@ -64,11 +62,8 @@ def _content(settings: Settings) -> tuple[dict[str, str], bytes | None]:
     return headers, None if body is None else body.encode()
 
 
-def _without_secrets(url: str) -> str:
-    parts = urlsplit(url)
-    path = "/".join(p if _PLAIN_WORDS.fullmatch(p) else "***" for p in parts.path.split("/"))
-    query = "?***" if parts.query else ""
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}{query}"
+def _describe(settings: Settings) -> str:
+    return f"Sends {settings.method.upper()} {masked_url(settings.url)}."
 
 
-kind = Kind(Settings, HttpReport, run)
+kind = Kind(Settings, HttpReport, run, describe=_describe)

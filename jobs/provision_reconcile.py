@@ -135,4 +135,8 @@ def check(checkup: "Checkup", settings: Settings) -> None:
     checkup.may(directory.database, directory.scopes, "UPDATE", "provisioned_version_id")
 
 
-kind = Kind(Settings, ReconcileReport, run, check=check)
+def _describe(settings: Settings) -> str:
+    return "Provisions each scope again whose running version is not its provisioned one."
+
+
+kind = Kind(Settings, ReconcileReport, run, check=check, describe=_describe)

@@ -241,4 +241,13 @@ def check(checkup: Checkup, settings: Settings) -> None:
         checkup.times(database, tenants, "deleting_at")
 
 
-kind = Kind(Settings, Reaped, run, check=check)
+def _describe(settings: Settings) -> str:
+    ages = {
+        "scopes archived": settings.archived_after,
+        "tenants marked for deletion": settings.deleting_after,
+    }
+    whose = " and of ".join(f"{who} over {age} ago" for who, age in ages.items() if age)
+    return f"Removes for good the data of {whose}."
+
+
+kind = Kind(Settings, Reaped, run, check=check, describe=_describe)

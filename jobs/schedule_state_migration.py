@@ -174,6 +174,16 @@ def check(checkup: Checkup, settings: Settings) -> None:
     checkup.each_store(check_store)
 
 
+def _describe(settings: Settings) -> str:
+    return f"Gives {settings.table or 'schedule_state'} the key (kind, schedule_op) in each store."
+
+
 kind = Kind(
-    Settings, ScheduleStateMigrated, run, migrates=True, check=check, tables=(SCHEDULE_STATE,)
+    Settings,
+    ScheduleStateMigrated,
+    run,
+    migrates=True,
+    check=check,
+    tables=(SCHEDULE_STATE,),
+    describe=_describe,
 )

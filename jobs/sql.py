@@ -173,4 +173,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
             _split(settings.texts, store.database.dialect.syntax)
 
 
-kind = Kind(Settings, SqlReport, run, check=check)
+def _describe(settings: Settings) -> str:
+    return f"Runs its SQL in {settings.database or 'every store'}."
+
+
+kind = Kind(Settings, SqlReport, run, check=check, describe=_describe)

@@ -69,6 +69,7 @@ from .kind import Kind as Kind
 from .plain import instant as instant
 from .redaction import Tail as Tail
 from .redaction import conceal as conceal
+from .redaction import masked_url as masked_url
 from .redaction import redact as redact
 from .sinks import MissingObject as MissingObject
 from .sinks import NameTaken as NameTaken

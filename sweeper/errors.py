@@ -20,6 +20,10 @@ class NotFound(Mistake):
     """A name or an id that nothing has."""
 
 
+class Conflict(SweeperError):
+    """What was asked for no longer fits the thing that it names."""
+
+
 class Transient(SweeperError):
     """Worth trying again in a moment."""
 

@@ -59,6 +59,7 @@ class Kind(Generic[S, R]):
     sift: Callable[[Pass, S, Callable[[], Iterator[bytes]], Wanted], Sifted] | None = None
     # The operator's command, such as "erase", that gives its jobs work as a `Task` with arguments.
     command: str | None = None
+    describe: Callable[[S], str] | None = None  # for the console: what a job does, in a sentence
 
 
 @cache

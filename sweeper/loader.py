@@ -51,6 +51,7 @@ def load_jobs(file: ConfigFile) -> dict[str, Job]:
             check=kind.check,
             topics=kind.topics,
             command=kind.command,
+            describe=kind.describe,
             describe_tenant=kind.describe_tenant,
         )
         _check_job(file, jobs[name])

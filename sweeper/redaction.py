@@ -10,6 +10,8 @@ _SHORTEST_SECRET = 4
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S+@")
 _LONGEST_LOGIN = 4096  # in a URL
 _SECRET_NAME = re.compile(r"token|secret|pass|pwd|key|auth|credential|signature|cookie", re.I)
+# Any other part of a path may be a secret, as the id in a monitor's ping URL is.
+_PLAIN_WORDS = re.compile(r"([a-z]{0,15}[-_.]){0,4}[a-z]{0,15}|v\d|\$?\{\w+\}")
 
 _secrets: frozenset[str] = frozenset()
 
@@ -32,6 +34,15 @@ def redact(text: str) -> str:
         text = _pattern(_secrets).sub("***", text)
     text = _URL_PASSWORD.sub(r"\1***@", text)
     return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def masked_url(url: str) -> str:
+    """An HTTP URL without its login, its query, or any part of its path that is not plain words."""
+    address, _, query = url.partition("#")[0].partition("?")
+    scheme, _, rest = address.partition("://")
+    host, *path = rest.split("/")  # not by `urlsplit`, which raises on some templates
+    shown = [host.rpartition("@")[2], *(p if _PLAIN_WORDS.fullmatch(p) else "***" for p in path)]
+    return f"{scheme}://{'/'.join(shown)}{'?***' if query else ''}"
 
 
 class Tail:

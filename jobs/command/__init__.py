@@ -7,6 +7,7 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec import field
 
@@ -22,6 +23,8 @@ _SECRET_OPTION = re.compile(
 
 
 class Settings(SingleActionSettings, frozen=True, kw_only=True):
+    secret_keys: ClassVar[tuple[str, ...]] = ("command", "env")
+
     command: list[str]
     env: dict[str, str | int] = field(default_factory=dict)
     cwd: Path | None = None
@@ -128,4 +131,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
         checkup.problem(obstacle, "correct `command` or `cwd`, or install the program")
 
 
-kind = Kind(Settings, CommandReport, run, check=check)
+def _describe(settings: Settings) -> str:
+    return f"Runs the program {settings.command[0]}."
+
+
+kind = Kind(Settings, CommandReport, run, check=check, describe=_describe)

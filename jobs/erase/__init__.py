@@ -232,4 +232,9 @@ def check(checkup: Checkup, settings: Settings) -> None:
     checkup.each_store(look)
 
 
-kind = Kind(Settings, Erased, run, check=check, command="erase")
+def _describe(settings: Settings) -> str:
+    archives = ", and from archives" if settings.archives else ""
+    return f"On request, erases one subject from {settings.table} and related tables{archives}."
+
+
+kind = Kind(Settings, Erased, run, check=check, command="erase", describe=_describe)

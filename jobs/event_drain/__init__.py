@@ -30,6 +30,20 @@ def has_work(sweep: Pass, settings: Settings) -> Callable[[Scope], bool | str]:
     return Unshipped(sweep, settings).of
 
 
+def _describe(settings: Settings) -> str:
+    then = "deletes" if settings.after_ship == "delete" else "marks"
+    prunes = f", deleting them {settings.prune_after} later" if settings.prune_after else ""
+    outbox = settings.table or "the outbox"
+    return f"Ships the events in {outbox} to {settings.sink}, and then {then} their rows{prunes}."
+
+
 kind = Kind(
-    Settings, Drained, run, has_work=has_work, check=check, suggest=suggest, tables=(OUTBOX,)
+    Settings,
+    Drained,
+    run,
+    has_work=has_work,
+    check=check,
+    suggest=suggest,
+    tables=(OUTBOX,),
+    describe=_describe,
 )

@@ -18,4 +18,17 @@ def check(checkup: Checkup, settings: Settings) -> None:
         checkup.may_write(checkup.job.folder / settings.split_folder()[0])
 
 
-kind = Kind(Settings, Moved, run, restore=restore, unpack=unpack, check=check, topics=("live_cap",))
+def _describe(settings: Settings) -> str:
+    return f"Moves files older than {settings.retain} from {settings.folder} to {settings.archive}."
+
+
+kind = Kind(
+    Settings,
+    Moved,
+    run,
+    restore=restore,
+    unpack=unpack,
+    check=check,
+    topics=("live_cap",),
+    describe=_describe,
+)

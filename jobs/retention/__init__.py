@@ -184,6 +184,17 @@ def restore(sweep: Pass, settings: Settings, selection: Selection, report: Resto
     Restore(sweep, settings, selection, report).run()
 
 
+def _describe(settings: Settings) -> str:
+    which = f"are older than {settings.retain}" if settings.retain else "have expired"
+    if settings.tenant_retain:
+        which = "are older than their tenant's period"
+    if settings.where:
+        which += " and meet its condition"
+    others = ", with the rows that depend on them" if settings.children or settings.cascade else ""
+    first = f", after archiving them to {settings.archive}" if settings.archive else ""
+    return f"Deletes the rows of {settings.table} that {which}{others}{first}."
+
+
 kind = Kind(
     Settings,
     Retained,
@@ -194,4 +205,5 @@ kind = Kind(
     check=check,
     suggest=suggest,
     describe_tenant=describe_tenant,
+    describe=_describe,
 )

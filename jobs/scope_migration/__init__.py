@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta, field
 
@@ -35,6 +35,8 @@ STRAGGLER_FAILURES = 3  # consecutive
 
 class Settings(JobSettings, frozen=True, kw_only=True):
     """The job's config. It only plans until `mode` is "on"."""
+
+    secret_keys: ClassVar[tuple[str, ...]] = ("placeholders",)
 
     mode: Mode = "plan"
     folder: Path
@@ -152,4 +154,8 @@ def check(checkup: Checkup, settings: Settings) -> None:
     checkup.each_store(checkup.may_create)
 
 
-kind = Kind(Settings, Migrated, run, migrates=True, check=check)
+def _describe(settings: Settings) -> str:
+    return f"Applies the files in {settings.folder.name} to every store, a canary first."
+
+
+kind = Kind(Settings, Migrated, run, migrates=True, check=check, describe=_describe)

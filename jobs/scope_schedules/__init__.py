@@ -192,4 +192,9 @@ def check(checkup: Checkup, settings: Settings) -> None:
     checkup.each_store(check_store)
 
 
-kind = Kind(Settings, Fired, run, check=check, tables=(SCHEDULE_STATE, OUTBOX))
+def _describe(settings: Settings) -> str:
+    checks = ", and checks that its events keep arriving" if settings.freshness else ""
+    return f"Fires each scope's recurring operations when they are due{checks}."
+
+
+kind = Kind(Settings, Fired, run, check=check, tables=(SCHEDULE_STATE, OUTBOX), describe=_describe)

@@ -60,4 +60,12 @@ def check(checkup: Checkup, settings: Settings) -> None:
         checkup.may_remove(~directory.primary, settings.delete_hook)
 
 
-kind = Kind(Settings, Swept, run, check=check, tables=SNAPSHOT_TABLES)
+def _describe(settings: Settings) -> str:
+    forks = "expired forks and previews" if settings.forks else None
+    runs = (
+        f"the snapshots of runs that ended over {settings.retain} ago" if settings.retain else None
+    )
+    return f"Deletes {', and '.join(filter(None, [forks, runs]))}."
+
+
+kind = Kind(Settings, Swept, run, check=check, tables=SNAPSHOT_TABLES, describe=_describe)

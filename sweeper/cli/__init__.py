@@ -82,6 +82,7 @@ for command in (
     inspect.failing,
     inspect.deliveries,
     inspect.incidents,
+    inspect.actions,
     audit.audit,
     tenants.tenant,
     approvals.approvals,

@@ -10,6 +10,7 @@ import typer
 from sweeper import service
 from sweeper.cli import output
 from sweeper.cli.options import DEFAULT_CONFIG, Config, JobFilter, Json, Limit, connect, not_empty
+from sweeper.config.spans import relative
 from sweeper.errors import Mistake
 from sweeper.plain import LONGEST_LIST, instant
 
@@ -121,8 +122,8 @@ def _show_list(found: list["Approval"], now: datetime) -> None:
                 it.job,
                 it.status,
                 _amounts(it.counts),
-                output.relative(it.asked_at, now),
-                output.relative(it.deadline, now) if it.status == "open" else None,
+                relative(it.asked_at, now),
+                relative(it.deadline, now) if it.status == "open" else None,
                 it.decided_by or it.channel,
             )
             for it in found

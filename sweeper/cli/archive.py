@@ -26,7 +26,6 @@ from sweeper.cli.options import (
     parse_time,
 )
 from sweeper.cli.running import display
-from sweeper.errors import Mistake
 from sweeper.plain import instant
 from sweeper.worker.signals import shutdown_on_signal
 
@@ -134,15 +133,11 @@ def restore(
 
     Example: sweeper archive restore old-exports --key id=4711
     """
-    selectors = run, keys or None, scope, tenant, since, until
-    if everything == any(given is not None for given in selectors):
-        raise Mistake(
-            "say what to restore: --run, --key, --scope, --tenant, --since or --until;"
-            " or else --all"
-        )
     selection = _selection(run, keys, scope, since, until)
+    selection = replace(selection, tenant=tenant)
+    service.archives.require_choice(selection, everything)
     elsewhere = database_url("--into", into) if into else None
-    selection = replace(selection, into=elsewhere, tenant=tenant, any_origin=any_origin)
+    selection = replace(selection, into=elsewhere, any_origin=any_origin)
     with open_session(config) as session:
         summary = service.archives.restore(session, job, selection, dry_run, display(as_json))
     raise typer.Exit(views.exit_code(summary.outcome))
@@ -192,12 +187,7 @@ def protected(
 def _selection(
     run: str | None, keys: list[str] | None, scope: str | None, since: str | None, until: str | None
 ) -> "Selection":
-    values: dict[str, list[str]] = {}
-    for key in keys or []:
-        column, equals, value = key.partition("=")
-        if not (column and equals):
-            raise Mistake(f"--key takes COLUMN=VALUE, not {key!r}")
-        values.setdefault(column, []).append(value)
+    values = service.archives.parse_keys(keys or [])
     now = datetime.now(UTC)
     times = parse_time("--since", since, now), parse_time("--until", until, now)
     return service.archives.Selection(run and run.strip().upper(), values, scope, *times)
@@ -225,10 +215,7 @@ def _show_entries(entries: list["Entry"]) -> None:
 def _show_audit(audit: "Audit") -> None:
     for error in audit.errors:
         output.say(error.error)
-    output.say(
-        f"{audit.verified} objects and {audit.manifests} manifests verified,"
-        f" {audit.error_count} damaged or missing"
-    )
+    output.say(str(audit))
 
 
 def _show_protections(found: list["Protection"], cleared: bool) -> None:

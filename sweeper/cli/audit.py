@@ -1,6 +1,5 @@
 """The `audit` command. Each of its formats is written as the lines are read."""
 
-import csv
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sweeper import service
-from sweeper.cli import output, spreadsheets
+from sweeper.cli import output
 from sweeper.cli.options import (
     DEFAULT_CONFIG,
     Config,
@@ -23,7 +22,6 @@ from sweeper.cli.options import (
     parse_time,
 )
 from sweeper.errors import Mistake
-from sweeper.redaction import redact
 
 if TYPE_CHECKING:
     from sweeper.service.audit import AuditLine
@@ -58,22 +56,12 @@ def audit(
         times = parse_time("--since", since, now), parse_time("--until", until, now)
         lines = service.audit.lines(session, service.audit.Query(tenant, scope, job, table, *times))
         if as_csv:
-            _write_csv(lines)
+            sys.stdout.writelines(service.audit.as_csv(lines))
         elif as_json:
             for line in lines:
                 output.show(line, as_json, "")
         else:
             _show_lines(lines)
-
-
-def _write_csv(lines: Iterator["AuditLine"]) -> None:
-    # Quoted, so that a spreadsheet which splits at semicolons or tabs makes no new cell of an id.
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(service.audit.AuditLine.__struct_fields__)
-    for it in lines:
-        names = it.job, it.table, it.tenant_id, it.scope_id, it.run_id, it.action
-        texts = [spreadsheets.as_text(redact(name or "")) for name in names]
-        writer.writerow([it.day, *texts, it.rows, "true" if it.exact else "false"])
 
 
 def _show_lines(lines: Iterator["AuditLine"]) -> None:

@@ -19,7 +19,6 @@ from sweeper.cli.options import (
     connect,
     open_session,
 )
-from sweeper.errors import Mistake
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,7 +52,7 @@ def erase(
 
     Example: sweeper erase erase-user --key email=ada@example.com --wait
     """
-    subject = service.erasures.Subject(_parse_key(key), scope, rows)
+    subject = service.erasures.Subject(service.erasures.parse_key(key), scope, rows)
     tasks, display = service.tasks, running.display(as_json)
     with open_session(config) as session:
         eraser = tasks.job_for(session, job, service.erasures.COMMAND)
@@ -110,18 +109,6 @@ def cancel(request_id: RequestId, as_json: Json = False, config: Config = DEFAUL
     """
     with connect(config) as session:
         output.show(service.tasks.cancel(session, request_id), as_json, _show_request)
-
-
-def _parse_key(pairs: list[str]) -> dict[str, str]:
-    key: dict[str, str] = {}
-    for pair in pairs:
-        column, equals, value = pair.partition("=")
-        if not equals:
-            raise Mistake("--key takes COLUMN=VALUE")
-        if column in key:
-            raise Mistake("--key names a column twice; a request is for one subject")
-        key[column] = value
-    return key
 
 
 def _standing(request: "service.tasks.Task") -> str:

@@ -19,10 +19,12 @@ from sweeper.cli.options import (
     connect,
     parse_time,
 )
+from sweeper.config.spans import relative
 from sweeper.errors import Mistake, suggest
 from sweeper.plain import instant
 
 if TYPE_CHECKING:
+    from sweeper.service.actions import Action
     from sweeper.service.types import Account, Delivery
 
 
@@ -95,6 +97,18 @@ def failing(
         output.show(found, as_json, partial(_show_failing, now=session.now()))
 
 
+def actions(
+    job: JobFilter = None, limit: Limit = 50, as_json: Json = False, config: Config = DEFAULT_CONFIG
+) -> None:
+    """List who paused, resumed, retried, answered or asked for what, newest first.
+
+    Example: sweeper actions --job old-exports
+    """
+    with connect(config) as session:
+        found = service.actions.history(session, job, None, limit).actions
+    output.show(found, as_json, _show_actions)
+
+
 def deliveries(
     webhook: Annotated[str | None, typer.Argument(metavar="[WEBHOOK]", show_default=False)] = None,
     limit: Limit = 50,
@@ -137,8 +151,8 @@ def _show_failing(found: "service.status.FailingUnits", now: datetime) -> None:
             unit.job,
             unit.unit,
             unit.tries,
-            output.relative(unit.since, now),
-            output.relative(unit.retry_at, now) if unit.retry_at > now else "next pass",
+            relative(unit.since, now),
+            relative(unit.retry_at, now) if unit.retry_at > now else "next pass",
             f"unsupported: {unit.error}" if unit.unsupported else unit.error,
         )
         for unit in found.units
@@ -146,6 +160,11 @@ def _show_failing(found: "service.status.FailingUnits", now: datetime) -> None:
     if rows:
         output.table(["job", "unit", "tries", "since", "retry", "why"], rows)
     output.say(f"{found.count} failing, {found.unsupported} unsupported")
+
+
+def _show_actions(found: list["Action"]) -> None:
+    rows = [(instant(it.at), it.actor, it.interface, it.what) for it in found]
+    output.table(["at", "who", "by", "what"], rows)
 
 
 def _show_deliveries(found: list["Delivery"]) -> None:
@@ -158,8 +177,8 @@ def _show_deliveries(found: list["Delivery"]) -> None:
 
 def _show_incidents(found: list["Account"], now: datetime) -> None:
     for it in found:
-        began = output.relative(it.began_at, now)
-        ended = f"ended {output.relative(it.ended_at, now)}" if it.ended_at else "open"
+        began = relative(it.began_at, now)
+        ended = f"ended {relative(it.ended_at, now)}" if it.ended_at else "open"
         output.say(f"{it.id}  {it.job}  {it.topic}  began {began}, {ended}")
         for line in filter(None, (it.message, it.ending)):
             output.say(f"  {line}")

@@ -3,10 +3,8 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
 from typing import TypeVar
 
-from sweeper.config.duration import Duration
 from sweeper.plain import plain, redacted
 from sweeper.redaction import redact
 
@@ -20,8 +18,6 @@ _COLOURS = {
 }
 # In a pipe nothing is wrapped, so that grep finds whole values.
 _UNWRAPPED = 10_000
-# A length of time below the first number of seconds is rounded to a multiple of the second.
-_ROUNDING = [(1, 0.001), (600, 1), (36_000, 60), (float("inf"), 3600)]
 
 
 def show(result: T, as_json: bool, as_text: str | Callable[[T], None]) -> None:
@@ -60,22 +56,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with console.capture() as captured:
         console.print(grid)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
-
-
-def span(seconds: float) -> str:
-    """A length of time, rounded to what is worth reading."""
-    step = next(step for below, step in _ROUNDING if seconds < below)
-    return str(Duration(milliseconds=round(round(seconds / step) * step * 1000)))
-
-
-def relative(moment: datetime | None, now: datetime) -> str | None:
-    """A time as "in 5m", "2h ago" or "now"."""
-    if moment is None:
-        return None
-    seconds = round((moment - now).total_seconds())
-    if seconds == 0:
-        return "now"
-    return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
 
 
 def _escaped(text: str) -> str:

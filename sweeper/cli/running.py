@@ -30,17 +30,18 @@ def worker(
     ] = "127.0.0.1:9464",
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Run the schedules, and serve /metrics, /healthz, /readyz and the API.
+    """Run the schedules, and serve /metrics, /healthz, /readyz, the API and the console.
 
     Example: sweeper worker --listen 0.0.0.0:9464
     """
+    from sweeper.console.app import Console
     from sweeper.server.app import application
     from sweeper.server.listener import serving
 
     with (
         open_session(config) as session,
         service.worker.process(session) as process,
-        serving(application(process), listen) as address,
+        serving(Console(process, application(process)), listen) as address,
     ):
         process.run(address)
 

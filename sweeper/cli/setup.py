@@ -22,7 +22,7 @@ def demo(
         Path, typer.Argument(metavar="[DIR]", help="A new folder, or that of an earlier demo.")
     ] = Path("sweeper-demo"),
     keep_running: Annotated[
-        bool, typer.Option("--keep-running", help="Keep producing work until Ctrl-C.")
+        bool, typer.Option("--keep-running", help="Keep working, and serve the console.")
     ] = False,
     listen: Annotated[
         str | None,
@@ -37,7 +37,7 @@ def demo(
     """
     from sweeper.demo.tour import Tour
 
-    Tour(folder).run(keep_running=keep_running, listen=listen)
+    Tour(folder, keep_running=keep_running).run(listen)
 
 
 def init(

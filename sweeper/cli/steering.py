@@ -142,13 +142,17 @@ def cancel(
 
 
 def retry(
-    job: JobName, scope: ScopeId = None, as_json: Json = False, config: Config = DEFAULT_CONFIG
+    job: JobName,
+    scope: ScopeId = None,
+    tenant: TenantId = None,
+    as_json: Json = False,
+    config: Config = DEFAULT_CONFIG,
 ) -> None:
     """Clear the backoff, so that the next pass tries the failing units.
 
     Example: sweeper retry provision-reconcile
     """
     with connect(config) as session:
-        count = service.steering.retry(session, job, scope)
+        count = service.steering.retry(session, job, scope, tenant)
     text = f"units that the next pass of {job} may try again: {count}"
     output.show({"job": job, "cleared": count}, as_json, text)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from sweeper.cli.output import relative, say, span, table
+from sweeper.cli.output import say, table
+from sweeper.config.spans import relative, span
 from sweeper.plain import instant
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Who may call the worker: `[api.tokens]` and `[webhooks]`."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -10,7 +10,8 @@ from sweeper.config.section import Section
 from sweeper.errors import suggest
 from sweeper.redaction import conceal
 
-Role = Literal["read-only", "operator"]
+Role = Literal["read-only", "approver", "operator"]
+ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
 
 SHORTEST_SECRET = 16
 

@@ -25,7 +25,7 @@ from sweeper.errors import Mistake, describe, suggest
 
 T = TypeVar("T")
 
-SECTIONS = ("state", "worker", "fleet", "sinks", "jobs", "api", "webhooks", "channels")
+SECTIONS = ("state", "worker", "fleet", "sinks", "jobs", "api", "webhooks", "channels", "console")
 DEEPEST = 32
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
@@ -64,7 +64,12 @@ class ConfigFile:
         return None if table is None else self.convert(name, table, settings)
 
     def names(self, section: str) -> list[str]:
-        return list(self._document.get(section, {}))
+        return list(self.written(section))
+
+    def written(self, section: str) -> dict[str, Any]:
+        """A section as the file has it, with its references unresolved."""
+        table: dict[str, Any] = self._document.get(section, {})
+        return table
 
     def entries(self, section: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """The named tables of a section such as `[jobs]` or `[api.tokens]`."""

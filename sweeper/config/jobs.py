@@ -38,6 +38,7 @@ class JobSettings(Section, frozen=True, kw_only=True):
     destroys: ClassVar[bool] = False
     # Its work may not bear repeating: no pass is followed up, and so no unit backs off either.
     once_per_slot: ClassVar[bool] = False
+    secret_keys: ClassVar[tuple[str, ...]] = ()  # whose values the console and the API never show
     default_interval: ClassVar[Period | None] = None  # with no `every`, `cron` or `follows`
 
     kind: str = ""

@@ -11,6 +11,7 @@ from msgspec import NODEFAULT, inspect
 
 from sweeper.config.api import ApiToken, Webhook
 from sweeper.config.channels import Channel
+from sweeper.config.console import ConsoleSettings
 from sweeper.config.duration import Duration
 from sweeper.config.file import NAME
 from sweeper.config.fleet import FleetSettings
@@ -41,6 +42,7 @@ def config_schema(kinds: Mapping[str, type[JobSettings]]) -> Schema:
         "api": _closed({"tokens": _named(_table(ApiToken))}),
         "webhooks": _named(_table(Webhook)),
         "channels": _named(_table(Channel)),
+        "console": _table(ConsoleSettings),
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

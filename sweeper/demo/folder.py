@@ -18,6 +18,7 @@ MADE = (
     "schemas",
     "scopes",
     "sweeper.toml",
+    "token",
     "vault",
     "worker.log",
     *(name + suffix for name in DATABASES for suffix in ("", "-wal", "-shm")),

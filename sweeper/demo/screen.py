@@ -35,6 +35,17 @@ def suggest(config: Path, suggestions: Sequence[tuple[str, str]]) -> None:
         _print(Text.assemble(f"  {program} {command:{width}}", (f"  # {purpose}", "dim")))
 
 
+def console(address: str, folder: Path) -> None:
+    heading(f"The console is at http://{address}/ui/")
+    _print(f"  Sign in with the token in {folder / 'token'}")
+
+
+def console_later(folder: Path) -> None:
+    heading("To open the console")
+    _print(f"  {_program()} demo {shlex.quote(str(folder))} --keep-running")
+    _print("  It keeps the worker and the sample apps up, and prints the address.")
+
+
 def _program() -> str:
     """How to start this installation from the user's shell, whose PATH may not include it."""
     script = Path(sys.executable).with_name("sweeper")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sweeper.config.api import load_callers
 from sweeper.config.channels import load_channels
+from sweeper.config.console import load_console
 from sweeper.config.file import ConfigFile
 from sweeper.config.jobs import JobSettings
 from sweeper.config.section import SinkName
@@ -55,7 +56,7 @@ def _check_config(findings: Findings, config: Path) -> tuple[list[Job], Database
         jobs = list(load_jobs(file).values())
         if not jobs:
             findings.add("problem", f"{config} has no job", "add one, as [jobs.NAME]")
-    for load in (load_callers, load_channels, load_worker, ConfigFile.state):
+    for load in (load_callers, load_channels, load_console, load_worker, ConfigFile.state):
         with findings.trying(_EDIT):
             load(file)
     if not findings.all:

@@ -6,7 +6,7 @@ truth is between the exact counts and those plus the bounds.
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -174,18 +174,22 @@ class AuditTrail:
             with self._keeper.write() as tx:
                 audit.end(tx, batch, exact=exact, bounds=bounds)
 
-    def _with_tenants(self, lines: Lines) -> Lines:
-        """The lines that count anything, each scope's with its tenant from the directory."""
-        unknown = {line.scope_id for line in lines if line.scope_id and not line.tenant_id}
-        if self._fleet.settings and (new := list(unknown - self._tenants.keys())):
+    def tenants_of(self, scopes: set[str]) -> Mapping[str, str | None]:
+        """The tenants of at least these scopes, from the directory if there is one."""
+        if self._fleet.settings and (new := list(scopes - self._tenants.keys())):
             directory = self._fleet.directory
             found = directory.select(
                 directory.scopes.text_among("scope_id", new), excluded_too=True
             )
             self._tenants |= dict.fromkeys(new) | {scope.id: scope.tenant_id for scope in found}
+        return self._tenants
+
+    def _with_tenants(self, lines: Lines) -> Lines:
+        """The lines that count anything, each scope's with its tenant."""
+        tenants = self.tenants_of({it.scope_id for it in lines if it.scope_id and not it.tenant_id})
         completed: Lines = Counter()
         for line, count in (+lines).items():
             if line.scope_id and not line.tenant_id:
-                line = line._replace(tenant_id=self._tenants.get(line.scope_id))
+                line = line._replace(tenant_id=tenants.get(line.scope_id))
             completed[line] += count
         return completed

@@ -5,6 +5,7 @@ from sweeper.engine.approvals import decisions
 from sweeper.engine.incidents import dismiss, watch_pauses
 from sweeper.engine.requests import LONGEST_QUEUE
 from sweeper.state import (
+    actions,
     approvals,
     attachments,
     deliveries,
@@ -43,7 +44,7 @@ def prune(state: State) -> bool:
         names = jobs.names(tx)
     with state.write() as tx:
         before = state.settings.keep_runs.before(tx.now)
-        pruned = [deliveries.prune(tx, before), incidents.prune(tx, before)]
+        pruned = [each(tx, before) for each in (actions.prune, deliveries.prune, incidents.prune)]
     for job in [*names, runs.NO_JOB]:
         with state.write() as tx:
             pruned.append(runs.prune(tx, job, before))

@@ -43,6 +43,7 @@ class Job:
     has_work: Callable[..., Callable[[Scope], bool | str]] | None
     check: Callable[..., None] | None
     topics: tuple[str, ...]
+    describe: Callable[..., str] | None
     describe_tenant: Callable[..., dict[str, str]] | None
     command: str | None = None
     previewed: Mapping[str, object] | None = None  # the arguments of a task that is only planned
@@ -79,7 +80,7 @@ class Job:
     @property
     def archive(self) -> str | None:
         """The name of the sink that it archives to."""
-        return next(self.settings.find(SinkName), None) if self.restore else None
+        return next(map(str, self.settings.find(SinkName)), None) if self.restore else None
 
     @cached_property
     def digest(self) -> str:

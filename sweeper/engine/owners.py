@@ -10,6 +10,9 @@ from sweeper.db.sql import Condition
 from sweeper.db.table import Table
 from sweeper.fleet.stores import Store
 
+# To the guard, a tenant's id has this before it, since a scope may have the same.
+TENANT = "tenant "
+
 
 class OwnerColumns(NamedTuple):
     """The columns that hold a row's tenant and its scope, where a table has them."""

@@ -97,6 +97,18 @@ def measures(report: Report) -> Measures:
     )
 
 
+def stored_figures(report: type[Report], stored: dict[str, Any]) -> tuple[int | None, int | None]:
+    """The work done and the backlog in a report as a run keeps it. None for one it lacks."""
+    found: dict[Role, int] = {}
+    for path, role in _roles(report).items():
+        value: Any = stored
+        for name in path.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        if isinstance(value, int):
+            found[role] = found.get(role, 0) + value
+    return found.get(Role.DONE), found.get(Role.BACKLOG)
+
+
 def _values(report: Report, *roles: Role) -> Iterator[tuple[str, Any]]:
     for path, role in _roles(type(report)).items():
         value: Any = report

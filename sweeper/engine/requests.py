@@ -1,6 +1,7 @@
 """A request for a pass, and the limits on requests that wait for a worker."""
 
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
@@ -17,6 +18,7 @@ LONGEST_KEY = 200
 class Request(msgspec.Struct, kw_only=True, frozen=True):
     """Who asks for a pass, and with which options. Each field is copied to the run."""
 
+    id: str | None = None  # for a caller that must know it before the run is stored
     trigger: str
     actor: str
     plan: bool = False
@@ -37,8 +39,8 @@ class Request(msgspec.Struct, kw_only=True, frozen=True):
 
     def run(self, job: JobRecord, now: datetime) -> Run:
         """A new queued run for this request, not yet stored."""
-        fields = msgspec.structs.asdict(self)
-        return Run(id=ulid(now), job=job.name, kind=job.kind, requested_at=now, **fields)
+        fields: dict[str, Any] = msgspec.structs.asdict(self) | {"id": self.id or ulid(now)}
+        return Run(job=job.name, kind=job.kind, requested_at=now, **fields)
 
 
 def check_key(key: str | None) -> None:

@@ -58,12 +58,11 @@ def _start(state: State, jobs: Sequence[Job], request: Request) -> Run | None:
         state.prepare(create=True)
         with state.write() as tx:
             parent = Run(
-                id=ulid(tx.now),
                 job=runs.NO_JOB,
                 kind="parent",
                 requested_at=tx.now,
                 notes=[f"waits for {', '.join(job.name for job in jobs)}"],
-                **msgspec.structs.asdict(request),
+                **msgspec.structs.asdict(msgspec.structs.replace(request, id=ulid(tx.now))),
             )
             parents.start(tx, parent, state.settings.lease)
         return parent

@@ -1,6 +1,7 @@
 """The runner. Every pass goes through it: check the holds, claim the lease, work, record."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
@@ -43,11 +44,13 @@ class Runner:
         shutdown: threading.Event,
         listeners: Sequence[Listener] = (),
         watcher: Watcher = lambda sweep, report: nullcontext(),
+        longest_wait: timedelta = timedelta.max,
     ) -> None:
         self.state = state
         self.shutdown = shutdown
         self._listeners = listeners
         self._watcher = watcher
+        self._longest_wait = longest_wait  # of a pass by hand, for a busy lease
         # A job's shards queue here, since each that waited in the state would hold a connection.
         self._job_locks: dict[str, threading.Lock] = {}
         self._monitors: dict[str, tuple[Job, HoldMonitor]] = {}
@@ -116,8 +119,10 @@ class Runner:
             with self.state.write() as tx:
                 following.register(tx, job)
             prune(self.state)  # there may be no worker to do it
+            deadline = time.monotonic() + self._longest_wait.total_seconds()
             while not (finished := self._try_by_hand(job, request, wait)):
                 self.shutdown.wait(_POLL)
+                wait = time.monotonic() < deadline
             if finished.run.plan and not request.plan:  # the job is in plan mode: it is no preview
                 with suppress(StateDown), self.state.write() as tx:
                     failing.after_pass(tx, finished.run, cut_short=finished.cut_short)

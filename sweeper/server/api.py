@@ -8,11 +8,21 @@ import anyio
 import msgspec
 
 from sweeper.config.duration import period
-from sweeper.server import archives, erasures, openapi, schemas, tenants, webhooks
+from sweeper.server import archives, erasures, jobs, openapi, schemas, tenants, webhooks
 from sweeper.server.routing import ApiRoute, Call, require_api
 from sweeper.server.schemas import KeyHeader, Remarks, WaitQuery
-from sweeper.service import approvals, incidents, requests, runs, status, steering
-from sweeper.service.types import Answer, Answered, Attached, Overview, Record, Run, StateDown, Tree
+from sweeper.service import actions, approvals, incidents, requests, runs, status, steering
+from sweeper.service.types import (
+    Answer,
+    Answered,
+    Attached,
+    Incident,
+    Overview,
+    Record,
+    Run,
+    StateDown,
+    Tree,
+)
 
 _POLL_SECONDS = 0.2
 
@@ -85,13 +95,23 @@ async def list_incidents(call: Call, query: schemas.IncidentQuery) -> schemas.In
     return schemas.Incidents(await call.run(incidents.history, query.job, query.limit))
 
 
+async def end_incident(call: Call, incident_id: str) -> Incident:
+    """End an incident by hand. It opens again if its cause comes back."""
+    return await call.run(incidents.end, incident_id)
+
+
+async def list_actions(call: Call, query: schemas.ActionQuery) -> actions.Actions:
+    """Who did what, newest first."""
+    return await call.run(actions.history, query.job, query.before, query.limit)
+
+
 async def list_approvals(call: Call, query: schemas.ApprovalQuery) -> schemas.Approvals:
     """The live approvals, newest first. With `all`, those that have ended too."""
     return schemas.Approvals(await call.run(approvals.history, query.job, query.all, query.limit))
 
 
 async def get_approval(call: Call, approval_id: str) -> Record:
-    """One approval, with every attempt to answer it."""
+    """One approval, with what it is for in detail and every attempt to answer it."""
     return await call.run(approvals.find, approval_id)
 
 
@@ -103,6 +123,12 @@ async def approve(call: Call, approval_id: str, headers: KeyHeader, body: Remark
 async def reject(call: Call, approval_id: str, headers: KeyHeader, body: Remarks) -> Answered:
     """Turn down a blocked deletion. The status is 409 for a conflict or a refusal."""
     return await _answer(call, approval_id, "reject", headers.key, body)
+
+
+async def withdraw(call: Call, approval_id: str) -> Record:
+    """Take back a request for approval, or the answer to it."""
+    await call.run(approvals.withdraw, approval_id)
+    return await call.run(approvals.find, approval_id)
 
 
 async def get_document(call: Call) -> dict[str, Any]:
@@ -146,8 +172,12 @@ ENDPOINTS = [
     ApiRoute("GET", "/api/incidents", list_incidents, "read-only"),
     ApiRoute("GET", "/api/approvals", list_approvals, "read-only"),
     ApiRoute("GET", "/api/approvals/{approval_id}", get_approval, "read-only"),
-    ApiRoute("POST", "/api/approvals/{approval_id}/approve", approve, "operator", (200, 409)),
-    ApiRoute("POST", "/api/approvals/{approval_id}/reject", reject, "operator", (200, 409)),
+    ApiRoute("POST", "/api/approvals/{approval_id}/approve", approve, "approver", (200, 409)),
+    ApiRoute("POST", "/api/approvals/{approval_id}/reject", reject, "approver", (200, 409)),
+    ApiRoute("POST", "/api/approvals/{approval_id}/withdraw", withdraw, "operator"),
+    ApiRoute("POST", "/api/incidents/{incident_id}/end", end_incident, "operator"),
+    ApiRoute("GET", "/api/actions", list_actions, "read-only"),
+    *jobs.ENDPOINTS,
     *erasures.ENDPOINTS,
     ApiRoute("POST", "/api/pause", pause, "operator"),
     ApiRoute("POST", "/api/resume", resume, "operator"),

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
-from starlette.applications import Starlette
+from starlette.types import ASGIApp
 
 from sweeper.errors import Mistake
 
 
 @contextmanager
-def serving(application: Starlette, address: str) -> Iterator[str]:
+def serving(application: ASGIApp, address: str) -> Iterator[str]:
     """Serve while the block runs. It yields the address, with the real port in place of 0."""
     listener = _bind(address)
     config = uvicorn.Config(
@@ -41,6 +41,9 @@ def _bind(address: str) -> socket.socket:
         raise Mistake(f"--listen takes HOST:PORT, as in 127.0.0.1:9464, not {address!r}")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), int(port)), family=family)
+        listener = socket.create_server((host.strip("[]"), int(port)), family=family)
     except OSError as error:
         raise Mistake(f"cannot listen on {address}: {error.strerror}") from None
+    # Connections inherit this. Without it, a body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

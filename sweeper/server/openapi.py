@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from sweeper.server.routing import ApiRoute
+from sweeper.server.routing import ApiRoute, Csv
 from sweeper.server.schemas import Problem
 
 Json = dict[str, Any]
@@ -63,6 +63,8 @@ def _parameters(endpoint: ApiRoute, schemas: Json) -> list[Json]:
 
 
 def _content(kind: Any, schemas: Json) -> Json:
+    if kind is Csv:
+        return {"content": {Csv.media_type: {"schema": {"type": "string"}}}}
     return {"content": {"application/json": {"schema": _schema(kind, schemas)}}}
 
 

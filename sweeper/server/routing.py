@@ -6,24 +6,26 @@ A handler's signature is its contract: after the `Call` come the parts of its pa
 
 import hashlib
 import hmac
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
 import msgspec
 from anyio import CapacityLimiter, to_thread
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from sweeper.caching import cached_property
-from sweeper.config.api import Callers, Role
-from sweeper.errors import Mistake, NotFound, describe
+from sweeper.config.api import ApiToken, Callers, Role
+from sweeper.errors import Conflict, Mistake, NotFound, SweeperError, describe
 from sweeper.plain import plain, redacted
 from sweeper.server.schemas import Input, Problem
 from sweeper.service import Session
 from sweeper.service.requests import QueueFull
+from sweeper.service.session import Forbidden
 from sweeper.service.types import StateDown
 from sweeper.service.worker import WorkerProcess
 from sweeper.telemetry.logs import log
@@ -32,7 +34,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 LARGEST_BODY = 64 * 1024
-_STATUSES = {NotFound: 404, Mistake: 400, ClientDisconnect: 400, QueueFull: 429, StateDown: 503}
+_STATUSES = {
+    NotFound: 404,
+    Mistake: 400,
+    ClientDisconnect: 400,
+    Forbidden: 403,
+    Conflict: 409,
+    QueueFull: 429,
+    StateDown: 503,
+    SweeperError: 502,  # of a sink, or of the user's database
+}
+_CSV_CHUNK = 1000  # rows
 
 
 @dataclass(frozen=True)
@@ -68,13 +80,14 @@ class Call:
         limiter = self.server.low_priority_thread
         return await to_thread.run_sync(work, limiter=limiter, abandon_on_cancel=True)
 
-    async def read_body(self, limit: int) -> bytes:
-        content = bytearray()
-        async for chunk in self.request.stream():
-            content += chunk
-            if len(content) > limit:
-                raise HTTPException(413, f"the body is larger than the limit of {limit} bytes")
-        return bytes(content)
+
+async def read_body(request: Request, limit: int) -> bytes:
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > limit:
+            raise HTTPException(413, f"the body is larger than the limit of {limit} bytes")
+    return bytes(content)
 
 
 @dataclass(frozen=True)
@@ -93,10 +106,15 @@ class ApiRoute:
 
     async def respond(self, server: Server, request: Request) -> Response:
         try:
-            actor = _authenticate(server.process.callers, request, self.role) if self.role else ""
-            session = replace(server.process.session, actor=actor, interface="api")
+            session = replace(server.process.session, actor="", interface="api")
+            if self.role:
+                name, token = _authenticate(server.process.callers, request)
+                session = replace(session, actor=name, role=token.role)
+                session.require(self.role)  # as its operation will, but before reading the body
             call = Call(server, request, session)
             result = await self.handler(call, **await self._arguments(call))
+            if isinstance(result, Csv):
+                return result
             return JSONResponse(redacted(plain(result)), call.status)
         except Exception as error:
             return error_response(request, error)
@@ -114,18 +132,35 @@ class ApiRoute:
         for part in given.keys() & self.types.keys():
             arguments[part] = _convert(part, given[part], self.types[part])
         if "body" in self.types:
-            arguments["body"] = _decode(await call.read_body(LARGEST_BODY), self.types["body"])
+            arguments["body"] = _decode(await read_body(request, LARGEST_BODY), self.types["body"])
         return arguments
 
 
+class Csv(StreamingResponse):
+    """A file to download, sent as its rows are read."""
+
+    media_type = "text/csv"
+
+    def __init__(self, name: str, rows: Iterator[str]) -> None:
+        chunks = iter(lambda: "".join(islice(rows, _CSV_CHUNK)), "")
+        super().__init__(chunks, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+
+
 def error_response(request: Request, error: Exception) -> Response:
+    status, message = explain(request, error)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    return JSONResponse(plain(Problem(message)), status, headers)
+
+
+def explain(request: Request, error: Exception) -> tuple[int, str]:
+    """The status and the message for an error. One that is a bug goes in the log."""
     if isinstance(error, HTTPException):
-        return JSONResponse(plain(Problem(error.detail)), error.status_code, error.headers)
+        return error.status_code, error.detail
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
-            return JSONResponse(plain(Problem(describe(error))), status)
+            return status, describe(error)
     log.exception("api.crashed", path=request.url.path)
-    return JSONResponse(plain(Problem("the worker has a bug; its log has the details")), 500)
+    return 500, "the worker has a bug; its log has the details"
 
 
 def require_api(callers: Callers) -> None:
@@ -140,19 +175,21 @@ def matches_secret(given: str, secret: str) -> bool:
     )
 
 
-def _authenticate(callers: Callers, request: Request, role: Role) -> str:
-    """Return the name of the request's token. Raise unless it is known and has the role."""
+def token_named(callers: Callers, given: str) -> str | None:
+    """The name of the token with this text, if there is one."""
+    names = [name for name, it in callers.tokens.items() if matches_secret(given.strip(), it.token)]
+    return names[0] if names else None
+
+
+def _authenticate(callers: Callers, request: Request) -> tuple[str, ApiToken]:
+    """Return the request's token with its name. Raise unless it is known."""
     require_api(callers)
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    names = [
-        name for name, known in callers.tokens.items() if matches_secret(given.strip(), known.token)
-    ]
-    if scheme.lower() != "bearer" or not names:
+    name = token_named(callers, given)
+    if scheme.lower() != "bearer" or name is None:
         wanted = "send a known token, as in `Authorization: Bearer TOKEN`"
         raise HTTPException(401, wanted, {"WWW-Authenticate": "Bearer"})
-    if callers.tokens[names[0]].role not in (role, "operator"):
-        raise HTTPException(403, f"the token {names[0]} is read-only")
-    return names[0]
+    return name, callers.tokens[name]
 
 
 def _convert(part: str, given: Mapping[str, str], wanted: type[T]) -> T:

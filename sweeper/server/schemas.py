@@ -14,6 +14,7 @@ from sweeper.service.types import Account, Approval, Outcome
 LONGEST_WAIT = Duration(minutes=5)
 
 Id = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
+LongId = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00]+$")]  # an event's, or an object's
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 Moment = Annotated[datetime, Meta(tz=True)]
 Time = Annotated[str, Meta(max_length=50, description="A duration, such as 30s or 2h.")]
@@ -57,6 +58,10 @@ class TreeQuery(Input):
 class IncidentQuery(Input):
     job: Id | None = None
     limit: Limit = 50
+
+
+class ActionQuery(IncidentQuery):
+    before: Id | None = None
 
 
 class ApprovalQuery(Input):

@@ -6,7 +6,7 @@ import anyio
 import msgspec
 from msgspec import Meta
 
-from sweeper.server.routing import ApiRoute, Call
+from sweeper.server.routing import ApiRoute, Call, Csv
 from sweeper.server.schemas import Id, Input, Limit, Moment, Time, WaitQuery
 from sweeper.service import audit, legal_holds, tenants
 from sweeper.service.legal_holds import LegalHold, Placed
@@ -38,13 +38,20 @@ class LegalHolds(msgspec.Struct):
     legal_holds: list[LegalHold]
 
 
-class AuditQuery(Input):
+class AuditFilter(Input):
     tenant: Id | None = None
     scope: Id | None = None
     job: Id | None = None
     table: Id | None = None
     since: Moment | None = None
     until: Moment | None = None
+
+    def query(self) -> audit.Query:
+        return audit.Query(self.tenant, self.scope, self.job, self.table, self.since, self.until)
+
+
+class AuditQuery(AuditFilter):
+    newest_first: bool = False
     after: str | None = None
     limit: Limit = 1000
 
@@ -79,11 +86,14 @@ async def release_legal_hold(call: Call, hold_id: str, body: Release) -> LegalHo
 
 
 async def get_audit(call: Call, query: AuditQuery) -> audit.AuditPage:
-    """What was destroyed or restored, oldest run first."""
-    wanted = audit.Query(
-        query.tenant, query.scope, query.job, query.table, query.since, query.until
-    )
-    return await call.run(audit.page, wanted, query.after, query.limit)
+    """What was destroyed or restored, oldest run first. Newest first, any page may be short."""
+    read = audit.newest if query.newest_first else audit.page
+    return await call.run(read, query.query(), query.after, query.limit)
+
+
+async def get_audit_csv(call: Call, query: AuditFilter) -> Csv:
+    """All those lines, as `sweeper audit --csv` prints them."""
+    return Csv("audit.csv", audit.as_csv(await call.run(audit.lines, query.query())))
 
 
 async def get_tenant(call: Call, query: TenantQuery) -> tenants.Tenant:
@@ -96,5 +106,6 @@ ENDPOINTS = [
     ApiRoute("POST", "/api/legal-holds", add_legal_hold, "operator", (200, 409)),
     ApiRoute("POST", "/api/legal-holds/{hold_id}/release", release_legal_hold, "operator"),
     ApiRoute("GET", "/api/audit", get_audit, "read-only"),
+    ApiRoute("GET", "/api/audit.csv", get_audit_csv, "read-only"),
     ApiRoute("GET", "/api/tenant", get_tenant, "read-only"),
 ]

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from sweeper.errors import NotFound, SweeperError, describe
 from sweeper.redaction import redact
-from sweeper.server.routing import Call, matches_secret
+from sweeper.server.routing import Call, matches_secret, read_body
 from sweeper.service import requests
 from sweeper.service.types import Arrival, Delivery, StateDown
 
@@ -50,7 +50,7 @@ async def deliver(call: Call, name: str, headers: DeliveryHeaders) -> Delivery:
 
 async def _signed_body(call: Call, headers: DeliveryHeaders, secret: str) -> bytes:
     """Read the body, and raise unless it was signed with `secret`."""
-    body = await call.read_body(LARGEST_DELIVERY)
+    body = await read_body(call.request, LARGEST_DELIVERY)
     expected = "sha256=" + hmac.digest(secret.encode(), body, "sha256").hex()
     if not matches_secret(headers.signature, expected):
         fault = "does not match the body" if headers.signature else "is missing"

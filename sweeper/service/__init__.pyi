@@ -1,13 +1,16 @@
+from . import actions as actions
 from . import approvals as approvals
 from . import archives as archives
 from . import audit as audit
 from . import check as check
 from . import erasures as erasures
 from . import incidents as incidents
+from . import jobs as jobs
 from . import legal_holds as legal_holds
 from . import manual as manual
 from . import quarantine as quarantine
 from . import requests as requests
+from . import restores as restores
 from . import runs as runs
 from . import setup as setup
 from . import status as status

@@ -3,7 +3,7 @@
 from sweeper.engine.approvals import decisions
 from sweeper.engine.approvals.decisions import Answered, Reply
 from sweeper.engine.approvals.decisions import decision as decision
-from sweeper.errors import SweeperError
+from sweeper.errors import Conflict
 from sweeper.service.session import Session
 from sweeper.state import approvals
 from sweeper.state.approvals import Answer, Approval, Record
@@ -15,7 +15,7 @@ def history(session: Session, job: str | None, ended_too: bool, limit: int) -> l
 
 
 def find(session: Session, approval_id: str) -> Record:
-    """One approval, with every attempt to answer it."""
+    """One approval, with what it is for in detail and every attempt to answer it."""
     with session.read() as tx:
         return approvals.record(tx, approval_id)
 
@@ -37,8 +37,14 @@ def answer(
         digest=digest,
         idempotency_key=key,
     )
-    with session.write() as tx:
-        return decisions.answer(tx, approval_id, reply)
+    with session.write(role="approver") as tx:
+        answered = decisions.answer(tx, approval_id, reply)
+        approval, attempt = answered.approval, answered.attempt
+        what = f"answered {answer} to request {approval.id} of {approval.job}"
+        if attempt.result != "accepted":
+            what += f", to no effect: {attempt.message}"
+        session.record(tx, what, approval.job)
+    return answered
 
 
 def withdraw(session: Session, approval_id: str) -> None:
@@ -46,4 +52,6 @@ def withdraw(session: Session, approval_id: str) -> None:
     with session.write() as tx:
         if not decisions.withdraw(tx, approval_id, f"withdrawn by {session.actor}"):
             status = approvals.find(tx, approval_id).status
-            raise SweeperError(f"it is {status} already, so nothing was withdrawn")
+            raise Conflict(f"it is {status} already, so nothing was withdrawn")
+        approval = approvals.find(tx, approval_id)
+        session.record(tx, f"withdrew request {approval.id} of {approval.job}", approval.job)

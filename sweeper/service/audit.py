@@ -1,7 +1,7 @@
 """Reading the audit record."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +9,8 @@ import msgspec
 
 from sweeper.engine.owners import spellings
 from sweeper.errors import Mistake
+from sweeper.redaction import redact
+from sweeper.service import spreadsheets
 from sweeper.service.owners import checked_id
 from sweeper.service.session import Session
 from sweeper.state import audit_lines
@@ -46,10 +48,31 @@ def page(session: Session, query: Query, after: str | None, limit: int) -> Audit
     end: Position | None = None
     for line, position in audit_lines.read(session.state, _filter(session, query), _decode(after)):
         if end and len(found) >= limit:
-            return AuditPage(found, base64.urlsafe_b64encode(msgspec.json.encode(end)).decode())
+            return AuditPage(found, _encode(end))
         found.append(line)
         end = position
     return AuditPage(found, None)
+
+
+def newest(session: Session, query: Query, after: str | None, limit: int) -> AuditPage:
+    """A page of lines, newest run first. It takes bounded time, so any page may be short."""
+    wanted = _filter(session, query)
+    with session.read() as tx:
+        found, end = audit_lines.newest(tx, wanted, _decode(after), limit)
+    return AuditPage(found, _encode(end) if end else None)
+
+
+def as_csv(found: Iterable[AuditLine]) -> Iterator[str]:
+    """The lines as CSV, a row at a time, in which a spreadsheet reads every id as text."""
+    yield spreadsheets.row(AuditLine.__struct_fields__)
+    for it in found:
+        names = it.job, it.table, it.tenant_id, it.scope_id, it.run_id, it.action
+        texts = [spreadsheets.as_text(redact(name or "")) for name in names]
+        yield spreadsheets.row([it.day, *texts, it.rows, "true" if it.exact else "false"])
+
+
+def _encode(position: Position) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode()
 
 
 def _decode(after: str | None) -> Position | None:

@@ -1,6 +1,6 @@
 """Asking for one subject's erasure. No message here quotes a value of the key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -30,6 +30,19 @@ class Subject(msgspec.Struct, frozen=True):
             if any(c == "\0" or "\ud800" <= c <= "\udfff" for c in column + value):
                 raise Mistake("a key must be UTF-8 text; give bytes in hex")
         return {"key": dict(self.key), "scope": self.scope, "rows": self.rows}
+
+
+def parse_key(pairs: Iterable[str]) -> dict[str, str]:
+    """A key from texts such as `id=4711`."""
+    key: dict[str, str] = {}
+    for pair in pairs:
+        column, equals, value = pair.partition("=")
+        if not equals:
+            raise Mistake("a key is given as COLUMN=VALUE")
+        if column in key:
+            raise Mistake("the key names a column twice; a request is for one subject")
+        key[column] = value
+    return key
 
 
 def submit(session: Session, job: str, subject: Subject, reference: str | None) -> tasks.Submitted:

@@ -3,6 +3,7 @@
 from threading import Event
 
 from sweeper.config.channels import load_channels
+from sweeper.config.console import console_url
 from sweeper.engine import failing, incidents
 from sweeper.errors import SweeperError
 from sweeper.service.session import Session
@@ -19,7 +20,9 @@ def history(session: Session, job: str | None, limit: int) -> list[Account]:
 
 def end(session: Session, incident_id: str) -> Incident:
     with session.write() as tx:
-        return incidents.end_by_hand(tx, incident_id, session.actor)
+        ended = incidents.end_by_hand(tx, incident_id, session.actor)
+        session.record(tx, f"ended the incident {ended.id} of {ended.job}", ended.job)
+    return ended
 
 
 def send_notifications(session: Session, shutdown: Event) -> None:
@@ -32,6 +35,7 @@ def send_notifications(session: Session, shutdown: Event) -> None:
             has_workers = bool(workers.alive(tx))
         if not has_workers:
             failing.watch(session.state)
-        Notifier(session.state, load_channels(session.file), shutdown).flush()
+        channels, console = load_channels(session.file), console_url(session.file)
+        Notifier(session.state, channels, shutdown, console).flush()
     except SweeperError as error:
         session.warn(f"no notifications were sent, since {error}")

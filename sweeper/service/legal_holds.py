@@ -4,7 +4,10 @@
 no process of an older release is at work: `progress` says whether that is so.
 """
 
+import time
 from collections.abc import Collection, Iterator
+from datetime import timedelta
+from threading import Event
 
 import msgspec
 
@@ -17,6 +20,8 @@ from sweeper.service.session import Session
 from sweeper.state import audit, audit_lines, leases, legal_holds, workers
 from sweeper.state.database import Tx
 from sweeper.state.legal_holds import LegalHold as LegalHold
+
+_POLL_SECONDS = 0.2
 
 
 class Placed(LegalHold, frozen=True, kw_only=True):
@@ -34,9 +39,10 @@ def add(session: Session, tenant: str | None, scope: str | None, reason: str) ->
         raise Mistake("name exactly one of: a tenant, or a scope")
     tenant, scope = (id if id is None else owners.checked_id(id) for id in (tenant, scope))
     reason = _checked_reason(reason)
+    session.require("operator")
     session.state.prepare(create=True)
     with session.write() as tx:
-        hold = _store(tx, tenant, scope, reason, session.actor)
+        hold = _store(session, tx, tenant, scope, reason)
     try:
         hold, warnings = _identify(session, hold)
     except Exception as error:  # a kind's settings may raise anything, and the hold stands
@@ -62,10 +68,28 @@ def progress(session: Session, hold: Placed, batches: Collection[str]) -> Placed
     )
 
 
+def wait(session: Session, hold: Placed, timeout: timedelta, shutdown: Event) -> Placed:
+    """Return the hold once it binds, or as it is when it cannot or time runs out."""
+    batches, deadline = open_batches(session), time.monotonic() + timeout.total_seconds()
+    while True:
+        hold = progress(session, hold, batches)
+        is_over = hold.binding or hold.ignored_by or time.monotonic() >= deadline
+        if is_over or shutdown.wait(_POLL_SECONDS):
+            return hold
+
+
 def history(session: Session, released_too: bool) -> list[LegalHold]:
     """The holds in force, or all that were ever placed, oldest first."""
     with session.read() as tx:
         return legal_holds.every(tx) if released_too else legal_holds.in_force(tx)
+
+
+def find(session: Session, hold_id: str) -> LegalHold:
+    wanted = owners.checked_id(hold_id).upper()
+    for hold in history(session, released_too=True):
+        if hold.id == wanted:
+            return hold
+    raise NotFound(f"there is no legal hold {hold_id!r}; `sweeper legal-hold list` has their ids")
 
 
 def release(session: Session, hold_id: str, reason: str | None) -> LegalHold:
@@ -74,11 +98,10 @@ def release(session: Session, hold_id: str, reason: str | None) -> LegalHold:
     wanted = owners.checked_id(hold_id).upper()
     with session.write() as tx:
         if released := legal_holds.release(tx, wanted, session.actor, reason):
+            session.record(tx, f"released {released}")
             return released
-        earlier = next((each for each in legal_holds.every(tx) if each.id == wanted), None)
-    if earlier:
-        raise Mistake(f"{earlier} was already released by {earlier.released_by}")
-    raise NotFound(f"there is no legal hold {hold_id!r}; `sweeper legal-hold list` has their ids")
+    earlier = find(session, hold_id)
+    raise Mistake(f"{earlier} was already released by {earlier.released_by}")
 
 
 def _checked_reason(reason: str) -> str:
@@ -87,7 +110,9 @@ def _checked_reason(reason: str) -> str:
     return redact(reason.replace("\0", " ").encode(errors="replace").decode())
 
 
-def _store(tx: Tx, tenant: str | None, scope: str | None, reason: str, actor: str) -> LegalHold:
+def _store(
+    session: Session, tx: Tx, tenant: str | None, scope: str | None, reason: str
+) -> LegalHold:
     for hold in legal_holds.in_force(tx):
         if (hold.tenant_id, hold.scope_id, hold.reason) == (tenant, scope, reason):
             return hold
@@ -96,10 +121,11 @@ def _store(tx: Tx, tenant: str | None, scope: str | None, reason: str, actor: st
         tenant_id=tenant,
         scope_id=scope,
         reason=reason,
-        placed_by=actor,
+        placed_by=session.actor,
         placed_at=tx.now,
     )
     legal_holds.put(tx, hold)
+    session.record(tx, f"placed {hold}")
     return hold
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from sweeper.config.api import load_callers
 from sweeper.config.channels import load_channels
+from sweeper.config.console import load_console
 from sweeper.config.worker import load_worker
 from sweeper.db import servers
 from sweeper.engine.context import Pass
@@ -83,8 +84,10 @@ def run_jobs(
     until_done: bool = False,
 ) -> Summary:
     """Run the jobs in turn and send their notifications. SIGTERM or SIGINT stops them cleanly."""
+    session.require("operator")
     last: dict[str, Finished] = {}
-    for load in (load_callers, load_channels):  # this conceals their secrets, which a job may print
+    # This conceals their secrets, which a job may print.
+    for load in (load_callers, load_channels, load_console):
         with suppress(Mistake):
             load(session.file)
     limit = load_worker(session.file).max_connections

@@ -17,7 +17,6 @@ from sweeper.engine.owners import spellings
 from sweeper.errors import Mistake
 from sweeper.fleet.directory import Directory
 from sweeper.fleet.stores import Fleet
-from sweeper.loader import load_jobs
 from sweeper.retry import Retry
 from sweeper.service.session import Session
 
@@ -64,7 +63,7 @@ def look_up(session: Session, id: str) -> Listing:
 
 def has_rows(session: Session, tenant: str) -> bool:
     """Whether the `tenant_column` of some job's table holds the id."""
-    return any(_job_has_rows(job, tenant) for job in load_jobs(session.file).values())
+    return any(_job_has_rows(job, tenant) for job in session.jobs().values())
 
 
 def _job_has_rows(job: Job, tenant: str) -> bool:

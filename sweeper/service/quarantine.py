@@ -32,11 +32,20 @@ class RefusedEvents(msgspec.Struct):
 
 
 def events(
-    session: Session, job: str | None, scope: str | None, discarded: bool, limit: int
+    session: Session,
+    job: str | None,
+    scope: str | None,
+    discarded: bool,
+    limit: int,
+    search: str | None = None,
+    offset: int = 0,
 ) -> RefusedEvents:
+    """`search` is looked for in the ids, the field and the rule."""
     with session.read(job) as tx:
-        count, _ = quarantine.count(tx, job, scope, discarded=discarded)
-        found = quarantine.entries(tx, job, scope, discarded=discarded, limit=limit)
+        count, _ = quarantine.count(tx, job, scope, discarded=discarded, search=search)
+        found = quarantine.entries(
+            tx, job, scope, discarded=discarded, search=search, limit=limit, offset=offset
+        )
     return RefusedEvents(count, msgspec.convert(found, list[RefusedEvent], from_attributes=True))
 
 
@@ -51,8 +60,10 @@ def retry(session: Session, job: str, scope: str | None, event_id: str | None) -
         if event_id is not None:
             scope = _find(tx, job, scope, event_id).scope_id
         count = quarantine.retry(tx, job, scope, event_id)
-    if scope and not count:
-        raise Mistake(f"{job} has no quarantined event of the scope {scope!r}")
+        if scope and not count:
+            raise Mistake(f"{job} has no quarantined event of the scope {scope!r}")
+        which = f"the refused events ({count})" if event_id is None else f"the event {event_id}"
+        session.record(tx, f"had the next pass of {job} check {which} again", job)
     return count
 
 
@@ -60,6 +71,7 @@ def discard(session: Session, job: str, scope: str | None, event_id: str) -> int
     """Stop reporting an event. Return 0 if it was discarded already, and otherwise 1."""
     with session.write(job) as tx:
         scope = _find(tx, job, scope, event_id).scope_id
+        session.record(tx, f"discarded the event {event_id} of {job}", job)
         return quarantine.discard(tx, job, scope, event_id, session.actor)
 
 

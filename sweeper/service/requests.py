@@ -6,7 +6,8 @@ import msgspec
 
 from sweeper.engine import lineage
 from sweeper.engine.requests import LONGEST_KEY as LONGEST_KEY
-from sweeper.engine.requests import LONGEST_QUEUE, Request, check_key
+from sweeper.engine.requests import LONGEST_QUEUE, Request
+from sweeper.engine.requests import check_key as check_key
 from sweeper.errors import Mistake, NotFound, SweeperError, suggest
 from sweeper.service.session import Session
 from sweeper.state import deliveries, jobs, runs, workers
@@ -47,9 +48,20 @@ class Receipt(msgspec.Struct):
 def submit(session: Session, job: str, options: PassOptions, key: str | None) -> Receipt:
     """Queue a pass for the workers, unless the idempotency key has a run already."""
     check_key(key)
-    request = options.request("api" if session.interface == "api" else "trigger", session.actor)
+    request = options.request(session.trigger, session.actor)
     with session.write(job) as tx:
-        return _enqueue(tx, _lock(tx, job), msgspec.structs.replace(request, idempotency_key=key))
+        keyed = msgspec.structs.replace(request, idempotency_key=key)
+        receipt = _enqueue(tx, _lock(tx, job), keyed)
+        if not receipt.repeat:
+            what = f"asked for a {'preview' if options.plan else 'pass'} of {job}"
+            session.record(tx, what + for_whom(options.scope, options.tenant), job, receipt.run.id)
+    return receipt
+
+
+def for_whom(scope: str | None, tenant: str | None) -> str:
+    """The end of a sentence about work that is narrowed in this way."""
+    owners = {"scope": scope, "tenant": tenant}
+    return "".join(f" for {sort} {id}" for sort, id in owners.items() if id)
 
 
 def describe(run: Run, where: str) -> str:

@@ -35,9 +35,9 @@ def history(
     session: Session,
     *,
     job: str | None,
-    outcome: str | None,
-    since: datetime | None,
-    before: str | None,
+    outcome: str | None = None,
+    since: datetime | None = None,
+    before: str | None = None,
     limit: int,
     summary: bool = False,
 ) -> Page:
@@ -64,4 +64,8 @@ def tree(session: Session, name: str, limit: int) -> Tree:
 def attach(session: Session, run_id: str, reference: str) -> Attached:
     """Attach the user's own reference, such as a ticket, to a run."""
     with session.write() as tx:
-        return attachments.attach(tx, runs.find(tx, run_id).id, reference, session.actor)
+        run = runs.find(tx, run_id)
+        attached = attachments.attach(tx, run.id, reference, session.actor)
+        if not attached.repeat:
+            session.record(tx, f"attached {attached.reference} to run {run.id}", run.job)
+    return attached

@@ -5,13 +5,16 @@ from datetime import timedelta
 
 import msgspec
 
+from sweeper import service
 from sweeper.engine import incidents
 from sweeper.errors import Mistake
 from sweeper.redaction import redact
+from sweeper.service.requests import for_whom
 from sweeper.service.session import Session
 from sweeper.state import jobs, leases, parents, pauses, runs, streaks, unit_failures
 from sweeper.state.database import Tx
-from sweeper.state.pauses import Pause, Subject
+from sweeper.state.pauses import Pause
+from sweeper.state.pauses import Subject as Subject
 from sweeper.state.runs import Run
 
 
@@ -62,6 +65,9 @@ def pause(session: Session, what: Subject, reason: str | None, length: timedelta
         longer = next((other for other in pauses.in_force(tx) if _outlasts(other, new)), None)
         if longer is None:
             pauses.put(tx, new)
+        remark = ", but a longer pause stays in force" if longer else ""
+        until = f" for {length}" if length else ""
+        session.record(tx, f"paused {what.name}{until}{remark}", _job_of(what))
     # Only after the commit, so as to see a pass that started in the meantime.
     with session.read() as tx:
         return Paused(longer or new, _running_under(tx, what))
@@ -73,13 +79,18 @@ def resume(session: Session, what: Subject) -> Resumed:
         if lifted and what.target == "job":
             streaks.forget(tx, what.job)
             incidents.watch_pauses(tx)
+        did = f"resumed {what.name}" if lifted else f"found no pause of {what.name} to lift"
+        session.record(tx, did, _job_of(what))
         return Resumed(lifted, pauses.in_force(tx))
 
 
 def cancel(session: Session, run_id: str) -> Run:
     """Stop a run at its next batch. A queued one ends at once."""
     with session.write() as tx:
-        return runs.cancel(tx, runs.find(tx, run_id).id, session.actor)
+        run = runs.find(tx, run_id)
+        did = "was too late to cancel" if run.finished else "cancelled"
+        session.record(tx, f"{did} run {run.id}", run.job)
+        return runs.cancel(tx, run.id, session.actor)
 
 
 def wait_until_stopped(session: Session, run_ids: Collection[str], timeout: timedelta) -> list[str]:
@@ -92,12 +103,20 @@ def wait_until_stopped(session: Session, run_ids: Collection[str], timeout: time
     return session.state.watch(running, lambda left: not left, timeout)
 
 
-def retry(session: Session, job: str, scope: str | None) -> int:
+def retry(session: Session, job: str, scope: str | None, tenant: str | None = None) -> int:
     """Clear the backoff of a job's failing units, and return how many there are."""
+    session.require("operator")
+    if scope and tenant:
+        raise Mistake("name a scope or a tenant, not both")
+    units: list[str | None] = (
+        [*service.tenants.failing(session, job, tenant)] if tenant else [scope]
+    )
     with session.write(job) as tx:
-        count = unit_failures.retry_now(tx, job, scope)
-    if scope and not count:
-        raise Mistake(f"{scope!r} is not failing in {job}; `sweeper failing` lists what is")
+        count = sum(unit_failures.retry_now(tx, job, unit) for unit in units)
+        if (named := scope or tenant) and not count:
+            raise Mistake(f"{named!r} is not failing in {job}; `sweeper failing` lists what is")
+        what = f"cleared the backoff in {job}{for_whom(scope, tenant)}; failing units: {count}"
+        session.record(tx, what, job)
     return count
 
 

@@ -14,7 +14,6 @@ from sweeper.engine.requests import Request
 from sweeper.engine.runner import Runner
 from sweeper.errors import Mistake, NotFound, suggest
 from sweeper.ids import ulid
-from sweeper.loader import load_jobs
 from sweeper.redaction import redact
 from sweeper.service.requests import PassOptions
 from sweeper.service.session import Session
@@ -34,7 +33,7 @@ class Submitted(msgspec.Struct):
 
 def job_for(session: Session, name: str, command: str) -> Job:
     """The named job, which must take the tasks of this command."""
-    configured = load_jobs(session.file)
+    configured = session.jobs()
     able = [job.name for job in configured.values() if job.command == command]
     if name not in configured:
         raise NotFound(f"there is no job {name!r}{suggest(name, able)}")
@@ -52,6 +51,7 @@ def submit(
     ):
         raise Mistake(f"a reference is 1 to {LONGEST_REFERENCE} printable characters")
     reference = reference and redact(reference.strip())
+    session.require("operator")
     session.state.prepare(create=True)
     with session.write() as tx:
         following.register(tx, job)
@@ -70,12 +70,12 @@ def submit(
                 requested_at=tx.now,
             )
             tasks.add(tx, task, tasks.Private(dict(arguments)))
+        session.record(tx, f"asked {job.name} to {job.command}, in request {task.id}", job.name)
         if not any(job.name in worker.jobs for worker in workers.alive(tx)):
             # If the caller does not get to run it, a worker that starts later does so at once.
             slots.mark_unfinished(tx, job.record(), Shard(), None)
             return Submitted(task, None)
-        trigger = "api" if session.interface == "api" else "trigger"
-        run = Request(trigger=trigger, actor=session.actor).run(job.record(), tx.now)
+        run = Request(trigger=session.trigger, actor=session.actor).run(job.record(), tx.now)
         return Submitted(task, runs.add(tx, run))
 
 
@@ -99,7 +99,8 @@ def previewing(job: Job, arguments: Mapping[str, Any]) -> Job:
 
 def preview(session: Session, job: Job, arguments: Mapping[str, Any]) -> Run:
     """Plan a task on this thread, since a queued plan would need its arguments stored."""
-    request = Request(trigger="api", actor=session.actor, plan=True)
+    session.require("operator")
+    request = Request(trigger=session.trigger, actor=session.actor, plan=True)
     runner = Runner(session.state, Event())
     (finished,) = runner.run_by_hand(previewing(job, arguments), request, False, False)
     return finished.run
@@ -125,5 +126,6 @@ def cancel(session: Session, task_id: str) -> Task:
         task.status, task.reason = "cancelled", f"cancelled by {session.actor}"
         task.finished_at = tx.now
         tasks.save(tx, task, None)
+        session.record(tx, f"cancelled request {task.id} of {task.job}", task.job)
     session.state.clear_log()
     return find(session, task.id)

@@ -1,5 +1,6 @@
 """All that is stored about one tenant."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 
@@ -7,13 +8,12 @@ import msgspec
 
 from sweeper.engine.owners import spellings
 from sweeper.errors import Mistake, SweeperError
-from sweeper.loader import load_jobs
 from sweeper.service import owners
 from sweeper.service.quarantine import RefusedEvent, RefusedEvents
 from sweeper.service.session import Session
 from sweeper.state import audit_lines, legal_holds, memos, pauses, tenants
 from sweeper.state.archives import Entry
-from sweeper.state.audit_lines import AuditLine
+from sweeper.state.audit_lines import Sum
 from sweeper.state.legal_holds import LegalHold
 from sweeper.state.pauses import Pause
 from sweeper.state.tasks import Task
@@ -69,11 +69,13 @@ def describe(session: Session, id: str, limit: int) -> Tenant:
     except Mistake as error:
         periods = {}
         warnings.append(f"its periods are left out, since {error}")
-    deletions, scopes, runs = _audited(session, ids)
+    audited = audit_lines.Filter(tenants=ids)
     with session.read() as tx:
+        sums, runs = audit_lines.sums(tx, audited), audit_lines.deleting_runs(tx, audited)
+        scopes = {part.scope_id for part in sums if part.scope_id}
         holds = legal_holds.every(tx)
         scopes |= {*listing.scopes, *tenants.refusing_scopes(tx, ids), *_held_scopes(holds, ids)}
-        theirs = ids.union(*map(spellings, scopes))
+        theirs = _units(ids, scopes)
         count, events = tenants.refusals(tx, ids, scopes, limit)
         return Tenant(
             id,
@@ -81,13 +83,26 @@ def describe(session: Session, id: str, limit: int) -> Tenant:
             periods,
             [hold for hold in holds if _is_on(hold, ids, scopes)],
             [p for p in pauses.in_force(tx) if _touches(p, ids, theirs)],
-            tenants.failures(tx, theirs | {f"tenant_id={each}" for each in ids}),
+            tenants.failures(tx, theirs),
             RefusedEvents(count, msgspec.convert(events, list[RefusedEvent], from_attributes=True)),
-            deletions,
+            _deletions(sums),
             tenants.requests(tx, ids, scopes),
             _archived(tenants.archived(tx, ids, scopes, runs), ids, scopes),
             warnings,
         )
+
+
+def failing(session: Session, job: str, id: str) -> list[str]:
+    """The tenant's units that are failing in a job."""
+    id = owners.checked_id(id)
+    units = _units(spellings(id), owners.look_up(session, id).scopes)
+    with session.read(job) as tx:
+        return [failure.unit for failure in tenants.failures(tx, units) if failure.job == job]
+
+
+def _units(ids: set[str], scopes: Iterable[str]) -> set[str]:
+    """The names that a tenant's units may have."""
+    return ids.union(*map(spellings, scopes), (f"tenant_id={each}" for each in ids))
 
 
 def _look_up(session: Session, id: str) -> tuple[owners.Listing, list[str]]:
@@ -102,7 +117,7 @@ def _look_up(session: Session, id: str) -> tuple[owners.Listing, list[str]]:
 
 
 def _periods(session: Session, id: str) -> dict[str, dict[str, str]]:
-    jobs = load_jobs(session.file).values()
+    jobs = session.jobs().values()
     found = {}
     with session.read() as tx:
         for job in jobs:
@@ -139,26 +154,18 @@ def _archived(found: list[tuple[Entry, bool]], ids: set[str], scopes: set[str]) 
     return list(sums.values())
 
 
-def _audited(session: Session, ids: set[str]) -> tuple[list[Deletions], set[str], set[str]]:
-    """The sums of the tenant's lines, the scopes that they name, and the runs that deleted."""
-    sums: dict[tuple[str, str, str], Deletions] = {}
-    scopes, runs = set(), set()
-    for line, _ in audit_lines.read(session.state, audit_lines.Filter(tenants=ids)):
-        key = line.job, line.table, line.action
-        _add(sums.setdefault(key, Deletions(*key, line.day, line.day)), line)
-        if line.scope_id:
-            scopes.add(line.scope_id)
-        if line.action == "deleted":
-            runs.add(line.run_id)
-    return [sums[key] for key in sorted(sums)], scopes, runs
-
-
-def _add(total: Deletions, line: AuditLine) -> None:
-    total.first_day, total.last_day = min(total.first_day, line.day), max(total.last_day, line.day)
-    if line.exact:
-        total.rows += line.rows
-    else:
-        total.at_most_more += line.rows
+def _deletions(sums: list[Sum]) -> list[Deletions]:
+    totals: dict[tuple[str, str, str], Deletions] = {}
+    for part in sums:
+        key = part.job, part.table, part.action
+        total = totals.setdefault(key, Deletions(*key, part.first_day, part.last_day))
+        total.first_day = min(total.first_day, part.first_day)
+        total.last_day = max(total.last_day, part.last_day)
+        if part.exact:
+            total.rows += part.rows
+        else:
+            total.at_most_more += part.rows
+    return [totals[key] for key in sorted(totals)]
 
 
 def _held_scopes(holds: list[LegalHold], ids: set[str]) -> set[str]:

@@ -8,6 +8,7 @@ from sweeper.state.attachments import Attached as Attached
 from sweeper.state.database import StateDown as StateDown
 from sweeper.state.deliveries import Arrival as Arrival
 from sweeper.state.deliveries import Delivery as Delivery
+from sweeper.state.incidents import Incident as Incident
 from sweeper.state.notifications import Account as Account
 from sweeper.state.overview import JobStatus as JobStatus
 from sweeper.state.overview import Overview as Overview

@@ -3,6 +3,7 @@
 import importlib
 import signal
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from threading import Event
@@ -11,6 +12,7 @@ from msgspec.structs import asdict
 
 from sweeper.config.api import Callers, load_callers
 from sweeper.config.channels import Channel, load_channels
+from sweeper.config.console import ConsoleSettings, load_console
 from sweeper.config.file import ConfigFile
 from sweeper.config.urls import DatabaseUrl
 from sweeper.config.worker import WorkerSettings, load_worker
@@ -28,6 +30,8 @@ from sweeper.worker.signals import on_signal, shutdown_on_signal
 from sweeper.worker.watching import FileWatch
 from sweeper.worker.worker import Worker
 
+_MOST_RESTORES = 32  # under way, or waiting for a lease
+
 
 @dataclass(frozen=True)
 class WorkerConfig:
@@ -37,20 +41,22 @@ class WorkerConfig:
     jobs: dict[str, Job]
     callers: Callers
     channels: dict[str, Channel]
+    console: ConsoleSettings
     limits: WorkerSettings
 
     @classmethod
     def load(cls, file: ConfigFile) -> "WorkerConfig":
-        jobs = load_jobs(file)
-        return cls(file, jobs, load_callers(file), load_channels(file), load_worker(file))
+        jobs, callers, channels = load_jobs(file), load_callers(file), load_channels(file)
+        return cls(file, jobs, callers, channels, load_console(file), load_worker(file))
 
 
 class WorkerProcess:
-    """A worker, with all that its HTTP server needs. A reload replaces `session` and `callers`."""
+    """A worker, with all that its HTTP server needs. A reload replaces its settings."""
 
     def __init__(self, session: Session, config: WorkerConfig, shutdown: Event) -> None:
         self.session = session
         self.shutdown = shutdown
+        self.restores = ThreadPoolExecutor(_MOST_RESTORES, "restore")
         self.metrics = Metrics(session.state)
         self.worker = Worker(session.state, shutdown, [RunLog(), self.metrics])
         self._watch = FileWatch(config.file.path, config.file.text)
@@ -60,6 +66,10 @@ class WorkerProcess:
     @property
     def callers(self) -> Callers:
         return self._config.callers
+
+    @property
+    def console(self) -> ConsoleSettings:
+        return self._config.console
 
     def run(self, address: str) -> None:
         """Run the schedules until shutdown. The server's `address` goes in the log."""
@@ -124,11 +134,12 @@ class WorkerProcess:
 
     def _apply(self, config: WorkerConfig) -> None:
         jobs, worker = config.jobs, self.worker
-        self._config, self.session = config, replace(self.session, file=config.file)
+        self._config, self.session = config, replace(self.session, file=config.file, loaded=jobs)
         items = {name: item_names(job.report) for name, job in jobs.items()}
         topics = {name: job.topics for name, job in jobs.items()}
         self.metrics.serve(items, topics, worker.places.waited)
-        notifier = Notifier(worker.state, config.channels, self.shutdown)
+        self.metrics.link_to(config.console.root)
+        notifier = Notifier(worker.state, config.channels, self.shutdown, config.console.root)
         worker.configure(jobs, notifier, config.limits.max_passes)
 
 
@@ -144,6 +155,6 @@ def process(session: Session) -> Iterator[WorkerProcess]:
     capture_libraries()
     with shutdown_on_signal() as shutdown, servers.limited_to(config.limits.max_connections):
         running = WorkerProcess(session, config, shutdown)
-        with on_signal(signal.SIGHUP, running.ask_to_reload):
+        with on_signal(signal.SIGHUP, running.ask_to_reload), running.restores:
             yield running
         log.info("worker.stopped", worker=running.worker.id)

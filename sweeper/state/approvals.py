@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from sweeper.errors import Mistake, NotFound
+from sweeper.state import memos
 from sweeper.state.database import Tx, abbreviated, matching
 from sweeper.state.tables import answers, approvals
 
@@ -17,6 +18,7 @@ Status = Literal["open", "approved", "spent", "rejected", "expired", "cancelled"
 Result = Literal["accepted", "adopted", "conflict", "refused"]
 LIVE = ("open", "approved")
 _STANDING = ("accepted", "adopted")
+_SHARES = "shares"  # a memo, by approval
 _NEWEST_FIRST = approvals.c.asked_at.desc(), approvals.c.id.desc()
 
 
@@ -82,9 +84,32 @@ class Attempt(msgspec.Struct, kw_only=True):
         return self.result in _STANDING
 
 
+class OwnersShare(msgspec.Struct):
+    """One owner's items in a request."""
+
+    tenant: str | None
+    unit: str | None  # the scope or the store, unless the items were counted by tenant alone
+    eligible: int
+    total: int | None  # None if it could not be counted
+
+
+class Share(msgspec.Struct, kw_only=True):
+    """The items of one sort in a request, against all that there were."""
+
+    what: str
+    verb: str
+    detail: str
+    eligible: int
+    total: int | None
+    archive: str | None  # the sink from which they could be restored
+    owners: list[OwnersShare]  # those that lose the most
+    other_owners: int
+
+
 class Record(msgspec.Struct):
     approval: Approval
     attempts: list[Attempt]
+    shares: list[Share]  # empty for a request that an earlier release made
 
 
 def save(tx: Tx, approval: Approval) -> None:
@@ -158,7 +183,13 @@ def log(tx: Tx, attempt: Attempt) -> None:
 def record(tx: Tx, abbreviation: str) -> Record:
     approval = find(tx, abbreviation)
     query = answers.select().where(answers.c.approval_id == approval.id)
-    return Record(approval, tx.all(query.order_by(answers.c.at, answers.c.id), Attempt))
+    attempts = tx.all(query.order_by(answers.c.at, answers.c.id), Attempt)
+    shares = memos.read(tx, approval.job, _SHARES, approval.id).get(approval.id, [])
+    return Record(approval, attempts, msgspec.convert(shares, list[Share]))
+
+
+def save_shares(tx: Tx, approval: Approval, shares: list[Share]) -> None:
+    memos.put(tx, approval.job, _SHARES, {approval.id: msgspec.to_builtins(shares)})
 
 
 def bound_to(tx: Tx, job: str, key: str) -> Attempt | None:

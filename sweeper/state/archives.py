@@ -101,6 +101,13 @@ def newest(tx: Tx, job: str) -> datetime | None:
     return entry.archived_at if entry else None
 
 
+def newest_first(tx: Tx, job: str, before: str | None, limit: int) -> list[Entry]:
+    query = archives.select().where(archives.c.job == job)
+    if before:
+        query = query.where(archives.c.name < before)
+    return tx.all(query.order_by(archives.c.name.desc()).limit(limit), Entry)
+
+
 def without_receipt(tx: Tx, job: str) -> list[Entry]:
     query = archives.select().where(archives.c.job == job, archives.c.deleted.is_(None))
     return tx.all(query, Entry)

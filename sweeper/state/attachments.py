@@ -37,8 +37,8 @@ def attach(tx: Tx, run_id: str, reference: str, actor: str) -> Attached:
     return Attached(run_id, text, repeat=not tx.add(references, row))
 
 
-def everything() -> sa.Subquery:
-    """Every attachment with its `run_id`, read from the table that owns it."""
+def everything(of_runs: sa.Select[str] | None = None) -> sa.Subquery:
+    """Every attachment, or those of some runs, with its `run_id`, from the table that owns it."""
     sources = {
         "approval": (approvals.c.id, approvals.c.status),
         "archive": (archives.c.name, archives.c.job),
@@ -51,7 +51,7 @@ def everything() -> sa.Subquery:
             sa.literal(kind, sa.Text).label("kind"),
             name.label("id"),
             detail.label("detail"),
-        )
+        ).where(sa.true() if of_runs is None else name.table.c.run_id.in_(of_runs))
         for kind, (name, detail) in sources.items()
     ]
     return sa.union_all(*selects).subquery()

@@ -35,6 +35,15 @@ class Incident(msgspec.Struct, kw_only=True):
     ended_at: datetime | None = None
     ending: str | None = None
 
+    @property
+    def page(self) -> str:
+        """Where in the console a person can deal with it."""
+        if self.topic == "blocked":
+            return f"approvals/{self.key}"
+        if self.topic in ("verification", "restore"):
+            return f"jobs/{self.job}/archive"
+        return f"jobs/{self.job}"
+
 
 def begin(tx: Tx, job: str, topic: str, key: str, message: str, run_id: str | None = None) -> None:
     """Open the incident. One that is open takes the new message, and nobody is told."""

@@ -5,12 +5,12 @@ to migrate is to add whatever is missing.
 """
 
 import sqlalchemy as sa
-from sqlalchemy.schema import CreateColumn
+from sqlalchemy.schema import CreateColumn, CreateIndex
 
 from sweeper.db import dialects
 from sweeper.state.tables import metadata, version
 
-HEAD = "0009"  # raise it with every change to the tables
+HEAD = "0010"  # raise it with every change to the tables
 
 
 def revision(connection: sa.Connection) -> str | None:
@@ -43,4 +43,4 @@ def _add_missing(connection: sa.Connection, table: sa.Table) -> None:
             definition = CreateColumn(column).compile(connection)
             connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
     for index in table.indexes:
-        index.create(connection, checkfirst=True)
+        connection.execute(CreateIndex(index, if_not_exists=True))

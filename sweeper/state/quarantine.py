@@ -87,17 +87,24 @@ def entries(
     event_id: str | None = None,
     *,
     discarded: bool | None = False,
+    search: str | None = None,
     limit: int = 50,
+    offset: int = 0,
 ) -> list[Refusal]:
-    query = quarantine.select().where(_chosen(job, scope_id, event_id, discarded))
-    return tx.all(query.order_by(*quarantine.primary_key).limit(limit), Refusal)
+    query = quarantine.select().where(_chosen(job, scope_id, event_id, discarded), _has(search))
+    return tx.all(query.order_by(*quarantine.primary_key).limit(limit).offset(offset), Refusal)
 
 
 def count(
-    tx: Tx, job: str | None, scope_id: str | None = None, *, discarded: bool = False
+    tx: Tx,
+    job: str | None,
+    scope_id: str | None = None,
+    *,
+    discarded: bool = False,
+    search: str | None = None,
 ) -> tuple[int, datetime | None]:
     """How many items are in quarantine, and when the newest was refused."""
-    query = sa.select(sa.func.count(), sa.func.max(quarantine.c.since))
+    query = sa.select(sa.func.count(), sa.func.max(quarantine.c.since)).where(_has(search))
     row = tx.execute(query.where(_chosen(job, scope_id, None, discarded))).one()
     return row[0], row[1]
 
@@ -129,3 +136,11 @@ def _chosen(
     if discarded is None:
         return same
     return same & (quarantine.c.discarded_by.is_not(None) == discarded)
+
+
+def _has(text: str | None) -> sa.ColumnElement[bool]:
+    """The items with this text in an id, or in the field or the rule that they broke."""
+    if text is None:
+        return sa.true()
+    columns = quarantine.c["event_id", "scope_id", "tenant_id", "field", "rule"]
+    return sa.or_(*(column.icontains(text, autoescape=True) for column in columns))

@@ -147,6 +147,7 @@ runs = _table(
     Index("sweeper_runs_by_key", "job", "idempotency_key", unique=True),
     Index("sweeper_runs_by_job", "job", "id"),
     Index("sweeper_runs_by_outcome", "outcome", "job", "id"),
+    Index("sweeper_runs_by_outcome_alone", "outcome", "id"),
 )
 
 parents = _table("parents", *_key("run_id"), Column("expires_at", Instant, nullable=False))
@@ -240,6 +241,8 @@ archives = _table(
     Index("sweeper_archives_by_month", "job", "month"),
     Index("sweeper_archives_by_deleted", "job", "deleted"),
     Index("sweeper_archives_by_run", "run_id"),
+    Index("sweeper_archives_by_scope", sa.text("lower(scope_id)")),
+    Index("sweeper_archives_by_store", sa.text("lower(store)")),
 )
 
 incidents = _table(
@@ -355,6 +358,7 @@ audit = _table(
     Column("exact", Boolean, primary_key=True),
     Column("job", Text, nullable=False),
     Column("rows", BigInteger, nullable=False),
+    Index("sweeper_audit_by_tenant", sa.text("lower(tenant_id)"), "run_id"),
 )
 
 open_batches = _table(
@@ -381,4 +385,14 @@ tasks = _table(
     Column("owners", JSON, nullable=False),
     Column("private", Text),
     Index("sweeper_tasks_by_job", "job", "finished_at"),
+)
+
+actions = _table(
+    "actions",
+    *_key("id"),
+    Column("at", Instant, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("actor", "interface", "what")),
+    *(Column(name, Text) for name in ("job", "run_id", "key")),
+    Index("sweeper_actions_by_key", "key", unique=True),
+    Index("sweeper_actions_by_job", "job", "id"),
 )

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-import msgspec
 import sqlalchemy as sa
 
 from sweeper.state.archives import Entry
@@ -40,12 +39,18 @@ def archived(
     """Its own stores' objects, marked True, and those that `runs` wrote from shared stores."""
     a = archives.c
     stores = [*ids, *(f"tenant_id={each}" for each in ids)]
-    own = _among(tx, a.scope_id, scopes) | (a.scope_id.is_(None) & _among(tx, a.store, stores))
-    shared = a.scope_id.is_(None) & ~a.store.startswith("tenant_id=", autoescape=True)
-    query = sa.select(archives, sa.case((own, 1), else_=0).label("is_own"))
-    chosen = own | (shared & tx.dialect.text_among(a.run_id, sorted(runs)))
-    rows = tx.execute(query.where(chosen).order_by(a.job, a.name))
-    return [(msgspec.convert(row, Entry, from_attributes=True), bool(row.is_own)) for row in rows]
+    is_shared = a.scope_id.is_(None) & ~a.store.startswith("tenant_id=", autoescape=True)
+    searches = [  # apart, so that each uses its index
+        (is_shared & tx.dialect.text_among(a.run_id, sorted(runs)), False),
+        (_among(tx, a.scope_id, scopes), True),
+        (a.scope_id.is_(None) & _among(tx, a.store, stores), True),
+    ]
+    found = {
+        (entry.job, entry.name): (entry, is_own)
+        for condition, is_own in searches
+        for entry in tx.all(archives.select().where(condition), Entry)
+    }
+    return [found[key] for key in sorted(found)]
 
 
 def requests(tx: Tx, ids: Collection[str], scopes: Collection[str]) -> list[Task]:

@@ -57,10 +57,8 @@ def find(tx: Tx, name: str, limit: int) -> Tree:
     if not nodes:
         raise NotFound(f"the runs of {name!r} have been pruned")
 
-    attached = attachments.everything()
-    of_members = sa.select(attached).where(
-        attached.c.run_id.in_(sa.select(runs.c.id).where(member))
-    )
+    attached = attachments.everything(sa.select(runs.c.id).where(member))
+    of_members = sa.select(attached)
     shown = 0
     for run_id, *facts in tx.execute(of_members.order_by(*attached.c).limit(limit)):
         if run_id in nodes:

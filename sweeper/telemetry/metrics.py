@@ -93,10 +93,19 @@ class Metrics:
         self.config_refused = Gauge(
             "sweeper_config_refused", "Whether the last reload was refused.", registry=registry
         )
+        self._console = Gauge(
+            "sweeper_console_info", "The console's URL, for links.", ["url"], registry=registry
+        )
         ProcessCollector(registry=registry)
         self._collector = _StateCollector(state)
         registry.register(self._collector)
         self._removed: set[str] = set()
+
+    def link_to(self, console: str | None) -> None:
+        """Publish the URL that the console is under, if the config gives one."""
+        self._console.clear()
+        if console:
+            self._console.labels(f"{console}/ui").set(1)
 
     def serve(
         self,

@@ -26,8 +26,15 @@ _HEADLINES = {"began": "Incident", "reminder": "Still open", "ended": "Ended"}
 class Notifier:
     """Delivers notifications to the channels, each in order."""
 
-    def __init__(self, state: State, channels: Mapping[str, Channel], shutdown: Event) -> None:
+    def __init__(
+        self,
+        state: State,
+        channels: Mapping[str, Channel],
+        shutdown: Event,
+        console: str | None = None,
+    ) -> None:
         self.channels = channels
+        self._console = console  # the URL that it is under
         self._state = state
         self._shutdown = shutdown
 
@@ -55,7 +62,8 @@ class Notifier:
         if claimed is None:
             return False
         incident, dispatch = claimed
-        status, error = _send(self.channels[name], incident, dispatch)
+        link = self._console and f"{self._console}/ui/{incident.page}"
+        status, error = _send(self.channels[name], incident, dispatch, link)
         if error:
             log.warning("notification.unconfirmed", channel=name, status=status, error=error)
         with self._state.write() as tx:
@@ -63,8 +71,11 @@ class Notifier:
         return status == "confirmed"
 
 
-def _send(channel: Channel, incident: Incident, dispatch: Dispatch) -> tuple[Status, str | None]:
-    body = msgspec.json.encode((_slack if channel.format == "slack" else _json)(incident, dispatch))
+def _send(
+    channel: Channel, incident: Incident, dispatch: Dispatch, link: str | None
+) -> tuple[Status, str | None]:
+    write = _slack if channel.format == "slack" else _json
+    body = msgspec.json.encode(write(incident, dispatch, link))
     headers = {"content-type": "application/json"}
     if channel.secret:
         digest = hmac.digest(channel.secret.encode(), body, "sha256")
@@ -80,12 +91,13 @@ def _send(channel: Channel, incident: Incident, dispatch: Dispatch) -> tuple[Sta
     return ("confirmed", None) if 200 <= answer.status < 300 else ("failed", str(answer))
 
 
-def _json(incident: Incident, dispatch: Dispatch) -> dict[str, object]:
+def _json(incident: Incident, dispatch: Dispatch, link: str | None) -> dict[str, object]:
     return {
         "id": f"{incident.id}-{dispatch.number}",
         "event": dispatch.event,
         "at": instant(dispatch.at),
         "message": dispatch.message,
+        "url": link,
         "incident": {
             "id": incident.id,
             "job": incident.job,
@@ -97,6 +109,8 @@ def _json(incident: Incident, dispatch: Dispatch) -> dict[str, object]:
     }
 
 
-def _slack(incident: Incident, dispatch: Dispatch) -> dict[str, object]:
+def _slack(incident: Incident, dispatch: Dispatch, link: str | None) -> dict[str, object]:
     text = f"{_HEADLINES[dispatch.event]}: {incident.job} ({incident.topic}): {dispatch.message}"
-    return {"text": html.escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
+    # Without markup Slack still makes a link of a bare URL.
+    text = html.escape(f"{text}\n{link}" if link else text, quote=False)
+    return {"text": text, "mrkdwn": False, "unfurl_links": False}

@@ -12,11 +12,12 @@ from sweeper.db.sql import Expression, bind, labelled
 from sweeper.db.table import Key, Table
 from sweeper.engine.approvals.tally import Tally
 from sweeper.engine.context import Pass
+from sweeper.engine.owners import TENANT
 from sweeper.errors import SweeperError
 from sweeper.fleet.units import as_text
 from sweeper.toolkit.graph.family import Family
 from sweeper.toolkit.graph.queries import Descendants
-from sweeper.toolkit.rows import NO_SCOPE, NO_TENANT, TENANT, Rows
+from sweeper.toolkit.rows import NO_SCOPE, NO_TENANT, Rows
 
 # A sample of this many rows for each eligible row proves most scopes to be within `max_share`.
 # Counting each scope separately would scan the table once for each, unless scope_id is indexed.
@@ -83,8 +84,8 @@ def _tally_store(
         sweep.guard.leave_out(store)
         if sweep.selects(store):
             sweep.fail(store, error)
-        return Tally(what, 0, lambda enough: 0)
-    return Tally(what, count, partial(_total, sweep, whole, count), parts=parts)
+        return Tally(what, 0, lambda enough: 0, size=lambda: 0)
+    return Tally(what, count, partial(_total, sweep, whole, count), parts=parts, size=whole.count)
 
 
 def _tally_owners(
@@ -107,11 +108,16 @@ def _tally_owners(
         own = whole.where(*(c.is_(None) if id is None else c == bind(id) for c, id in pairs))
         return _total(sweep, own, eligible[key], enough)
 
+    sizes = cache(partial(_count_by, whole, columns))
+
+    def size(key: Key) -> int:
+        return sizes()[key]
+
     parts: dict[Key, dict[str, Tally]] = defaultdict(dict)
     for key, count in eligible.items():
         if key:
             inner = parts[key] if len(key) < len(owners) else {}
-            tally = Tally(what, count, partial(total, key), parts=inner)
+            tally = Tally(what, count, partial(total, key), parts=inner, size=partial(size, key))
             parts[key[:-1]][owners[len(key) - 1].name(key[-1])] = tally
     return parts[()]
 
@@ -141,9 +147,12 @@ def _add_up(what: str, found: list[tuple[Rows, Tally]], dependent: bool = False)
                 count += tally.total(enough - count)
         return count
 
+    def size() -> int:
+        return sum(tally.size() for _, tally in found if tally.size)
+
     parts: dict[str, Tally] = {}
     for rows, tally in found:
         if rows.store:
             parts |= tally.parts if rows.store.sole else {rows.store.id: tally}
     eligible = sum(tally.eligible for _, tally in found)
-    return Tally(what, eligible, total, parts=parts, dependent=dependent)
+    return Tally(what, eligible, total, parts=parts, dependent=dependent, size=size)

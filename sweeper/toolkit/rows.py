@@ -14,14 +14,12 @@ from sweeper.db.table import Key, Table
 from sweeper.db.table_info import Column
 from sweeper.db.times import TimeColumn
 from sweeper.engine.context import Pass
+from sweeper.engine.owners import TENANT
 from sweeper.errors import SweeperError
 from sweeper.fleet.stores import Store
 
 NO_SCOPE = "(no scope)"  # to the guard, the rows of a shared store whose scope_id is NULL
 NO_TENANT = "(no tenant)"
-TENANT = (
-    "tenant "  # to the guard, a tenant's id has this before it, since a scope may have the same
-)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import psycopg
 from tests.benchmarks import (
     archive,
     brokers,
+    console,
     drain,
     reconcile,
     retention,
@@ -47,6 +48,7 @@ BENCHMARKS = [
     archive.ten_times_the_rows,
     archive.one_large_family,
     archive.wide_rows,
+    console.many_runs,
     start_up.beside_sqlalchemy,
 ]
 

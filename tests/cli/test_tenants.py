@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from sweeper.cli.spreadsheets import as_text
 from sweeper.config.file import ConfigFile
+from sweeper.service.spreadsheets import as_text
 from sweeper.state import audit, audit_lines, leases, tables, workers
 from sweeper.state.audit import Line, OpenBatch
 from sweeper.state.database import State

@@ -5,14 +5,13 @@ npm installs both packages into `.tools/` on first use.
 
 import json
 import shutil
-import subprocess
 import uuid
 
 import duckdb
 import jsonschema
 import pytest
 
-from tests.support import wait_until
+from tests.support import npm, wait_until
 
 PACKAGES = ["@octokit/webhooks-examples@7.6.1", "@octokit/webhooks-schemas@7.6.1"]
 EXAMPLES = "node_modules/@octokit/webhooks-examples/api.github.com/index.json"
@@ -20,13 +19,8 @@ SCHEMA = "node_modules/@octokit/webhooks-schemas/schema.json"
 
 
 @pytest.fixture
-def octokit(pytestconfig):
-    folder = pytestconfig.rootpath / ".tools" / "octokit-7.6.1"
-    if not all((folder / path).exists() for path in (EXAMPLES, SCHEMA)):
-        npm = shutil.which("npm") or pytest.skip("npm is not installed: it fetches the examples")
-        flags = ["--prefix", folder, "--no-save", "--ignore-scripts", "--no-audit", "--no-fund"]
-        subprocess.run([npm, "install", *flags, *PACKAGES], check=True)
-    return folder
+def octokit():
+    return npm.installed("octokit-7.6.1", *PACKAGES)
 
 
 def reference(name, definitions):

@@ -29,11 +29,12 @@ def columns(connection):
 
 
 def indexes(connection):
-    return {
-        index["name"]: (index["column_names"], bool(index["unique"]))
-        for of_table in sa.inspect(connection).get_multi_indexes().values()
-        for index in of_table
+    """Their definitions, from the catalog, since SQLAlchemy skips SQLite's on expressions."""
+    query = {
+        "sqlite": "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL",
+        "postgresql": "SELECT indexname, indexdef FROM pg_indexes WHERE schemaname = 'public'",
     }
+    return dict(connection.exec_driver_sql(query[connection.dialect.name]).all())
 
 
 def breaches(before, after):

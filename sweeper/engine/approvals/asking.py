@@ -15,7 +15,7 @@ from sweeper.engine.job import Job
 from sweeper.ids import ulid
 from sweeper.plain import instant
 from sweeper.state import approvals, incidents, memos
-from sweeper.state.approvals import Approval
+from sweeper.state.approvals import Approval, Share
 from sweeper.state.database import Tx
 from sweeper.state.runs import Run
 
@@ -62,18 +62,29 @@ class JobApprovals:
             return False
         return now < approval.decided_at + self.limits.approval.deadline
 
-    def request(self, tx: Tx, need: ApprovalNeed, as_of: datetime) -> Approval:
+    def is_asked(self, tx: Tx, need: ApprovalNeed) -> bool:
+        """Whether `request` would make no new request."""
+        latest = self.latest(tx)
+        return latest is not None and self._stands(latest, need, tx.now)
+
+    def request(self, tx: Tx, need: ApprovalNeed, as_of: datetime, shares: list[Share]) -> Approval:
         """Return the request that is in force, or else a new one."""
         if latest := self.latest(tx):
             latest = approvals.lock(tx, latest.id)
-            for_others = latest.units and need.units and not {*latest.units} & {*need.units}
-            if latest.status == "open" and for_others and need.uncounted <= {*latest.uncounted}:
+            if self._stands(latest, need, tx.now):
+                return latest
+            if latest.status == "open":
                 decisions.end(tx, latest, "cancelled", "its units are within the limits")
-            if latest.status in approvals.LIVE:
-                return latest
-            if self.is_recent_rejection(latest, tx.now) and not for_others:
-                return latest
-        return self._create(tx, need, as_of)
+        approval = self._create(tx, need, as_of)
+        approvals.save_shares(tx, approval, shares)
+        return approval
+
+    def _stands(self, latest: Approval, need: ApprovalNeed, now: datetime) -> bool:
+        for_others = latest.units and need.units and not {*latest.units} & {*need.units}
+        if latest.status == "open" and for_others and need.uncounted <= {*latest.uncounted}:
+            return False
+        is_rejected = self.is_recent_rejection(latest, now) and not for_others
+        return latest.status in approvals.LIVE or is_rejected
 
     def _create(self, tx: Tx, need: ApprovalNeed, as_of: datetime) -> Approval:
         job, run, plan = self.job, self.run, self._describe(need)

@@ -3,20 +3,23 @@
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Protocol
 
 from sweeper.config.jobs import DestructiveSettings
 from sweeper.engine.approvals import decisions
 from sweeper.engine.approvals.asking import ApprovalNeed, JobApprovals
+from sweeper.engine.approvals.shares import share_of
 from sweeper.engine.approvals.tally import Tally, find_excess, other_limits, parts_outside
+from sweeper.engine.audit import AuditTrail
 from sweeper.engine.job import Job
 from sweeper.engine.lease import LeaseKeeper
 from sweeper.engine.stopping import Stop, StopController
 from sweeper.errors import PassFailed
 from sweeper.fleet.units import Unit
 from sweeper.state import approvals
-from sweeper.state.approvals import Approval
+from sweeper.state.approvals import Approval, Share
 from sweeper.state.database import Tx
 from sweeper.state.runs import Run
 
@@ -30,12 +33,14 @@ class GuardedPass(Protocol):
     run: Run
     started_at: datetime
     stopping: StopController
+    audit: AuditTrail
     more: bool
 
     @property
     def stopped(self) -> bool: ...
     @property
     def paused_scopes(self) -> list[str]: ...
+    def outside_budget(self) -> AbstractContextManager[None]: ...
     def note(self, text: str) -> None: ...
     def warn(self, text: str) -> None: ...
 
@@ -213,9 +218,19 @@ class Guard:
     def _ask(self, need: ApprovalNeed) -> str | None:
         approval = None
         if not self._sweep.run.plan:
+            shares = self._shares(need)
             with self._keeper.write(with_job=True) as tx:
-                approval = self._approvals.request(tx, need, self.as_of)
+                approval = self._approvals.request(tx, need, self.as_of, shares)
         return self._blocked_by(approval, need.reasons)
+
+    def _shares(self, need: ApprovalNeed) -> list[Share]:
+        """Whole tables are counted for a new request alone, and not in each pass that it blocks."""
+        with self._keeper.state.read() as tx:
+            if self._approvals.is_asked(tx, need):
+                return []
+        job, tenants_of = self._sweep.job, self._sweep.audit.tenants_of
+        with self._sweep.outside_budget():
+            return [share_of(job, tally, need.units, tenants_of) for tally in need.tallies]
 
     def _blocked_by(self, approval: Approval | None, reasons: list[str]) -> str | None:
         """The reason of a blocked run. A plan is not blocked, and only warns."""

@@ -25,6 +25,8 @@ class Tally:
     verb: str = "delete"  # what the job would do to them
     by_age: bool = True  # they were chosen by a cutoff, which a request then names
     in_archive: bool = False  # they are the archive's own copies, and not live data
+    # Counts all there are, or raises. Needed only where `total` may give a lower bound.
+    size: Callable[[], int] | None = None
 
     def __str__(self) -> str:
         what = _singular(self.what) if self.eligible == 1 else self.what

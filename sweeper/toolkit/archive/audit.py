@@ -25,6 +25,12 @@ class Audit(msgspec.Struct):
     error_count: int = 0
     errors: list[UnitError] = []
 
+    def __str__(self) -> str:
+        return (
+            f"{self.verified} objects and {self.manifests} manifests verified,"
+            f" {self.error_count} damaged or missing"
+        )
+
     @contextmanager
     def checking(self, name: str) -> Iterator[None]:
         """Count a damaged or missing object as an error, and go on."""

@@ -1,6 +1,9 @@
 """Keeps text in a CSV file from being read as a formula, a number, a date or a truth value."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable
 
 _MONTH = (
     "(?>january|february|march|april|may|june|july|august|september|october|november|december"
@@ -18,3 +21,10 @@ _NOT_TEXT = re.compile(
 def as_text(text: str) -> str:
     """Put an apostrophe before such text. Removing one leading apostrophe undoes it."""
     return f"'{text}" if _NOT_TEXT.match(text) else text
+
+
+def row(cells: Iterable[str | int]) -> str:
+    """Text is quoted, so that a reader which splits at semicolons or tabs makes no new cell."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
+    return text.getvalue()
