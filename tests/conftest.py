@@ -45,6 +45,11 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run each test on only one database")
     parser.addoption("--full", action="store_true", help="also run the slow tests")
     parser.addoption(
+        "--beside-quick",
+        action="store_true",
+        help="leave out the layout that --quick takes, where a test has another",
+    )
+    parser.addoption(
         "--every-layout",
         action="store_true",
         help="run each test on both databases, and those marked every_layout on all layouts",

@@ -10,7 +10,8 @@ though no one test does. There are three exceptions:
   applies to the tests that ask about the layout.
 
 `--every-layout` takes no such short cut: each test runs on both databases, and each test under
-the mark on all its layouts.
+the mark on all its layouts. `--beside-quick` leaves out the layout that `--quick` would take, where
+a test has another.
 """
 
 import inspect
@@ -41,6 +42,15 @@ _HAS_SQL_OR_RIVALS = re.compile(r"\b(execute|transaction|sql|Raw|race|die_at|spa
 
 def layouts_for(metafunc):
     test, option = metafunc.definition, metafunc.config.getoption
+    chosen = _choose(metafunc, option)
+    if option("beside_quick") and not test.get_closest_marker("slow"):
+        quick = _choose(metafunc, lambda name: name == "quick")
+        return [layout for layout in chosen if layout not in quick] or chosen
+    return chosen
+
+
+def _choose(metafunc, option):
+    test = metafunc.definition
     narrowed = test.get_closest_marker("layouts") or pytest.mark.layouts
     layouts = choose_layouts(*narrowed.args, **narrowed.kwargs)
     marks = {mark.name for mark in test.iter_markers()}
