@@ -5,7 +5,6 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +12,7 @@ from sweeper.config.sinks import SinkSettings
 from sweeper.errors import PassFailed
 from sweeper.redaction import conceal
 from sweeper.sinks.base import Labels, Producer, Rejection, SinkDriver
+from sweeper.sinks.extras import require_extra
 from sweeper.sinks.messages import Messages, Router, Template
 
 POLL = 0.1  # seconds between looks for a reason to stop waiting
@@ -37,10 +37,7 @@ class BrokerDriver(SinkDriver):
             if _SECRET.search(option) and isinstance(value, str):
                 conceal(value)
         super().__init__(name, settings, config_folder)
-        if not find_spec(self.library):
-            raise ValueError(
-                f"`url` needs an extra: pip install 'platform-sweeper[{settings.scheme}]'"
-            )
+        require_extra(settings.scheme, self.library, "url")
         if settings.format != "ndjson":
             raise ValueError(f"`format` does not apply to {self.description} sinks")
         if settings.topic is None:

@@ -4,7 +4,6 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,6 +13,7 @@ from sweeper.config.sinks import SinkSettings
 from sweeper.errors import PassFailed
 from sweeper.ids import ulid
 from sweeper.sinks.base import EventSink, Labels, MissingObject, NameTaken, Producer, SinkDriver
+from sweeper.sinks.extras import require_extra
 
 # Of isal's 0 to 3. On events, 3 takes three times as long and saves a hundredth of the size.
 _COMPRESSION = 2
@@ -30,8 +30,8 @@ class ObjectStoreDriver(SinkDriver):
         super().__init__(name, settings, config_folder)
         if len(set(settings.partition_by)) < len(settings.partition_by):
             raise ValueError("`partition_by` names something twice")
-        if settings.format == "parquet" and not find_spec("pyarrow"):
-            raise ValueError("`format` needs an extra: pip install 'platform-sweeper[parquet]'")
+        if settings.format == "parquet":
+            require_extra("parquet", "pyarrow", "format")
 
     def open_events(self, producer: Producer) -> EventSink:
         return ObjectEventSink(self, producer)

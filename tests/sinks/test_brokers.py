@@ -1,10 +1,13 @@
 """Draining to Kafka and NATS JetStream."""
 
 import json
+import shlex
 import signal
 import ssl
 import subprocess
+import sys
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ import pytest
 from tests.sinks.outbox import JOB, TOPIC, Outbox, assert_all_arrived_in_order, ids
 from tests.support import free_port, need, wait_until
 from tests.support.brokers import Nats
+from tests.support.wheel import ROOT
 
 SECRET = "correct-horse-battery"
 # Kafka's error codes.
@@ -368,9 +372,20 @@ def test_a_mistake_is_named(platform, settings, complaint):
     assert result.code == 2 and complaint in result.stderr and SECRET not in result.stderr
 
 
-@pytest.mark.parametrize("extra", ["kafka", "nats"])
-def test_a_missing_extra_is_named(platform, monkeypatch, extra):
-    monkeypatch.setattr("sweeper.sinks.broker.find_spec", lambda name: None)
+@pytest.mark.parametrize(
+    ("extra", "found", "installer"),
+    [
+        ("kafka", "pip", [sys.executable, "-m", "pip", "install"]),
+        ("nats", "uv", ["uv", "pip", "install", "--python", sys.executable]),
+        ("nats", None, ["pip", "--python", sys.executable, "install"]),
+    ],
+)
+def test_a_missing_extra_is_named_with_its_command(platform, monkeypatch, extra, found, installer):
+    for finder in ("sweeper.sinks.extras.find_spec", "shutil.which"):
+        monkeypatch.setattr(finder, lambda name: name == found)
     Outbox(platform, f"{extra}://127.0.0.1")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
-    assert f"pip install 'platform-sweeper[{extra}]'" in platform.sweeper("check").stderr
+    _, _, command = platform.sweeper("check").stderr.partition(f"needs the extra `{extra}`: ")
+
+    assert shlex.split(command) == [*installer, *project["optional-dependencies"][extra]]

@@ -128,7 +128,7 @@ def test_gcs_and_azure_are_asked_not_to_overwrite(platform, drain, app):
 
 @one_layout
 def test_config_mistakes_name_their_cause(platform, drain, monkeypatch):
-    monkeypatch.setattr("sweeper.sinks.objects.find_spec", lambda name: None)
+    monkeypatch.setattr("sweeper.sinks.extras.find_spec", lambda name: None)
     for table, said in [
         ({"url": "s3://b", "options": {"regoin": "x"}}, "did you mean 'region'"),
         ({"url": "s3://b", "options": {"endpoint": "minio:9000"}}, "must begin with http"),
@@ -137,7 +137,7 @@ def test_config_mistakes_name_their_cause(platform, drain, monkeypatch):
         ({"url": "lake", "options": {"region": "x"}}, "does not apply to folder"),
         ({"url": "lake", "partition_by": ["tenants"]}, "did you mean 'tenant'"),
         ({"url": "lake", "partition_by": ["type", "type"]}, "twice"),
-        ({"url": "lake", "format": "parquet"}, "platform-sweeper[parquet]"),
+        ({"url": "lake", "format": "parquet"}, "needs the extra `parquet`"),
         ({"url": "http://127.0.0.1", "format": "parquet"}, "for HTTP sinks"),
     ]:
         platform.config["sinks"]["lake"] = table
