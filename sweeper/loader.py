@@ -14,6 +14,7 @@ from sweeper.config.hooks import HookSettings
 from sweeper.config.jobs import JobSettings
 from sweeper.config.sinks import SinkSettings
 from sweeper.config.urls import DatabaseUrl
+from sweeper.config.volumes import require_persistent
 from sweeper.db import sql
 from sweeper.engine.job import Job
 from sweeper.errors import Mistake, suggest
@@ -92,9 +93,12 @@ def choose(
 def _sink(file: ConfigFile, name: str, table: object) -> SinkDriver:
     settings = file.convert(f"sinks.{name}", table, SinkSettings)
     try:
-        return driver_for(name, settings, file.folder)
+        driver = driver_for(name, settings, file.folder)
+        if driver.folder:
+            require_persistent(driver.folder)
     except ValueError as error:
         raise file.invalid(f"sinks.{name}", error) from None
+    return driver
 
 
 def _fleet(file: ConfigFile) -> FleetSettings | None:

@@ -3,6 +3,7 @@
 from sweeper.config.duration import Period, RetentionPeriod
 from sweeper.config.section import Section
 from sweeper.config.urls import DatabaseUrl
+from sweeper.config.volumes import require_persistent
 
 
 class StateSettings(Section, frozen=True):
@@ -15,3 +16,5 @@ class StateSettings(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.lease.total_seconds() < 1:
             raise ValueError("`lease` must be at least 1s")
+        if self.url.file:
+            require_persistent(self.url.file)
