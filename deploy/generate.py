@@ -11,15 +11,15 @@ NOTICE = "# Generated from the chart by `make generate`. Change it in an overlay
 
 def render(helm: str = "helm") -> dict[str, str]:
     """The text of each generated file, by its name."""
-    command = [helm, "template", "sweeper", str(HERE / "chart")]
+    command = [helm, "template", "sweeper", str(HERE / "chart"), "--skip-tests"]
     rendered = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
     objects = {each["kind"]: each for each in yaml.safe_load_all(rendered) if each}
-    # Kustomize makes the ConfigMap itself, and a hash in its name takes the checksum's place.
-    config = objects.pop("ConfigMap")["data"]["sweeper.toml"]
-    del objects["Deployment"]["spec"]["template"]["metadata"]["annotations"]
+    # Kustomize makes the ConfigMap itself, and adds a hash of its own to the name.
+    config_map = objects.pop("ConfigMap")
+    manifests = yaml.safe_dump_all(objects.values(), sort_keys=False)
     return {
-        "manifests.yaml": NOTICE + yaml.safe_dump_all(objects.values(), sort_keys=False),
-        "sweeper.toml": NOTICE + config,
+        "manifests.yaml": NOTICE + manifests.replace(config_map["metadata"]["name"], "sweeper"),
+        "sweeper.toml": NOTICE + config_map["data"]["sweeper.toml"],
     }
 
 

@@ -1,6 +1,11 @@
+# Objects are named RELEASE-sweeper. The first replaces "sweeper", in labels too; the second, all of it.
+nameOverride: ""
+fullnameOverride: ""
+
 image:
   repository: sweeper
   tag: "" # by default the chart's appVersion
+  digest: "" # sha256:..., which takes the place of the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -10,6 +15,11 @@ replicas: 1
 # The text of sweeper.toml, without [state]. It is stored in a ConfigMap, so write each secret as
 # ${VAR}. Its folder is read-only, so give sinks and SQLite databases absolute paths.
 config: ""
+
+# The text of each file, by its name, which may have folders. They are put beside sweeper.toml, so
+# the config says schemas = "schemas" and folder = "migrations".
+schemas: {}
+migrations: {}
 
 state:
   # A Secret that holds a PostgreSQL URL. Without one, the state is SQLite on a volume.
@@ -28,6 +38,9 @@ envFrom: []
 volumes: []
 volumeMounts: []
 
+# Containers such as a database proxy. In every Pod they start before the sweeper and stop after it.
+extraContainers: []
+
 # A stopping worker finishes its batch. Keep this above the longest that one can take.
 terminationGracePeriodSeconds: 180
 
@@ -37,14 +50,36 @@ resources:
 
 serviceAccountName: "" # an existing one, as for a cloud's workload identity
 podAnnotations: {}
+podLabels: {}
+# Added to runAsNonRoot and the default seccomp profile. On OpenShift, which picks the ids, set it to null.
+podSecurityContext:
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+affinity: {}
+# For workers. One with no labelSelector gets theirs.
+topologySpreadConstraints:
+  - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
 # What `kubectl create job --from=cronjob/RELEASE-pass` runs.
 pass:
   args: [run, --all, --wait]
   # More than one makes it an Indexed Job, with a Pod for each shard.
   shards: 1
+
+# Either leads to the console alone. Its host and path are those of `url` in the config's [console].
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  tlsSecret: "" # the name of a Secret with the host's certificate
+httpRoute:
+  enabled: false
+  annotations: {}
+  parentRefs: [] # Gateways, as in [{name: public, namespace: gateways}]
 
 serviceMonitor:
   enabled: false
@@ -60,5 +95,5 @@ podDisruptionBudget:
   enabled: false
 networkPolicy:
   enabled: false
-  from: [] # who may reach the metrics and the API; if empty, nobody
+  from: [] # who may reach the metrics, the API and the console; if empty, nobody
   egress: [] # rules for where the Pods may connect; if empty, anywhere

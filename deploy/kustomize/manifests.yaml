@@ -42,7 +42,10 @@ metadata:
 spec:
   replicas: 1
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 25%
   selector:
     matchLabels:
       app.kubernetes.io/name: sweeper
@@ -51,21 +54,29 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: sweeper
-        app.kubernetes.io/instance: sweeper
         app.kubernetes.io/component: worker
+        app.kubernetes.io/instance: sweeper
+        app.kubernetes.io/name: sweeper
     spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 180
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
         seccompProfile:
           type: RuntimeDefault
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+          - labelSelector:
+              matchLabels:
+                app.kubernetes.io/instance: sweeper
+                app.kubernetes.io/name: sweeper
+            topologyKey: kubernetes.io/hostname
       volumes:
       - name: config
         configMap:
@@ -76,14 +87,14 @@ spec:
         persistentVolumeClaim:
           claimName: sweeper
       topologySpreadConstraints:
-      - topologyKey: kubernetes.io/hostname
-        maxSkew: 1
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
+      - labelSelector:
           matchLabels:
-            app.kubernetes.io/name: sweeper
-            app.kubernetes.io/instance: sweeper
             app.kubernetes.io/component: worker
+            app.kubernetes.io/instance: sweeper
+            app.kubernetes.io/name: sweeper
+        maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
       containers:
       - name: worker
         args:
@@ -128,6 +139,8 @@ spec:
         env:
         - name: SWEEPER_CONFIG
           value: /etc/sweeper/sweeper.toml
+        - name: SWEEPER_PERSISTENT_PATHS
+          value: '!/tmp:/var/lib/sweeper'
         volumeMounts:
         - name: config
           mountPath: /etc/sweeper
@@ -153,22 +166,30 @@ spec:
       template:
         metadata:
           labels:
-            app.kubernetes.io/name: sweeper
-            app.kubernetes.io/instance: sweeper
             app.kubernetes.io/component: pass
+            app.kubernetes.io/instance: sweeper
+            app.kubernetes.io/name: sweeper
         spec:
           restartPolicy: Never
           enableServiceLinks: false
           automountServiceAccountToken: false
           terminationGracePeriodSeconds: 180
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 10001
-            runAsGroup: 10001
             fsGroup: 10001
             fsGroupChangePolicy: OnRootMismatch
+            runAsGroup: 10001
+            runAsNonRoot: true
+            runAsUser: 10001
             seccompProfile:
               type: RuntimeDefault
+          affinity:
+            podAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+              - labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/instance: sweeper
+                    app.kubernetes.io/name: sweeper
+                topologyKey: kubernetes.io/hostname
           volumes:
           - name: config
             configMap:
@@ -178,15 +199,6 @@ spec:
           - name: state
             persistentVolumeClaim:
               claimName: sweeper
-          affinity:
-            podAffinity:
-              requiredDuringSchedulingIgnoredDuringExecution:
-              - topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: sweeper
-                    app.kubernetes.io/instance: sweeper
-                    app.kubernetes.io/component: worker
           containers:
           - name: pass
             args:
@@ -211,6 +223,8 @@ spec:
             env:
             - name: SWEEPER_CONFIG
               value: /etc/sweeper/sweeper.toml
+            - name: SWEEPER_PERSISTENT_PATHS
+              value: '!/tmp:/var/lib/sweeper'
             volumeMounts:
             - name: config
               mountPath: /etc/sweeper

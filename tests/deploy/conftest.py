@@ -50,4 +50,5 @@ def kubectl(tmp_path_factory):
         labels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
         kubectl("create", "namespace", "test").check_returncode()
         kubectl("label", "namespace", "test", *labels).check_returncode()
+        kubectl.config = folder / "config"
         yield kubectl

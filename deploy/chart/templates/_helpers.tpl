@@ -1,11 +1,12 @@
 {{/* Short enough that NAME-pass fits a CronJob's 52 characters. */}}
 {{- define "sweeper.name" -}}
-{{- $name := ternary .Release.Name (printf "%s-sweeper" .Release.Name) (contains "sweeper" .Release.Name) -}}
-{{- $name | trunc 47 | trimSuffix "-" -}}
+{{- $app := .Values.nameOverride | default "sweeper" -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name $app) (contains $app .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 47 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "sweeper.labels" -}}
-app.kubernetes.io/name: sweeper
+app.kubernetes.io/name: {{ .Values.nameOverride | default "sweeper" | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
@@ -17,96 +18,35 @@ app.kubernetes.io/component: worker
 {{/* Takes a dict of `root`, and perhaps a `suffix` for the name and more `labels`. */}}
 {{- define "sweeper.metadata" -}}
 metadata:
-  name: {{ include "sweeper.name" .root }}{{ .suffix }}
+  name: {{ print (include "sweeper.name" .root) (.suffix | default "") | quote }}
   labels:
     {{- merge (include "sweeper.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
 {{- end }}
 
-{{- define "sweeper.config" -}}
-{{- $config := fromToml .Values.config }}
-{{- with $config.Error }}
-{{- fail (printf "config is not valid TOML: %s" .) }}
+{{/* This release's running workers, each with its `app` and its `volumes` by name. Empty offline. */}}
+{{- define "sweeper.running" -}}
+{{- $pods := list }}
+{{- range (lookup "apps/v1" "ReplicaSet" .Release.Namespace "").items }}
+{{- $labels := .spec.template.metadata.labels | default dict }}
+{{- $ours := eq (get $labels "app.kubernetes.io/instance") $.Release.Name }}
+{{- if and $ours .spec.replicas (contains "SWEEPER_CONFIG" (toJson .spec.template.spec.containers)) }}
+{{- $volumes := dict }}
+{{- range .spec.template.spec.volumes }}
+{{- $_ := set $volumes .name . }}
 {{- end }}
-{{- if hasKey $config "state" }}
-{{- fail "config must not have [state], which the chart writes: use the values under `state`" }}
-{{- end }}
-{{- with trim .Values.config }}
-{{- printf "%s\n\n" . }}
-{{- end -}}
-[state]
-url = "{{ if .Values.state.urlSecret.name }}${SWEEPER_STATE_URL}{{ else }}sqlite:////var/lib/sweeper/sweeper.db{{ end }}"
-{{- range $key, $value := .Values.state.settings }}
-{{ $key }} = {{ toJson $value }}
+{{- $pods = append $pods (dict "app" (get $labels "app.kubernetes.io/name") "volumes" $volumes) }}
 {{- end }}
 {{- end }}
-
-{{/* What the Pods of workers and of one-off passes have in common. */}}
-{{- define "sweeper.pod" -}}
-# Service links would set variables such as SWEEPER_PORT.
-enableServiceLinks: false
-automountServiceAccountToken: false
-terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 10001
-  runAsGroup: 10001
-  fsGroup: 10001
-  fsGroupChangePolicy: OnRootMismatch
-  seccompProfile: {type: RuntimeDefault}
-{{- range $key, $value := pick .Values "imagePullSecrets" "serviceAccountName" "nodeSelector" "tolerations" }}
-{{- if $value }}
-{{ dict $key $value | toYaml }}
-{{- end }}
-{{- end }}
-volumes:
-  - name: config
-    configMap:
-      name: {{ include "sweeper.name" . }}
-  - name: tmp
-    emptyDir: {}
-  {{- if not .Values.state.urlSecret.name }}
-  - name: state
-    persistentVolumeClaim:
-      claimName: {{ include "sweeper.name" . }}
-  {{- end }}
-  {{- with .Values.volumes }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
+{{- dict "pods" $pods | toJson }}
 {{- end }}
 
-{{- define "sweeper.container" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-imagePullPolicy: {{ .Values.image.pullPolicy }}
-securityContext:
-  readOnlyRootFilesystem: true
-  allowPrivilegeEscalation: false
-  capabilities: {drop: [ALL]}
-terminationMessagePolicy: FallbackToLogsOnError
-resources:
-  {{- toYaml .Values.resources | nindent 2 }}
-env:
-  - name: SWEEPER_CONFIG
-    value: /etc/sweeper/sweeper.toml
-  {{- if .Values.state.urlSecret.name }}
-  - name: SWEEPER_STATE_URL
-    valueFrom:
-      secretKeyRef:
-        {{- toYaml .Values.state.urlSecret | nindent 8 }}
-  {{- end }}
-  {{- with .Values.env }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
-{{- with .Values.envFrom }}
-envFrom:
-  {{- toYaml . | nindent 2 }}
+{{/* The host and path of the console, from the config, so that a route cannot disagree with it. */}}
+{{- define "sweeper.console" -}}
+{{- $url := dig "console" "url" "" (fromToml .Values.config) | toString }}
+{{- if not (regexMatch `^(?i)https?://[a-z0-9.-]*[a-z][a-z0-9.-]*(:[0-9]+)?(/[\w~-][\w.~-]*)*/?$` $url) }}
+{{- fail "an Ingress or HTTPRoute takes its host and path from the config: give [console] a `url` with a host name and no ${VAR}, such as \"https://ops.example/sweeper\"" }}
 {{- end }}
-volumeMounts:
-  - {name: config, mountPath: /etc/sweeper, readOnly: true}
-  - {name: tmp, mountPath: /tmp}
-  {{- if not .Values.state.urlSecret.name }}
-  - {name: state, mountPath: /var/lib/sweeper}
-  {{- end }}
-  {{- with .Values.volumeMounts }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
+{{- $parts := urlParse $url }}
+host: {{ $parts.hostname | lower | quote }}
+path: {{ printf "%s/ui" ($parts.path | trimSuffix "/" | trimSuffix "/ui") | quote }}
 {{- end }}

@@ -8,26 +8,24 @@ kind: Deployment
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
-    type: {{ ternary "Recreate" "RollingUpdate" $sqlite }}
+    # An old Pod stops only once a new one is ready, which one with a broken config never is.
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   selector:
     matchLabels:
       {{- include "sweeper.workerLabels" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "sweeper.workerLabels" . | nindent 8 }}
-      annotations:
-        {{- $checksum := dict "checksum/config" (include "sweeper.config" . | sha256sum) }}
-        {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
+      {{- include "sweeper.podMetadata" (dict "root" . "component" "worker") | nindent 6 }}
     spec:
       {{- include "sweeper.pod" . | nindent 6 }}
+      {{- $workers := dict "matchLabels" (include "sweeper.workerLabels" . | fromYaml) }}
+      {{- with .Values.topologySpreadConstraints }}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "sweeper.workerLabels" . | nindent 14 }}
+        {{- range . }}
+        - {{ set (deepCopy .) "labelSelector" (.labelSelector | default $workers) | toJson }}
+        {{- end }}
+      {{- end }}
       containers:
         - name: worker
           args: [worker, --listen, "0.0.0.0:9464"]

@@ -22,26 +22,10 @@ spec:
       {{- end }}
       template:
         metadata:
-          labels:
-            {{- include "sweeper.labels" . | nindent 12 }}
-            app.kubernetes.io/component: pass
-          {{- with .Values.podAnnotations }}
-          annotations:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
+          {{- include "sweeper.podMetadata" (dict "root" . "component" "pass") | nindent 10 }}
         spec:
           restartPolicy: Never
           {{- include "sweeper.pod" . | nindent 10 }}
-          {{- if not .Values.state.urlSecret.name }}
-          # SQLite can be shared only on the worker's node.
-          affinity:
-            podAffinity:
-              requiredDuringSchedulingIgnoredDuringExecution:
-                - topologyKey: kubernetes.io/hostname
-                  labelSelector:
-                    matchLabels:
-                      {{- include "sweeper.workerLabels" . | nindent 22 }}
-          {{- end }}
           containers:
             - name: pass
               args: {{ toJson $args }}

@@ -1,4 +1,11 @@
-{{- if not .Values.state.urlSecret.name -}}
+{{- if not .Values.state.urlSecret.name }}
+{{- $name := include "sweeper.name" . }}
+{{- range (include "sweeper.running" . | fromJson).pods }}
+{{- $claim := dig "state" "persistentVolumeClaim" "claimName" $name .volumes }}
+{{- if and (ne $claim $name) (not (lookup "v1" "PersistentVolumeClaim" $.Release.Namespace $name)) }}
+{{- fail (printf "the name %s would start an empty state, without the pauses and legal holds in the claim %s: set fullnameOverride to %s" $name $claim $claim) }}
+{{- end }}
+{{- end -}}
 apiVersion: v1
 kind: PersistentVolumeClaim
 {{ include "sweeper.metadata" (dict "root" .) }}
