@@ -41,7 +41,7 @@ volumes:
   {{- if not .Values.state.urlSecret.name }}
   - name: state
     persistentVolumeClaim:
-      claimName: {{ include "sweeper.name" . }}
+      claimName: {{ include "sweeper.name" . | quote }}
   {{- end }}
   {{- with .Values.volumes }}
   {{- toYaml . | nindent 2 }}

@@ -18,6 +18,6 @@ spec:
     - matches:
         - path: {type: PathPrefix, value: {{ quote $console.path }}}
       backendRefs:
-        - name: {{ include "sweeper.name" . }}
+        - name: {{ include "sweeper.name" . | quote }}
           port: 9464
 {{- end }}

@@ -24,6 +24,6 @@ spec:
             pathType: Prefix
             backend:
               service:
-                name: {{ include "sweeper.name" . }}
+                name: {{ include "sweeper.name" . | quote }}
                 port: {name: http}
 {{- end }}
