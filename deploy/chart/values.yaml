@@ -13,7 +13,8 @@ imagePullSecrets: []
 replicas: 1
 
 # The text of sweeper.toml, without [state]. It is stored in a ConfigMap, so write each secret as
-# ${VAR}. Its folder is read-only, so give sinks and SQLite databases absolute paths.
+# ${VAR}. Its folder is read-only, so give SQLite databases absolute paths. A folder sink must be on
+# a persistent volume.
 config: ""
 
 # The text of each file, by its name, which may have folders. They are put beside sweeper.toml, so
@@ -85,6 +86,7 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+# These two serve every installation, so enable them in one release only.
 prometheusRule:
   enabled: false
   labels: {}
