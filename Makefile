@@ -45,7 +45,7 @@ format: install ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-generate: install ## Rebuild the config's schema, the dashboards and the plain manifests; needs helm
+generate: install ## Rebuild the config's schema, the dashboards, the alerts and the plain manifests; needs helm
 	$(BIN)/sweeper schema > examples/sweeper.schema.json
 	$(BIN)/python -m grafana.build
 	PATH="$$PATH:.tools/servers/bin" $(BIN)/python -m deploy.generate

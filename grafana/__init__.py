@@ -1,1 +1,1 @@
-"""The dashboards, as code. `python -m grafana.build` writes their JSON."""
+"""The dashboards and alerts, as code. `python -m grafana.build` writes their files."""

@@ -1,11 +1,24 @@
-"""A row for each built-in kind with figures of its own, showing every job of that kind."""
+"""A row for each built-in kind, showing every job of that kind."""
 
 from grafana.layout import Rows, graph
-from grafana.queries import age, gauge, items, levels, of_kind
+from grafana.queries import age, gauge, items, levels, of_kind, rate
 
 _BACKLOG = gauge("backlog_items")
 _SIZES = "live_bytes|over_cap_bytes"
-_LEGEND = "{{sweep}} {{result}}{{field}}"
+_LEGEND = "{{sweep}} {{result}}{{field}}{{outcome}}"
+_PASSES = (
+    "Passes",
+    "The workers' passes a minute, by outcome.",
+    "opm",
+    f"60 * {rate('runs_total', by='sweep, outcome')} > 0",
+)
+_DURATION = (
+    "Duration",
+    "How long the mean pass took.",
+    "s",
+    f"{rate('run_duration_seconds_sum')} / ({rate('run_duration_seconds_count')} > 0)",
+)
+_SUCCESS = ("Time since success", "Since a whole pass last ended ok.", "s", age("last_success"))
 
 # Each panel's title, description, unit and query.
 _PANELS = {
@@ -85,6 +98,28 @@ _PANELS = {
         ("Stores", "Stores in all, already current, and still pending.", "short", levels()),
         ("Stores failing", "Stores whose last try failed.", "short", gauge("failing_units")),
     ],
+    "backfill": [
+        ("Rows updated", "Rows whose columns were set.", "cps", items()),
+        ("Rows to update", "Rows that met `where` when the last pass began.", "short", levels()),
+        ("Rows not yet updated", "Those that it left. At zero it is complete.", "short", _BACKLOG),
+    ],
+    "erase": [
+        ("Erasures", "Requests erased or failed, and the subjects' rows deleted.", "cps", items()),
+        ("Requests", "Requests that have not ended.", "short", gauge("pending_requests")),
+        (
+            "Longest wait",
+            "How long the oldest pending request has waited.",
+            "s",
+            f"{age('oldest_request')} or {gauge('pending_requests')} == 0",
+        ),
+    ],
+    "sql": [
+        ("Statements", "Statements committed, and the rows that they changed.", "cps", items()),
+        _PASSES,
+        _DURATION,
+    ],
+    "http": [_PASSES, _DURATION, _SUCCESS],
+    "command": [_PASSES, _DURATION, _SUCCESS],
 }
 
 ROWS: Rows = {

@@ -7,7 +7,7 @@ from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat,
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as model
 
-from grafana.queries import WORKERS
+from grafana.queries import INSTALLATION, WORKERS
 
 Panel = stat.Panel | timeseries.Panel
 Rows = Mapping[str, Sequence[Panel]]
@@ -67,6 +67,31 @@ def tiles(
     )
 
 
+def links(
+    title: str, description: str, query: str, legend: str, pages: Mapping[str, str], width: int
+) -> Panel:
+    """A tile a series, which opens pages under its label `url`. No series, so no broken link."""
+    targets = [
+        dashboard.DashboardLink(name).url("${__field.labels.url:raw}" + page).target_blank(True)
+        for name, page in pages.items()
+    ]
+    return (
+        stat.Panel()
+        .title(title)
+        .description(description)
+        .unit("none")
+        .span(width)
+        .height(3)
+        .no_value("No console URL")
+        .data_links([*targets])
+        .color_mode(options.BigValueColorMode.NONE)
+        .graph_mode(options.BigValueGraphMode.NONE)
+        .text_mode(options.BigValueTextMode.NAME)
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .with_target(prometheus.Dataquery().ref_id("A").expr(query).legend_format(legend).instant())
+    )
+
+
 def board(uid: str, title: str, rows: Rows) -> model.Dashboard:
     link = dashboard.DashboardLink("Sweeper").type(model.DashboardLinkType.DASHBOARDS)
     built = (
@@ -78,8 +103,9 @@ def board(uid: str, title: str, rows: Rows) -> model.Dashboard:
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .link(link.tags(["sweeper"]).include_vars(True).keep_time(True))
         .with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
-        .with_variable(_variable("job", "sweeper_state_up"))
-        .with_variable(_variable("instance", 'sweeper_state_up{job=~"$job"}').all_value(".+"))
+        .with_variable(_variable("namespace", "sweeper_state_up"))
+        .with_variable(_variable("job", 'sweeper_state_up{namespace="$namespace"}'))
+        .with_variable(_variable("instance", f"sweeper_state_up{{{INSTALLATION}}}").all_value(".+"))
         .with_variable(_variable("sweep", f"sweeper_job_info{{{WORKERS}}}").all_value(".+"))
     )
     ids = count(1)
@@ -91,8 +117,8 @@ def board(uid: str, title: str, rows: Rows) -> model.Dashboard:
 
 
 def _variable(label: str, series: str) -> dashboard.QueryVariable:
-    # Scrape jobs are chosen one at a time: a `max` over two installations would hide one's trouble.
-    several = label != "job"
+    # Installations are chosen one at a time: a `max` over two would hide one's trouble.
+    several = label not in ("namespace", "job")
     return (
         dashboard.QueryVariable(label)
         .datasource(_SOURCE)

@@ -1,10 +1,11 @@
 """The overview, which knows no kind and so serves a user's own too."""
 
-from grafana.layout import Rows, graph, tiles
-from grafana.queries import WORKERS, age, gauge, items, levels, rate
+from grafana.layout import Rows, graph, links, tiles
+from grafana.queries import CONSOLE, WORKERS, age, gauge, items, levels, of_kind, rate
 
 _PAUSED = gauge("held", 'reason="paused"') + " == 1"
 _CLOSED = gauge("held", 'reason="hours"') + " == 1"
+_JOB = "${__field.labels.sweep}"
 
 # A job shows the first of these that is true of it.
 VERDICTS = [
@@ -45,6 +46,29 @@ ROWS: Rows = {
             {0: ("Down", "red"), 1: ("Up", "green")},
             legend="database",
         ),
+        links(
+            "Jobs in the console",
+            "Click a job for its pages. It needs `url` under `[console]`.",
+            f"{gauge('job_info')} * on () group_left (url) {CONSOLE}",
+            "{{sweep}}",
+            {
+                "Job": f"/jobs/{_JOB}",
+                "Failed runs": f"/runs?job={_JOB}&outcome=failed",
+                "Failing units": f"/jobs/{_JOB}/failing",
+                "Approvals": f"/approvals?job={_JOB}",
+                "Incidents": f"/incidents?job={_JOB}",
+                "Quarantine": f"/quarantine?job={_JOB}",
+            },
+            width=18,
+        ),
+        links(
+            "Console",
+            "Click for the pages of the whole installation. It needs `url` under `[console]`.",
+            CONSOLE,
+            "Open",
+            {"Overview": "/", "Legal holds": "/legal-holds", "Erasures": "/erasures"},
+            width=6,
+        ),
     ],
     "Work": [
         graph("Backlog", "Items that the last whole pass left.", "short", gauge("backlog_items")),
@@ -60,6 +84,26 @@ ROWS: Rows = {
             "cps",
             items(),
             "{{sweep}} {{result}}",
+        ),
+    ],
+    "Progress": [
+        graph(
+            "Done",
+            "The share of their work that the passes under way have done, where they can count it.",
+            "percentunit",
+            f"{gauge('progress_done')} / ({gauge('progress_expected')} > 0)",
+        ),
+        graph(
+            "Time left",
+            "How long the passes under way need at their mean rate so far.",
+            "s",
+            f"clamp_min({gauge('progress_finish_timestamp_seconds')} - time(), 0)",
+        ),
+        graph(
+            "Running for",
+            "Since the job's oldest pass under way started. Zero while it has none.",
+            "s",
+            f"{age('running_since')} or {gauge('running_passes')} == 0",
         ),
     ],
     "Passes": [
@@ -103,6 +147,61 @@ ROWS: Rows = {
             "bool_yes_no",
             gauge("held", by="sweep, reason") + " == 1",
             "{{sweep}} {{reason}}",
+        ),
+    ],
+    "Hours": [
+        graph(
+            "Outside hours",
+            "Whether the job's `hours` keep it from running. Always no for a job without them.",
+            "bool_yes_no",
+            gauge("held", 'reason="hours"'),
+            width=12,
+        ),
+        graph(
+            "Next pass in",
+            "Until the next slot, moved into the job's `hours`. Zero while one is due.",
+            "s",
+            f"clamp_min({gauge('next_due_timestamp_seconds')} - time(), 0)",
+            width=12,
+        ),
+    ],
+    "Legal holds and erasure": [
+        graph(
+            "Legal holds",
+            "Legal holds in force. See `sweeper legal-hold list`.",
+            "short",
+            f"max(sweeper_legal_holds{{{WORKERS}}})",
+            "in force",
+        ),
+        graph(
+            "Stopped by a legal hold",
+            "Whether a hold stops the whole job, since it cannot tell whose data it has.",
+            "bool_yes_no",
+            gauge("held", 'reason="legal_hold"'),
+        ),
+        graph(
+            "Pending erasures",
+            "Requests that have not ended. See `sweeper erasures list`.",
+            "short",
+            of_kind("erase", gauge("pending_requests")),
+        ),
+    ],
+    "Reloads": [
+        graph(
+            "Config age",
+            "Since each worker started or last took up a changed config.",
+            "s",
+            f"time() - max by (instance) (sweeper_config_loaded_timestamp_seconds{{{WORKERS}}})",
+            "{{instance}}",
+            width=12,
+        ),
+        graph(
+            "Config refused",
+            "Whether a worker runs on its old config. Its log event `config.refused` says why.",
+            "bool_yes_no",
+            f"max by (instance) (sweeper_config_refused{{{WORKERS}}})",
+            "{{instance}}",
+            width=12,
         ),
     ],
     "Incidents": [

@@ -1,6 +1,9 @@
 """PromQL that obeys the dashboards' variables, and is right for any number of replicas."""
 
-WORKERS = 'job=~"$job", instance=~"$instance"'
+# Where no target has the label `namespace`, the variable is empty, which matches them all.
+INSTALLATION = 'namespace="$namespace", job="$job"'
+WORKERS = f'{INSTALLATION}, instance=~"$instance"'
+CONSOLE = f"topk(1, max by (url) (sweeper_console_info{{{WORKERS}}}))"
 
 
 def _series(metric: str, where: str = "") -> str:

@@ -64,6 +64,13 @@ def unfinished(tx: Tx, job: str) -> list[tuple[Task, Private | None]]:
     ]
 
 
+def count_by_job(tx: Tx) -> dict[str, tuple[int, datetime]]:
+    """How many tasks of each job have not finished, and when the oldest was requested."""
+    query = sa.select(tasks.c.job, sa.func.count(), sa.func.min(tasks.c.requested_at))
+    rows = tx.execute(query.where(tasks.c.finished_at.is_(None)).group_by(tasks.c.job))
+    return {job: (count, oldest) for job, count, oldest in rows}
+
+
 def history(tx: Tx, job: str | None, limit: int) -> list[Task]:
     """Newest first, after those that have not finished."""
     order = tasks.c.finished_at.is_not(None), tasks.c.id.desc()

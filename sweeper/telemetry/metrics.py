@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from sweeper import background
 from sweeper.errors import describe
+from sweeper.state import tasks
 from sweeper.state.database import State, StateDown
 from sweeper.state.holds import HOLDS
 from sweeper.state.incidents import TOPICS
@@ -93,6 +94,11 @@ class Metrics:
         self.config_refused = Gauge(
             "sweeper_config_refused", "Whether the last reload was refused.", registry=registry
         )
+        self._config_loaded = Gauge(
+            "sweeper_config_loaded_timestamp_seconds",
+            "When the worker took up the config that it runs on.",
+            registry=registry,
+        )
         self._console = Gauge(
             "sweeper_console_info", "The console's URL, for links.", ["url"], registry=registry
         )
@@ -117,6 +123,7 @@ class Metrics:
 
         For each job, `items` has what its report counts, and `topics` its kind's incidents.
         """
+        self._config_loaded.set_to_current_time()
         self._removed = {*self._removed, *self._collector.topics}.difference(items)
         self._collector.topics = topics
         for metric in (self._runs, self._items, self._duration, self._waiting):
@@ -151,11 +158,11 @@ class _StateCollector(Collector):
         self._state = state
         self.topics: Mapping[str, Sequence[str]] = {}
         self._lock = threading.Lock()
-        self._reading: Future[Overview] | None = None
+        self._reading: Future[list[GaugeMetricFamily]] | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            families = list(_gauges(self._overview(), self.topics))
+            families = self._families()
         except Exception as error:  # one collector that raises would fail the whole scrape
             log.warning("metrics.state_unreadable", error=describe(error))
             families = []
@@ -164,15 +171,21 @@ class _StateCollector(Collector):
         )
         yield from families
 
-    def _overview(self) -> Overview:
+    def _families(self) -> list[GaugeMetricFamily]:
         """Scrapes share the read under way, so a state that hangs ties up only one thread."""
         with self._lock:
             if self._reading is None or self._reading.done():
-                self._reading = background.start(lambda: overview(self._state))
+                self._reading = background.start(self._read)
             reading = self._reading
         if not wait([reading], _STATE_TIMEOUT).done:
             raise StateDown(f"the state did not answer within {_STATE_TIMEOUT}s")
         return reading.result()
+
+    def _read(self) -> list[GaugeMetricFamily]:
+        view = overview(self._state)
+        with self._state.read() as tx:
+            pending = tasks.count_by_job(tx)
+        return [*_gauges(view, self.topics), *_requests(view, pending)]
 
 
 def _gauges(view: Overview, topics: Mapping[str, Sequence[str]]) -> Iterator[GaugeMetricFamily]:
@@ -185,6 +198,13 @@ def _gauges(view: Overview, topics: Mapping[str, Sequence[str]]) -> Iterator[Gau
         yield _gauge(name, description, ["sweep"], {(j.job,): getattr(j, field) for j in jobs})
     running = {(job.job,): len(job.running) for job in jobs}
     yield _gauge("running_passes", "Passes under way.", ["sweep"], running)
+    since = {
+        (j.job,): min(filter(None, (run.started_at for run in j.under_way)), default=None)
+        for j in jobs
+    }
+    yield _gauge(
+        "running_since_timestamp_seconds", "When the oldest pass under way began.", ["sweep"], since
+    )
     for name, (field, description) in _PROGRESS.items():
         progress = {(j.job,): getattr(j.progress, field) for j in jobs if j.progress}
         yield _gauge(name, description, ["sweep"], progress)
@@ -218,6 +238,22 @@ def _gauges(view: Overview, topics: Mapping[str, Sequence[str]]) -> Iterator[Gau
     )
     levels = {(j.job, field): value for j in jobs for field, value in (j.levels or {}).items()}
     yield _gauge("report_level", "A level in the last report.", ["sweep", "field"], levels)
+
+
+def _requests(
+    view: Overview, pending: Mapping[str, tuple[int, datetime]]
+) -> Iterator[GaugeMetricFamily]:
+    """The backlog would miss those that come while a job is paused, off or only planning."""
+    found = {(j.job,): pending.get(j.job, (0, None)) for j in view.jobs}
+    counts = {job: count for job, (count, _) in found.items()}
+    yield _gauge("pending_requests", "Requests, as for erasure, not yet ended.", ["sweep"], counts)
+    oldest = {job: since for job, (_, since) in found.items()}
+    yield _gauge(
+        "oldest_request_timestamp_seconds",
+        "When the oldest pending request was made.",
+        ["sweep"],
+        oldest,
+    )
 
 
 def _reports_so_far(view: Overview) -> dict[tuple[str, str], float]:

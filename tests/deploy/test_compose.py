@@ -1,5 +1,6 @@
 """The compose file: the demo with a PostgreSQL state, watched by Prometheus."""
 
+import re
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -65,6 +66,10 @@ class Demo:
         assert (result.code, result.stderr) == (0, ""), result.stdout
 
 
+# The demo has no such jobs, no console URL, and no pass that is sure to last until a scrape.
+NOT_IN_THE_DEMO = re.compile(r'kind="(backfill|sql|http|command)"|sweeper_(console|progress)_')
+
+
 def check_that_every_panel_has_data(demo, ask):
     paused = demo.sweeper("pause", "snapshot-sweep")
     assert paused.code == 0, paused.stderr
@@ -72,7 +77,8 @@ def check_that_every_panel_has_data(demo, ask):
     for panel in PANELS:
         for target in panel["targets"]:
             print(panel["title"])  # the last one printed is the one with no data
-            wait_until(lambda query=target["expr"]: ask(query))
+            if not NOT_IN_THE_DEMO.search(target["expr"]):
+                wait_until(lambda query=target["expr"]: ask(query))
 
     [jobs] = [panel for panel in PANELS if panel["title"] == "Jobs"]
     expected = {

@@ -11,7 +11,18 @@ from tests.grafana.watching import ALERTS
 from tests.support import free_port, need
 from tests.support.process import PATIENCE
 
-VARIABLES = {"job": "any", "instance": ".+", "sweep": ".+", "__rate_interval": "1m"}
+VARIABLES = {
+    "namespace": "",
+    "job": "any",
+    "instance": ".+",
+    "sweep": ".+",
+    "__rate_interval": "1m",
+}
+
+
+def filled(query, **chosen):
+    """The query as Grafana sends it."""
+    return Template(query).substitute(VARIABLES | chosen)
 
 
 @contextmanager
@@ -24,7 +35,7 @@ def prometheus(folder, target):
     command = [need("prometheus"), *(f"--{flag}={value}" for flag, value in flags.items())]
 
     def ask(query):
-        params = {"query": Template(query).substitute(VARIABLES)}
+        params = {"query": filled(query)}
         try:
             answer = client.get("/api/v1/query", params=params)
         except httpx.TransportError:

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from datetime import datetime
 
 import pytest
 from prometheus_client import generate_latest
@@ -38,6 +39,24 @@ def test_a_failed_pass_shows_until_the_next_one(platform):
         assert (platform.run("event-drain").outcome, failed()) == ("failed", 1)
         platform.directory.execute("ALTER TABLE elsewhere RENAME TO {scopes}")
         assert (platform.run("event-drain").outcome, failed()) == ("ok", 0)
+
+
+@toy.ONE_STATE
+def test_a_pass_shows_since_when_it_has_run_until_it_ends(platform, app):
+    toy.add(platform, app)
+    with registry(platform) as scraped:
+
+        def since():
+            name = "sweeper_running_since_timestamp_seconds"
+            return scraped.get_sample_value(name, {"sweep": "toy"})
+
+        during = []
+        app.respond = lambda request: during.append(since())
+        run = platform.run("toy")
+
+        began = datetime.fromisoformat(run.started_at).timestamp()
+        assert during[0] == pytest.approx(began, abs=0.001)
+        assert since() is None
 
 
 @pytest.mark.layouts("postgres-shared")

@@ -17,7 +17,8 @@ from tests.support import need
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "grafana/alerts.yml"
-RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
+[GROUP] = yaml.safe_load(ALERTS.read_text())["groups"]
+RULES = [rule for rule in GROUP["rules"] if "alert" in rule]
 BOARDS = {path.name: path.read_text() for path in (ROOT / "grafana/dashboards").iterdir()}
 PANELS = [p for text in BOARDS.values() for p in json.loads(text)["panels"] if p["type"] != "row"]
 
@@ -26,6 +27,33 @@ def promtool(*arguments, stdin=None):
     command = [need("promtool"), *map(str, arguments)]
     result = subprocess.run(command, input=stdin, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def verify(folder, *tests, alerts=RULES):
+    """Run promtool's unit tests, in which a series has a sample every five minutes."""
+    rules = [rule for rule in GROUP["rules"] if "record" in rule or rule in alerts]
+    (folder / "rules.json").write_text(json.dumps({"groups": [GROUP | {"rules": rules}]}))
+    suite = {
+        "rule_files": ["rules.json"],
+        "evaluation_interval": "5m",
+        "tests": [{"interval": "5m"} | test for test in tests],
+    }
+    (path := folder / "rules-test.json").write_text(json.dumps(suite))
+    promtool("test", "rules", path)
+
+
+def check(query, minutes, expected):
+    """`expected` has the value of each series that the query must give, by its labels."""
+    rows = [{"labels": labels, "value": value} for labels, value in expected.items()]
+    return {"expr": query, "eval_time": f"{minutes}m", "exp_samples": rows}
+
+
+def series(selector, values, **labels):
+    """A series for promtool. A number stands for a constant, and an empty label for none."""
+    name, _, own = selector.rstrip("}").partition("{")
+    added = [f'{key}="{value}"' for key, value in labels.items() if value and f"{key}=" not in own]
+    values = values if isinstance(values, str) else f"{values}x620"
+    return {"series": f"{name}{{{','.join([*added, own])}}}", "values": values}
 
 
 @contextmanager
