@@ -1,10 +1,12 @@
 """One pass of a drain: read, validate, ship, stamp, in rounds so that no scope starves another."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from sweeper import Pass, Refusal, Store, SweeperError, as_text, visit
 
@@ -24,6 +26,9 @@ _BYTES_AT_A_TIME = 8 << 20
 _CHUNK_TIME = 1
 # How long a pass that had to stop may spend on counting what it leaves.
 _COUNTING_TIME = 5
+
+Chunk = list[tuple[Cursor, Position]]
+Read = Callable[[], Iterator[Any]]
 
 
 class Drain:
@@ -92,23 +97,44 @@ class Drain:
 
     def _round(self, outbox: Outbox) -> None:
         try:
-            with closing(outbox.round()) as batches:
-                for number, chunk in enumerate(_chunks(batches)):
-                    if number:
-                        self._sweep.checkpoint()
+            with closing(outbox.round()) as batches, ThreadPoolExecutor(1) as reader:
+                for chunk, read in self._read_ahead(outbox, _chunks(batches), reader):
                     outbox.check_can_acknowledge()
-                    self._ship(outbox, chunk)
+                    self._ship(outbox, chunk, read())
         except BaseException:
             outbox.incomplete = True  # it is `finished` once its last keys are found, not shipped
             raise
 
-    def _ship(self, outbox: Outbox, chunk: list[tuple[Cursor, Position]]) -> None:
-        """Read the rows, give the valid ones to the shipper, and quarantine the others."""
+    def _read_ahead(
+        self, outbox: Outbox, chunks: Iterable[Chunk], reader: Executor
+    ) -> Iterator[tuple[Chunk, Read]]:
+        """Each chunk and a function for its rows, which are read while the one before is checked.
+
+        A stop comes after all that has been read, since the next pass starts behind its scopes.
+        """
+        waiting: list[tuple[Chunk, Read]] = []
+        stopped = False
+        for chunk in chunks:
+            read: Read = partial(outbox.read, [key for _, key in chunk])
+            # A file keeps no thread waiting, so a second would only contend for Python's lock.
+            if waiting and outbox.waits_for_a_server:
+                read = reader.submit(read).result
+            waiting.append((chunk, read))
+            if len(waiting) > 1:
+                yield waiting.pop(0)
+            if stopped := len(chunk) == _ROWS_AT_A_TIME and self._sweep.must_stop():
+                break
+        yield from waiting
+        if stopped:
+            self._sweep.checkpoint()
+
+    def _ship(self, outbox: Outbox, chunk: Chunk, rows: Iterator[Any]) -> None:
+        """Give the valid rows to the shipper, and quarantine the others."""
         keys: list[Position] = []
         lines, size = [], 0
         refused: list[Refusal] = []
         slow_after, cut_short = time.monotonic() + _CHUNK_TIME, False
-        for (cursor, key), row in zip(chunk, outbox.read([key for _, key in chunk]), strict=True):
+        for (cursor, key), row in zip(chunk, rows, strict=True):
             if (keys or refused) and time.monotonic() > slow_after and self._sweep.must_stop():
                 cut_short = True
                 break
@@ -197,9 +223,9 @@ class Drain:
             self._report.backlog = sum(count for count, _ in scopes)
 
 
-def _chunks(batches: Iterable[ScopeBatch]) -> Iterator[list[tuple[Cursor, Position]]]:
+def _chunks(batches: Iterable[ScopeBatch]) -> Iterator[Chunk]:
     """Regroup the batches' keys into chunks, so that small scopes share a query."""
-    chunk: list[tuple[Cursor, Position]] = []
+    chunk: Chunk = []
     for cursor, keys in batches:
         chunk += [(cursor, key) for key in keys]
         while len(chunk) >= _ROWS_AT_A_TIME:

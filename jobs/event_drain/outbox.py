@@ -92,6 +92,11 @@ class Outbox(ABC):
         self._settings = context.settings
         self._refusals = context.refusals
 
+    @property
+    def waits_for_a_server(self) -> bool:
+        """Whether `read` does, and so is worth calling ahead from another thread."""
+        return False
+
     @abstractmethod
     def round(self) -> Generator[ScopeBatch, None, None]:
         """The keys of the next batch, for each scope that has pending events."""

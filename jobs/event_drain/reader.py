@@ -24,7 +24,7 @@ class Reader:
         self._identity = None
         if isinstance(queries.envelope, PlainEnvelope):
             self._identity = Identity(job, store, queries.table, queries.ids_repeat)
-        self._versions: dict[Position, object] = {}  # of the rows that were read last
+        self._versions: dict[Position, object] = {}  # of the rows that are being iterated
 
     def read(self, keys: Sequence[Position]) -> Iterator[Row | None]:
         """The rows in the order of their keys, and None for one that is no longer there."""
@@ -35,17 +35,18 @@ class Reader:
         by_key = {row[:width]: row[start:] for row in found}
         if len(by_key) < len(found):  # as in tables that inherit, which no key spans
             raise SweeperError(f"pending rows of {queries.table} cannot be told apart by id")
-        self._versions = {row[:width]: row[width] for row in found} if queries.version else {}
+        versions = {row[:width]: row[width] for row in found} if queries.version else {}
         rows: Iterable[Row | None] = map(by_key.get, keys)
         truncated = {key for key, row in by_key.items() if row[-1] and len(row[-1]) == INLINE}
         if queries.large_objects:
             rows = queries.large_objects.fill(self._database, rows, chosen)
-        if not truncated:
-            return iter(rows)
-        return (
-            self._with_whole_payload(key, row) if row and key in truncated else row
-            for key, row in zip(keys, rows, strict=True)
-        )
+
+        def iterate() -> Iterator[Row | None]:
+            self._versions = versions  # only now, since the next rows are read ahead
+            for key, row in zip(keys, rows, strict=True):
+                yield self._with_whole_payload(key, row) if row and key in truncated else row
+
+        return iterate()
 
     def encode(self, key: Position, row: Row, scope: Scope | None) -> bytes:
         if isinstance(row[-1], Refused):

@@ -23,6 +23,7 @@ _LONGEST_SKIP = 20_000
 # How many positions a job's only store may keep for later rounds, and for how many rounds.
 _MOST_AHEAD = 100_000
 _MOST_ROUNDS = 10
+_BATCH_ALONE = 10_000
 
 
 class TableOutbox(Outbox):
@@ -51,6 +52,10 @@ class TableOutbox(Outbox):
     @cached_property
     def _remover(self) -> Remover:
         return Remover(self.store.database, self.queries.table)
+
+    @property
+    def waits_for_a_server(self) -> bool:
+        return not self.queries.table.dialect.is_file
 
     def only(self, scope: Scope, *, shared: bool) -> Self:
         """Limit the outbox to one scope's rows, in a table that is its own or is `shared`."""
@@ -252,7 +257,7 @@ class TableOutbox(Outbox):
     def _batch(self) -> int:
         """A job's last scope has nobody to take turns with, so it takes many rounds' at once."""
         is_alone = self.store.sole and len(self._cursors) == 1
-        return self._settings.batch * (_MOST_ROUNDS if is_alone else 1)
+        return max(self._settings.batch, _BATCH_ALONE) if is_alone else self._settings.batch
 
     def _next_batch(self, cursor: Cursor) -> ScopeBatch:
         batch = self._batch
@@ -279,7 +284,7 @@ class TableOutbox(Outbox):
             return min(max(len(quarantined.all) - len(quarantined.met), 0), _LONGEST_SKIP)
         if not self.store.sole or not self._cursors or self.queries.ids_repeat:
             return 0
-        return min(_MOST_AHEAD // len(self._cursors), _MOST_ROUNDS * self._batch)
+        return min(_MOST_AHEAD // len(self._cursors), _MOST_ROUNDS * self._settings.batch)
 
     def _take(self, cursor: Cursor, page: Sequence[Any], last: bool) -> ScopeBatch:
         return cursor, cursor.take(page, last, self._batch, len(self.queries.key))

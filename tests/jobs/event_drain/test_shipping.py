@@ -207,10 +207,36 @@ def test_a_stop_before_the_last_chunk_leaves_it_in_the_backlog(platform, drain, 
     assert (run.report["shipped"], run.report["backlog"], run.more) == (3, 2, True)
 
 
+def test_rows_that_are_read_ahead_ship_in_order_and_are_deleted(platform, drain, monkeypatch):
+    monkeypatch.setattr("sweeper_jobs.event_drain.drain._ROWS_AT_A_TIME", 2)
+    scope = platform.add_scope()
+    ids = scope.add_events(9)
+    drain.configure(batch=1, after_ship="delete")
+
+    run = drain.run()
+
+    assert (run.report["shipped"], drain.shipped(), pending(scope)) == (9, ids, [])
+
+
+@both_dialects
+def test_passes_that_stop_early_skip_no_scope(platform, drain, monkeypatch):
+    monkeypatch.setattr("sweeper_jobs.event_drain.drain._ROWS_AT_A_TIME", 2)
+    scopes = platform.add_scopes(4)
+    for scope in scopes:
+        scope.add_events(5)
+    drain.configure(batch=1, budget="1ms")
+
+    for _ in scopes:
+        drain.run()
+
+    assert all(len(pending(scope)) < 5 for scope in scopes)
+
+
+@both_dialects
 def test_a_pass_out_of_budget_says_that_work_is_left_and_the_next_goes_on(platform, drain):
     scope = platform.add_scope()
     ids = scope.add_events(3000)
-    drain.configure(batch=1, budget="50ms")
+    drain.configure(batch=1, budget="1ms")
 
     cut = drain.run()
 
