@@ -1,5 +1,6 @@
 """PostgreSQL's transactions and errors. No setting outlives its transaction, for PgBouncer."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ _QUERY_CANCELED, _LOCK_NOT_AVAILABLE = "57014", "55P03"
 _TRANSIENT = ("08", "40", "53300", "57P0", "25P03")
 # Constraints, triggers, a view's CHECK OPTION, and the errors of PL/pgSQL.
 _REJECTED = ("23", "09", "27", "44", "P0")
+# A text that is no value of its type, or is out of its range. The message quotes it.
+_QUOTES_VALUE = ("22P02", "22003", "22007", "22008", "22009", "22015")
 _PERMANENT_AT_CONNECT = ("authentication failed", "does not exist", "no password", "pg_hba.conf")
 
 # The zone, the order of dates and the style of intervals give the user's SQL its meaning, so they
@@ -100,6 +103,8 @@ class PostgresConnections(Dialect):
         details = error.diag if code and isinstance(error, psycopg.Error) else None
         # The primary message alone: the detail quotes the row's values.
         problem = str(details.message_primary if details else error)
+        if code in _QUOTES_VALUE:
+            problem = re.sub('".*"', '"***"', problem, flags=re.S)
         message = f"{url}: {problem}"
         if code == _QUERY_CANCELED:
             return TimedOut(message)
