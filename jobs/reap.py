@@ -167,10 +167,11 @@ class TenantReaper(Change[Unit]):
         return self._unreaped & owner.exists()
 
     def count(self) -> list[Tally]:
-        eligible = sum(self.sweep.selects(unit, any_shard=True) for unit in self._units)
+        going = [unit for unit in self._units if self.sweep.selects(unit, any_shard=True)]
         unreaped = replace(self._due, condition=self._due.table.lacks_status("reaped"))
         detail = f"with all that {' and '.join(self._archives)} archived" if self._archives else ""
-        return [Tally("tenants", eligible, unreaped.count, small=10, detail=detail, verb="reap")]
+        tally = Tally("tenants", len(going), unreaped.count, small=10, units=going)
+        return [replace(tally, detail=detail, verb="reap", cutoff=self._report.cutoff)]
 
     def units(self) -> list[Unit]:
         return self._units

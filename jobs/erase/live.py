@@ -222,7 +222,7 @@ class Live(Change[Store]):
             for child in family.children:
                 children.setdefault(family.name(child), []).append((family, rows, child))
         theirs = [tally_children(self.sweep, f"rows of {n}", each) for n, each in children.items()]
-        return [tally_rows(self.sweep, roots), *theirs]
+        return [replace(it, by_age=False) for it in (tally_rows(self.sweep, roots), *theirs)]
 
 
 class _Subject(RowBatches):

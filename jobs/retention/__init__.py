@@ -192,7 +192,9 @@ def _describe(settings: Settings) -> str:
         which += " and meet its condition"
     others = ", with the rows that depend on them" if settings.children or settings.cascade else ""
     first = f", after archiving them to {settings.archive}" if settings.archive else ""
-    return f"Deletes the rows of {settings.table} that {which}{others}{first}."
+    unlinks = f" Clears the references to them in {', '.join(settings.unlink)}."
+    deletes = f"Deletes the rows of {settings.table} that {which}{others}{first}."
+    return deletes + (unlinks if settings.unlink else "")
 
 
 kind = Kind(

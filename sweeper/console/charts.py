@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sweeper.service.jobs import Point
 
-_FEWEST_PLACES = 12  # so that a few runs do not make a few huge bars
+_WIDEST = 8  # so that a few runs do not make a few huge bars
 
 
 class Mark(NamedTuple):
@@ -22,7 +22,7 @@ class Chart(NamedTuple):
 
     marks: list[Mark]
     top: int  # the value at the top of the square
-    step: float  # the width of a run
+    width: float  # of a bar
 
     @property
     def line(self) -> str:
@@ -34,10 +34,10 @@ class Chart(NamedTuple):
 def chart(points: Sequence[Point], figure: str) -> Chart:
     values = [(it, value) for it in points if (value := getattr(it, figure)) is not None]
     top = max((value for _, value in values), default=0)
-    step = 100 / max(len(values), _FEWEST_PLACES)
-    start = 100 - step * len(values)
+    width = min(75 / max(len(values), 1), _WIDEST)
+    step = (100 - width) / max(len(values) - 1, 1)  # the first and the last are above their times
     marks = [
-        Mark(point, value, round(start + n * step, 2), round(100 - 100 * value / (top or 1), 2))
+        Mark(point, value, round(n * step, 2), round(100 - 100 * value / (top or 1), 2))
         for n, (point, value) in enumerate(values)
     ]
-    return Chart(marks, top, round(step, 2))
+    return Chart(marks, top, round(width, 2))

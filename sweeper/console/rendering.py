@@ -8,6 +8,7 @@ from sweeper.config.spans import relative, span
 from sweeper.console import charts, reports
 from sweeper.plain import instant
 from sweeper.redaction import redact
+from sweeper.service import approvals
 from sweeper.service.types import Node
 
 if TYPE_CHECKING:
@@ -25,6 +26,10 @@ _TONES = {
     "plan": "planned plan",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+
+
+class Link(str):
+    """An address. Masking would break it, as when a password is also the path prefix."""
 
 
 @cache
@@ -48,6 +53,7 @@ def templates() -> "Environment":
         tone=lambda word: _TONE_OF.get(word, "plain"),
         number=_number,
         counted=_counted,
+        items_of=_items_of,
         percent=_percent,
         sentence=_sentence,
         tables=reports.tables,
@@ -62,7 +68,7 @@ def _shown(value: object) -> object:
     """No page has a secret. What a macro made is markup, and has been through here already."""
     if value is None:
         return ""
-    return value if hasattr(value, "__html__") else redact(str(value))
+    return value if isinstance(value, Link) or hasattr(value, "__html__") else redact(str(value))
 
 
 def _number(value: float | None) -> str:
@@ -71,6 +77,10 @@ def _number(value: float | None) -> str:
 
 def _counted(count: int, one: str, several: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else several or one + 's'}"
+
+
+def _items_of(count: int, what: str) -> str:
+    return _counted(count, approvals.singular(what), what)
 
 
 def _percent(part: int, whole: int) -> str:

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from sweeper.console.access import Person
-from sweeper.console.rendering import templates
+from sweeper.console.rendering import Link, templates
 from sweeper.service import Session, actions
 from sweeper.service.worker import WorkerProcess
 
@@ -54,7 +54,7 @@ class Visit:
         return "confirmed" in self.fields
 
     def link(self, *path: str, **query: object) -> str:
-        return self.root + place(*path, **query)
+        return Link(self.root + place(*path, **query))
 
     def link_here(self, **changes: object) -> str:
         return self.href(with_query(self.here, **changes))
@@ -63,7 +63,7 @@ class Visit:
         """The link to a place that anyone may have given. It never leaves the console."""
         path = unquote(where.partition("?")[0])
         is_plain = re.fullmatch(r"[\w./-]*", path) and ".." not in path.split("/")
-        return self.root + (where if is_plain and where.isprintable() else "")
+        return Link(self.root + (where if is_plain and where.isprintable() else ""))
 
     def form_token(self) -> str:
         """Proves that a form is ours, and tells a second sending of it from another form."""

@@ -82,6 +82,12 @@ class Job:
         """The name of the sink that it archives to."""
         return next(map(str, self.settings.find(SinkName)), None) if self.restore else None
 
+    @property
+    def keep_archive(self) -> str | None:
+        """How long its archive keeps an item, unless that is for ever."""
+        period = getattr(self.settings, "keep_archive", None)
+        return str(period) if period else None
+
     @cached_property
     def digest(self) -> str:
         """A hash of all that decides what the job does, without passwords and headers."""

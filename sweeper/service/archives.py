@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from threading import Event
 
 import msgspec
@@ -10,7 +11,7 @@ from sweeper import service
 from sweeper.engine.job import Job
 from sweeper.engine.requests import Request
 from sweeper.engine.runner import Runner
-from sweeper.errors import Mistake, NotFound, SweeperError, suggest
+from sweeper.errors import Mistake, NotFound, SweeperError, describe, suggest
 from sweeper.retry import Retry
 from sweeper.service.session import Session
 from sweeper.state import archives, incidents
@@ -68,13 +69,19 @@ def verify(session: Session, job: str, selection: Selection) -> Audit:
     """Read each selected object and manifest again. Damage begins an incident."""
     session.require("operator")
     catalog = _catalog(session, job)
-    result = audit.audit(catalog, selection)
+    which = f"{'' if selection == Selection() else 'a part of '}the archive of {job}"
+    try:
+        result = audit.audit(catalog, selection)
+    except Exception as error:  # of which whoever has stopped waiting must still learn
+        if catalog.state:
+            with suppress(SweeperError), session.write() as tx:
+                session.record(tx, f"could not check {which}: {describe(error)}", job)
+        raise
     if catalog.state:
         try:
             with session.write() as tx:
                 audit.record(tx, job, result, selection)
-                which = "the archive" if selection == Selection() else "a part of the archive"
-                session.record(tx, f"checked {which} of {job}: {result}", job)
+                session.record(tx, f"checked {which}: {result}", job)
         except SweeperError as error:
             session.warn(f"the result was not recorded, since {error}")
         else:

@@ -22,6 +22,7 @@ class Outline(msgspec.Struct, kw_only=True):
     summary: str
     destroys: bool
     archive: str | None  # the sink from which it can restore
+    keep_archive: str | None  # for how long, unless for ever
     command: str | None  # such as "erase", if it works on request
     by_scope: bool  # a pass can be narrowed to a scope
     by_tenant: bool
@@ -77,6 +78,7 @@ def _outline(job: Job) -> Outline:
         summary=job.describe(job.settings) if job.describe else f"Runs {job.settings.kind}.",
         destroys=job.settings.destroys,
         archive=job.archive,
+        keep_archive=job.keep_archive,
         command=job.command,
         by_scope=job.filters_by_scope,
         by_tenant=job.filters_by_tenant,

@@ -102,6 +102,8 @@ class Share(msgspec.Struct, kw_only=True):
     eligible: int
     total: int | None
     archive: str | None  # the sink from which they could be restored
+    keep_archive: str | None = None  # for how long, unless for ever
+    cutoff: datetime | None = None  # None unless they are live items that were chosen by age
     owners: list[OwnersShare]  # those that lose the most
     other_owners: int
 

@@ -7,6 +7,7 @@ A kind says what it would change, and how to change one batch. `guarded` does th
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -58,7 +59,7 @@ def _judge(sweep: Pass, changes: Iterable[Change[Any]]) -> None:
         sweep.progress.expect(None)
     for change in changes:
         own = change.count()
-        tallies += own
+        tallies += [replace(tally, cutoff=tally.cutoff or change.cutoff) for tally in own]
         if any(tally.eligible for tally in own):
             cutoff = min(cutoff, change.cutoff)
     sweep.guard.check(cutoff, *tallies)

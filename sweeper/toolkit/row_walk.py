@@ -163,7 +163,11 @@ class RowWalk(RowChange):
         self._found = found = census(sweep, self.stores, self._find_and_count)
         if isinstance(settings, DestructiveSettings) and settings.max_share == 1:
             # No share is judged, so the guard needs no count by owner, which would be a scan.
-            tally = replace(tally_rows(sweep, []), eligible=sum(count for _, count in found.all))
+            tally = replace(
+                tally_rows(sweep, []),
+                eligible=sum(count for _, count in found.all),
+                size=lambda: sum(rows.whole(sweep).count() for rows, _ in found.all),
+            )
         else:
             tally = tally_rows(sweep, found.all)
         return [replace(tally, verb=self.verb, detail=self.detail, by_age=False)]

@@ -6,7 +6,7 @@ from starlette.responses import Response
 from sweeper.console.pages.overview import PAGE, OfJob
 from sweeper.console.routing import ConsoleRoute
 from sweeper.console.visit import Visit
-from sweeper.service import approvals
+from sweeper.service import approvals, jobs
 from sweeper.service.types import Answer
 
 
@@ -25,7 +25,8 @@ def list_approvals(visit: Visit, given: OfJob) -> Response:
 def approval(visit: Visit, approval_id: str) -> Response:
     record = approvals.find(visit.session, approval_id)
     is_overdue = record.approval.deadline <= visit.session.now()
-    return visit.render("approval", record=record, is_overdue=is_overdue)
+    job = next((it for it in jobs.outlines(visit.session) if it.job == record.approval.job), None)
+    return visit.render("approval", record=record, is_overdue=is_overdue, job=job)
 
 
 def answer(visit: Visit, approval_id: str, given: Reply) -> None:

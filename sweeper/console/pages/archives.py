@@ -1,6 +1,7 @@
 """The archives, and the forms that verify one and restore from it."""
 
 from concurrent.futures import wait
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -81,11 +82,25 @@ def previewed(visit: Visit, run_id: str) -> Choice | None:
     return msgspec.convert(choice, Choice) if choice else None
 
 
+def restorable(plan: Run) -> int | None:
+    """How many items a preview found, or None unless it looked at all that were selected."""
+    is_whole = plan.outcome in ("planned", "partial") and not plan.more
+    return (plan.report or {}).get("restorable") if is_whole else None
+
+
 def restore(visit: Visit, run_id: str) -> None:
     plan, choice = runs.find(visit.session, run_id), previewed(visit, run_id)
-    if choice is None or not plan.finished:
+    if choice is None or not restorable(plan):
         raise Mistake("a restore needs a finished preview of your own; make one again")
-    _start(visit, plan.job, choice.selection(), plan=False)
+    _start(visit, plan.job, _as_of(visit, plan, choice.selection()), plan=False)
+
+
+def _as_of(visit: Visit, plan: Run, selection: Selection) -> Selection:
+    """The selection, without what has been archived since its preview."""
+    newest = archives.recorded(visit.session, plan.job, selection, None, 1).objects
+    if newest and plan.finished_at and newest[0].archived_at > plan.finished_at:
+        return replace(selection, until=plan.finished_at)
+    return selection
 
 
 def _start(visit: Visit, job: str, selection: Selection, plan: bool) -> Run:

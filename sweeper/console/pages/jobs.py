@@ -9,6 +9,7 @@ from starlette.responses import Response
 from sweeper.config.duration import period
 from sweeper.console.routing import ConsoleRoute
 from sweeper.console.visit import Visit
+from sweeper.errors import Mistake
 from sweeper.server.schemas import Id, Time
 from sweeper.service import jobs, requests, runs, status, steering
 
@@ -30,6 +31,20 @@ class Target(Owner):
 
     def subject(self) -> steering.Subject:
         return steering.subject(self.job, self.scope, self.tenant, self.deletes, self.all)
+
+
+class Listed(Target):
+    """A listed pause comes as JSON, since a form changes the white space in an id."""
+
+    pause: str | None = None
+
+    def subject(self) -> steering.Subject:
+        if self.pause is None:
+            return super().subject()
+        try:
+            return msgspec.json.decode(self.pause, type=steering.Subject)
+        except msgspec.DecodeError:
+            raise Mistake("the form names no pause") from None
 
 
 def job(visit: Visit, name: str) -> Response:
@@ -76,7 +91,7 @@ def pause(visit: Visit, given: Target) -> Response | None:
     return None
 
 
-def resume(visit: Visit, given: Target) -> None:
+def resume(visit: Visit, given: Listed) -> None:
     steering.resume(visit.session, given.subject())
 
 

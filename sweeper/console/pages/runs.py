@@ -3,7 +3,7 @@
 import msgspec
 from starlette.responses import Response
 
-from sweeper.console.pages.archives import previewed
+from sweeper.console.pages.archives import previewed, restorable
 from sweeper.console.pages.overview import PAGE, OfJob
 from sweeper.console.routing import ConsoleRoute
 from sweeper.console.visit import Visit
@@ -26,7 +26,8 @@ def list_runs(visit: Visit, given: RunQuery) -> Response:
 def run(visit: Visit, run_id: str) -> Response:
     found = runs.find(visit.session, run_id)
     tree = runs.tree(visit.session, found.id, _TREE)
-    return visit.render("run", run=found, tree=tree, restore=previewed(visit, found.id))
+    restore = previewed(visit, found.id)
+    return visit.render("run", run=found, tree=tree, restore=restore, count=restorable(found))
 
 
 def cancel(visit: Visit, run_id: str) -> None:

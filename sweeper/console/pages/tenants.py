@@ -12,7 +12,7 @@ from sweeper.console.pages.overview import PAGE
 from sweeper.console.routing import ConsoleRoute
 from sweeper.console.visit import Visit
 from sweeper.server.routing import Csv
-from sweeper.server.schemas import Id
+from sweeper.server.schemas import Id, LongId
 from sweeper.service import audit, jobs, legal_holds, tenants
 
 Reason = Annotated[str, Meta(max_length=1000)]
@@ -21,7 +21,7 @@ _PATIENCE = timedelta(seconds=20)  # for the batches that began before a hold
 
 
 class TenantQuery(msgspec.Struct):
-    id: Id | None = None
+    id: LongId | None = None
 
 
 class Hold(msgspec.Struct):
@@ -35,7 +35,7 @@ class Release(msgspec.Struct):
 
 
 class AuditQuery(Days):
-    tenant: Id | None = None
+    tenant: LongId | None = None
     scope: Id | None = None
     job: Id | None = None
     table: Id | None = None

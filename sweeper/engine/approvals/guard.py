@@ -230,7 +230,7 @@ class Guard:
                 return []
         job, tenants_of = self._sweep.job, self._sweep.audit.tenants_of
         with self._sweep.outside_budget():
-            return [share_of(job, tally, need.units, tenants_of) for tally in need.tallies]
+            return [share_of(job, tally, need, tenants_of) for tally in need.tallies]
 
     def _blocked_by(self, approval: Approval | None, reasons: list[str]) -> str | None:
         """The reason of a blocked run. A plan is not blocked, and only warns."""

@@ -5,9 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import NamedTuple
 
 from sweeper.config.jobs import DestructiveSettings
+from sweeper.fleet.units import Unit
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,11 @@ class Tally:
     in_archive: bool = False  # they are the archive's own copies, and not live data
     # Counts all there are, or raises. Needed only where `total` may give a lower bound.
     size: Callable[[], int] | None = None
+    units: Sequence[Unit] = ()  # the items, where each is a whole scope or tenant
+    cutoff: datetime | None = None  # its own, where a pass has several
 
     def __str__(self) -> str:
-        what = _singular(self.what) if self.eligible == 1 else self.what
+        what = singular(self.what) if self.eligible == 1 else self.what
         return f"{self.eligible} {what}" + (f" ({self.detail})" if self.detail else "")
 
     def among(self, ids: Container[str]) -> list["Tally"]:
@@ -97,7 +101,7 @@ def parts_outside(tallies: Sequence[Tally], ids: Container[str]) -> set[str]:
     return outside
 
 
-def _singular(what: str) -> str:
+def singular(what: str) -> str:
     """Turn "rows of steps" into "row of steps". A plural such as "entries" is left as it is."""
     noun, of, rest = what.partition(" of ")
     return re.sub(r"(?<![isxh]e)(?<![su])s$", "", noun) + of + rest

@@ -33,8 +33,8 @@ def tally_scopes(sweep: Pass, doomed: Iterable[Scope]) -> Tally:
     fleet = Rows(directory.database, directory.scopes, unreaped)
     chosen = [scope for scope in doomed if sweep.selects(scope, any_shard=True)]
     paused = set(sweep.paused_scopes)
-    eligible = sum(scope.id not in paused and sweep.guard.covers(scope) for scope in chosen)
-    return Tally("scopes", eligible, fleet.count, small=10)
+    going = [scope for scope in chosen if scope.id not in paused and sweep.guard.covers(scope)]
+    return Tally("scopes", len(going), fleet.count, small=10, units=going)
 
 
 def claim(sweep: Pass, scope: Scope, condition: Condition) -> bool:
