@@ -50,19 +50,27 @@ class Site:
         }
 
     def fill(self, table, groups):
-        rows = [(org, at) for org, at, count in groups for _ in range(count)]
-        self.shop.insert(
-            table,
-            *(
-                {"id": n, "org": org, "at": at, "body": ROW_VALUE}
-                for n, (org, at) in enumerate(rows, 1)
-            ),
-        )
+        """Add rows with ids from 1, by a statement for each group."""
+        last = 0
+        for org, at, count in groups:
+            first, last = last + 1, last + count
+            self.shop.execute(
+                f"WITH RECURSIVE n (id) AS (SELECT {first} UNION ALL"
+                f" SELECT id + 1 FROM n WHERE id < {last})"
+                f" INSERT INTO {table} SELECT id, '{org}', '{at}', '{ROW_VALUE}' FROM n"
+            )
+
+    def keep(self, *jobs):
+        """Leave out the other jobs, which would only make a test slower."""
+        config = self.platform.config
+        config["jobs"] = {job: config["jobs"][job] for job in jobs}
+        return self
 
     def make_history(self):
-        jobs = "tickets", "exports", "event-drain", "toy", *["broken"] * 3
+        history = "tickets", "exports", "event-drain", "toy", *["broken"] * 3
+        jobs = [job for job in history if job in self.platform.config["jobs"]]
         self.runs = {job: self.platform.run(job) for job in jobs}
-        self.approval = self.ask("approvals")[0]["id"]
+        self.approval = self.ask("approvals")[0]["id"] if "tickets" in jobs else None
         return self
 
     def start(self, **options):

@@ -27,7 +27,7 @@ PROXY = {"secret": SECRET, "roles": {"sre": "operator", "legal": "approver"}}
 
 def test_it_is_closed_until_there_is_a_token_or_a_proxy(site):
     del site.platform.config["api"]
-    client = site.start().client()
+    client = site.keep("users").start().client()
 
     for place in ("", "sign-in", "audit.csv"):
         response = client.get(place)
@@ -36,7 +36,7 @@ def test_it_is_closed_until_there_is_a_token_or_a_proxy(site):
 
 
 def test_a_cookie_works_on_every_replica_and_dies_with_its_token(site):
-    anonymous = site.start().client(follow_redirects=False)
+    anonymous = site.keep("users").start().client(follow_redirects=False)
     for route in ROUTES:
         response = anonymous.request(route.method, route.path.replace("{", "").replace("}", ""))
         assert response.headers["location"].startswith("/ui/sign-in"), route.path
@@ -66,7 +66,7 @@ def test_a_cookie_expires_but_bears_a_clock_that_is_behind(monkeypatch):
 
 
 def test_failed_sign_ins_are_limited(site):
-    client = site.start().client()
+    client = site.keep("users").start().client()
     codes = [client.press("sign-in", "Sign in", token="guess").status_code for _ in range(11)]
 
     assert codes == [403] * 10 + [429]
@@ -90,7 +90,7 @@ def test_a_guesser_with_many_addresses_is_limited_too_for_a_while(monkeypatch):
 def test_a_proxy_s_headers_count_only_with_its_secret(site):
     del site.platform.config["api"]
     site.platform.config["console"] = {"proxy": PROXY}
-    client = site.start().client()
+    client = site.keep("users").start().client()
     who = {"X-Forwarded-Email": "zoë@example.com".encode(), "X-Forwarded-Groups": "x, legal,sre"}
     secret = {"Sweeper-Proxy-Secret": SECRET}
 
@@ -107,8 +107,8 @@ def test_a_proxy_s_headers_count_only_with_its_secret(site):
     assert site.ask("status")[0]["pauses"][0]["actor"] == "zoë@example.com"
 
 
-def test_a_form_works_only_for_the_sign_in_that_was_given_it(running):
-    mine, other = running.client("operator"), running.client("operator")
+def test_a_form_works_only_for_the_sign_in_that_was_given_it(shared):
+    mine, other = shared.client("operator"), shared.client("operator")
     theirs = Page(other.get("")).button("Pause all").fields | {"confirmed": "true"}
 
     for route in ROUTES:
@@ -117,15 +117,15 @@ def test_a_form_works_only_for_the_sign_in_that_was_given_it(running):
             for fields in (theirs, theirs | {"form": ""}):
                 assert mine.post(path, data=fields).status_code == 403, path
             assert mine.get(path).status_code in (404, 405), path
-    assert running.ask("actions") == []
-    assert running.client().post("sign-in", data={"token": TOKENS["operator"]}).status_code == 403
+    assert shared.ask("actions") == []
+    assert shared.client().post("sign-in", data={"token": TOKENS["operator"]}).status_code == 403
 
 
-def test_each_role_can_do_only_its_own(running):
+def test_each_role_can_do_only_its_own(shared):
     for role, allowed in [("read-only", {"read-only"}), ("approver", {"read-only", "approver"})]:
-        client = running.client(role)
+        client = shared.client(role)
         token = Page(client.get("")).button("Sign out").fields
-        buttons = {it.label for page in running.pages() for it in Page(client.get(page)).buttons}
+        buttons = {it.label for page in shared.pages() for it in Page(client.get(page)).buttons}
         assert buttons == {"Sign out", *["Approve", "Reject"] * (role == "approver")}
         for route in ROUTES:
             if route.role not in (None, *allowed):
@@ -135,14 +135,14 @@ def test_each_role_can_do_only_its_own(running):
             if route.role:
                 headers = {"Authorization": f"Bearer {TOKENS[role]}"}
                 response = client.request(
-                    route.method, running.worker.url + route.path, headers=headers
+                    route.method, shared.worker.url + route.path, headers=headers
                 )
                 assert (response.status_code == 403) == (route.role not in allowed), route.path
-    assert running.ask("actions") == []
+    assert shared.ask("actions") == []
 
 
 def test_the_service_itself_checks_the_role(site):
-    site.make_history()
+    site.keep("tickets", "exports", "users", "toy").make_history()
     everything, subject = Selection(), service.erasures.Subject({"id": "1"})
     pause = service.steering.subject("toy", None, None, False, False)
     operations = [
@@ -177,8 +177,8 @@ def test_the_service_itself_checks_the_role(site):
         assert service.approvals.answer(replace(session, role="approver"), *answer).attempt.stands
 
 
-def test_no_address_leads_out_of_the_console(site):
-    client = site.start().client("operator")
+def test_no_address_leads_out_of_the_console(shared):
+    client = shared.client("operator")
     away = [
         "//127.0.0.1:1",
         "http://127.0.0.1:1",
@@ -239,8 +239,8 @@ def test_pages_have_no_markup_of_others_no_secret_and_no_value_of_a_row(site, mo
     assert "Sends POST http://127.0.0.1:1/ping/***?***." in Page(pages["jobs/http"]).text
 
 
-def test_bad_input_gets_a_clear_page(running):
-    client = running.client("operator")
+def test_bad_input_gets_a_clear_page(shared):
+    client = shared.client("operator")
     wrong = {
         "runs?outcome=fine": 400,
         "runs?job=nothing": 404,
@@ -267,6 +267,11 @@ def test_bad_input_gets_a_clear_page(running):
 
 def test_it_works_behind_a_prefix_whether_or_not_that_is_taken_off(site):
     site.platform.config["console"] = {"url": "http://ops.example/tools/sweeper/ui/"}
+    # A password that is also a word of the prefix, or a job's name, must not be masked in links.
+    for word in ("sweeper", "exports"):
+        site.platform.configure(
+            word[:3], kind="http", url=f"http://me:{word}@127.0.0.1:1", mode="off"
+        )
     client = site.make_history().start().client("operator", root="/tools/sweeper/ui/")
     cookie = {"Cookie": f"{access.COOKIE}={client.cookies[access.COOKIE]}"}
 
@@ -280,6 +285,8 @@ def test_it_works_behind_a_prefix_whether_or_not_that_is_taken_off(site):
             ]
             assert response.status_code == 200 and "Sign out" in response.text
             assert all(link.startswith(("/tools/sweeper/ui/", "#")) for link in filter(None, links))
+    assert client.press(client.press("jobs/exports", "Pause"), "Pause").is_success
+    assert [it["job"] for it in site.platform.state.rows("sweeper_pauses")] == ["exports"]
     assert client.get("static/console.css").status_code == 200
     assert site.worker.get("/tools/sweeper").headers["location"] == "/tools/sweeper/ui/"
     assert site.worker.get("/tools/sweeper/metrics").status_code == 404
@@ -289,7 +296,7 @@ def test_it_works_behind_a_prefix_whether_or_not_that_is_taken_off(site):
 def test_a_cookie_is_for_https_alone_where_the_console_is(site):
     site.platform.config["console"] = {"url": "https://ops.example"}
 
-    assert "Secure" in site.start().client().get("sign-in").headers["set-cookie"]
+    assert "Secure" in site.keep("users").start().client().get("sign-in").headers["set-cookie"]
 
 
 @pytest.mark.parametrize(

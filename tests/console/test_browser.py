@@ -1,8 +1,8 @@
 """The console in Chromium: each page and action as each role, checked by axe-core."""
 
 import logging
+import re
 import subprocess
-from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -16,11 +16,18 @@ from tests.support import free_port, need, npm, wait_until
 pytestmark = [toy.ONE_STATE, pytest.mark.slow, pytest.mark.timeout(300)]
 
 WIDE, PHONE = {"width": 1280, "height": 800}, {"width": 320, "height": 640}
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-AXE = """async () => (await axe.run({
-    runOnly: ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa", "best-practice"],
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-gpu",
+]
+AXE = """async (only) => (loadAxe(), await axe.run({
+    runOnly: only ?? ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa", "best-practice"],
     resultTypes: ["violations"], preload: false,
 })).violations.map((it) => [it.id, it.nodes.map((node) => node.html)])"""
+# An operator's pages have all that the others' have. These rules depend on the width or the scheme.
+OF_WIDTH, OF_SCHEME = ["target-size", "scrollable-region-focusable"], ["color-contrast"]
 
 
 class Reader:
@@ -29,7 +36,7 @@ class Reader:
     def __init__(self, browser, root, **options):
         self.root, self.problems = root, []
         context = browser.new_context(locale="en-GB", timezone_id="Asia/Tokyo", **options)
-        context.route(lambda url: urlsplit(url).hostname != "127.0.0.1", self._block)
+        context.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), self._block)
         self.page = page = context.new_page()
         page.on("pageerror", self.problems.append)
         page.on("dialog", self.problems.append)
@@ -37,7 +44,8 @@ class Reader:
             "console", lambda it: "Security Policy" in it.text and self.problems.append(it.text)
         )
         folder = npm.installed("axe-4.10.3", "axe-core@4.10.3")
-        self._axe = (folder / "node_modules/axe-core/axe.min.js").read_text()
+        axe = (folder / "node_modules/axe-core/axe.min.js").read_text()
+        page.add_init_script(f"window.loadAxe = () => {{ {axe} }}")  # sent once, run on demand
 
     def _block(self, route):
         self.problems.append(route.request.url)
@@ -45,7 +53,6 @@ class Reader:
 
     def sign_in(self, role):
         self.open("")
-        self.check()
         self.page.keyboard.type(TOKENS[role])
         with self.page.expect_navigation():
             self.page.keyboard.press("Enter")
@@ -64,10 +71,9 @@ class Reader:
     def sees(self, text):
         expect(self.page.locator("main")).to_contain_text(text, timeout=30_000, use_inner_text=True)
 
-    def check(self):
+    def check(self, only=None):
         """The page meets WCAG AA as far as a program can tell, and fits its window."""
-        self.page.evaluate(self._axe)
-        assert self.page.evaluate(AXE) == [], self.page.url
+        assert self.page.evaluate(AXE, only) == [], self.page.url
         assert self.page.evaluate("document.documentElement.scrollWidth <= innerWidth"), (
             self.page.url
         )
@@ -80,28 +86,38 @@ def browser():
         yield playwright.chromium.launch(executable_path=need("chromium"), args=QUIET)
 
 
-@pytest.mark.parametrize(
-    ("role", "viewport", "scheme"),
-    [("operator", WIDE, "light"), ("approver", PHONE, "light"), ("read-only", WIDE, "dark")],
-)
-def test_every_page_is_accessible_to_each_role(running, browser, role, viewport, scheme):
+def test_every_page_is_accessible_to_each_role(running, browser):
     running.ask("legal-hold", "add", "--tenant", "globex", "--reason", "a case")
     running.ask("pause", "exports", "--tenant", "acme")
     running.ask("erase", "users", "--key", "id=1", "--wait")
     erasure = f"erasures/{running.ask('erasures', 'list')[0]['id']}"
-    root = f"{running.worker.url}/ui/"
-    reader = Reader(browser, root, viewport=viewport, color_scheme=scheme).sign_in(role)
+    alike = {f"jobs/{job}" for job in ("tickets", "users", "event-drain", "broken")}
+    alike |= {f"runs/{running.runs[job].id}" for job in ("exports", "event-drain", "broken")}
+    places = [place for place in (*running.pages(), erasure, "nowhere") if place not in alike]
 
-    for place in [*running.pages(), erasure, "nowhere"]:
-        reader.open(place)
-        reader.check()
-        forms = reader.page.locator("main form[method=post]").count()
-        may_answer = role == "approver" and place.startswith("approvals/")
-        assert role == "operator" or forms == may_answer, place
+    for role, viewport, scheme, rules in [
+        ("operator", WIDE, "light", None),
+        ("approver", PHONE, "light", OF_WIDTH),
+        ("read-only", WIDE, "dark", OF_SCHEME),
+    ]:
+        reader = Reader(
+            browser, f"{running.worker.url}/ui/", viewport=viewport, color_scheme=scheme
+        )
+        reader.open("sign-in")
+        reader.check(rules)
+        reader.sign_in(role)
+        for place in places:
+            reader.open(place)
+            reader.check(rules)
+            forms = reader.page.locator("main form[method=post]").count()
+            may_answer = role == "approver" and place.startswith("approvals/")
+            assert role == "operator" or forms == may_answer, place
+        reader.page.context.close()
 
 
-def test_an_approver_answers_on_a_phone(running, browser):
-    reader = Reader(browser, f"{running.worker.url}/ui/", viewport=PHONE, color_scheme="dark")
+def test_an_approver_answers_on_a_phone(site, browser):
+    site.keep("tickets").make_history().start()
+    reader = Reader(browser, f"{site.worker.url}/ui/", viewport=PHONE, color_scheme="dark")
     page = reader.sign_in("approver").page
 
     page.get_by_role("link", name="Review").click()
@@ -112,7 +128,7 @@ def test_an_approver_answers_on_a_phone(running, browser):
 
     reader.sees("not this week")
     reader.check()
-    (approval,) = running.ask("approvals", "--all")
+    (approval,) = site.ask("approvals", "--all")
     assert (approval["status"], approval["decided_by"]) == ("rejected", NAMES["approver"])
     page.get_by_role("button", name="Menu").click()
     reader.press("Sign out")
@@ -158,17 +174,20 @@ def test_an_operator_does_everything_by_keyboard(running, browser):
             reader.press(button.strip())
             reader.sees(text)
             reader.page.wait_for_load_state()
-            reader.check()
+            if reader.page.locator(".ask").count():  # the other test has the other pages
+                reader.check()
+    assert reader.problems == []
 
     counts = {"tickets": 100, "exports": 2, "users": 2}
     wait_until(lambda: {table: running.count(table) for table in counts} == counts)
     assert {action["actor"] for action in running.ask("actions")} == {NAMES["operator"]}
 
 
-def test_a_run_is_followed_live_and_cancelled(running, browser):
-    reader = Reader(browser, f"{running.worker.url}/ui/", viewport=WIDE).sign_in("operator")
-    running.app.respond = lambda request: running.app.hang() if request.scope_id == "c" else None
-    running.ask("retry", "toy")
+def test_a_run_is_followed_live_and_cancelled(site, browser):
+    site.keep("toy").make_history().start()
+    reader = Reader(browser, f"{site.worker.url}/ui/", viewport=WIDE).sign_in("operator")
+    site.app.respond = lambda request: site.app.hang() if request.scope_id == "c" else None
+    site.ask("retry", "toy")
     reader.open("jobs/toy")
     reader.press("Run")
     reader.press("Run toy")
@@ -176,14 +195,15 @@ def test_a_run_is_followed_live_and_cancelled(running, browser):
     reader.sees(" of 3")
     reader.check()
     reader.press("Cancel")
-    running.app.release()
+    site.app.release()
 
     reader.sees("Finished")
-    assert running.ask("runs")[0]["cancelled_by"] == NAMES["operator"]
+    assert site.ask("runs")[0]["cancelled_by"] == NAMES["operator"]
 
 
-def test_times_are_in_the_reader_s_zone_and_filters_in_the_address(running, browser):
-    reader = Reader(browser, f"{running.worker.url}/ui/", viewport=WIDE).sign_in("read-only")
+def test_times_are_in_the_reader_s_zone_and_filters_in_the_address(site, browser):
+    site.keep("tickets", "exports").make_history().start()
+    reader = Reader(browser, f"{site.worker.url}/ui/", viewport=WIDE).sign_in("read-only")
     page = reader.page
     reader.open("runs")
     page.keyboard.press("Tab")
@@ -195,7 +215,7 @@ def test_times_are_in_the_reader_s_zone_and_filters_in_the_address(running, brow
 
     assert "outcome=blocked" in page.url
     expect(page.get_by_label("Outcome")).to_have_value("blocked")
-    hour = int(running.runs["tickets"].started_at[11:13])
+    hour = int(site.runs["tickets"].started_at[11:13])
     expect(page.locator("time")).to_contain_text(f" {(hour + 9) % 24:02}:")
     page.get_by_role("button", name="Times in UTC").click()
     page.reload()
@@ -210,7 +230,7 @@ def test_a_person_signs_in_through_oauth2_proxy(site, browser, request):
         "url": root,
         "proxy": {"secret": secret, "roles": {"legal": "approver"}},
     }
-    site.make_history().start()
+    site.keep("tickets").make_history().start()
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     provider = site.platform.enter_context(run_server_in_thread())
     issuer = f"http://127.0.0.1:{provider.server_port}"

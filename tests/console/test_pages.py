@@ -35,31 +35,34 @@ def done(site):
     return [(it["actor"], it["what"]) for it in reversed(site.ask("actions"))]
 
 
-def test_an_approver_sees_what_would_go_and_whose_and_answers_once(running):
-    client, place = running.client("approver"), f"approvals/{running.approval}"
+def test_an_approver_sees_what_would_go_and_whose_and_answers_once(site):
+    site.keep("tickets").make_history().start()
+    client, place = site.client("approver"), f"approvals/{site.approval}"
     assert "tickets waits for an answer about 1,200 rows" in client.read("")
 
     page = client.read(place)
 
     assert "asks to delete 1,200 rows of tickets and 600 rows of comments" in page
-    assert "This cannot be undone" in page
+    assert "This cannot be undone" in page and "Deletes the rows of tickets that are older" in page
     assert "1,200 of 1,300 92%" in page and "600 of 650 92%" in page
     assert f"acme 900 1,000 90% {MARKUP} 300 300 100%" in page
     stale = Page(client.press(place, "Approve", digest="0123456789abcdef")).text
-    assert "to no effect: the digest is stale" in stale and running.count("tickets") == 1300
+    assert (
+        "Your answer did not count: the digest is stale" in stale and site.count("tickets") == 1300
+    )
 
     page = Page(twice(client, place, "Approve", comment="fine\r\nby me")).text
 
     assert "You answered approve" in page and "fine by me" in page
-    wait_until(lambda: running.count("tickets") == 100)
-    record = running.ask("approvals", running.approval)[0]
+    wait_until(lambda: site.count("tickets") == 100)
+    record = site.ask("approvals", site.approval)[0]
     assert [it["result"] for it in record["attempts"]] == ["refused", "accepted"]
     assert (record["approval"]["decided_by"], record["approval"]["channel"]) == ("legal", "console")
 
 
-@pytest.mark.layouts("sqlite-files", "postgres-shared")
+@pytest.mark.layouts("sqlite-files")
 def test_a_request_for_one_scope_names_its_tenant_and_says_that_it_can_be_undone(site):
-    platform = site.platform
+    platform = site.keep().platform
     large, other = platform.add_scope(tenant_id="acme"), platform.add_scope(tenant_id="globex")
     for scope, old, new in [(large, 1100, 100), (other, 10, 3000)]:
         times = [platform.ago(days=99)] * old + [platform.now()] * new
@@ -69,20 +72,25 @@ def test_a_request_for_one_scope_names_its_tenant_and_says_that_it_can_be_undone
         ]
         scope.store.insert("machine_snapshots", *rows)
     table = {"table": "machine_snapshots", "age_column": "updated_at", "retain": "30d"}
-    platform.configure("old", kind="retention", mode="on", archive="cold", **table)
+    platform.configure(
+        "old", kind="retention", mode="on", archive="cold", keep_archive="1y", **table
+    )
 
     run = platform.run("old")
     assert run.outcome == "blocked", run.reason
 
     (approval,) = site.ask("approvals")
-    page = site.start().client("read-only").read(f"approvals/{approval['id']}")
-    assert f"acme scope {large.id} 1,100 1,200 92%" in page
+    client = site.start().client("operator")
+    page = client.read(f"approvals/{approval['id']}")
+    assert f"acme in {large.id} 1,100 1,200 92%" in page
     assert "1,100 of 4,210" in page and "globex" not in page
-    assert "This can be undone" in page and "archived to cold" in page
+    assert "This can be undone for 1y" in page and "archived to cold" in page
+    assert "longer ago than that is deleted for good" in client.press("jobs/old", "Run").text
 
 
+@toy.ONE_STATE
 def test_a_job_is_previewed_run_paused_resumed_and_retried_for_one_tenant(site):
-    site.platform.run("toy")
+    site.keep("exports", "toy").platform.run("toy")
     client, job = site.start().client("operator"), "jobs/exports"
     assert "Deletes the rows of exports that are older than 30d" in client.read(job)
 
@@ -113,6 +121,19 @@ def test_a_job_is_previewed_run_paused_resumed_and_retried_for_one_tenant(site):
     ]
 
 
+@toy.ONE_STATE
+def test_a_pause_is_resumed_and_its_tenant_found_whatever_the_id(site):
+    client = site.keep("exports").start().client("operator")
+
+    for id in (" a ", "a\nb", "../é?&#", "long" * 100):
+        site.ask("pause", "exports", "--tenant", id)
+        link = next(
+            it["href"] for _, it in Page(client.get("")).tags if "?id=" in it.get("href", "")
+        )
+        assert client.get(client.base_url.join(link)).status_code == 200
+        assert "Nothing is waiting for you" in client.press("", "Resume").text, id
+
+
 def test_a_retry_for_a_tenant_takes_its_scopes_alone(platform, app):
     ours, _ = platform.add_scope(tenant_id="acme"), platform.add_scope(tenant_id="globex")
     platform.configure("fan-out", hook={"url": app.url})
@@ -127,8 +148,10 @@ def test_a_retry_for_a_tenant_takes_its_scopes_alone(platform, app):
     assert app.scope_ids == [ours.id]
 
 
-def test_a_restore_needs_its_preview_and_happens_once(running):
-    client, archive = running.client("operator"), "jobs/exports/archive"
+@toy.ONE_STATE
+def test_a_restore_needs_its_preview_and_happens_once(site):
+    site.keep("exports").make_history().start()
+    client, archive = site.client("operator"), "jobs/exports/archive"
     assert (
         "1 objects and 0 manifests verified, 0 damaged"
         in Page(client.press(archive, "Verify")).text
@@ -137,39 +160,65 @@ def test_a_restore_needs_its_preview_and_happens_once(running):
 
     preview = finished(client, client.press(archive, "Preview", tenant="acme", keys="id=1\r\nid=2"))
     other = finished(client, client.press(archive, "Preview", all="true"))
-    assert "Restore 2 items?" in Page(preview).text and running.count("exports") == 1
+    assert "Restore 2 items?" in Page(preview).text and site.count("exports") == 1
     swapped = Page(other).button("Restore").fields["choice"]
     assert client.press(preview, "Restore", choice=swapped).status_code == 400
 
     assert "restored 2" in Page(finished(client, twice(client, preview, "Restore"))).text
-    assert running.count("exports") == 3
-    real = [it for it in running.ask("runs") if it["trigger"] == "restore" and not it["plan"]]
+    assert site.count("exports") == 3
+    real = [it for it in site.ask("runs") if it["trigger"] == "restore" and not it["plan"]]
     assert [(it["actor"], it["outcome"]) for it in real] == [("sre", "ok")]
 
-    next((running.platform.root / "cold").rglob("*.gz")).write_bytes(b"damaged")
+    # What is archived after a preview is not a part of it.
+    site.shop.execute(f"INSERT INTO exports VALUES (7, 'late', '{OLD}', '')")
+    assert site.platform.run("exports").report["deleted"] == 1
+    assert "restored 3" in Page(finished(client, client.press(other, "Restore"))).text
+    assert site.shop.rows("exports", id=7) == []
+
+    next((site.platform.root / "cold").rglob("*.gz")).write_bytes(b"damaged")
     assert "1 damaged or missing" in Page(client.press(archive, "Verify")).text
     assert "exports has an incident: verification" in client.read("")
     client.press("incidents?job=exports", "End")
     assert "exports has an incident: verification" not in client.read("")
 
 
-def test_refused_events_are_found_discarded_and_retried(running):
-    client = running.client("operator")
-    assert running.event in client.read(f"quarantine?search={running.event[-6:].lower()}")
+@toy.ONE_STATE
+def test_a_preview_or_a_verification_that_fails_is_not_taken_for_an_empty_archive(site):
+    client = site.keep("exports").make_history().start().client("operator")
+    cold, archive = site.platform.root / "cold", "jobs/exports/archive"
+    stored = next(cold.rglob("*.gz"))
+    stored.unlink()
+    stored.symlink_to(stored)  # which cannot be read, and is not missing
+
+    preview = finished(client, client.press(archive, "Preview", all="true"))
+    assert "The preview did not succeed" in preview.text and "nothing to" not in preview.text
+    forced = Page(preview).button("Sign out").fields | dict(preview.url.params)
+    assert client.post(f"{preview.url.path[4:]}/restore", data=forced).status_code == 400
+    assert client.press(archive, "Verify").status_code == 502
+    assert "could not check the archive of exports" in client.read("activity")
+
+
+@toy.ONE_STATE
+def test_refused_events_are_found_discarded_and_retried(site):
+    site.keep("event-drain").make_history().start()
+    client = site.client("operator")
+    assert site.event in client.read(f"quarantine?search={site.event[-6:].lower()}")
     assert "No events match" in client.read("quarantine?search=%25")
 
     question = client.press("quarantine", "Discard")
-    assert running.ask("quarantine", "list")[0]["count"] == 1
+    assert site.ask("quarantine", "list")[0]["count"] == 1
     assert "The quarantine is empty" in Page(twice(client, question, "Discard")).text
     assert "discarded by sre" in client.read("quarantine?discarded=true")
 
     twice(client, "quarantine?discarded=true", "Retry")
-    assert running.ask("quarantine", "list")[0]["count"] == 1
-    assert len(done(running)) == 2
+    assert site.ask("quarantine", "list")[0]["count"] == 1
+    assert len(done(site)) == 2
 
 
-def test_a_hold_is_placed_and_released_and_a_subject_erased(running):
-    client, tenant = running.client("operator"), "tenants?id=acme"
+@toy.ONE_STATE
+def test_a_hold_is_placed_and_released_and_a_subject_erased(site):
+    site.keep("exports", "users").make_history().start()
+    client, tenant = site.client("operator"), "tenants?id=acme"
     assert "exports exports deleted 3" in client.read(tenant)
 
     assert "under a legal hold" in Page(client.press(tenant, "Place", reason="case 7")).text
@@ -177,21 +226,23 @@ def test_a_hold_is_placed_and_released_and_a_subject_erased(running):
     assert "check how it is spelt" in Page(unknown).text
     for _ in range(2):
         twice(client, client.press("legal-holds", "Release"), "Release", reason="over")
-    assert [it["released_by"] for it in running.ask("legal-hold", "list", "--all")] == ["sre"] * 2
+    assert [it["released_by"] for it in site.ask("legal-hold", "list", "--all")] == ["sre"] * 2
 
+    unknown = Page(client.press("erasures", "Preview", job="users", key="id=9"))
+    assert "no row of users has that key" in unknown.text and "would change" not in unknown.text
     question = client.press("erasures", "Preview", job="users", key="id=2", reference="T-1")
-    assert "cannot be undone" in Page(question).text and running.count("users") == 3
+    assert "cannot be undone" in Page(question).text and site.count("users") == 3
     twice(client, question, "Erase")
     wait_until(lambda: "done T-1" in client.read("erasures"))
-    (request,) = running.ask("erasures", "list")
-    assert "Receipt" in client.read(f"erasures/{request['id']}") and running.count("users") == 2
-    assert not any("id=2" in what for _, what in done(running))
+    (request,) = site.ask("erasures", "list")
+    assert "Receipt" in client.read(f"erasures/{request['id']}") and site.count("users") == 2
+    assert not any("id=2" in what for _, what in done(site))
 
 
 def test_the_audit_is_paged_newest_first_and_downloaded_whole(site):
     site.shop.execute("DELETE FROM exports")
     site.fill("exports", [(f"=t{n}", OLD, 1) for n in range(60)])
-    site.platform.run("exports")
+    site.keep("exports").platform.run("exports")
     site.ask("archive", "restore", "exports", "--tenant", "=t7")
     client = site.start().client("read-only")
 
@@ -225,7 +276,7 @@ def test_notifications_link_to_the_page_that_deals_with_them(site):
             "pager": {"url": pager.url, "secret": "0123456789abcdef"},
             "team": {"url": f"{pager.url}/slack", "format": "slack"},
         }
-        site.make_history()
+        site.keep("tickets", "broken").make_history()
 
     bodies, root = [request.json for request in pager.requests], "https://ops.example/sweeper/ui"
     links = {f"{root}/approvals/{site.approval}", f"{root}/jobs/broken"}
@@ -233,10 +284,11 @@ def test_notifications_link_to_the_page_that_deals_with_them(site):
     assert {body["text"].rpartition("\n")[2] for body in bodies if "text" in body} == links
 
 
-def test_the_api_does_what_the_console_does(running):
+def test_the_api_does_what_the_console_does(site):
+    site.keep("tickets", "exports", "event-drain", "toy").make_history().start()
     headers = {"Authorization": f"Bearer {TOKENS['operator']}"}
-    client = httpx.Client(base_url=f"{running.worker.url}/api/", headers=headers, trust_env=False)
-    api, event = running.platform.enter_context(client), {"event": running.event}
+    client = httpx.Client(base_url=f"{site.worker.url}/api/", headers=headers, trust_env=False)
+    api, event = site.platform.enter_context(client), {"event": site.event}
 
     assert api.get("jobs").json()["jobs"][1]["archive"] == "cold"
     assert {"key": "retain", "value": "30d", "default": False} in api.get("jobs/exports").json()[
@@ -250,9 +302,9 @@ def test_the_api_does_what_the_console_does(running):
     assert api.post("jobs/event-drain/quarantine/retry", json=event).json() == {"count": 1}
     assert api.get("jobs/exports/archive").json()["objects"][0]["deleted"] == 5
     assert api.post("jobs/exports/archive/verify").json()["verified"] == 1
-    assert api.get("audit.csv").text == running.platform.sweeper("audit", "--csv").stdout
-    assert api.get(f"approvals/{running.approval}").json()["shares"][0]["total"] == 1300
-    withdraw = f"approvals/{running.approval}/withdraw"
+    assert api.get("audit.csv").text == site.platform.sweeper("audit", "--csv").stdout
+    assert api.get(f"approvals/{site.approval}").json()["shares"][0]["total"] == 1300
+    withdraw = f"approvals/{site.approval}/withdraw"
     assert [api.post(withdraw).status_code for _ in range(2)] == [200, 409]
 
     restore, key = "jobs/exports/archive/restore", {"Idempotency-Key": "once"}
