@@ -16,16 +16,20 @@ from tests.support import free_port, need, npm, wait_until
 pytestmark = [toy.ONE_STATE, pytest.mark.slow, pytest.mark.timeout(300)]
 
 WIDE, PHONE = {"width": 1280, "height": 800}, {"width": 320, "height": 640}
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-gpu",
-]
-AXE = """async (only) => (loadAxe(), await axe.run({
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# Without these, Chromium needs less CPU to go to a page.
+UNUSED = "RenderDocument,PaintHolding,Translate,MediaRouter,OptimizationHints"
+LEAN = ["--disable-gpu", f"--disable-features={UNUSED}"]
+AXE = """async (only) => (window.axe ?? loadAxe(), await axe.run({
     runOnly: only ?? ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa", "best-practice"],
     resultTypes: ["violations"], preload: false,
 })).violations.map((it) => [it.id, it.nodes.map((node) => node.html)])"""
+SHOW = """async (url) => {
+    const page = new DOMParser().parseFromString(await (await fetch(url)).text(), "text/html");
+    document.querySelector("main").replaceWith(page.querySelector("main"));
+    history.replaceState(null, "", url);
+    enhance();
+}"""
 # An operator's pages have all that the others' have. These rules depend on the width or the scheme.
 OF_WIDTH, OF_SCHEME = ["target-size", "scrollable-region-focusable"], ["color-contrast"]
 
@@ -61,6 +65,10 @@ class Reader:
     def open(self, place):
         self.page.goto(self.root + place)
 
+    def show(self, place):
+        """Put a page's content in place of this one's, which costs far less than going there."""
+        self.page.evaluate(SHOW, self.root + place)
+
     def press(self, name):
         with self.page.expect_navigation():
             self.page.get_by_role("button", name=name).first.press("Enter")
@@ -83,7 +91,7 @@ class Reader:
 @pytest.fixture
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=QUIET)
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=QUIET + LEAN)
 
 
 def test_every_page_is_accessible_to_each_role(running, browser):
@@ -91,8 +99,9 @@ def test_every_page_is_accessible_to_each_role(running, browser):
     running.ask("pause", "exports", "--tenant", "acme")
     running.ask("erase", "users", "--key", "id=1", "--wait")
     erasure = f"erasures/{running.ask('erasures', 'list')[0]['id']}"
-    alike = {f"jobs/{job}" for job in ("tickets", "users", "event-drain", "broken")}
+    alike = {f"jobs/{job}" for job in running.platform.config["jobs"] if job != "exports"}
     alike |= {f"runs/{running.runs[job].id}" for job in ("exports", "event-drain", "broken")}
+    alike.add(f"tenants?id={running.scope.tenant_id}")
     places = [place for place in (*running.pages(), erasure, "nowhere") if place not in alike]
 
     for role, viewport, scheme, rules in [
@@ -107,7 +116,7 @@ def test_every_page_is_accessible_to_each_role(running, browser):
         reader.check(rules)
         reader.sign_in(role)
         for place in places:
-            reader.open(place)
+            (reader.open if role == "operator" else reader.show)(place)
             reader.check(rules)
             forms = reader.page.locator("main form[method=post]").count()
             may_answer = role == "approver" and place.startswith("approvals/")

@@ -87,6 +87,11 @@ def test_a_request_for_one_scope_names_its_tenant_and_says_that_it_can_be_undone
     assert "This can be undone for 1y" in page and "archived to cold" in page
     assert "longer ago than that is deleted for good" in client.press("jobs/old", "Run").text
 
+    platform.state.execute("DELETE FROM sweeper_memos")  # as if an earlier release had asked
+    page = client.read(f"approvals/{approval['id']}")
+    assert "asks to change 1,100 rows" in page and "No breakdown was stored" in page
+    assert "be undone" not in page and "after archiving them to cold" in page
+
 
 @toy.ONE_STATE
 def test_a_job_is_previewed_run_paused_resumed_and_retried_for_one_tenant(site):

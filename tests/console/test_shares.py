@@ -87,6 +87,16 @@ def test_an_expiry_is_for_good_and_its_months_are_not_owners(platform):
     assert (share.archive, share.cutoff, share.owners) == (None, None, [])
 
 
+@toy.ONE_STATE
+def test_an_erasure_is_for_good_and_has_no_cutoff(site):
+    site.keep("users").platform.configure("users", **ALWAYS)
+    site.ask("erase", "users", "--key", "id=1")
+
+    (share,) = shares(site.platform, "users").values()
+
+    assert (share.archive, share.cutoff, owners(share)) == (None, None, [("acme", None, 1, 3)])
+
+
 @pytest.mark.layouts("postgres-shared")
 def test_a_cast_that_fails_does_not_quote_the_row(platform):
     add_snapshots(platform, platform.add_scope(), private=1)
