@@ -10,11 +10,14 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST := .tools/lowest
+CLUSTER := .tools/cluster
+IMAGE_SOURCES := deploy/Dockerfile pyproject.toml uv.lock tests/cluster/images.py \
+	$(shell find sweeper jobs -type f -not -name '*.pyc')
 
-.PHONY: help install demo test lowest chaos bench lint format generate
+.PHONY: help install demo test lowest chaos cluster-test bench lint format generate
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 install: $(INSTALLED) ## Install the locked dependencies and the sweeper into .venv
 
@@ -34,6 +37,10 @@ bench: install ## Measure speed beside baselines; ARGS as in ARGS="retention --s
 chaos: install ## Run the long form of the fault suite; SEED=N repeats a run's choices
 	@seed=$${SEED:-$$(date +%s)}; echo "seed $$seed"; CHAOS=long SEED=$$seed \
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --full -raP tests/chaos $(ARGS)
+
+cluster-test: install $(CLUSTER)/programs/.installed $(CLUSTER)/images/.built ## Run the chart under a real kubelet; needs Debian, micromamba and root
+	tests/cluster/isolate.sh $(BIN)/python -m pytest --confcutdir=tests/cluster --timeout=600 \
+		-p no:cacheprovider -p no:hypothesispytest tests/cluster $(ARGS)
 
 lint: install ## Check style, types and layers
 	$(BIN)/ruff check .
@@ -65,4 +72,13 @@ $(LOWEST)/.installed: pyproject.toml | $(UV)
 		--no-strip-extras --all-extras pyproject.toml --output-file $(LOWEST)/pins.txt
 	$(UV) pip install --quiet --python $(LOWEST) --no-compile-bytecode \
 		--overrides $(LOWEST)/pins.txt --editable '.[parquet,kafka,nats]' --group dev
+	@touch $@
+
+$(CLUSTER)/programs/.installed: tests/cluster/install.sh
+	$< $(@D)
+	@touch $@
+
+$(CLUSTER)/images/.built: $(IMAGE_SOURCES) | $(INSTALLED) $(CLUSTER)/programs/.installed
+	rm -rf $(@D) && mkdir $(@D)
+	$(BIN)/python -m tests.cluster.images $(@D)
 	@touch $@

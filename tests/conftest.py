@@ -38,6 +38,8 @@ from tests.support.selection import layouts_for  # noqa: E402
 from tests.support.states import postgresql_state, sqlite_state  # noqa: E402, F401
 from tests.support.wheel import installed, wheel  # noqa: E402, F401
 
+collect_ignore = ["cluster"]  # left to `make cluster-test`
+
 START_WITH_A_STATE = ("tests/engine/", "tests/fleet/", "tests/jobs/", "tests/sinks/")
 
 
