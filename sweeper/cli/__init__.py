@@ -5,7 +5,6 @@ The service loads lazily, and so must anything else that is slow, so that `--hel
 
 import atexit
 import gc
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -31,7 +30,6 @@ from sweeper.cli import (
 from sweeper.cli.options import Command
 from sweeper.errors import Mistake, SweeperError
 from sweeper.redaction import redact
-from sweeper.worker.signals import end_on_signal
 
 app = typer.Typer(
     name="sweeper",
@@ -109,7 +107,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(50_000)
         gc.freeze()  # restarts the counts, or start-up would soon set off a deeper collection
         atexit.register(gc.freeze)
-        end_on_signal(signal.SIGTERM)
     try:
         app(argv, prog_name="sweeper")
     except SystemExit as end:
