@@ -35,8 +35,8 @@ def test_a_containers_first_process_heeds_sigterm_during_start_up(tmp_path):
     unshare = [need("unshare"), "--pid", "--kill-child"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot make a PID namespace")
-    (tmp_path / "slow.py").write_text("import time; open('importing', 'w'); time.sleep(600)")
-    (tmp_path / "sweeper.toml").write_text('[jobs.slow]\nkind = "slow:kind"')
+    # It stands in for the first library that is slow to load.
+    (tmp_path / "typer.py").write_text("import time; open('importing', 'w'); time.sleep(600)")
 
     parent = subprocess.Popen([*unshare, sys.executable, "-m", "sweeper", "worker"], cwd=tmp_path)
     try:
