@@ -48,15 +48,16 @@ def footprint(platform, worker, by_hand):
     assert platform.sweeper("pause", "--all", "--wait").code == 0
     wait_until(pruned, timeout=180)
     process = Path(f"/proc/{worker.pid}")
-    pages, free, size = (
-        platform.state.execute(f"PRAGMA {name}")[0][0]
-        for name in ("page_count", "freelist_count", "page_size")
+    # The audit is kept for ever, and so must grow.
+    [(size,)] = platform.state.execute(
+        "SELECT sum(pgsize) FROM dbstat JOIN sqlite_master USING (name)"
+        " WHERE tbl_name != 'sweeper_audit'"
     )
     found = Footprint(
         passes(worker),
         len(list((process / "task").iterdir())),
         len(list((process / "fd").iterdir())),
-        (pages - free) * size >> 10,
+        size >> 10,
     )
     assert platform.sweeper("resume", "--all").code == 0
     return found

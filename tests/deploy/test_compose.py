@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from grafana.overview import VERDICTS
+from tests.console.site import Client
 from tests.deploy.chart import ROOT
 from tests.grafana.prometheus import prometheus
 from tests.grafana.watching import PANELS
@@ -103,6 +104,14 @@ def check_that_it_keeps_producing_work(demo):
     assert "sweeper_runs_total" in metrics.text
 
 
+def check_that_its_console_has_work_for_a_person(demo):
+    with Client(f"http://{demo.address}/ui/") as client:
+        client.press("sign-in", "Sign in", token=(demo.folder / "token").read_text())
+        needs = "old-tickets waits for an answer", "failing units", "events in quarantine"
+        wait_until(lambda: all(need in client.read("") for need in needs))
+        assert ".ndjson.gz" in client.read("jobs/old-exports/archive")
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_demo_fills_every_panel_and_starts_afresh_after_a_restart(tmp_path, postgres):
@@ -120,6 +129,7 @@ def test_the_demo_fills_every_panel_and_starts_afresh_after_a_restart(tmp_path, 
 
     with demo.running(until=signal.SIGINT):
         check_that_it_keeps_producing_work(demo)
+        check_that_its_console_has_work_for_a_person(demo)
         rival = invoke("demo", demo.folder)
 
     assert (rival.code, "is running" in rival.stderr) == (2, True)

@@ -87,7 +87,8 @@ def test_the_demo_interrupts_no_pass_and_ends_with_known_backlogs(finished):
 @uses_the_wheel
 def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished):
     folder, output = finished
-    commands = re.findall(r"^  (\S.*?)(?: +#.*)?$", output.partition("Try next")[2], re.MULTILINE)
+    suggested, _, console = output.partition("Try next")[2].partition("To open the console")
+    commands = re.findall(r"^  (\S.*?)(?: +#.*)?$", suggested, re.MULTILINE)
 
     shell = subprocess.run(
         ["sh", "-ec", "\n".join(commands)], cwd=folder.parent, capture_output=True, text=True
@@ -96,6 +97,7 @@ def test_every_command_that_the_demo_suggests_works_after_it_has_ended(finished)
     assert shell.returncode == 0, shell.stdout + shell.stderr
     assert "500" in shell.stdout, "`failing` names the broken app's answer"
     assert "amount" in shell.stdout, "`quarantine list` names the bad field"
+    assert "demo sweeper-demo --keep-running" in console
 
 
 @pytest.mark.parametrize("target", [".", "sweeper.toml"])
