@@ -34,6 +34,8 @@ from sweeper.worker.timer import Timer
 # The timer ticks each second. This much silence means that its thread is dead, not merely late.
 _SILENCE = 30
 _TIDY_EVERY = 60
+# A process keeps the pages of its largest pile of garbage, so a busy worker clears it sooner.
+_RELEASE_AFTER_PASSES = 100
 _PROBING_THREADS = 8
 
 
@@ -56,6 +58,7 @@ class Worker:
         self._probing = ThreadPoolExecutor(_PROBING_THREADS)
         self._looks: dict[str, Future[None]] = {}
         self._ticked = self._released = time.monotonic()
+        self._passes = 0  # since memory was last released
         self._tidy_at = 0.0
         self._started_at: datetime | None = None
         self._skew = timedelta()  # the state's clock less this host's
@@ -122,8 +125,8 @@ class Worker:
 
     def _tick(self) -> None:
         self._ticked = time.monotonic()
-        if self._ticked - self._released > _TIDY_EVERY:
-            self._released = self._ticked
+        if self._ticked - self._released > _TIDY_EVERY or self._passes >= _RELEASE_AFTER_PASSES:
+            self._released, self._passes = self._ticked, 0
             memory.release()
 
     def _next_slot(self, now: datetime) -> datetime | None:
@@ -168,6 +171,7 @@ class Worker:
     def _serve(self, name: str, shard: Shard) -> list[Shard] | None:
         with self._surviving(name):
             if (job := self._job(name)) and self._runner.run_due(job, shard, self.id):
+                self._passes += 1
                 return self._due(name)
         return None
 
