@@ -102,34 +102,56 @@ class _Round:
     old. A position among the ids would not do, since new ids can keep falling just ahead of it.
     """
 
-    def __init__(self, sweep: Pass, then: Order = lambda unit: 0) -> None:
-        self._sweep, self._then = sweep, then
+    def __init__(self, sweep: Pass) -> None:
+        self._sweep = sweep
         self._memo, self._key = sweep.memo("round"), str(sweep.run.part)
         if sweep not in _owed:
             _owed[sweep] = set() if sweep.run.narrowed else set(self._memo.get(self._key) or ())
         self.owed = _owed[sweep]
 
-    def __call__(self, unit: Unit) -> tuple[bool, Any, str]:
-        return unit.id not in self.owed, self._then(unit), _sort_key(unit.id)
+    def __call__(self, unit: Unit) -> tuple[Any, ...]:
+        return unit.id not in self.owed, _sort_key(unit.id)
 
     def carry_over(self, ready: set[str], begun: set[str]) -> None:
         """Save what is left of this round, or else of the next, which the pass has started on."""
         self.save((ready & self.owed) - begun or ready - (begun - self.owed))
 
     def save(self, left: set[str]) -> None:
-        if self._sweep.run.whole and left != self.owed:
+        if left != self.owed:
+            self._remember(self._key, list(left))
+
+    def _remember(self, key: str, value: object) -> None:
+        if self._sweep.run.whole:
             with suppress(PassFailed):  # the pass is ending anyway, and this only serves fairness
-                self._memo.put({self._key: list(left)})
+                self._memo.put({key: value})
+
+
+class _FailingLast(_Round):
+    """A round in which new units go ahead of those that have failed.
+
+    After a pass that went mostly to them, they wait for one pass, so that the round still ends.
+    """
+
+    def __init__(self, sweep: Pass) -> None:
+        super().__init__(sweep)
+        self._overtaken_key = f"{self._key} overtaken"
+        self._overtaken = bool(self.owed and self._memo.get(self._overtaken_key))
+
+    def __call__(self, unit: Unit) -> tuple[Any, ...]:
+        failure = self._sweep.units.last_failure(unit)
+        waits = unit.id not in self.owed and (self._overtaken or failure is not None)
+        return waits, failure.tried_at.timestamp() if failure else 0, *super().__call__(unit)
+
+    def carry_over(self, ready: set[str], begun: set[str]) -> None:
+        super().carry_over(ready, begun)
+        unfinished = bool((ready & self.owed) - begun)
+        mostly_new = len(begun - self.owed) > len(begun & self.owed)
+        self._remember(self._overtaken_key, unfinished and mostly_new)
 
 
 def least_recently_tried(sweep: Pass) -> Order:
     """An order by rounds. In each, units that have not failed go before those that have."""
-
-    def tried_at(unit: Unit) -> float:
-        last_failure = sweep.units.last_failure(unit)
-        return last_failure.tried_at.timestamp() if last_failure else 0
-
-    return _Round(sweep, then=tried_at)
+    return _FailingLast(sweep)
 
 
 def from_random_start(units: Sequence[Unit]) -> Order:

@@ -237,6 +237,21 @@ def test_failing_scopes_cannot_crowd_out_healthy_ones(platform, app):
 
 
 @one_layout
+def test_new_scopes_go_ahead_of_failing_ones_in_every_second_pass(platform, app):
+    platform.configure(JOB, batch=2)
+    broken = add_behind(platform, 6)
+    answer(app, 400, broken)
+    for _ in range(3):
+        called_by_next_pass(platform, app)
+    new = add_behind(platform, 6)
+
+    windows = [called_by_next_pass(platform, app) for _ in range(6)]
+
+    assert windows[0::2] == [ids(new[:2]), ids(new[2:4]), ids(new[4:])]
+    assert windows[1::2] == [ids(broken[:2]), ids(broken[2:4]), ids(broken[4:])]
+
+
+@one_layout
 def test_the_random_window_is_a_run_of_consecutive_ids_that_wraps(platform, app):
     platform.configure(JOB, batch=4, window="random")
     ring = ids(add_behind(platform, 5))
