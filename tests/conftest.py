@@ -47,11 +47,6 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run each test on only one database")
     parser.addoption("--full", action="store_true", help="also run the slow tests")
     parser.addoption(
-        "--beside-quick",
-        action="store_true",
-        help="leave out the layout that --quick takes, where a test has another",
-    )
-    parser.addoption(
         "--every-layout",
         action="store_true",
         help="run each test on both databases, and those marked every_layout on all layouts",
@@ -70,6 +65,7 @@ def keep_files_in_memory():
 def pytest_configure(config):
     keep_files_in_memory()
     config.addinivalue_line("markers", "every_layout: see tests/support/selection.py")
+    config.addinivalue_line("markers", "quick: a test on the layout that --quick takes")
     config.addinivalue_line("markers", "slow: runs only with --full")
     config.addinivalue_line(
         "markers",
@@ -109,7 +105,7 @@ def _no_secrets_of_other_tests():
 
 def pytest_generate_tests(metafunc):
     if "layout" in metafunc.fixturenames:
-        metafunc.parametrize("layout", layouts_for(metafunc), ids=lambda layout: layout.name)
+        metafunc.parametrize("layout", layouts_for(metafunc))
 
 
 def forbid_skip(report):

@@ -10,8 +10,7 @@ though no one test does. There are three exceptions:
   applies to the tests that ask about the layout.
 
 `--every-layout` takes no such short cut: each test runs on both databases, and each test under
-the mark on all its layouts. `--beside-quick` leaves out the layout that `--quick` would take, where
-a test has another.
+the mark on all its layouts. The layout that `--quick` would take gets the mark `quick`.
 """
 
 import inspect
@@ -42,11 +41,12 @@ _HAS_SQL_OR_RIVALS = re.compile(r"\b(execute|transaction|sql|Raw|race|die_at|spa
 
 def layouts_for(metafunc):
     test, option = metafunc.definition, metafunc.config.getoption
-    chosen = _choose(metafunc, option)
-    if option("beside_quick") and not test.get_closest_marker("slow"):
-        quick = _choose(metafunc, lambda name: name == "quick")
-        return [layout for layout in chosen if layout not in quick] or chosen
-    return chosen
+    slow = test.get_closest_marker("slow")
+    quick = [] if slow else _choose(metafunc, lambda name: name == "quick")
+    return [
+        pytest.param(layout, id=layout.name, marks=[pytest.mark.quick] if layout in quick else [])
+        for layout in _choose(metafunc, option)
+    ]
 
 
 def _choose(metafunc, option):
