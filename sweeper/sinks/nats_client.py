@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import re
+import secrets
 import ssl
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -35,6 +36,7 @@ class _Refusal(msgspec.Struct):
 class _Answer(msgspec.Struct, gc=False):
     stream: str = ""
     seq: int = 0
+    duplicate: bool = False
     error: _Refusal | None = None
 
 
@@ -44,18 +46,26 @@ _answer = msgspec.json.Decoder(_Answer).decode
 class NatsSink(BrokerSink):
     """Publishes a batch, and trusts only a stream's acknowledgements."""
 
+    _last_stored: bytes | None = None
+
     def publish(
         self, messages: Messages, positions: list[int]
     ) -> Iterator[Sequence[int] | Rejection]:
-        batch = _Batch(f"{self._producer.job} {self._producer.digest}", messages, positions)
+        source = f"{self._producer.job} {self._producer.digest}"
+        if messages.lines == [self._last_stored]:
+            # It is sent again to test the stream, which acknowledges a repeat whatever its size.
+            source = secrets.token_hex()
+        batch = _Batch(source, messages, positions)
         try:
             asyncio.run(self._watch(batch))
         except BaseException as error:
             batch.failure = error
+        rejections = [self.too_large(messages, [n], "too large") for n in batch.too_large]
+        yield from rejections[: batch.overtaken]
         if batch.stored:
+            self._last_stored = messages.lines[max(batch.stored)]
             yield sorted(batch.stored)
-        for position in batch.too_large:
-            yield self.too_large(messages, [position], "too large")
+        yield from rejections[batch.overtaken :]
         if batch.failure:
             raise batch.failure
 
@@ -90,6 +100,7 @@ class _Batch:
     def __init__(self, source: str, messages: Messages, positions: list[int]) -> None:
         self.stored: list[int] = []
         self.too_large: list[int] = []
+        self.overtaken = 0  # how many of those came before the stream stored a new message
         self.failure: BaseException | None = None
         self.wake = asyncio.Event()
         self._source = source
@@ -153,6 +164,8 @@ class _Batch:
             self._fail(n, answer.error.description)
         elif answer.stream and answer.seq:
             self._settle(n, self.stored)
+            if not answer.duplicate:
+                self.overtaken = len(self.too_large)
         elif message.headers and message.headers.get("Status") == "503":
             self._fail(n, "no JetStream stream stores this subject; create one")
         else:  # a plain subscriber has replied, and the stream still may

@@ -160,6 +160,36 @@ def test_a_limit_that_no_event_fits_is_an_outage(platform, broker):
     assert (len(outbox.pending()), outbox.quarantined()) == (200, {})
 
 
+@pytest.mark.parametrize("count", [10, 300])
+def test_a_limit_that_is_lowered_in_mid_pass_is_an_outage(platform, nats, monkeypatch, count):
+    outbox = Outbox(platform, nats.url)
+    platform.configure(JOB, batch=5)
+    outbox.add_many(count, keys=3, padding=2000)
+    send = BrokerSink.send
+
+    def send_and_lower(self, lines, labels):
+        yield from send(self, lines, labels)
+        nats.create(TOPIC, max_msg_size=1000)
+
+    monkeypatch.setattr(BrokerSink, "send", send_and_lower)
+    monkeypatch.setattr(BrokerSink, "batch_bytes", 10_000)
+
+    run = outbox.run()
+
+    assert (outbox.quarantined(), outbox.pending()) == ({}, [*range(6, count + 1)])
+    assert run.outcome != "ok" and "rejecting everything" in run.reason
+
+
+def test_a_last_event_that_is_too_large_for_its_stream_is_no_outage(platform, nats):
+    nats.create(TOPIC, max_msg_size=1000)
+    outbox = Outbox(platform, nats.url)
+    outbox.add_many(2, keys=1)
+    outbox.add_many(1, keys=1, padding=2000)
+
+    assert (outbox.run().outcome, list(outbox.quarantined())) == ("ok", [3])
+    assert ids(nats) == [1, 2, 2]  # the last that was taken is the test
+
+
 def test_a_lone_event_past_the_usual_limit_is_no_outage(platform, nats):
     outbox = Outbox(platform, nats.url)
     outbox.add_many(1, keys=1, padding=(1 << 20) - 20)
