@@ -27,6 +27,7 @@ from sweeper.cli.options import (
 )
 from sweeper.cli.running import display
 from sweeper.plain import instant
+from sweeper.words import counted
 from sweeper.worker.signals import shutdown_on_signal
 
 if TYPE_CHECKING:
@@ -209,7 +210,7 @@ def _show_entries(entries: list["Entry"]) -> None:
     ]
     if rows:
         output.table(["archived", "run", "scope", "from", "deleted", "object"], rows)
-    output.say(f"{len(entries)} objects")
+    output.say(counted(len(entries), "objects"))
 
 
 def _show_audit(audit: "Audit") -> None:

@@ -8,6 +8,7 @@ from sweeper import service
 from sweeper.cli import output
 from sweeper.cli.options import DEFAULT_CONFIG, Config, Json, RunId, connect, not_empty
 from sweeper.plain import instant
+from sweeper.words import counted
 
 if TYPE_CHECKING:
     from sweeper.service.types import Node, Tree
@@ -62,7 +63,8 @@ def _show_tree(tree: "Tree") -> None:
         output.say("orphans, whose parent or cause is not in the tree:")
         _show_nodes(tree.orphans)
     if tree.omitted_runs or tree.omitted_attachments:
-        left = f"{tree.omitted_runs} runs and {tree.omitted_attachments} attachments"
+        left = f"{counted(tree.omitted_runs, 'runs')} and "
+        left += counted(tree.omitted_attachments, "attachments")
         output.aside(f"{left} are past --limit")
 
 

@@ -8,8 +8,8 @@ from sweeper.config.spans import relative, span
 from sweeper.console import charts, reports
 from sweeper.plain import instant
 from sweeper.redaction import redact
-from sweeper.service import approvals
 from sweeper.service.types import Node
+from sweeper.words import singular
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -80,7 +80,7 @@ def _counted(count: int, one: str, several: str | None = None) -> str:
 
 
 def _items_of(count: int, what: str) -> str:
-    return _counted(count, approvals.singular(what), what)
+    return _counted(count, singular(what), what)
 
 
 def _percent(part: int, whole: int) -> str:

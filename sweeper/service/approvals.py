@@ -3,7 +3,6 @@
 from sweeper.engine.approvals import decisions
 from sweeper.engine.approvals.decisions import Answered, Reply
 from sweeper.engine.approvals.decisions import decision as decision
-from sweeper.engine.approvals.tally import singular as singular
 from sweeper.errors import Conflict
 from sweeper.service.session import Session
 from sweeper.state import approvals

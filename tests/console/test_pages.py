@@ -158,8 +158,7 @@ def test_a_restore_needs_its_preview_and_happens_once(site):
     site.keep("exports").make_history().start()
     client, archive = site.client("operator"), "jobs/exports/archive"
     assert (
-        "1 objects and 0 manifests verified, 0 damaged"
-        in Page(client.press(archive, "Verify")).text
+        "1 object and 0 manifests verified, 0 damaged" in Page(client.press(archive, "Verify")).text
     )
     assert client.press(archive, "Preview").status_code == 400
 

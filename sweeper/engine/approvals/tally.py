@@ -1,7 +1,6 @@
 """Counts of what a pass would change, and which of them are over the limits."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from sweeper.config.jobs import DestructiveSettings
 from sweeper.fleet.units import Unit
+from sweeper.words import counted
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ class Tally:
     cutoff: datetime | None = None  # its own, where a pass has several
 
     def __str__(self) -> str:
-        what = singular(self.what) if self.eligible == 1 else self.what
-        return f"{self.eligible} {what}" + (f" ({self.detail})" if self.detail else "")
+        return counted(self.eligible, self.what) + (f" ({self.detail})" if self.detail else "")
 
     def among(self, ids: Container[str]) -> list["Tally"]:
         """The parts with these ids, at any depth."""
@@ -99,12 +98,6 @@ def parts_outside(tallies: Sequence[Tally], ids: Container[str]) -> set[str]:
             contains_one = any(part.among(ids) for part in own)
             outside |= parts_outside(own, ids) if contains_one else {id}
     return outside
-
-
-def singular(what: str) -> str:
-    """Turn "rows of steps" into "row of steps". A plural such as "entries" is left as it is."""
-    noun, of, rest = what.partition(" of ")
-    return re.sub(r"(?<![isxh]e)(?<![su])s$", "", noun) + of + rest
 
 
 def _by_part(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:

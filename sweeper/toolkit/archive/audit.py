@@ -15,6 +15,7 @@ from sweeper.state.database import Tx
 from sweeper.state.runs import UnitError
 from sweeper.toolkit.archive.catalog import Catalog, Damaged
 from sweeper.toolkit.archive.restoring import Selection
+from sweeper.words import counted
 
 
 class Audit(msgspec.Struct):
@@ -27,8 +28,8 @@ class Audit(msgspec.Struct):
 
     def __str__(self) -> str:
         return (
-            f"{self.verified} objects and {self.manifests} manifests verified,"
-            f" {self.error_count} damaged or missing"
+            f"{counted(self.verified, 'objects')} and {counted(self.manifests, 'manifests')}"
+            f" verified, {self.error_count} damaged or missing"
         )
 
     @contextmanager

@@ -38,6 +38,7 @@ from sweeper.toolkit.archive.catalog import (
 )
 from sweeper.toolkit.archive.restoring import Selection
 from sweeper.toolkit.visit import visit
+from sweeper.words import counted
 
 # Another shard may still be writing the last object of the month.
 _MONTH_ENDS_AFTER = timedelta(hours=1)
@@ -242,7 +243,9 @@ class Archive(Catalog):
         self.sink.put(manifest.name, data)
         self.verify_checksum(manifest)
         self._checksums.put({month: manifest.sha256})
-        self._sweep.note(f"wrote the manifest of {month}: {len(objects)} objects verified")
+        self._sweep.note(
+            f"wrote the manifest of {month}: {counted(len(objects), 'objects')} verified"
+        )
 
     def _finish_month(self, unit: Unit) -> None:
         try:
