@@ -1,7 +1,7 @@
 """The templates, and the filters with which they put values into words."""
 
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from sweeper.config.spans import relative, span
@@ -9,7 +9,7 @@ from sweeper.console import charts, reports
 from sweeper.plain import instant
 from sweeper.redaction import redact
 from sweeper.service.types import Node
-from sweeper.words import singular
+from sweeper.words import counted
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -52,8 +52,7 @@ def templates() -> "Environment":
         span=lambda length: span(max(0, length.total_seconds())),
         tone=lambda word: _TONE_OF.get(word, "plain"),
         number=_number,
-        counted=_counted,
-        items_of=_items_of,
+        counted=partial(counted, digits=","),
         percent=_percent,
         sentence=_sentence,
         tables=reports.tables,
@@ -73,14 +72,6 @@ def _shown(value: object) -> object:
 
 def _number(value: float | None) -> str:
     return "\N{EM DASH}" if value is None else f"{round(value, 2):,}"
-
-
-def _counted(count: int, one: str, several: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else several or one + 's'}"
-
-
-def _items_of(count: int, what: str) -> str:
-    return _counted(count, singular(what), what)
 
 
 def _percent(part: int, whole: int) -> str:
